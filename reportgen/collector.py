@@ -1,0 +1,113 @@
+"""What a collector declares, is given and returns. docs/collectors.md shows how to write one."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from reportgen.files import display_name, resolve
+from reportgen.limits import Limits, default_limits
+from reportgen.model import Better, Breakdown, Finding, Record
+from reportgen.options import Options
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+FactsT = TypeVar("FactsT", bound=Record)
+
+
+@dataclass(frozen=True)
+class MetricSpec:
+    label: str
+    unit: str
+    better: Better
+    help: str
+    """One sentence for a reader who has never seen the metric."""
+    key: bool = False
+    """Stands on the section's card. About six should."""
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """A metric's value with what a comparison needs to tell noise from change. See `model.Metric`."""
+
+    value: float
+    steps: int | None = None
+    spread: float | None = None
+    total: bool = False
+
+
+@dataclass(frozen=True)
+class Collected(Generic[FactsT]):
+    facts: FactsT
+    metrics: Mapping[str, float | Sampled | None]
+    """By declared name. None stands for "could not be measured", and is left out of the report."""
+    findings: Sequence[Finding] = ()
+    """Most important first; the page keeps this order within a severity."""
+    breakdowns: Mapping[str, Breakdown] = field(default_factory=dict)
+    conditions: Mapping[str, str] = field(default_factory=dict)
+    versions: Mapping[str, str] = field(default_factory=dict)
+    """Of libraries that shaped the facts, such as torch."""
+
+
+def _silent(message: str) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Job:
+    """The surroundings of one collection."""
+
+    base: Path
+    """The folder that typed paths are relative to."""
+    files: Sequence[Path] = ()
+    """What the collector's `inputs` returned."""
+    cores: int = 1
+    """How many processes or threads it may keep busy. The facts must not depend on it."""
+    limits: Limits = field(default_factory=default_limits)
+    progress: Callable[[str], None] = _silent
+
+    def resolve(self, typed: str) -> Path:
+        return resolve(self.base, typed)
+
+    def name(self, path: Path) -> str:
+        """How facts and messages name a file."""
+        return display_name(path, self.base)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Collector(Generic[OptionsT, FactsT]):
+    """The object that an entry point of the group `reportgen.collectors` names."""
+
+    title: str
+    """The heading of a section that has no title of its own."""
+    options: type[OptionsT]
+    facts: type[FactsT]
+    metrics: Mapping[str, MetricSpec]
+    findings: Mapping[str, str]
+    """Each code, with what it means."""
+    inputs: Callable[[OptionsT, Path], Sequence[Path]]
+    """Every file that `collect` will read, given the base folder. Raises `InputError`; opens nothing."""
+    collect: Callable[[OptionsT, Job], Collected[FactsT]]
+    """Runs in a worker process. Raises `InputError` when there is nothing to report."""
+    view: Callable[[FactsT, Any], Mapping[str, object]] | None = None
+    """From the facts and a `views.kit.Page` to the template's variables. `facts` is always among them."""
+    template: str | Path | None = None
+    """A name under reportgen's templates, or a file. Without one, metrics and findings show alone."""
+    breakdowns: Sequence[str] = ()
+    """The keys of `Collected.breakdowns`, so that a budget on one part can be checked."""
+    recognise: Callable[[Path], bool] | None = None
+    """For `quick` and `init`: whether a file is of this kind, judged by a little of its content."""
+    sections_for: Callable[[Sequence[str]], Sequence[Mapping[str, object]]] = lambda paths: [{"path": paths}]
+    """The options of the sections that the recognised files of one folder make."""
+    cacheable: Callable[[OptionsT], bool] = lambda options: False
+    """Whether options and the content of `inputs` decide the facts entirely."""
+
+
+def lazy(reference: str) -> Callable[..., Any]:
+    """The function `package.module:name`, imported when first called, so that declarations load fast."""
+    module, _, name = reference.partition(":")
+
+    def call(*args: object) -> Any:
+        return getattr(import_module(module), name)(*args)
+
+    return call

@@ -1,0 +1,1 @@
+"""Collectors read one kind of input each, and return facts, metrics and findings."""

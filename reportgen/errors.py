@@ -1,0 +1,48 @@
+"""Errors meant for users. Their text says what is wrong, where, and what to do next."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+
+class ReportgenError(Exception):
+    """A job that could not be done. It is shown without a traceback."""
+
+    exit_code = 3
+
+
+class InputError(ReportgenError):
+    """An input is missing, unreadable, damaged or of the wrong kind."""
+
+
+class LimitError(InputError):
+    """An input passes one of the `Limits`."""
+
+
+class UsageError(ReportgenError):
+    """The command was given something that cannot be right."""
+
+    exit_code = 2
+
+
+class ConfigError(UsageError):
+    """Every mistake of a config, one a line."""
+
+    def __init__(self, mistakes: Sequence[str]) -> None:
+        super().__init__(tuple(mistakes))
+        self.mistakes = tuple(mistakes)
+
+    def __str__(self) -> str:
+        return "\n".join(self.mistakes)
+
+
+def did_you_mean(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+    """A clause that offers the nearest of `known`, or nothing when none is near."""
+    by_lower = {name.lower(): name for name in known}
+    nearest = get_close_matches(word.lower()[:200], by_lower, n=1, cutoff=cutoff)
+    return f'; did you mean "{by_lower[nearest[0]]}"?' if nearest else ""
+
+
+def reason(error: OSError) -> str:
+    """The system's words for a failure, without the path that it would repeat."""
+    text = error.strerror or str(error)
+    return text[:1].lower() + text[1:]

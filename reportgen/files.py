@@ -1,0 +1,105 @@
+"""Finding inputs and writing outputs."""
+
+import glob
+import os
+import re
+import secrets
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from reportgen.errors import InputError, ReportgenError, did_you_mean, reason
+from reportgen.text import stored_name
+
+
+def resolve(base: Path, typed: str) -> Path:
+    """A path as typed in a config. One typed on Windows works elsewhere too."""
+    path = base / os.path.expanduser(typed)  # noqa: PTH111  (Path.expanduser raises on an unknown user)
+    if "\\" in typed and not os.path.lexists(path):
+        return resolve(base, typed.replace("\\", "/")) if os.sep == "/" else path
+    return path
+
+
+def display_name(path: Path, base: Path) -> str:
+    """How a report names a file: relative to the config, and never by the builder's absolute path."""
+    inside = path.is_relative_to(base)
+    return stored_name(path.relative_to(base).as_posix() if inside else Path(path.parent.name, path.name).as_posix())
+
+
+def natural_order(path: Path) -> list[str | int]:
+    """A sort key that puts rank2 before rank10."""
+    parts = re.split(r"([0-9]{1,18})", path.as_posix())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def find_files(base: Path, typed: Iterable[str], in_folder: Callable[[Path], bool], kind: str) -> list[Path]:
+    """The files that paths, folders and globs name, each once.
+
+    `in_folder` picks among a folder's files. `kind` names what is sought, as in "trace".
+    """
+    found: dict[str, Path] = {}
+    for text in typed:
+        files: list[Path] = []
+        try:
+            for path in _matches(base, text):
+                files += _folder_files(path, in_folder) if path.is_dir() else [path]
+        except OSError as error:
+            raise InputError(f"{display_name(resolve(base, text), base)}: {reason(error)}") from None
+        if not files:
+            raise InputError(f"{display_name(resolve(base, text), base)}: no {kind} is there; check the path")
+        for path in sorted(files, key=natural_order):
+            found.setdefault(os.path.realpath(path), path)
+    return list(found.values())
+
+
+def _matches(base: Path, typed: str) -> list[Path]:
+    path = resolve(base, typed)
+    if path.exists():
+        return [path]
+    if re.search(r"[*?[]", typed):
+        pattern = path.relative_to(base) if path.is_relative_to(base) else path
+        return [base / match for match in glob.glob(str(pattern), root_dir=base, recursive=True)]  # noqa: PTH207
+    beside = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
+    hint = did_you_mean(path.name, beside, cutoff=0.75) or "; check the path"
+    raise InputError(f"{display_name(path, base)}: no such file or folder{hint}")
+
+
+def _folder_files(folder: Path, wanted: Callable[[Path], bool]) -> list[Path]:
+    return [path for path in folder.iterdir() if not path.name.startswith(".") and not path.is_dir() and wanted(path)]
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Afterwards `path` holds all of `content`, or what it held before."""
+    write_all_atomically({path: content})
+
+
+def write_all_atomically(contents: Mapping[Path, bytes]) -> None:
+    """No file is replaced until all are on disk, so a full disk does not leave a mixed set."""
+    with ExitStack() as stack:
+        for path, content in contents.items():
+            stack.enter_context(_staged(path, content))
+
+
+@contextmanager
+def _staged(path: Path, content: bytes) -> Iterator[None]:
+    target = Path(os.path.realpath(path))
+    temporary = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.tmp")
+    try:
+        if path.exists() and not path.is_file():
+            # A pipe or /dev/stdout cannot be replaced, only written.
+            with path.open("wb") as stream:
+                stream.write(content)
+            yield
+            return
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with temporary.open("xb") as stream:
+            stream.write(content)
+            stream.flush()
+            os.fsync(stream.fileno())
+        yield
+        temporary.replace(target)
+    except OSError as error:
+        raise ReportgenError(f"{path}: cannot be written: {reason(error)}; fix that or choose another path") from None
+    finally:
+        with suppress(OSError):
+            temporary.unlink()

@@ -1,0 +1,1 @@
+"""Pure functions from plain geometry to SVG or PNG. They know no collector."""

@@ -1,0 +1,34 @@
+"""Text from an input, made safe to show. Escaping for a format is that format's own job."""
+
+import re
+from hashlib import sha256
+
+NAME_LIMIT = 1000
+
+# Control characters, bidirectional overrides, lone surrogates and what XML forbids.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """Spells out characters that would act on a terminal or a page, as `\\x1b`. Tab and newline stay."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def shorten(text: str, limit: int) -> str:
+    """Cuts the middle out of long text, as both ends of a name tell it from its neighbours."""
+    if len(text) <= limit:
+        return text
+    tail = (limit - 1) // 4
+    return f"{text[: limit - 1 - tail]}…{text[len(text) - tail :]}"
+
+
+def one_line(text: str, limit: int = NAME_LIMIT) -> str:
+    return printable(shorten(text, limit)).replace("\n", "\\n").replace("\t", " ")
+
+
+def stored_name(text: str) -> str:
+    """A name of bounded length for facts. Names that differ still differ, by a digest of the whole."""
+    if len(text) > NAME_LIMIT:
+        digest = sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:8]
+        text = f"{shorten(text, NAME_LIMIT - 11)} [{digest}]"
+    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode("utf-8")

@@ -1,0 +1,112 @@
+"""The one place where numbers become text, and typed quantities become numbers.
+
+Units: bytes, us, count, percent (0 to 100), ratio, flops, macs, flops/s, bytes/s, flops/byte, and the two
+that are never rounded or grouped, address and index. Any other word is shown after a plain number.
+static/format.js follows `human` for the axes that it redraws.
+"""
+
+import math
+import re
+from decimal import Decimal
+
+_Scale = tuple[tuple[float, str], ...]
+
+
+def _decimal(name: str) -> _Scale:
+    return tuple((1000.0**power, f"{prefix}{name}") for power, prefix in enumerate(["", *"kMGTPE"]))
+
+
+_SCALES: dict[str, _Scale] = {
+    "bytes": tuple((1024.0**power, name) for power, name in enumerate(["B", "KiB", "MiB", "GiB", "TiB"])),
+    "us": ((1e-3, "ns"), (1, "µs"), (1e3, "ms"), (1e6, "s")),
+    "flops": _decimal("FLOP"),
+    "macs": _decimal("MAC"),
+    "flops/s": _decimal("FLOP/s"),
+    "bytes/s": _decimal("B/s"),
+}
+_SUFFIXES = {"count": "", "percent": "%", "ratio": "×", "flops/byte": " FLOP/B"}
+_EXACT_NAMES = {"us": "µs", "flops": "FLOP", "macs": "MAC", "flops/s": "FLOP/s"}
+
+
+def _three_digits(value: float) -> str:
+    if abs(value) >= 99.95:
+        return f"{value:,.0f}"
+    return f"{value:.3g}" if abs(value) >= 1e-4 or value == 0 else f"{value:.1e}"
+
+
+def human(value: float | None, unit: str = "count") -> str:
+    """A number as people read it: `1.53 MiB`, `40.2 ms`, `12,480`, `3.2%`."""
+    if value is None or not math.isfinite(value):
+        return "unknown"
+    if unit == "address":
+        return f"0x{int(value):X}"
+    if unit == "index":
+        return str(int(value))
+    if scale := _SCALES.get(unit):
+        base = next(step for step in scale if step[0] == 1)
+        fitting = [step for step in scale if abs(value) >= step[0] * 0.9995]
+        factor, name = fitting[-1] if fitting else (scale[0] if value else base)
+        return f"{_three_digits(value / factor)} {name}"
+    suffix = _SUFFIXES.get(unit, f" {unit}" if unit else "")
+    if unit == "percent":
+        return "<0.1%" if 0 < value < 0.05 else f"{value:,.1f}".removesuffix(".0") + "%"
+    if abs(value) >= 1e7:
+        factor, name = next(step for step in ((1e12, "T"), (1e9, "G"), (1e6, "M")) if abs(value) >= step[0])
+        return f"{_three_digits(value / factor)} {name}{suffix}"
+    return _three_digits(value) + suffix
+
+
+def signed(value: float, unit: str = "count") -> str:
+    """A change, always with its sign."""
+    return ("−" if value < 0 else "+" if value > 0 else "") + human(abs(value), unit)
+
+
+def exact(value: float, unit: str = "count") -> str:
+    """Every digit, in the stored unit."""
+    if unit == "index" or not math.isfinite(value):
+        return human(value, unit)
+    digits = f"{int(value):,}" if value == int(value) else f"{Decimal(f'{value:.15g}'):,f}"
+    if unit == "address":
+        return digits
+    return digits + _SUFFIXES.get(unit, f" {_EXACT_NAMES.get(unit, unit)}".rstrip())
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    """`1 rank`, `2 ranks`."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def _prefixed(*names: str) -> dict[str, float]:
+    return {prefix + name: 1000**power for power, prefix in enumerate(["", *"kmgtp"]) for name in names}
+
+
+def _binary(*names: str) -> dict[str, float]:
+    return {prefix + name: 1024**power for power, prefix in enumerate("kmgtp", 1) for name in names}
+
+
+_TYPED: dict[str, dict[str, float]] = {
+    "bytes": _prefixed("b") | _binary("ib", "i") | {"byte": 1, "bytes": 1},
+    "us": {"ns": 1e-3, "us": 1, "µs": 1, "μs": 1, "ms": 1e3, "s": 1e6, "sec": 1e6, "min": 6e7},
+    "flops": _prefixed("flop", "flops", ""),
+    "macs": _prefixed("mac", "macs", ""),
+    "flops/s": _prefixed("flop/s", "flops/s", "flops", "ops", "op/s", ""),
+    "bytes/s": _prefixed("b/s") | _binary("ib/s"),
+    "percent": {"%": 1},
+    "ratio": {"x": 1, "×": 1},
+}
+_EXAMPLES = {"bytes": "512 MiB", "us": "40 ms", "flops/s": "312 TFLOP/s", "bytes/s": "1.5 TB/s"}
+_QUANTITY = re.compile(r"([+-]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d[\d_]*|(?=\.\d))(?:\.\d*)?(?:e[+-]?\d{1,3})?)(.*)")
+
+
+def parse_quantity(text: str, unit: str) -> float:
+    """`512MiB` or `1.5 s` as a number of `unit`. A bare number is in `unit` already."""
+    factors = _TYPED.get(unit) or _prefixed("", unit)
+    match = _QUANTITY.fullmatch("".join(text.lower().split()))
+    if match and (not match[2] or match[2] in factors):
+        number = Decimal(match[1].replace(",", "").replace("_", "")) * Decimal(str(factors.get(match[2], 1)))
+        if math.isfinite(number):
+            return int(number) if number == int(number) else float(number)
+    if re.search(r"\d,\d", text):
+        raise ValueError(f'"{text}" is not a number here; write decimals with a point, as in 1.5')
+    example = f', such as "{_EXAMPLES[unit]}"' if unit in _EXAMPLES else ""
+    raise ValueError(f'"{text}" is not a {"number" if unit == "count" else f"quantity of {unit}"}{example}')

@@ -1,0 +1,1 @@
+"""Views turn a section's facts into template variables and terminal text."""
