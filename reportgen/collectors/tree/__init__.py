@@ -1,0 +1,105 @@
+"""Tree-packing dumps from AReaL: are they right, and what does the packing waste?"""
+
+from reportgen.collector import Collector, MetricSpec, lazy
+from reportgen.collectors.tree.facts import TreeFacts
+from reportgen.collectors.tree.options import TreeOptions
+from reportgen.collectors.tree.sources import input_files, recognise
+from reportgen.model import Better
+
+
+def _count(label: str, better: Better, meaning: str, key: bool = False) -> MetricSpec:
+    return MetricSpec(label, "count", better, meaning, key)
+
+
+METRICS = {
+    "mask_wrong_cells": _count(
+        "Wrong mask cells", "lower", "Cells of the dumped masks that differ from the trie's.", True
+    ),
+    "wrong_positions": _count(
+        "Wrong position ids", "lower", "Position ids that are not their token's depth."
+    ),
+    "wrong_tokens": _count(
+        "Wrong tokens", "lower", "Positions whose packed or trie token is not the input's."
+    ),
+    "compression_ratio": MetricSpec(
+        "Compression", "ratio", "higher", "Input tokens over packed tokens.", True
+    ),
+    "input_tokens": _count("Input tokens", None, "Tokens of all sequences before packing.", True),
+    "packed_tokens": _count("Packed tokens", "lower", "Tokens in the trees, where a shared one counts once."),
+    "saved_tokens": _count("Saved tokens", "higher", "Input tokens less packed tokens."),
+    "padded_tokens": _count(
+        "Computed tokens", "lower", "What the device computes: packed tokens, padding and dummy trees.", True
+    ),
+    "ideal_packed_tokens": _count(
+        "Ideal packed tokens", "lower", "Packed tokens if each dump were a single tree."
+    ),
+    "lost_tokens": _count(
+        "Sharing lost", "lower", "Tokens computed again because a prefix lies in several trees.", True
+    ),
+    "padding_tokens": _count("Padding tokens", "lower", "Tokens that fill real trees up to the capacity."),
+    "dummy_tokens": _count("Dummy tokens", "lower", "Tokens of the empty trees that keep ranks in step."),
+    "padding_percent": MetricSpec(
+        "Padding and dummies",
+        "percent",
+        "lower",
+        "The share of computed tokens that belong to no sequence.",
+        True,
+    ),
+    "rank_imbalance": MetricSpec(
+        "Rank imbalance",
+        "ratio",
+        "lower",
+        "Packed tokens of each call's busiest rank over those of its mean rank.",
+    ),
+    "dumps": _count("Dumps", None, "Dumps that could be read: one for each call and rank."),
+    "trees": _count("Trees", "lower", "Trees that hold sequences."),
+    "dummy_trees": _count("Dummy trees", "lower", "Empty trees on ranks that had fewer than the others."),
+    "sequences": _count("Sequences", None, "Rows of the input."),
+    "mask_true_cells": _count(
+        "True mask cells", None, "True cells of the dumped masks, or else of the tries' masks."
+    ),
+    "computed_blocks": _count(
+        "Computed blocks", "lower", "128×128 blocks of the masks that hold a true cell."
+    ),
+    "empty_blocks_percent": MetricSpec(
+        "Empty blocks", "percent", None, "Blocks that block-sparse attention skips."
+    ),
+    "partial_blocks_percent": MetricSpec(
+        "Partial blocks", "percent", "lower", "Blocks that attention computes whole and then masks."
+    ),
+    "full_blocks_percent": MetricSpec(
+        "Full blocks", "percent", None, "Blocks that attention computes with no mask."
+    ),
+}
+
+FINDINGS = {
+    "tree.mask_mismatch": "A mask differs from its trie: a leak between branches, a missing edge or the like.",
+    "tree.position_mismatch": "A position id is not its token's depth.",
+    "tree.token_mismatch": "The trie or the packed tokens differ from the input, as left padding makes them.",
+    "tree.trie_invalid": "A trie contradicts itself or its micro-batch.",
+    "tree.unreadable": "A dump's file is missing, damaged or of another kind.",
+    "tree.unchecked": "A check could not run, as the dump lacks what it needs.",
+    "tree.left_padding": "The input is padded on the left, and there is no trie to confirm the harm.",
+    "tree.ranks_out_of_step": "The ranks of a call run different numbers of micro-batches.",
+    "tree.padding": "Padding is at least 20% of the computed tokens.",
+    "tree.dummy_trees": "Dummy trees are at least 5% of the computed tokens.",
+    "tree.lost_sharing": "At least 5% of the packed tokens repeat a prefix of another tree.",
+    "tree.rank_imbalance": "The busiest rank packs at least 1.15 times the mean.",
+    "tree.better_capacity": "Another capacity, or sorted rows, would compute at least 10% less.",
+    "tree.little_sharing": "One tree for each dump would compress it less than 1.05 times.",
+}
+
+COLLECTOR = Collector(
+    title="Tree packing",
+    options=TreeOptions,
+    facts=TreeFacts,
+    metrics=METRICS,
+    findings=FINDINGS,
+    inputs=input_files,
+    collect=lazy("reportgen.collectors.tree.collect:collect"),
+    view=lazy("reportgen.views.tree.page:view"),
+    template="sections/tree.html",
+    breakdowns=("computed_by_cause", "lost_by_dump", "saved_by_dump", "saved_by_sharers"),
+    recognise=recognise,
+    cacheable=lambda options: True,
+)

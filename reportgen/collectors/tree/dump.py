@@ -1,0 +1,187 @@
+"""The contents of a dump's two files, held against what the packer writes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reportgen.collectors.tree.facts import BLOCK, Entry
+from reportgen.collectors.tree.tensors import Archive, Tensor, as_tensor
+from reportgen.collectors.tree.trie import Integers, is_trie_node
+from reportgen.collectors.tree.unpickle import Placeholder, unpickle
+from reportgen.errors import InputError, reason
+from reportgen.limits import MIB, Limits
+from reportgen.text import one_line
+
+_MAX_ENTRIES = 24
+_BYTES_PER_POSITION = 48
+_BYTES_PER_SEQUENCE = 256
+_BYTES_PER_MICRO_BATCH = 16_384
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """The rows of `input_data` under its mask, end to end."""
+
+    tokens: Integers
+    offsets: Integers
+    lengths: Integers
+    displaced: NDArray[np.bool_]
+    """Rows with padding before or between their tokens."""
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __getitem__(self, row: int) -> Integers:
+        return self.tokens[self.offsets[row] : self.offsets[row] + self.lengths[row]]
+
+
+@dataclass(frozen=True)
+class PackedBatch:
+    entries: tuple[Entry, ...]
+    input_ids: Tensor
+    position_ids: Tensor | None
+    mask: Tensor | None
+    root: object
+    """The trie that the micro-batch itself holds, if any."""
+
+    @property
+    def size(self) -> int:
+        return self.input_ids.shape[0]
+
+
+@dataclass(frozen=True)
+class Dump:
+    inputs: tuple[Entry, ...]
+    input_count: int
+    input_ids: Tensor
+    sequences: Sequences
+    batches: tuple[PackedBatch, ...]
+
+
+def read_dump(archive: Archive) -> Dump:
+    match archive.contents():
+        case {"input_data": dict() as inputs, "output_mbs": list() | tuple() as batches}:
+            input_ids = _required(archive, inputs, "input_ids", "input_data", 2)
+            valid = _required(archive, inputs, "attention_mask", "input_data", 2)
+            _same_shape(archive, valid, input_ids.shape, "input_data.attention_mask")
+            archive.limits.check(
+                "loaded_bytes",
+                len(batches) * _BYTES_PER_MICRO_BATCH,
+                f"{archive.name}: its list of micro-batches",
+            )
+            packed = tuple(_batch(archive, batch, f"output_mbs[{at}]") for at, batch in enumerate(batches))
+            return Dump(
+                _entries(inputs), len(inputs), input_ids, _sequences(archive, input_ids, valid), packed
+            )
+    raise InputError(
+        f"{archive.name}: this is not a tree-packing dump, which is a dict with the dict `input_data` and "
+        "the list `output_mbs`; write one with `reportgen.write_dump`"
+    )
+
+
+def read_roots(path: Path, name: str, limits: Limits, batch_count: int) -> list[object]:
+    try:
+        limits.check("loaded_bytes", path.stat().st_size, f"{name}: its size")
+        data = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{name}: cannot be read: {reason(error)}") from None
+    if not data:
+        raise InputError(f"{name}: the file is empty; dump it again")
+    roots = unpickle(data, name, limits)
+    if not isinstance(roots, list | tuple) or not all(map(is_trie_node, roots)):
+        raise InputError(f"{name}: this is not a list of trie nodes; write it with `reportgen.write_dump`")
+    if len(roots) != batch_count:
+        raise InputError(
+            f"{name}: the number of tries, {len(roots):,}, is not that of the micro-batches, "
+            f"{batch_count:,}; both files must come from one call"
+        )
+    return list(roots)
+
+
+def _entries(values: dict[Any, Any]) -> tuple[Entry, ...]:
+    return tuple(
+        _entry(key, value) for (key, value), _ in zip(values.items(), range(_MAX_ENTRIES), strict=False)
+    )
+
+
+def _entry(key: object, value: object) -> Entry:
+    """Says what a value is and never what it holds, which may be a prompt."""
+    label = one_line(key if isinstance(key, str) else f"({type(key).__name__} key)", 80)
+    if tensor := as_tensor(value):
+        return Entry(label, one_line(tensor.dtype, 40), tensor.shape, one_line(tensor.device, 40))
+    return Entry(label, one_line(value.name, 80) if isinstance(value, Placeholder) else type(value).__name__)
+
+
+def _optional(
+    archive: Archive, values: dict[Any, Any], key: str, where: str, dimensions: int
+) -> Tensor | None:
+    tensor = as_tensor(values.get(key))
+    if tensor is None:
+        return None
+    tensor = tensor.squeezed(dimensions)
+    if len(tensor.shape) != dimensions:
+        shape = one_line(str(list(tensor.shape)), 80)
+        raise InputError(
+            f"{archive.name}: {where}.{key} has the shape {shape}, which the packer never writes"
+        )
+    if key.endswith("_ids") and "int" not in tensor.dtype:
+        raise InputError(f"{archive.name}: {where}.{key} is {one_line(tensor.dtype, 40)}, not integers")
+    archive.admit(tensor, f"{where}.{key}")
+    return tensor
+
+
+def _required(archive: Archive, values: dict[Any, Any], key: str, where: str, dimensions: int) -> Tensor:
+    tensor = _optional(archive, values, key, where, dimensions)
+    if tensor is None:
+        raise InputError(
+            f"{archive.name}: {where} has no tensor `{key}`; dump the packer's whole input and output"
+        )
+    return tensor
+
+
+def _same_shape(archive: Archive, tensor: Tensor | None, shape: tuple[int, ...], what: str) -> None:
+    if tensor and tensor.shape != shape:
+        raise InputError(
+            f"{archive.name}: {what} has the shape {list(tensor.shape)}, but its input_ids call for "
+            f"{list(shape)}"
+        )
+
+
+def _batch(archive: Archive, batch: object, where: str) -> PackedBatch:
+    if not isinstance(batch, dict):
+        raise InputError(
+            f"{archive.name}: {where} is not a dict of tensors; dump the `mbs` of the packer's output"
+        )
+    input_ids = _required(archive, batch, "input_ids", where, 1)
+    position_ids = _optional(archive, batch, "position_ids", where, 1)
+    mask = _optional(archive, batch, "attention_mask", where, 2)
+    size = input_ids.shape[0]
+    if not size:
+        raise InputError(f"{archive.name}: {where}.input_ids is empty, which the packer never writes")
+    working_bytes = size * _BYTES_PER_POSITION + (size // BLOCK) ** 2 * 8
+    archive.limits.check("loaded_bytes", working_bytes, f"{archive.name}: the length of {where}")
+    _same_shape(archive, position_ids, (size,), f"{where}.position_ids")
+    _same_shape(archive, mask, (size, size), f"{where}.attention_mask")
+    root = batch.get("trie_node")
+    return PackedBatch(_entries(batch), input_ids, position_ids, mask, root if is_trie_node(root) else None)
+
+
+def _sequences(archive: Archive, input_ids: Tensor, valid: Tensor) -> Sequences:
+    rows, width = input_ids.shape
+    what = f"{archive.name}: input_data.input_ids"
+    held_bytes = rows * _BYTES_PER_SEQUENCE + width * 8
+    archive.limits.check("loaded_bytes", held_bytes, what)
+    pieces = [np.empty(0, np.int64)]
+    lengths, displaced = np.zeros(rows, np.int64), np.zeros(rows, np.bool_)
+    step = max(MIB // max(width, 1), 1)
+    for top in range(0, rows, step):
+        kept = archive.read(valid.narrow(0, top, top + step)) != 0
+        lengths[top : top + step] = kept.sum(axis=1)
+        displaced[top : top + step] = (kept[:, 1:] > kept[:, :-1]).any(axis=1)
+        pieces.append(archive.read(input_ids.narrow(0, top, top + step))[kept].astype(np.int64, copy=False))
+        held_bytes += pieces[-1].nbytes
+        archive.limits.check("loaded_bytes", held_bytes, what)
+    return Sequences(np.concatenate(pieces), np.cumsum(lengths) - lengths, lengths, displaced)

@@ -1,0 +1,92 @@
+"""Reduces a trie to what is drawn of it."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from reportgen.collectors.tree.facts import Node, SequencePath, TrieShape
+from reportgen.collectors.tree.trie import ROOT, Integers, Trie, ids_of, sequences_through
+
+_MAX_OUTLINE = 256
+_MAX_SPANS = 64
+
+Decoder = Callable[[Sequence[int]], str]
+
+
+@dataclass(frozen=True)
+class TokenDisplay:
+    count: int
+    """How many of each node's first tokens are kept."""
+    decode: Decoder | None = None
+
+
+def trie_shape(
+    trie: Trie, display: TokenDisplay, max_nodes: int, max_paths: int, faulty_positions: Collection[int] = ()
+) -> TrieShape:
+    """Keeps the nodes with faults, then those that stand for the most input tokens."""
+    faulty = {
+        at for at, node in enumerate(trie) if any(node.start <= p < node.stop for p in faulty_positions)
+    }
+    weights = [node.size * len(node.sequence_ids) for node in trie]
+    kept = sorted(range(len(trie)), key=lambda at: (at not in faulty, -weights[at]))[:max_nodes]
+    last_nodes, ids = _lanes(trie)
+    nodes = []
+    for at in sorted(kept):
+        node = trie[at]
+        tokens = tuple(node.tokens[: display.count].tolist())
+        nodes.append(
+            Node(
+                node.start,
+                node.size,
+                node.depth,
+                node.level,
+                lane=int(np.searchsorted(last_nodes, at)),
+                sequences=ids_of(node.sequence_ids),
+                tokens=tokens,
+                text=display.decode(tokens) if display.decode else "",
+                faulty=at in faulty,
+            )
+        )
+    lengths = np.array([trie[at].depth + trie[at].size for at in last_nodes], np.int64)
+    shares = np.array_split(lengths, min(len(lengths), _MAX_OUTLINE)) if trie else []
+    lanes = _chosen_lanes(len(ids), max_paths, [node.lane for node in nodes if node.faulty])
+    paths = [SequencePath(int(ids[at]), at, int(lengths[at]), _spans(trie, last_nodes[at])) for at in lanes]
+    return TrieShape(
+        sequences=sequences_through(node for node in trie if node.parent == ROOT),
+        node_count=len(trie),
+        levels=max((node.level + 1 for node in trie), default=0),
+        input_tokens=sum(weights),
+        packed_tokens=sum(node.size for node in trie),
+        nodes=tuple(nodes),
+        paths=tuple(path for path in paths if len(path.spans) <= _MAX_SPANS),
+        outline=tuple(int(share.max()) for share in shares) if nodes else (),
+    )
+
+
+def _lanes(trie: Trie) -> tuple[Integers, Integers]:
+    """By lane, each sequence's last node and its id. Pre-order keeps a node's sequences together."""
+    if not trie:
+        return np.empty(0, np.int64), np.empty(0, np.int64)
+    ids = np.unique(np.concatenate([node.sequence_ids for node in trie if node.parent == ROOT]))
+    last_nodes = np.zeros(len(ids), np.int64)
+    for at, node in enumerate(trie):
+        places = np.searchsorted(ids, node.sequence_ids).clip(max=len(ids) - 1)
+        last_nodes[places[ids[places] == node.sequence_ids]] = at
+    order = np.argsort(last_nodes, kind="stable")
+    return last_nodes[order], ids[order]
+
+
+def _chosen_lanes(count: int, limit: int, faulty: list[int]) -> list[int]:
+    spread = np.linspace(0, count - 1, min(count, limit)).round().astype(int).tolist()
+    return sorted({*spread, *(lane for lane in faulty if lane < count)})
+
+
+def _spans(trie: Trie, last: int) -> tuple[tuple[int, int], ...]:
+    spans: list[tuple[int, int]] = []
+    while last != ROOT:
+        node = trie[last]
+        adjoins = spans and spans[-1][0] == node.stop
+        spans.append((node.start, spans.pop()[1] if adjoins else node.stop))
+        last = node.parent
+    return tuple(reversed(spans))

@@ -1,0 +1,1 @@
+"""The tree-packing section: `page` for the report and `terminal` for text."""
