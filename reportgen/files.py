@@ -23,7 +23,9 @@ def resolve(base: Path, typed: str) -> Path:
 def display_name(path: Path, base: Path) -> str:
     """How a report names a file: relative to the config, and never by the builder's absolute path."""
     inside = path.is_relative_to(base)
-    return stored_name(path.relative_to(base).as_posix() if inside else Path(path.parent.name, path.name).as_posix())
+    return stored_name(
+        path.relative_to(base).as_posix() if inside else Path(path.parent.name, path.name).as_posix()
+    )
 
 
 def natural_order(path: Path) -> list[str | int]:
@@ -65,23 +67,28 @@ def _matches(base: Path, typed: str) -> list[Path]:
 
 
 def _folder_files(folder: Path, wanted: Callable[[Path], bool]) -> list[Path]:
-    return [path for path in folder.iterdir() if not path.name.startswith(".") and not path.is_dir() and wanted(path)]
+    return [
+        path
+        for path in folder.iterdir()
+        if not path.name.startswith(".") and not path.is_dir() and wanted(path)
+    ]
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """Afterwards `path` holds all of `content`, or what it held before."""
-    write_all_atomically({path: content})
+def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
+    """Afterwards `path` holds all of `content`, or what it held before; if `durable`, after a power cut too."""
+    with _staged(path, content, durable):
+        pass
 
 
 def write_all_atomically(contents: Mapping[Path, bytes]) -> None:
     """No file is replaced until all are on disk, so a full disk does not leave a mixed set."""
     with ExitStack() as stack:
         for path, content in contents.items():
-            stack.enter_context(_staged(path, content))
+            stack.enter_context(_staged(path, content, durable=True))
 
 
 @contextmanager
-def _staged(path: Path, content: bytes) -> Iterator[None]:
+def _staged(path: Path, content: bytes, durable: bool) -> Iterator[None]:
     target = Path(os.path.realpath(path))
     temporary = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.tmp")
     try:
@@ -95,11 +102,14 @@ def _staged(path: Path, content: bytes) -> Iterator[None]:
         with temporary.open("xb") as stream:
             stream.write(content)
             stream.flush()
-            os.fsync(stream.fileno())
+            if durable:
+                os.fsync(stream.fileno())
         yield
         temporary.replace(target)
     except OSError as error:
-        raise ReportgenError(f"{path}: cannot be written: {reason(error)}; fix that or choose another path") from None
+        raise ReportgenError(
+            f"{path}: cannot be written: {reason(error)}; fix that or choose another path"
+        ) from None
     finally:
         with suppress(OSError):
             temporary.unlink()

@@ -22,9 +22,13 @@ class Limits(Options, frozen=True):
         Bytes, Meta(description="What is read whole: an MLIR file, a pickle, a stored report and its data.")
     ] = 512 * MIB
     record_bytes: Annotated[Bytes, Meta(description="One trace event.")] = 64 * MIB
-    items: Annotated[int, Meta(ge=1, description="Events, operators or trie nodes in one input.")] = 100_000_000
+    items: Annotated[int, Meta(ge=1, description="Events, operators or trie nodes in one input.")] = (
+        100_000_000
+    )
     nesting: Annotated[int, Meta(ge=1, description="Depth of nested brackets, regions or containers.")] = 100
-    config_nodes: Annotated[int, Meta(ge=1, description="Values in a config once aliases are expanded.")] = 100_000
+    config_nodes: Annotated[int, Meta(ge=1, description="Values in a config once aliases are expanded.")] = (
+        100_000
+    )
 
     def check(self, limit: str, amount: float, what: str) -> None:
         """Refuses when `amount` passes the limit of that name. `what` names the file and the place."""

@@ -36,6 +36,8 @@ class Metric(Record, frozen=True):
     """How many steps the value was measured over."""
     total: bool = False
     """The value is a sum over `steps`, so runs of different lengths compare per step."""
+    key: bool = False
+    """Stands on the section's card."""
 
 
 class Finding(Record, frozen=True):
@@ -80,6 +82,8 @@ class Section(Record, frozen=True):
     breakdowns: dict[str, Breakdown] = {}
     conditions: dict[str, str] = {}
     """What must be equal for two runs to be alike: hardware, shapes, capture level."""
+    shed: bool = False
+    """`data` was emptied to fit `max_size`."""
 
 
 class Provenance(Record, frozen=True):

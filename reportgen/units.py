@@ -2,7 +2,7 @@
 
 Units: bytes, us, count, percent (0 to 100), ratio, flops, macs, flops/s, bytes/s, flops/byte, and the two
 that are never rounded or grouped, address and index. Any other word is shown after a plain number.
-static/format.js follows `human` for the axes that it redraws.
+static/numbers.js follows `human` for what it redraws; a browser test holds the two together.
 """
 
 import math
@@ -16,7 +16,7 @@ def _decimal(name: str) -> _Scale:
     return tuple((1000.0**power, f"{prefix}{name}") for power, prefix in enumerate(["", *"kMGTPE"]))
 
 
-_SCALES: dict[str, _Scale] = {
+SCALES: dict[str, _Scale] = {
     "bytes": tuple((1024.0**power, name) for power, name in enumerate(["B", "KiB", "MiB", "GiB", "TiB"])),
     "us": ((1e-3, "ns"), (1, "µs"), (1e3, "ms"), (1e6, "s")),
     "flops": _decimal("FLOP"),
@@ -24,7 +24,7 @@ _SCALES: dict[str, _Scale] = {
     "flops/s": _decimal("FLOP/s"),
     "bytes/s": _decimal("B/s"),
 }
-_SUFFIXES = {"count": "", "percent": "%", "ratio": "×", "flops/byte": " FLOP/B"}
+SUFFIXES = {"count": "", "percent": "%", "ratio": "×", "flops/byte": " FLOP/B"}
 _EXACT_NAMES = {"us": "µs", "flops": "FLOP", "macs": "MAC", "flops/s": "FLOP/s"}
 
 
@@ -42,12 +42,12 @@ def human(value: float | None, unit: str = "count") -> str:
         return f"0x{int(value):X}"
     if unit == "index":
         return str(int(value))
-    if scale := _SCALES.get(unit):
+    if scale := SCALES.get(unit):
         base = next(step for step in scale if step[0] == 1)
         fitting = [step for step in scale if abs(value) >= step[0] * 0.9995]
         factor, name = fitting[-1] if fitting else (scale[0] if value else base)
         return f"{_three_digits(value / factor)} {name}"
-    suffix = _SUFFIXES.get(unit, f" {unit}" if unit else "")
+    suffix = SUFFIXES.get(unit, f" {unit}" if unit else "")
     if unit == "percent":
         return "<0.1%" if 0 < value < 0.05 else f"{value:,.1f}".removesuffix(".0") + "%"
     if abs(value) >= 1e7:
@@ -68,7 +68,7 @@ def exact(value: float, unit: str = "count") -> str:
     digits = f"{int(value):,}" if value == int(value) else f"{Decimal(f'{value:.15g}'):,f}"
     if unit == "address":
         return digits
-    return digits + _SUFFIXES.get(unit, f" {_EXACT_NAMES.get(unit, unit)}".rstrip())
+    return digits + SUFFIXES.get(unit, f" {_EXACT_NAMES.get(unit, unit)}".rstrip())
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
@@ -95,7 +95,9 @@ _TYPED: dict[str, dict[str, float]] = {
     "ratio": {"x": 1, "×": 1},
 }
 _EXAMPLES = {"bytes": "512 MiB", "us": "40 ms", "flops/s": "312 TFLOP/s", "bytes/s": "1.5 TB/s"}
-_QUANTITY = re.compile(r"([+-]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d[\d_]*|(?=\.\d))(?:\.\d*)?(?:e[+-]?\d{1,3})?)(.*)")
+_QUANTITY = re.compile(
+    r"([+-]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d[\d_]*|(?=\.\d))(?:\.\d*)?(?:e[+-]?\d{1,3})?)(.*)"
+)
 
 
 def parse_quantity(text: str, unit: str) -> float:

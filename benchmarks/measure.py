@@ -1,0 +1,87 @@
+"""Wall time and peak memory of a command with every process that it starts."""
+
+import os
+import platform
+import statistics
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+REPORTGEN = (sys.executable, "-m", "reportgen")
+_SAMPLE_SECONDS = 0.02
+
+
+class Run(NamedTuple):
+    seconds: float
+    peak_mb: float
+    """The largest sum of resident memory over the process tree, in 10^6 bytes. Shared pages count in each."""
+    output: str
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.2f} s, {self.peak_mb:,.0f} MB"
+
+
+def measure(
+    command: Sequence[object],
+    *,
+    repeat: int = 1,
+    ok: Sequence[int] = (0,),
+    env: Mapping[str, str] | None = None,
+) -> Run:
+    """The median time and the highest peak of `repeat` runs. `ok` lists the exit codes that are no failure."""
+    runs = [_once([str(part) for part in command], ok, os.environ | dict(env or {})) for _ in range(repeat)]
+    return Run(
+        statistics.median(run.seconds for run in runs), max(run.peak_mb for run in runs), runs[-1].output
+    )
+
+
+def machine() -> str:
+    name = platform.processor() or platform.machine()
+    with suppress(OSError, StopIteration):
+        lines = Path("/proc/cpuinfo").read_text(encoding="utf-8").splitlines()
+        name = next(line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    memory = psutil.virtual_memory().total / 2**30
+    return f"{name}, {os.cpu_count()} cores, {memory:.0f} GiB, Python {platform.python_version()}"
+
+
+def _once(command: list[str], ok: Sequence[int], env: dict[str, str]) -> Run:
+    peak = 0
+    done = threading.Event()
+    start = time.perf_counter()
+    process = psutil.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8", env=env
+    )
+
+    def watch() -> None:
+        nonlocal peak
+        tree, samples = [process], 0
+        while not done.wait(_SAMPLE_SECONDS):
+            # Listing children costs far more than reading their memory.
+            if (samples := samples + 1) % 5 == 1:
+                with suppress(psutil.Error):
+                    tree = [process, *process.children(recursive=True)]
+            peak = max(peak, sum(map(_resident, tree)))
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    output, _ = process.communicate()
+    seconds = time.perf_counter() - start
+    done.set()
+    watcher.join()
+    if process.returncode not in ok:
+        raise SystemExit(f"{' '.join(command)} exited with {process.returncode}:\n{output}")
+    return Run(seconds, peak / 1e6, output)
+
+
+def _resident(process: psutil.Process) -> int:
+    try:
+        return int(process.memory_info().rss)
+    except psutil.Error:
+        return 0

@@ -1,0 +1,88 @@
+"""The `reportgen` command. Each subcommand is the `command` of the module with its name."""
+
+import io
+import os
+import signal
+import sys
+from importlib import import_module
+
+import click
+
+from reportgen.errors import ConfigError, ReportgenError
+from reportgen.text import printable
+from reportgen.version import __version__
+
+# Listed here so that --help imports none of them.
+_COMMANDS = {
+    "build": "Build the report that a config describes.",
+    "quick": "Build a report from input files, with no config.",
+    "init": "Write a starting config.",
+    "check": "Validate a config and find its inputs, without building.",
+    "schema": "Print the config's JSON Schema.",
+    "extract": "Print the data inside a report, as JSON.",
+    "diff": "Compare two stored reports.",
+    "archive": "Keep nightly reports, with an index and trends.",
+    "email": "Write a report as an email, or send it.",
+    "tree": "Show tree-packing dumps in the terminal.",
+    "fusion": "Show a model's fusion in the terminal.",
+}
+_INTERRUPTED = 130
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        command: click.Command | None = None
+        if cmd_name in _COMMANDS:
+            command = import_module(f"reportgen.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except ReportgenError as error:
+            prefix = "" if isinstance(error, ConfigError) else "error: "
+            click.echo(prefix + printable(str(error)), err=True)
+            ctx.exit(error.exit_code)
+        except KeyboardInterrupt:
+            click.echo("Interrupted. No file was left half written.", err=True)
+            ctx.exit(_INTERRUPTED)
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except Exception as error:
+            if os.environ.get("REPORTGEN_DEBUG"):
+                raise
+            # Python's own exit code, 1, would read as a failed budget.
+            what = printable(f"{type(error).__name__}: {error}"[:500])
+            click.echo(f"error: unexpected {what}; set REPORTGEN_DEBUG=1 for a traceback to report", err=True)
+            ctx.exit(ReportgenError.exit_code)
+
+
+@click.group(
+    cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.version_option(__version__, message="reportgen %(version)s")
+def cli() -> None:
+    """Turn Kineto traces, tree-packing dumps, FX graphs and TPU-MLIR memory maps into one HTML report.
+
+    \b
+    Exit codes: 0 all well; 1 a budget broke or a finding reached fail_on;
+    2 wrong config or usage; 3 a section or the job could not be done.
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # A terminal keeps its encoding and never fails on a character; a pipe or log gets UTF-8.
+            keep = stream.isatty() or "PYTHONIOENCODING" in os.environ
+            stream.reconfigure(encoding=stream.encoding if keep else "utf-8", errors="backslashreplace")
+    # CI cancels a job with SIGTERM, which deserves the same clean-up as Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    cli(prog_name="reportgen")

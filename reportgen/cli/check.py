@@ -1,0 +1,36 @@
+"""`reportgen check`."""
+
+from pathlib import Path
+
+import click
+
+from reportgen.config import load_config
+from reportgen.errors import ReportgenError
+from reportgen.pipeline.collect import input_files
+from reportgen.text import printable
+from reportgen.units import counted
+
+
+@click.command("check")
+@click.argument(
+    "config_path", metavar="CONFIG", type=click.Path(dir_okay=False, readable=False, path_type=Path)
+)
+def command(config_path: Path) -> None:
+    """Validate CONFIG and find its inputs, without reading them or running a model.
+
+    Exits 2 for a wrong config and 3 for a missing input, as `build` would.
+    """
+    config = load_config(config_path)
+    files = 0
+    problems = []
+    for section in config.sections:
+        try:
+            files += len(input_files(section, config.base))
+        except ReportgenError as error:
+            problems.append(f'{section.place}: section "{section.id}": {error}')
+    if problems:
+        click.echo(printable("\n".join(problems)), err=True)
+        raise SystemExit(ReportgenError.exit_code)
+    click.echo(
+        f"{config_path} is valid: {counted(len(config.sections), 'section')}, {counted(files, 'input file')}"
+    )

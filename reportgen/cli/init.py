@@ -1,0 +1,56 @@
+"""`reportgen init`."""
+
+import json
+from pathlib import Path
+
+import click
+import msgspec
+import yaml
+
+from reportgen.errors import UsageError
+from reportgen.files import write_atomically
+from reportgen.pipeline.discover import discover, title_for
+
+_EXAMPLE = {"id": "step", "collector": "kineto", "path": "traces/*.json.gz"}
+_CONFIG = """\
+# Paths are relative to this file. `reportgen schema` lists every key.
+title: {title}
+output: report.html
+fail_on: error  # or warning, or never
+
+sections:
+{sections}
+# Other kinds of section:
+#   - {{id: packing, collector: tree, path: dumps/}}
+#   - {{id: memory, collector: mlir, path: final.mlir}}
+#   - {{id: model, collector: fusion, model: "net.py:build", inputs: [{{shape: [1, 3, 224, 224]}}]}}
+
+# To fail when a number gets worse:
+# baseline: previous/report.html
+# budgets:
+#   - {{metric: SECTION.METRIC, max_increase: 5%}}
+"""
+
+
+@click.command("init")
+@click.argument("paths", metavar="[PATH]...", nargs=-1)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    default="config.yaml",
+    show_default=True,
+)
+@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+def command(paths: tuple[str, ...], output: Path, force: bool) -> None:
+    """Write a starting config, with a section for each input recognised among the PATHs."""
+    if output.exists() and not force:
+        raise UsageError(f"{output} exists; pass --force to replace it, or -o to write another")
+    sections = msgspec.to_builtins(discover(paths, output.absolute().parent) if paths else [_EXAMPLE])
+    listed = yaml.safe_dump(sections, sort_keys=False, allow_unicode=True, width=1000)
+    text = _CONFIG.format(
+        title=json.dumps(title_for(paths) or "Nightly report"),
+        sections="".join(f"  {line}" for line in listed.splitlines(keepends=True)),
+    )
+    write_atomically(output, text.replace("${", "$${").encode("utf-8"))
+    click.echo(f"Wrote {output}. {'Next' if paths else 'Set its path, then'}: reportgen build {output}")

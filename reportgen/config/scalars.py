@@ -1,0 +1,78 @@
+"""One typed value from the text that a person wrote for it."""
+
+import operator
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import inspect as types
+
+from reportgen.errors import did_you_mean
+from reportgen.units import parse_quantity
+
+_TRUTH = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(["false", "no", "off", "0"], False)
+_BOUNDS = (
+    ("ge", operator.ge, "at least"),
+    ("gt", operator.gt, "more than"),
+    ("le", operator.le, "at most"),
+    ("lt", operator.lt, "less than"),
+)
+
+
+def read_scalar(text: str, kind: types.Type, extra: Mapping[str, Any]) -> Any:
+    """Raises ValueError with what is wrong."""
+    if isinstance(kind, types.StrType):
+        return _text(text, kind, extra)
+    if isinstance(kind, types.IntType | types.FloatType):
+        return _number(text, kind, extra.get("unit", "count"))
+    if isinstance(kind, types.BoolType):
+        return _choice(text, _TRUTH, "true or false")
+    if isinstance(kind, types.LiteralType):
+        choices = {str(value): value for value in kind.values}
+    elif isinstance(kind, types.EnumType):
+        choices = {str(member.value): member for member in kind.cls}
+    else:
+        raise ValueError(f"its collector declares a type that a config cannot hold ({type(kind).__name__})")
+    return _choice(text, choices, f"one of {', '.join(choices)}")
+
+
+def untyped_scalar(text: str) -> object:
+    """By the rules of YAML 1.2, where `1e-5` is a number and `no` is a word."""
+    if re.fullmatch(r"[+-]?[0-9][0-9_]{0,100}", text):
+        return int(text.replace("_", ""))
+    if re.fullmatch(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})?", text[:200]):
+        return float(text[:200])
+    return {"true": True, "false": False, "null": None, "~": None, "": None}.get(text.lower(), text)
+
+
+def _choice(text: str, choices: Mapping[str, Any], wanted: str) -> Any:
+    for name, value in choices.items():
+        if name.lower().replace("-", "_") == text.strip().lower().replace("-", "_"):
+            return value
+    raise ValueError(f'"{text}" is not {wanted}{did_you_mean(text, choices)}')
+
+
+def _text(text: str, kind: types.StrType, extra: Mapping[str, Any]) -> str:
+    if "\0" in text:
+        raise ValueError("text cannot hold a NUL character")
+    too_long = kind.max_length is not None and len(text) > kind.max_length
+    if too_long or len(text) < (kind.min_length or 0) or (kind.pattern and not re.search(kind.pattern, text)):
+        like = f"something like {extra['examples'][0]}" if extra.get("examples") else kind.pattern
+        raise ValueError(f'"{text}" is not allowed{f"; write {like}" if like else " at this length"}')
+    return text
+
+
+def _number(text: str, kind: types.IntType | types.FloatType, unit: str) -> float:
+    number = parse_quantity(text, unit)
+    if isinstance(kind, types.FloatType):
+        number = float(number)
+    elif unit == "bytes":
+        number = round(number)
+    elif not isinstance(number, int):
+        raise ValueError(f'"{text}" must be a whole number')
+    if unit == "bytes" and number < 0:
+        raise ValueError(f'"{text}" cannot be negative')
+    for name, holds, words in _BOUNDS:
+        if (bound := getattr(kind, name)) is not None and not holds(number, bound):
+            raise ValueError(f'"{text}" must be {words} {bound:,}')
+    return number

@@ -1,0 +1,86 @@
+"""The `sections:` of a config, each checked against its own collector's options."""
+
+from yaml import Node, SequenceNode
+
+from reportgen.config.reader import INVALID, Entry, Reader
+from reportgen.config.settings import SectionConfig, SectionHead
+from reportgen.errors import ReportgenError, did_you_mean
+from reportgen.registry import AnyCollector, installed, load_collector
+
+_HEAD_KEYS = SectionHead.__struct_fields__
+
+Declared = dict[str, AnyCollector | None]
+"""Every section's id, even of a section with mistakes, and its collector where that is known."""
+
+
+def read_sections(reader: Reader, entry: Entry | None) -> tuple[tuple[SectionConfig, ...], Declared]:
+    if entry is None or not isinstance(entry.value, SequenceNode) or not entry.value.value:
+        reader.mistake(
+            entry.key if entry else reader.source.root,
+            '"sections" must list at least one, such as `- {id: step, collector: kineto, path: trace.json}`',
+        )
+        return (), {}
+
+    sections = []
+    declared: Declared = {}
+    places: dict[str, str] = {}
+    kinds: dict[str, str] = {}
+    for node in entry.value.value:
+        if (entries := reader.entries(node, "a section")) is None:
+            continue
+        head = reader.fields({key: entries[key] for key in _HEAD_KEYS if key in entries}, SectionHead)
+        name, collector = _collector(reader, node, entries, head.get("collector"))
+        options = reader.struct(node, entries, collector.options, _HEAD_KEYS) if collector else INVALID
+        section_id = head.get("id", name or INVALID)
+        if section_id in places:
+            where = entries["id"].value if "id" in entries else node
+            reader.mistake(
+                where, f'duplicate section id "{section_id}" (first at {places[section_id]}); rename one'
+            )
+        elif section_id is not INVALID:
+            places[section_id], kinds[section_id], declared[section_id] = (
+                reader.source.place(node),
+                name,
+                collector,
+            )
+            if collector and options is not INVALID:
+                title, note = head.get("title", ""), head.get("note", "")
+                sections.append(
+                    SectionConfig(section_id, name, collector, options, title, note, places[section_id])
+                )
+
+    for node, section_id, wanted in reader.section_references:
+        if kinds.get(section_id) not in (wanted, ""):
+            fitting = [other for other, kind in kinds.items() if kind == wanted]
+            reader.mistake(
+                node, f'no {wanted} section has the id "{section_id}"{did_you_mean(section_id, fitting)}'
+            )
+    return tuple(sections), declared
+
+
+def _collector(
+    reader: Reader, node: Node, entries: dict[str, Entry], typed: str | None
+) -> tuple[str, AnyCollector | None]:
+    points = installed()
+    choices = f"; the installed ones are {', '.join(points)}"
+    if typed is None:
+        misspelt = [
+            key
+            for name, (key, _) in entries.items()
+            if name != "collector" and did_you_mean(name, ["collector"])
+        ]
+        if misspelt:
+            reader.mistake(misspelt[0], f'unknown key "{misspelt[0].value}"; did you mean "collector"?')
+        else:
+            reader.mistake(node, f'"collector" is missing{choices}')
+    elif typed is not INVALID:
+        where = entries["collector"].value
+        name = next((name for name in points if name.lower() == typed.strip().lower()), None)
+        if name is None:
+            reader.mistake(where, f'unknown collector "{typed}"{did_you_mean(typed, points) or choices}')
+        else:
+            try:
+                return name, load_collector(points[name])
+            except ReportgenError as error:
+                reader.mistake(where, str(error))
+    return "", None

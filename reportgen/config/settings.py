@@ -1,0 +1,74 @@
+"""The keys of a config, and a config once it is read."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, field
+
+from reportgen.limits import Limits
+from reportgen.model import Branding, FailOn
+from reportgen.options import Bytes, Options
+from reportgen.registry import AnyCollector
+
+
+class Settings(Options, frozen=True):
+    """Every top-level key but `sections`."""
+
+    title: Annotated[str, Meta(description="The report's heading.")] = "Report"
+    note: Annotated[str, Meta(description="Markdown, shown under the verdict.")] = ""
+    output: Annotated[str, Meta(description="Where the report is written.")] = "report.html"
+    series: Annotated[str | None, Meta(description="Which line of an archive this run belongs to.")] = None
+    fail_on: Annotated[FailOn, Meta(description="The mildest finding that fails the run.")] = "error"
+    max_size: Annotated[Bytes | None, Meta(description="Shed detail until the report is this small.")] = None
+    logo: Annotated[str | None, Meta(description="A PNG, JPEG, GIF, WebP or SVG file for the header.")] = None
+    accent: Annotated[
+        Annotated[str, Meta(pattern="^#?([0-9a-fA-F]{3}){1,2}$", examples=['"#0b6bcb"'])] | None,
+        Meta(description="The colour of links and highlights, in hex."),
+    ] = None
+    templates: Annotated[
+        str | None, Meta(description="A folder whose templates replace the built-in ones of the same name.")
+    ] = None
+    limits: Annotated[Limits, Meta(description="Ceilings on what an input may ask.")] = field(
+        default_factory=Limits
+    )
+
+
+class SectionHead(Options, frozen=True):
+    """The keys that every section has, beside its collector's options."""
+
+    collector: Annotated[str, Meta(description="The kind of input.")]
+    id: Annotated[
+        str,
+        Meta(
+            pattern=r"^(?!_|.*--)\w[\w-]{0,63}$",
+            examples=["train-step"],
+            description="Names the section in budgets and between runs. The default is the collector's name.",
+        ),
+    ] = ""
+    title: Annotated[str, Meta(description="The section's heading.")] = ""
+    note: Annotated[str, Meta(description="Markdown, shown under the heading.")] = ""
+
+
+@dataclass(frozen=True)
+class SectionConfig:
+    id: str
+    collector_name: str
+    collector: AnyCollector
+    options: Options
+    title: str
+    note: str
+    place: str
+    """`config.yaml:12`, for messages."""
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path | None
+    base: Path
+    """The folder that paths are relative to."""
+    settings: Settings
+    sections: tuple[SectionConfig, ...]
+    limits: Limits
+    branding: Branding
+    templates: Path | None

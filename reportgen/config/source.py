@@ -1,0 +1,151 @@
+"""From the bytes of a config file to YAML nodes, which know their lines."""
+
+import codecs
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from reportgen.errors import ConfigError, LimitError, did_you_mean, reason
+from reportgen.limits import Limits
+
+_LARGEST_CONFIG = 8 << 20
+_VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)(?:(:?[-?])([^{}\n]*))?\}")
+# `${NAME}` is no legal YAML inside `{…}`. It waits behind these private-use marks until parsing is done,
+# which also keeps a variable's value from being read as YAML.
+_HIDDEN = re.compile("\U000f0000([0-9]+)\U000f0001")
+_HINTS = {
+    "'\\t'": "indent with spaces, not tabs",
+    "scanning an alias": "put a value that starts with * in quotes",
+    "undefined alias": "put a value that starts with * in quotes",
+    "escape": "write a path with backslashes in single quotes, or with /",
+    "mapping values are not allowed": 'check the indentation, and put text that holds ": " in quotes',
+    "single document": "keep one document, without a second ---",
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    root: yaml.Node
+    variables: tuple[re.Match[str], ...] = ()
+
+    def place(self, node: yaml.Node) -> str:
+        return f"{self.name}:{node.start_mark.line + 1}" if node.start_mark else self.name
+
+    def text(self, node: yaml.Node) -> str:
+        """A scalar with its environment variables filled in. Raises ValueError for one that is unset."""
+        if not self.variables:
+            return str(node.value)
+        return _HIDDEN.sub(lambda found: _variable_value(self.variables[int(found[1])]), node.value)
+
+
+def _variable_value(variable: re.Match[str]) -> str:
+    name, operator, fallback = variable.groups()
+    if name is None:
+        return "${"
+    value = os.environ.get(name)
+    if value or (value is not None and not (operator or "").startswith(":")):
+        return value
+    if operator and operator.endswith("-"):
+        return fallback
+    hint = did_you_mean(name, os.environ, cutoff=0.85) or f"; set it, or give a default: ${{{name}:-value}}"
+    raise ValueError(
+        f"the environment variable {name} is not set{f' ({fallback})' if fallback else ''}{hint}"
+    )
+
+
+def read_source(path: Path, limits: Limits) -> Source:
+    name = str(path)
+    try:
+        with path.open("rb") as stream:
+            raw = stream.read(_LARGEST_CONFIG + 1)
+    except OSError as error:
+        raise ConfigError([f"{name}: {reason(error)}; `reportgen init` writes a starting config"]) from None
+    if len(raw) > _LARGEST_CONFIG or raw.startswith((b"\x1f\x8b", b"PK\x03\x04")):
+        raise ConfigError([f"{name}: this is no YAML config; for an input file use `reportgen quick {name}`"])
+
+    variables: list[re.Match[str]] = []
+
+    def hide(variable: re.Match[str]) -> str:
+        variables.append(variable)
+        return f"\U000f0000{len(variables) - 1}\U000f0001"
+
+    text = _tidy(_decode(raw, name))
+    root = _compose(_VARIABLE.sub(hide, _HIDDEN.sub("", text)), name)
+    try:
+        _check_size(root, name, limits)
+    except LimitError as error:
+        raise ConfigError([str(error)]) from None
+    return Source(name, root, tuple(variables))
+
+
+def _decode(raw: bytes, name: str) -> str:
+    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encoding = "utf-32"
+    elif raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif b"\0" in raw[:2]:
+        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
+    else:
+        encoding = "utf-8-sig"
+    try:
+        return raw.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise ConfigError(
+            [f"{name}:{line}: this is not UTF-8 or UTF-16 text; save the file as UTF-8"]
+        ) from None
+
+
+def _tidy(text: str) -> str:
+    """Undoes what editors and web pages add without showing it."""
+    text = re.sub(r"\r+\n?", "\n", text).replace("\ufeff", "").replace("\u00a0", " ").rstrip("\x1a")
+    text = "\n".join(line.rstrip(" \t") for line in text.split("\n"))
+    return re.sub(r"(?<=:)\t+", " ", text)
+
+
+def _compose(text: str, name: str) -> yaml.Node:
+    try:
+        root: yaml.Node | None = yaml.compose(text, Loader=yaml.SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        what = ", ".join(filter(None, [error.context, error.problem]))
+        hint = next(
+            (hint for sign, hint in _HINTS.items() if sign in what), "check brackets, quotes and indentation"
+        )
+        opened = error.context_mark
+        since = f" (from line {opened.line + 1})" if opened and mark and opened.line != mark.line else ""
+        raise ConfigError(
+            [f"{name}:{mark.line + 1 if mark else 1}: not valid YAML: {what}{since}; {hint}"]
+        ) from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise ConfigError(
+            [f"{name}:{line}: YAML forbids the character U+{error.character:04X}; remove it"]
+        ) from None
+    except (ValueError, OverflowError) as error:
+        raise ConfigError([f"{name}: not valid YAML: {error}; {_HINTS['escape']}"]) from None
+    except RecursionError:
+        raise ConfigError([f"{name}: nested too deeply to be a config"]) from None
+    if root is None:
+        raise ConfigError([f"{name}:1: the config is empty; `reportgen init` writes a starting one"])
+    return root
+
+
+def _check_size(root: yaml.Node, name: str, limits: Limits) -> None:
+    """Counts aliases at their full size, which also stops one that contains itself."""
+    pending = [(root, 1)]
+    count = 0
+    while pending:
+        node, depth = pending.pop()
+        count += 1
+        place = f"{name}:{node.start_mark.line + 1}"
+        limits.check("config_nodes", count, f"{place}: with its aliases expanded, the config")
+        limits.check("nesting", depth, f"{place}: the depth of this value")
+        if isinstance(node, yaml.MappingNode):
+            pending += [(child, depth + 1) for pair in node.value for child in pair]
+        elif isinstance(node, yaml.SequenceNode):
+            pending += [(child, depth + 1) for child in node.value]

@@ -1,0 +1,60 @@
+"""Assembles the one file: the answer, the sections' bodies, provenance and the embedded document."""
+
+import re
+from base64 import b64encode
+from collections.abc import Iterable, Mapping
+from hashlib import sha256
+from typing import Any
+
+from jinja2 import Environment
+from markupsafe import Markup
+
+from reportgen.model import Document, Finding, Section
+from reportgen.outputs.assets import script, style_sheet
+from reportgen.summary import headline, key_metrics, ranked_findings
+
+# Both come from templates/ui.html. Text from an input cannot look like them, as its < and " are escaped.
+_HEADING = re.compile(r'<section class="block" id="([^"]+)">\s*<h3>([^<]*)</h3>')
+_ID = re.compile(r' id="([^"]+)"')
+
+
+def page_head(features: Iterable[str] = (), accent: str | None = None) -> dict[str, Any]:
+    """The variables of templates/base.html."""
+    features = tuple(features)
+    code = script(features)
+    digest = b64encode(sha256(code.encode("utf-8")).digest()).decode("ascii")
+    policy = (
+        f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; img-src data:; "
+        "base-uri 'none'; form-action 'none'"
+    )
+    return {"policy": Markup(policy), "style": style_sheet(features, accent), "script": code}
+
+
+def render_page(
+    document: Document,
+    bodies: Mapping[str, Markup],
+    jinja: Environment,
+    variables: Mapping[str, object],
+) -> str:
+    """`variables` are what the views add for the page's own templates."""
+    anchors = {anchor for body in bodies.values() for anchor in _ID.findall(body)}
+
+    def evidence(section: Section, finding: Finding) -> str:
+        """Detail can be capped or shed, and then the section is the nearest thing to link to."""
+        anchor = f"{section.id}--{finding.evidence}"
+        return anchor if anchor in anchors else section.id
+
+    return jinja.get_template("report.html").render(
+        page_head((section.collector for section in document.sections), document.branding.accent),
+        document=document,
+        bodies=bodies,
+        outlines={
+            section_id: [(anchor, Markup(title)) for anchor, title in _HEADING.findall(body)]
+            for section_id, body in bodies.items()
+        },
+        headline=headline(document),
+        findings=ranked_findings(document),
+        key_metrics=key_metrics,
+        evidence=evidence,
+        **variables,
+    )

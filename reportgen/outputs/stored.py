@@ -1,0 +1,91 @@
+"""The document as it is stored: plain JSON, or the same JSON packed inside a report."""
+
+import binascii
+import codecs
+import re
+import zlib
+from base64 import b64decode
+from pathlib import Path
+
+import msgspec
+
+from reportgen.errors import InputError, reason
+from reportgen.limits import Limits, default_limits
+from reportgen.model import FORMAT, Document
+
+_EMBEDDED = re.compile(rb'<script [^<>]{0,200}id="reportgen-data"[^<>]{0,200}>([^<]*)(</script>)?')
+
+
+class _Version(msgspec.Struct):
+    format: int
+    generator: str
+
+
+def to_json(document: Document) -> bytes:
+    return pretty(msgspec.json.encode(document))
+
+
+def pretty(stored_json: bytes) -> bytes:
+    return msgspec.json.format(stored_json, indent=1) + b"\n"
+
+
+def read_document(path: Path, limits: Limits | None = None) -> Document:
+    """From a report or its JSON."""
+    return decode_document(read_json(path, limits), str(path))
+
+
+def read_json(path: Path, limits: Limits | None = None) -> bytes:
+    limits = limits or default_limits()
+    try:
+        limits.check("loaded_bytes", path.stat().st_size, f"{path}: its size")
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: {reason(error)}; give the path of a report or its JSON") from None
+    return stored_json(content, str(path), limits)
+
+
+def stored_json(content: bytes, name: str, limits: Limits) -> bytes:
+    """The JSON in the bytes of a report or of a JSON file."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        # What `reportgen extract report.html > report.json` leaves in PowerShell.
+        content = content.decode("utf-16", "replace").encode("utf-8")
+    content = content.removeprefix(codecs.BOM_UTF8)
+    if content[:1024].lstrip().startswith(b"{"):
+        return content
+    if not (found := _EMBEDDED.search(content)):
+        what = (
+            "it holds no reportgen data: it is cut off, or not a report" if content else "the file is empty"
+        )
+        raise InputError(f"{name}: {what}; give a report that reportgen wrote, or its JSON")
+    inflater = zlib.decompressobj(wbits=31)
+    pieces: list[bytes] = []
+    size = 0
+    try:
+        packed = b64decode(found[1])
+        while not inflater.eof and (piece := inflater.decompress(packed, 16 << 20)):
+            pieces.append(piece)
+            packed, size = inflater.unconsumed_tail, size + len(piece)
+            limits.check("loaded_bytes", size, f"{name}: its embedded data")
+            limits.check_expansion(len(content), size, name)
+    except (binascii.Error, zlib.error):
+        pass
+    if not inflater.eof:
+        raise InputError(
+            f"{name}: its embedded data is damaged or cut off; fetch the report again, or rebuild it"
+        )
+    return b"".join(pieces)
+
+
+def decode_document(content: bytes, name: str) -> Document:
+    try:
+        version = msgspec.json.decode(content, type=_Version)
+        if version.format > FORMAT:
+            raise InputError(
+                f"{name}: written by {version.generator[:40]} in format {version.format}, and this version reads "
+                f"up to format {FORMAT}; upgrade reportgen"
+            )
+        return msgspec.json.decode(content, type=Document)
+    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+        raise InputError(
+            f"{name}: not a whole reportgen report ({error}); fetch it again, or rebuild it"
+        ) from None

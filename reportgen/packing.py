@@ -1,0 +1,10 @@
+"""How data rides inside a page: JSON, gzipped, in base64. No text of an input can end the element."""
+
+import zlib
+from base64 import b64encode
+
+import msgspec
+
+
+def pack(value: object) -> str:
+    return b64encode(zlib.compress(msgspec.json.encode(value), 6, wbits=31)).decode("ascii")

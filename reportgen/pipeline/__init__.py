@@ -1,0 +1,1 @@
+"""From a config to a document, and from a document to a page."""

@@ -1,0 +1,36 @@
+"""The main job, up to the judged document."""
+
+from reportgen.config import Config
+from reportgen.judge import judge
+from reportgen.model import FORMAT, Document
+from reportgen.pipeline import provenance
+from reportgen.pipeline.cache import user_cache
+from reportgen.pipeline.collect import Progress, available_cores, collect_sections
+from reportgen.text import one_line, printable
+from reportgen.version import __version__
+
+
+def build_document(
+    config: Config, *, jobs: int | None = None, cache: bool = True, progress: Progress | None = None
+) -> Document:
+    settings = config.settings
+    created = provenance.created()
+    outcomes = collect_sections(
+        config, jobs or available_cores(), user_cache() if cache else None, progress or Progress()
+    )
+    versions = {name: version for outcome in outcomes for name, version in outcome.versions.items()}
+    document = Document(
+        format=FORMAT,
+        title=one_line(settings.title),
+        generator=f"reportgen {__version__}",
+        created=created,
+        series=settings.series and one_line(settings.series),
+        commit=provenance.commit(),
+        verdict="pass",
+        sections=tuple(outcome.section for outcome in outcomes),
+        fail_on=settings.fail_on,
+        note=printable(settings.note),
+        provenance=provenance.provenance(versions),
+        branding=config.branding,
+    )
+    return judge(document)

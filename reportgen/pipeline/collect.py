@@ -1,0 +1,139 @@
+"""Collects a config's sections side by side. A section that fails becomes a failed section, no more."""
+
+import os
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from reportgen.collector import Job
+from reportgen.config import Config, SectionConfig
+from reportgen.errors import InputError, ReportgenError, reason
+from reportgen.model import Input, Section
+from reportgen.pipeline.cache import Cache, facts_key
+from reportgen.pipeline.digests import InputFiles
+from reportgen.pipeline.process import Worker
+from reportgen.pipeline.worker import Failure, Harvest, Task
+from reportgen.registry import installed
+from reportgen.text import one_line, printable
+
+
+class Progress:
+    """Hears how sections are doing, from several threads. This one keeps quiet."""
+
+    def started(self, section_id: str) -> None: ...
+
+    def note(self, section_id: str, text: str) -> None: ...
+
+    def finished(self, section: Section, cached: bool) -> None: ...
+
+
+@dataclass(frozen=True)
+class Outcome:
+    section: Section
+    versions: dict[str, str]
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def input_files(section: SectionConfig, base: Path) -> tuple[Path, ...]:
+    try:
+        return tuple(section.collector.inputs(section.options, base))
+    except ReportgenError:
+        raise
+    except Exception as error:
+        raise InputError(f"its inputs could not be listed: {type(error).__name__}: {error}") from error
+
+
+def collect_sections(config: Config, jobs: int, cache: Cache | None, progress: Progress) -> list[Outcome]:
+    at_once = min(jobs, len(config.sections))
+    run = _Run(config, -(-jobs // at_once), cache, progress)
+    pool = ThreadPoolExecutor(at_once)
+    try:
+        return list(pool.map(run.collect, config.sections))
+    finally:
+        # After Ctrl-C, this is what makes each thread stop its worker.
+        run.cancelled.set()
+        pool.shutdown(cancel_futures=True)
+        if cache:
+            cache.trim()
+
+
+@dataclass(frozen=True)
+class _Run:
+    config: Config
+    cores_each: int
+    cache: Cache | None
+    progress: Progress
+    cancelled: threading.Event = field(default_factory=threading.Event)
+
+    def collect(self, wanted: SectionConfig) -> Outcome:
+        self.progress.started(wanted.id)
+        try:
+            inputs, result, cached = self._harvest(wanted)
+        except ReportgenError as error:
+            inputs, result, cached = (), Failure(str(error)), False
+        except OSError as error:
+            inputs, result, cached = (), Failure(f"Its worker could not be started: {reason(error)}."), False
+        section = self._section(wanted, inputs, result)
+        if not self.cancelled.is_set():
+            self.progress.finished(section, cached)
+        return Outcome(section, result.versions if isinstance(result, Harvest) else {})
+
+    def _harvest(self, wanted: SectionConfig) -> tuple[tuple[Input, ...], Harvest | Failure, bool]:
+        job = Job(
+            self.config.base, input_files(wanted, self.config.base), self.cores_each, self.config.limits
+        )
+        task = Task(wanted.collector_name, installed()[wanted.collector_name].value, wanted.options, job)
+        files = InputFiles(job, self.cache)
+        cache = self.cache if wanted.collector.cacheable(wanted.options) else None
+        if cache and (known := files.remembered()) and (harvest := cache.facts(facts_key(task, known))):
+            return known, harvest, True
+
+        # Hashing and collecting run together, so that a miss costs no extra pass.
+        with Worker(task, lambda text: self.progress.note(wanted.id, text)) as worker:
+            inputs = files.read(self.cancelled)
+            if not all(file.sha256 for file in inputs):
+                cache = None
+            if cache and (harvest := cache.facts(facts_key(task, inputs))):
+                return inputs, harvest, True
+            result = worker.wait(self.cancelled)
+        if cache and isinstance(result, Harvest) and files.unchanged():
+            cache.keep_facts(facts_key(task, inputs), result)
+        return inputs, result, False
+
+    def _section(
+        self, wanted: SectionConfig, inputs: tuple[Input, ...], result: Harvest | Failure
+    ) -> Section:
+        harvest = result if isinstance(result, Harvest) else Harvest({}, {}, (), {}, {}, {})
+        return Section(
+            id=wanted.id,
+            collector=wanted.collector_name,
+            status="ok" if isinstance(result, Harvest) else "failed",
+            inputs=inputs,
+            metrics=harvest.metrics,
+            findings=harvest.findings,
+            data=harvest.data,
+            title=one_line(wanted.title or self._default_title(wanted)),
+            note=printable(wanted.note),
+            error=printable(self._without_local_folders(result.reason))
+            if isinstance(result, Failure)
+            else None,
+            breakdowns=harvest.breakdowns,
+            conditions=harvest.conditions,
+        )
+
+    def _default_title(self, wanted: SectionConfig) -> str:
+        alike = sum(section.collector is wanted.collector for section in self.config.sections)
+        return wanted.collector.title if alike == 1 else f"{wanted.collector.title}: {wanted.id}"
+
+    def _without_local_folders(self, text: str) -> str:
+        """Messages of other people's code name files by absolute path."""
+        folders = {str(self.config.base), os.path.realpath(self.config.base), *sys.path}
+        for folder in sorted(folders, key=len, reverse=True):
+            if len(Path(folder).parts) > 2:
+                text = text.replace(folder + os.sep, "")
+        return text

@@ -1,0 +1,106 @@
+"""From a document to its page, within a size if one is set."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from jinja2 import TemplateError, TemplateSyntaxError
+from markupsafe import Markup
+from msgspec.structs import replace
+
+from reportgen.errors import ReportgenError, UsageError
+from reportgen.model import Document, Finding
+from reportgen.outputs.html import render_page
+from reportgen.registry import working_collectors
+from reportgen.templating import environment
+from reportgen.text import one_line
+from reportgen.units import human
+from reportgen.views.kit import Detail, Page
+from reportgen.views.overview import page_variables
+from reportgen.views.section import section_body
+
+# What `max_size` gives up, in order. Each step keeps the losses of those before it.
+_SHEDDING = (
+    ("zooming to single bars", Detail(zoom_data=False)),
+    ("table rows past the 20th", Detail(zoom_data=False, table_rows=20)),
+    ("charts", Detail(zoom_data=False, table_rows=20, charts=False)),
+    ("the sections' tables", Detail(zoom_data=False, table_rows=20, charts=False, bodies=False)),
+)
+
+
+class Drawn(NamedTuple):
+    document: Document
+    """As it is embedded in the page."""
+    html: str
+
+
+def draw_within(document: Document, max_size: int | None = None, templates: Path | None = None) -> Drawn:
+    for candidate, detail, shed in _ever_smaller(document):
+        drawn = _draw(candidate, detail, shed, templates)
+        size = len(drawn.html.encode("utf-8"))
+        if max_size is None or size <= max_size:
+            return drawn
+    too_large = Finding(
+        "warning",
+        "report.too_large",
+        "max_size",
+        f"With only its metrics and findings this report takes about {human(size, 'bytes')}, "
+        f"more than `max_size` ({human(max_size, 'bytes')}).",
+        "Raise `max_size`, or split the sections over several reports.",
+    )
+    return _draw(_with_finding(candidate, too_large), detail, shed, templates)
+
+
+def _ever_smaller(document: Document) -> Iterator[tuple[Document, Detail, list[str]]]:
+    shed: list[str] = []
+    yield document, Detail(), shed
+    for loss, detail in _SHEDDING:
+        shed = [*shed, loss]
+        yield document, detail, shed
+    bare = tuple(replace(section, data={}, shed=section.status == "ok") for section in document.sections)
+    yield replace(document, sections=bare), detail, [*shed, "the embedded facts that they are drawn from"]
+
+
+def _with_finding(document: Document, finding: Finding) -> Document:
+    """The verdict has to count a finding that arose after judging."""
+    fails = document.fail_on in ("warning", finding.severity)
+    return replace(
+        document, findings=(*document.findings, finding), verdict="fail" if fails else document.verdict
+    )
+
+
+def _draw(document: Document, detail: Detail, shed: list[str], templates: Path | None) -> Drawn:
+    jinja = environment([templates] if templates else [])
+    collectors = working_collectors({section.collector for section in document.sections})
+    bodies: dict[str, Markup] = {}
+    for section in document.sections:
+        try:
+            bodies[section.id] = section_body(
+                Page(document, section, detail), collectors.get(section.collector), jinja
+            )
+        except Exception as error:
+            if os.environ.get("REPORTGEN_DEBUG"):
+                raise
+            # One view's fault, or an override's, costs that section's pictures and not the report.
+            bodies[section.id] = Markup()
+            message = (
+                f"The charts and tables of section `{section.id}` could not be drawn: {_explain(error)}."
+            )
+            remedy = "Its metrics and findings are whole. Set REPORTGEN_DEBUG=1 for a traceback."
+            document = _with_finding(
+                document, Finding("error", "report.not_drawn", section.id, message, remedy)
+            )
+    try:
+        return Drawn(
+            document, render_page(document, bodies, jinja, page_variables(jinja, detail) | {"shed": shed})
+        )
+    except TemplateError as error:
+        kind = UsageError if templates else ReportgenError
+        raise kind(f"the page could not be drawn: {_explain(error)}; check the config's templates") from error
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, TemplateSyntaxError):
+        return one_line(f"{error.name or 'its template'}:{error.lineno}: {error.message}", 300)
+    return one_line(f"{type(error).__name__}: {error}", 300)

@@ -1,0 +1,109 @@
+"""The parent's side of a worker process: start it, hear it out, and leave nothing of it behind."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from reportgen.pipeline.worker import Failure, Harvest, Note, Task
+from reportgen.text import one_line
+
+# A fresh interpreter, like multiprocessing's spawn, which however would import the caller's script again.
+# -P keeps Python files that lie beside the inputs from being imported.
+_COMMAND = [sys.executable, "-P", "-c", "from reportgen.pipeline.worker import main; main()"]
+_MESSAGES: msgspec.json.Decoder[Note | Failure | Harvest] = msgspec.json.Decoder(Note | Failure | Harvest)
+
+
+class Worker:
+    def __init__(self, task: Task, on_note: Callable[[str], None]) -> None:
+        self._outcome: Harvest | Failure | None = None
+        self._scratch = tempfile.TemporaryDirectory(prefix="reportgen-", ignore_cleanup_errors=True)
+        self._log = Path(self._scratch.name, "worker.log")
+        environment = os.environ | {
+            "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+            "TMPDIR": self._scratch.name,
+        }
+        with self._log.open("wb") as log:
+            self._process = subprocess.Popen(
+                _COMMAND,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=None if os.environ.get("REPORTGEN_DEBUG") else log,
+                env=environment,
+                start_new_session=True,
+            )
+        self._listener = threading.Thread(target=self._converse, args=(task, on_note), daemon=True)
+        self._listener.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop()
+        self._listener.join(timeout=2)
+        self._scratch.cleanup()
+
+    def wait(self, cancelled: threading.Event) -> Harvest | Failure:
+        while self._listener.is_alive() and self._process.poll() is None and not cancelled.is_set():
+            self._listener.join(timeout=0.05)
+        if self._outcome is None and not cancelled.is_set():
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(timeout=2)
+        # Its children may still hold the pipe that the listener reads.
+        self._stop()
+        self._listener.join(timeout=2)
+        return self._outcome or Failure(self._cause_of_death())
+
+    def _converse(self, task: Task, on_note: Callable[[str], None]) -> None:
+        assert self._process.stdin and self._process.stdout
+        with suppress(OSError), self._process.stdin as request, self._process.stdout as answers:
+            request.write(pickle.dumps(task))
+            request.flush()
+            for line in answers:
+                try:
+                    message = _MESSAGES.decode(line)
+                except msgspec.ValidationError as error:
+                    message = Failure(f"The collector returned what cannot be stored: {error}.")
+                except msgspec.DecodeError:
+                    continue  # Printed while the interpreter started, or cut off by its death.
+                if not isinstance(message, Note):
+                    self._outcome = message
+                    return
+                on_note(message.text)
+
+    def _stop(self) -> None:
+        if sys.platform == "win32":
+            subprocess.run(
+                ["taskkill", "/T", "/F", "/PID", str(self._process.pid)], capture_output=True, check=False
+            )
+        else:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGTERM)
+        try:
+            self._process.wait(timeout=2)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+
+    def _cause_of_death(self) -> str:
+        code = self._process.returncode
+        if code == -9:
+            return (
+                "The worker was killed (SIGKILL), most likely for lack of memory; "
+                "lower --jobs, or give the section fewer inputs."
+            )
+        how = f"crashed ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
+        said = self._log.read_bytes()[-2000:].decode("utf-8", "replace").strip().splitlines()
+        last_words = f' Its last words: "{one_line(said[-1], 300)}".' if said else ""
+        return (
+            f"The worker {how} before it had an answer.{last_words} Set REPORTGEN_DEBUG=1 to see its output."
+        )

@@ -1,0 +1,151 @@
+"""The process in which one section is collected.
+
+It reads one pickled `Task` from its parent and answers in JSON lines: any number of `Note`s, then
+a `Harvest` or a `Failure`.
+"""
+
+import math
+import numbers
+import os
+import pickle
+import signal
+import sys
+import threading
+import traceback
+from dataclasses import dataclass, replace
+from importlib.metadata import EntryPoint
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from reportgen.collector import Collected, Job, MetricSpec, Sampled
+from reportgen.errors import ReportgenError, reason
+from reportgen.model import Breakdown, Finding, Metric, Record
+from reportgen.options import Options
+from reportgen.registry import GROUP, AnyCollector, load_collector
+from reportgen.text import printable, shorten, stored_name
+
+_LONGEST_MESSAGE = 2000
+
+
+@dataclass(frozen=True)
+class Task:
+    collector: str
+    reference: str
+    options: Options
+    job: Job
+
+
+class Note(Record, frozen=True, tag=True):
+    text: str
+
+
+class Failure(Record, frozen=True, tag=True):
+    reason: str
+
+
+class Harvest(Record, frozen=True, tag=True):
+    """What a collector returned, in stored form."""
+
+    data: dict[str, Any]
+    metrics: dict[str, Metric]
+    findings: tuple[Finding, ...]
+    breakdowns: dict[str, Breakdown]
+    conditions: dict[str, str]
+    versions: dict[str, str]
+
+
+def _plain_number(value: Any) -> int | float:
+    if isinstance(value, numbers.Real):
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    raise TypeError(f"a {type(value).__name__} cannot be stored as JSON")
+
+
+def _metric(spec: MetricSpec, measured: float | Sampled) -> Metric:
+    sample = measured if isinstance(measured, Sampled) else Sampled(measured)
+    value = _plain_number(sample.value)
+    return Metric(
+        value,
+        spec.unit,
+        spec.better,
+        spec.label,
+        spec.help,
+        sample.spread,
+        sample.steps,
+        sample.total,
+        spec.key,
+    )
+
+
+def _bounded(finding: Finding) -> Finding:
+    message, remedy = (
+        printable(shorten(text, _LONGEST_MESSAGE)) for text in (finding.message, finding.remedy)
+    )
+    return msgspec.structs.replace(
+        finding, subject=stored_name(finding.subject), message=message, remedy=remedy
+    )
+
+
+def _harvest(collector: AnyCollector, collected: Collected[Any]) -> Harvest:
+    undeclared = [name for name in collected.metrics if name not in collector.metrics]
+    undeclared += [finding.code for finding in collected.findings if finding.code not in collector.findings]
+    if undeclared:
+        raise ReportgenError(f'the collector returned "{undeclared[0]}", which its declaration must list')
+    metrics = {
+        name: _metric(spec, measured)
+        for name, spec in collector.metrics.items()
+        if (measured := collected.metrics.get(name)) is not None
+    }
+    return Harvest(
+        data=msgspec.to_builtins(collected.facts, enc_hook=_plain_number),
+        metrics={name: metric for name, metric in metrics.items() if math.isfinite(metric.value)},
+        findings=tuple(map(_bounded, collected.findings)),
+        breakdowns=dict(collected.breakdowns),
+        conditions=dict(collected.conditions),
+        versions={name: str(version) for name, version in collected.versions.items()},
+    )
+
+
+def _explain(error: BaseException, job: Job) -> str:
+    if isinstance(error, ReportgenError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "The collector ran out of memory; lower --jobs, or give the section fewer inputs."
+    if isinstance(error, OSError) and isinstance(error.filename, str):
+        return f"{job.name(Path(error.filename))}: {reason(error)}"
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return (
+        f"The collector failed with {type(error).__name__}: {error} ({Path(frame.filename).name}:{frame.lineno}). "
+        "Set REPORTGEN_DEBUG=1 for a traceback to report."
+    )
+
+
+def _end_with_parent(lifeline: int) -> None:
+    """The parent holds this pipe open for as long as it lives, however it dies."""
+    os.read(lifeline, 1)
+    if sys.platform != "win32":
+        os.killpg(0, signal.SIGTERM)
+    os._exit(1)
+
+
+def main() -> None:
+    # What a collector or a user's model prints or reads must not touch the two pipes.
+    answers, lifeline = os.fdopen(os.dup(1), "wb"), os.dup(0)
+    task: Task = pickle.load(sys.stdin.buffer)
+    os.dup2(2, 1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    threading.Thread(target=_end_with_parent, args=(lifeline,), daemon=True).start()
+
+    def send(message: Note | Failure | Harvest) -> None:
+        answers.write(msgspec.json.encode(message, enc_hook=_plain_number) + b"\n")
+        answers.flush()
+
+    try:
+        collector = load_collector(EntryPoint(task.collector, task.reference, GROUP))
+        job = replace(task.job, progress=lambda text: send(Note(printable(text))))
+        send(_harvest(collector, collector.collect(task.options, job)))
+    except (Exception, SystemExit) as error:
+        if os.environ.get("REPORTGEN_DEBUG"):
+            traceback.print_exc()
+        send(Failure(printable(shorten(_explain(error, task.job), _LONGEST_MESSAGE))))

@@ -1,0 +1,41 @@
+"""The collectors installed under the entry-point group `reportgen.collectors`."""
+
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
+
+from reportgen.collector import Collector
+from reportgen.errors import ReportgenError
+
+GROUP = "reportgen.collectors"
+AnyCollector = Collector[Any, Any]
+
+
+def installed() -> dict[str, EntryPoint]:
+    return {point.name: point for point in sorted(entry_points(group=GROUP), key=lambda point: point.name)}
+
+
+def load_collector(point: EntryPoint) -> AnyCollector:
+    try:
+        collector = point.load()
+    except Exception as error:
+        raise ReportgenError(
+            f'the collector "{point.name}" ({point.value}) cannot be loaded: {type(error).__name__}: {error}; '
+            "reinstall its package"
+        ) from error
+    if not isinstance(collector, Collector):
+        raise ReportgenError(
+            f'the entry point "{point.name}" must name a Collector, and {point.value} is none'
+        )
+    return collector
+
+
+def working_collectors(names: set[str] | None = None) -> dict[str, AnyCollector]:
+    """Those that load, so that one broken plug-in does not stop work that never names it."""
+    working = {}
+    for name, point in installed().items():
+        if names is None or name in names:
+            try:
+                working[name] = load_collector(point)
+            except ReportgenError:
+                continue
+    return working

@@ -1,0 +1,204 @@
+"""Axes, and the frame that holds a plot between them. static/axes.js redraws the ticks after a zoom."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from markupsafe import Markup
+
+from reportgen.renderers import svg
+from reportgen.renderers.palette import INK
+from reportgen.units import SCALES, SUFFIXES, human
+
+TICK_SPACING_X = 115
+TICK_SPACING_Y = 44
+
+
+class Axis(NamedTuple):
+    low: float
+    high: float
+    unit: str = "count"
+    label: str = ""
+    log: bool = False
+
+    def share(self, value: float) -> float:
+        """Where a value lies, from 0 at the low end to 1 at the high end."""
+        if self.log:
+            return math.log(max(value, self.low * 1e-3) / self.low) / math.log(self.high / self.low)
+        return (value - self.low) / (self.high - self.low)
+
+    def widened(self) -> "Axis":
+        """With some room, should both ends be the same."""
+        return (
+            self if self.high > self.low else self._replace(high=self.low * 10 if self.log else self.low + 1)
+        )
+
+
+class Mark(NamedTuple):
+    """A labelled line across a plot: upright at `x`, or level at `y`."""
+
+    label: str
+    x: float | None = None
+    y: float | None = None
+    colour: str = INK
+
+
+def ticks(axis: Axis, most: float) -> list[tuple[float, str]]:
+    if axis.log and axis.high / axis.low >= 30:
+        powers = range(math.ceil(math.log10(axis.low)), math.floor(math.log10(axis.high)) + 1)
+        return [
+            (10.0**power, human(10.0**power, axis.unit))
+            for power in powers[:: math.ceil(len(powers) / (most + 1.5))]
+        ]
+    step = _step((axis.high - axis.low) / max(most, 2), axis.unit)
+    values = [
+        step * index for index in range(math.ceil(axis.low / step), math.floor(axis.high / step + 1e-9) + 1)
+    ]
+    return [(value, _tick_text(value, step, axis)) for value in values]
+
+
+def _step(least: float, unit: str) -> float:
+    if unit in ("bytes", "address"):
+        return float(2 ** max(0, math.ceil(math.log2(least))))
+    power = 10.0 ** math.floor(math.log10(least))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least * (1 - 1e-9))
+    return max(step, 1) if unit in ("count", "index") else step
+
+
+def _tick_text(value: float, step: float, axis: Axis) -> str:
+    if axis.unit in ("address", "index"):
+        return human(value, axis.unit)
+    if value == 0:
+        return "0"
+    factor, suffix = 1.0, SUFFIXES.get(axis.unit, "") if axis.unit != "flops/byte" else ""
+    for size, name in SCALES.get(axis.unit, ()):
+        if size <= max(abs(axis.low), abs(axis.high)):
+            factor, suffix = size, f" {name}"
+    decimals = max(0, math.ceil(-math.log10(step / factor) - 1e-9)) + (2 if axis.unit == "bytes" else 0)
+    digits = f"{value / factor:,.{decimals}f}"
+    return (digits.rstrip("0").rstrip(".") if decimals else digits) + suffix
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A plot area. Marks are drawn in its own pixels, from its top left corner."""
+
+    left: float
+    top: float
+    width: float
+    height: float
+    x: Axis
+    y: Axis | None
+    """None where the rows are named lanes."""
+    outer_width: float
+
+    @classmethod
+    def around(cls, x: Axis, y: Axis | None, width: float, height: float, left: float = 0) -> "Frame":
+        """`width` is the whole picture's, `height` the plot's alone."""
+        y = y.widened() if y else None
+        if y:
+            # With room for the longer labels of a zoomed axis.
+            left = 26 + max(
+                (svg.text_width(label) for _, label in ticks(y, height / TICK_SPACING_Y)), default=20
+            )
+        return cls(left, 26 if y and y.label else 10, width - left - 14, height, x.widened(), y, width)
+
+    def x_px(self, value: float) -> float:
+        return self.x.share(value) * self.width
+
+    def y_px(self, value: float) -> float:
+        assert self.y
+        return (1 - self.y.share(value)) * self.height
+
+    def pin(self, x_px: float, y_px: float, *children: svg.Child, **attributes: str | float | None) -> Markup:
+        """Something drawn round its own origin, which moves with a zoom but keeps its size."""
+        return svg.element(
+            "g", *children, transform=f"translate({svg.number(x_px)} {svg.number(y_px)})", **attributes
+        )
+
+    def picture(
+        self,
+        label: str,
+        *,
+        zoom: Literal["x", "xy"],
+        under: svg.Child = None,
+        shapes: svg.Child = None,
+        pins: svg.Child = None,
+        marks: Sequence[Mark] = (),
+        kind: str | None = None,
+    ) -> Markup:
+        """`under` is in the picture's pixels and never moves; `shapes` stretch with a zoom; `pins` move."""
+        area = {"x": self.left, "y": self.top, "width": self.width, "height": self.height}
+        view = f"0 0 {svg.number(self.width)} {svg.number(self.height)}"
+        plot = area | {"zoom": zoom, "xAxis": self.x._asdict(), "yAxis": self.y and self.y._asdict()}
+        bottom = self.top + self.height
+        return svg.document(
+            self.outer_width,
+            bottom + (44 if self.x.label else 26),
+            label,
+            under,
+            svg.element("g", self._x_ticks(), self._y_ticks(), class_="ticks"),
+            svg.text(self.x.label, self.left + self.width / 2, bottom + 35, "middle", opacity=0.75)
+            if self.x.label
+            else None,
+            svg.text(self.y.label, 2, 9, opacity=0.75) if self.y and self.y.label else None,
+            svg.element("svg", shapes, class_="shapes", viewBox=view, preserveAspectRatio="none", **area),
+            svg.element("svg", self._marks(marks), pins, class_="pins", **area),
+            data_kind=kind,
+            data_plot=json.dumps(plot, separators=(",", ":")),
+        )
+
+    def _x_ticks(self) -> svg.Child:
+        bottom = self.top + self.height
+        placed = [
+            (self.left + self.x_px(value), text) for value, text in ticks(self.x, self.width / TICK_SPACING_X)
+        ]
+        yield _grid(
+            "".join(f"M{svg.number(x)} {svg.number(self.top)}V{svg.number(bottom + 4)}" for x, _ in placed)
+        )
+        for x, text in placed:
+            half = svg.text_width(text) / 2 + 4
+            yield svg.text(
+                text, min(max(x, half), self.outer_width - half), bottom + 15, "middle", opacity=0.75
+            )
+
+    def _y_ticks(self) -> svg.Child:
+        if self.y:
+            placed = [
+                (self.top + self.y_px(v), text) for v, text in ticks(self.y, self.height / TICK_SPACING_Y)
+            ]
+            yield _grid(
+                "".join(
+                    f"M{svg.number(self.left - 4)} {svg.number(y)}h{self.width + 4:.0f}" for y, _ in placed
+                )
+            )
+            yield (svg.text(text, self.left - 8, y, "end", opacity=0.75) for y, text in placed)
+
+    def _marks(self, marks: Sequence[Mark]) -> svg.Child:
+        """A label that would collide with an earlier one is left to the hover text."""
+        taken: list[tuple[float, float, float]] = []
+        for mark in marks:
+            upright = mark.x is not None
+            x, y = (self.x_px(mark.x), 0.0) if mark.x is not None else (0.0, self.y_px(mark.y or 0))
+            width = svg.text_width(mark.label) + 8
+            if upright:
+                places = [(5 if x + width < self.width else -width, 9 + 15 * row) for row in range(2)]
+            else:
+                places = [(left, -9 if y > 18 else 10) for left in (6, self.width - width, self.width / 2)]
+            caption = None
+            for left, middle in places:
+                if not any(
+                    a < x + left + width and x + left < b and abs(y + middle - c) < 14 for a, b, c in taken
+                ):
+                    taken.append((x + left, x + left + width, y + middle))
+                    caption = svg.text(mark.label, left, middle, class_="halo", font_weight="600")
+                    break
+            path = f"M0 0V{self.height:.0f}" if upright else f"M0 0H{self.width:.0f}"
+            line = svg.element("path", d=path, stroke=mark.colour, stroke_width=1.25, stroke_dasharray="5 3")
+            yield self.pin(x, y, svg.tip(mark.label), line, caption, data_follows="x" if upright else "y")
+
+
+def _grid(path: str) -> Markup:
+    return svg.element("path", d=path, stroke=INK, stroke_opacity=0.12, fill="none")

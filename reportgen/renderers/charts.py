@@ -1,0 +1,174 @@
+"""Charts over named rows and columns: bars, histograms and heat maps."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from reportgen.renderers import svg
+from reportgen.renderers.palette import BLUE, INK, ink_on, ramp
+from reportgen.renderers.svg import Chart, Kind
+from reportgen.text import one_line
+from reportgen.units import exact, human
+
+_ROW = 26
+
+
+class Row(NamedTuple):
+    label: str
+    values: Sequence[float]
+    """One for each kind; none negative."""
+
+
+def stacked_bars(
+    rows: Sequence[Row],
+    kinds: Sequence[Kind],
+    unit: str,
+    label: str,
+    *,
+    width: int = svg.WIDE,
+    most_rows: int = 64,
+) -> Chart:
+    """Level bars on one scale, each with its total at its end. One kind makes a plain bar chart."""
+    shown = rows[:most_rows]
+    left = _label_room([row.label for row in shown], width * 0.36)
+    totals = [sum(row.values) for row in shown]
+    right = 12 + max((svg.text_width(human(total, unit)) for total in totals), default=0)
+    scale = (width - left - right) / (max(totals, default=0) or 1)
+    drawn: list[svg.Child] = []
+    for index, (row, total) in enumerate(zip(shown, totals, strict=True)):
+        x, middle = left, index * _ROW + _ROW / 2
+        drawn.append(_row_label(row.label, left, middle))
+        for kind, value in zip(kinds, row.values, strict=True):
+            if value > 0:
+                share = f" ({human(100 * value / total, 'percent')})" if len(kinds) > 1 else ""
+                hover = svg.tip(
+                    f"{one_line(row.label, 200)}\n{kind.label}: {exact(round(value, 3), unit)}{share}"
+                )
+                length = value * scale
+                drawn.append(
+                    svg.element(
+                        "rect",
+                        hover,
+                        x=x,
+                        y=middle - 10,
+                        width=max(length - 1, 1),
+                        height=20,
+                        fill=kind.colour,
+                    )
+                )
+                if value < total:
+                    drawn.append(_inside(human(value, unit), x + length / 2, middle, length, kind.colour))
+                x += length
+        drawn.append(svg.text(human(total, unit), x + 6, middle, font_weight="600"))
+    used = [kind for index, kind in enumerate(kinds) if any(row.values[index] > 0 for row in shown)]
+    return Chart(
+        svg.document(width, max(len(shown), 1) * _ROW, label, drawn),
+        legend=used if len(kinds) > 1 else (),
+        note=f"The first {len(shown):,} of {len(rows):,} rows are drawn." if len(rows) > len(shown) else "",
+    )
+
+
+def histogram(
+    bins: Sequence[tuple[str, float]],
+    label: str,
+    *,
+    axis: str = "",
+    unit: str = "count",
+    width: int = svg.HALF,
+) -> Chart:
+    """Upright bars, one for each (name, value). `axis` says what the names are."""
+    top, height = 18, 140
+    step = min(width / max(len(bins), 1), 72)
+    left = (width - step * len(bins)) / 2
+    tallest = max((value for _, value in bins), default=0) or 1
+    every = math.ceil((max((svg.text_width(name) for name, _ in bins), default=0) + 6) / step)
+    drawn: list[svg.Child] = [
+        svg.element("path", d=f"M0 {top + height}H{width}", stroke=INK, stroke_opacity=0.3)
+    ]
+    for index, (name, value) in enumerate(bins):
+        middle, rise = left + (index + 0.5) * step, max(value / tallest * height, 1) if value else 0
+        hover = svg.tip(f"{axis} {name}\n{exact(value, unit)}".strip())
+        drawn.append(
+            svg.element(
+                "rect",
+                hover,
+                x=middle - step * 0.4,
+                y=top + height - rise,
+                width=step * 0.8,
+                height=rise,
+                fill=BLUE,
+            )
+        )
+        if value and svg.text_width(human(value, unit)) <= step:
+            drawn.append(svg.text(human(value, unit), middle, top + height - rise - 9, "middle"))
+        if index % every == 0:
+            drawn.append(svg.text(name, middle, top + height + 13, "middle", opacity=0.75))
+    drawn.append(svg.text(axis, width / 2, top + height + 33, "middle", opacity=0.75) if axis else None)
+    return Chart(svg.document(width, top + height + (44 if axis else 24), label, drawn))
+
+
+def heat_map(
+    values: Sequence[Sequence[float | None]],
+    rows: Sequence[str],
+    columns: Sequence[str],
+    unit: str,
+    label: str,
+    *,
+    width: int = svg.WIDE,
+) -> Chart:
+    """`values[row][column]`, shaded from the lowest to the highest. Keep it to some thousand cells."""
+    known = [value for row in values for value in row if value is not None]
+    lowest, highest = min(known, default=0), max(known, default=0)
+    left, top = _label_room(rows, 200), 22
+    cell_width = min((width - left) / max(len(columns), 1), 150)
+    cell_height = min(_ROW, max(4, 640 // max(len(rows), 1)))
+    every = math.ceil((max(map(svg.text_width, columns), default=0) + 8) / cell_width)
+    drawn: list[svg.Child] = []
+    for index, name in enumerate(columns):
+        if index % every == 0 and index + every <= max(len(columns), every):
+            x = left + (index + 0.5) * cell_width if every == 1 else left + index * cell_width
+            drawn.append(svg.text(name, x, 10, "middle" if every == 1 else None, opacity=0.75))
+    for index, (name, row) in enumerate(zip(rows, values, strict=True)):
+        y = top + index * cell_height
+        if index % math.ceil(15 / cell_height) == 0:
+            drawn.append(_row_label(name, left, y + cell_height / 2))
+        for place, (column, value) in enumerate(zip(columns, row, strict=True)):
+            if value is not None:
+                x, fill = left + place * cell_width, ramp((value - lowest) / (highest - lowest or 1))
+                hover = svg.tip(f"{name}, {column}\n{human(value, unit)}")
+                drawn.append(
+                    svg.element(
+                        "rect",
+                        hover,
+                        x=x,
+                        y=y,
+                        width=max(cell_width - 1, 1),
+                        height=cell_height - 1,
+                        fill=fill,
+                    )
+                )
+                if cell_height >= 16:
+                    drawn.append(
+                        _inside(human(value, unit), x + cell_width / 2, y + cell_height / 2, cell_width, fill)
+                    )
+    shares = (0, 0.5, 1) if highest > lowest else (0,)
+    return Chart(
+        svg.document(left + cell_width * max(len(columns), 1), top + cell_height * len(rows), label, drawn),
+        legend=[Kind(human(lowest + (highest - lowest) * share, unit), ramp(share)) for share in shares],
+    )
+
+
+def _label_room(labels: Sequence[str], most: float) -> float:
+    return min(max((svg.text_width(one_line(label, 300)) for label in labels), default=0), most) + 10
+
+
+def _row_label(label: str, left: float, middle: float) -> svg.Child:
+    shown = svg.fitted(label, left - 9)
+    drawn = svg.text(shown, left - 8, middle, "end")
+    return drawn if shown == label else svg.element("g", svg.tip(label), drawn)
+
+
+def _inside(content: str, x: float, y: float, room: float, fill: str) -> svg.Child:
+    if svg.text_width(content) + 6 > room:
+        return None
+    return svg.text(content, x, y, "middle", fill=ink_on(fill), font_size=11, pointer_events="none")

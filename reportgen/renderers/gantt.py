@@ -1,0 +1,228 @@
+"""Bars over an axis, in named lanes or on a second axis: timelines, memory maps, flame graphs.
+
+The picture has a bounded number of elements: the largest bars stand alone and the rest merge into one
+path for each kind. static/gantt.js redraws by the same rule from all the bars as the reader zooms.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from reportgen.renderers import svg
+from reportgen.renderers.axes import Axis, Frame, Mark
+from reportgen.renderers.palette import ink_on
+from reportgen.renderers.svg import Chart, Kind
+from reportgen.text import one_line, printable, shorten
+from reportgen.units import counted, human
+
+_LANE_GAP = 8
+_NARROWEST_BAR = 4
+_MOST_RUNS = 6000
+_DENSE = 0.5
+
+
+class Bar(NamedTuple):
+    start: float
+    end: float
+    low: float
+    """In lanes, the row, counted from 0 through all lanes from the top. On an axis, the lower edge."""
+    high: float
+    """In lanes, the row after its last: usually `low + 1`."""
+    name: str
+    kind: int = 0
+    """An index into `kinds`. Later kinds are drawn over earlier ones."""
+    tip: str = ""
+    """Hover lines under the name. Without them, its length and start are shown."""
+    key: str = ""
+    """Words, separated by spaces, by which a choice anywhere in the section lights this bar."""
+    lights: str = ""
+    """The keys that choosing this bar lights."""
+
+
+class Lane(NamedTuple):
+    label: str
+    rows: int = 1
+
+
+class _Box(NamedTuple):
+    left: float
+    right: float
+    top: float
+    bottom: float
+    bar: Bar
+
+
+def gantt(
+    bars: Sequence[Bar],
+    x: Axis,
+    y: Axis | Sequence[Lane],
+    kinds: Sequence[Kind],
+    label: str,
+    *,
+    marks: Sequence[Mark] = (),
+    noun: str = "bar",
+    row_height: int = 18,
+    height: int = 380,
+    width: int = svg.WIDE,
+    most_alone: int = 500,
+) -> Chart:
+    """`row_height` counts for lanes and `height` for an axis."""
+    if isinstance(y, Axis):
+        frame, row_tops, lanes = Frame.around(x, y, width, height), [], None
+    else:
+        frame, row_tops, lanes = _lane_frame(x, y, width, row_height)
+    boxes = [_box(bar, frame, row_tops, row_height) for bar in bars]
+    order = sorted(range(len(boxes)), key=lambda index: -_area(boxes[index]))
+    alone = {index for index in order[:most_alone] if len(boxes) <= most_alone or _is_visible(boxes[index])}
+    merged = [box for index, box in enumerate(boxes) if index not in alone]
+    drawn = sorted((boxes[index] for index in order if index in alone), key=lambda box: box.bar.kind)
+
+    shapes = [
+        _merged_paths(merged, kinds),
+        (_rectangle(box, kinds, frame.x) for box in drawn),
+        _labels(drawn, kinds),
+    ]
+    picture = frame.picture(
+        label, zoom="xy" if frame.y else "x", under=lanes, shapes=shapes, marks=marks, kind="gantt"
+    )
+    used = {bar.kind for bar in bars}
+    note = f"At this scale {len(merged):,} of {counted(len(bars), noun)} are merged with their neighbours."
+    return Chart(
+        picture,
+        legend=[kind for index, kind in enumerate(kinds) if index in used and kind.label],
+        note=note if merged else "",
+        zoom_data=_zoom_data(bars, kinds, row_tops, row_height),
+    )
+
+
+def _lane_frame(
+    x: Axis, lanes: Sequence[Lane], width: int, row_height: int
+) -> tuple[Frame, list[float], svg.Child]:
+    widest = max((svg.text_width(one_line(lane.label, 60)) for lane in lanes), default=0)
+    row_tops: list[float] = []
+    spans = []
+    top = 0.0
+    for lane in lanes:
+        row_tops += [top + _LANE_GAP / 2 + row * row_height for row in range(lane.rows)]
+        spans.append((top, max(lane.rows * row_height, 12) + _LANE_GAP))
+        top += spans[-1][1]
+    frame = Frame.around(x, None, width, max(top, row_height), left=min(widest, 190) + 14 if widest else 6)
+    under = [
+        svg.element(
+            "g",
+            svg.element("rect", y=frame.top + top, width=width, height=height - 1, opacity=0.04),
+            svg.text(svg.fitted(lane.label, frame.left - 14), 6, frame.top + top + min(height / 2, 13)),
+            svg.tip(lane.label) if svg.text_width(lane.label) > frame.left - 14 else None,
+        )
+        for lane, (top, height) in zip(lanes, spans, strict=True)
+        if lane.label
+    ]
+    return frame, row_tops, under
+
+
+def _box(bar: Bar, frame: Frame, row_tops: Sequence[float], row_height: int) -> _Box:
+    if frame.y:
+        top, bottom = frame.y_px(bar.high), frame.y_px(bar.low)
+    else:
+        top, bottom = row_tops[int(bar.low)], row_tops[int(bar.high) - 1] + row_height
+    left, right = max(frame.x_px(bar.start), 0), min(frame.x_px(bar.end), frame.width)
+    return _Box(left, max(left, right), max(top, 0), min(bottom, frame.height), bar)
+
+
+def _area(box: _Box) -> float:
+    return (box.right - box.left) * (box.bottom - box.top)
+
+
+def _is_visible(box: _Box) -> bool:
+    return box.right - box.left >= _NARROWEST_BAR and box.bottom - box.top >= 2
+
+
+def _rectangle(box: _Box, kinds: Sequence[Kind], x: Axis) -> svg.Child:
+    bar, width, height = box.bar, box.right - box.left, box.bottom - box.top
+    extent = f"{human(bar.end - bar.start, x.unit)}, from {human(bar.start, x.unit)}"
+    # The missing pixel parts a bar from its neighbours on any background.
+    return svg.element(
+        "rect",
+        svg.tip(f"{one_line(bar.name, 200)}\n{bar.tip or extent}"),
+        x=round(box.left, 1),
+        y=round(box.top, 1),
+        width=round(width - 1 if width >= _NARROWEST_BAR else max(width, 1), 1),
+        height=round(height - 1 if height >= _NARROWEST_BAR else max(height, 1), 1),
+        fill=kinds[bar.kind].colour,
+    )
+
+
+def _labels(boxes: Sequence[_Box], kinds: Sequence[Kind]) -> Iterator[svg.Child]:
+    """From the topmost bar down, as bars may cover one another."""
+    taken: list[tuple[float, float, float]] = []
+    for box in reversed(boxes):
+        name = svg.fitted(box.bar.name, box.right - box.left - 8) if box.bottom - box.top >= 13 else ""
+        left, middle = box.left + 4, (box.top + box.bottom - 1) / 2
+        right = left + svg.text_width(name)
+        if name and not any(a < right and left < b and abs(middle - c) < 13 for a, b, c in taken):
+            taken.append((left, right, middle))
+            fill = ink_on(kinds[box.bar.kind].colour)
+            yield svg.text(
+                name, round(left, 1), round(middle, 1), fill=fill, font_size=11, pointer_events="none"
+            )
+
+
+def _merged_paths(boxes: Sequence[_Box], kinds: Sequence[Kind]) -> Iterator[svg.Child]:
+    grid = 1
+    while len(runs := list(_runs(boxes, grid))) > _MOST_RUNS:
+        grid *= 2
+    paths: dict[tuple[int, bool], list[str]] = defaultdict(list)
+    for kind, dense, path in runs:
+        paths[kind, dense].append(path)
+    for (kind, dense), pieces in sorted(paths.items()):
+        yield svg.element("path", d="".join(pieces), fill=kinds[kind].colour, opacity=None if dense else 0.5)
+
+
+def _runs(boxes: Iterable[_Box], grid: int) -> Iterator[tuple[int, bool, str]]:
+    """Neighbours of one kind and height, joined. A run that is mostly gaps is marked, to be drawn paler."""
+    rows: dict[tuple[int, int, int], list[tuple[float, float]]] = defaultdict(list)
+    for box in boxes:
+        top = int(box.top // grid * grid)
+        height = max(int((box.bottom - 1 - top) // grid * grid), grid)
+        rows[box.bar.kind, top, height].append((box.left, box.right))
+    for (kind, top, height), spans in rows.items():
+        spans.sort()
+        start, end, busy = spans[0][0], spans[0][0], 0.0
+        for left, right in [*spans, (float("inf"), 0.0)]:
+            if left - end > grid:
+                width = max(round(end - start), 1)
+                yield kind, busy >= _DENSE * width, f"M{start:.0f} {top}h{width}v{height}h-{width}z"
+                start, end, busy = left, left, 0.0
+            end, busy = max(end, right), busy + right - left
+
+
+def _zoom_data(
+    bars: Sequence[Bar], kinds: Sequence[Kind], row_tops: list[float], row_height: int
+) -> dict[str, object]:
+    """Columns of small whole numbers, which compress well."""
+    bars = sorted(bars, key=lambda bar: (bar.low if row_tops else 0, bar.start))
+    scale = 1 if all(bar.start % 1 == 0 and bar.end % 1 == 0 for bar in bars) else 1000
+    starts = [round(bar.start * scale) for bar in bars]
+    texts = {"": 0}
+
+    def indices(column: Iterable[str]) -> list[int]:
+        return [texts.setdefault(text, len(texts)) for text in column]
+
+    return {
+        "type": "gantt",
+        "scale": scale,
+        "gaps": [after - before for before, after in pairwise([0, *starts])],
+        "lengths": [round(bar.end * scale) - start for bar, start in zip(bars, starts, strict=True)],
+        "lows": [bar.low for bar in bars],
+        "heights": [bar.high - bar.low for bar in bars],
+        "kinds": [bar.kind for bar in bars],
+        "names": indices(bar.name for bar in bars),
+        "tips": indices(bar.tip for bar in bars),
+        "keys": indices(bar.key for bar in bars),
+        "lights": indices(bar.lights for bar in bars),
+        "texts": [printable(shorten(text, 4000)) for text in texts],
+        "colours": [[kind.colour, ink_on(kind.colour)] for kind in kinds],
+        "rowTops": row_tops,
+        "rowHeight": row_height,
+    }

@@ -1,0 +1,126 @@
+"""Lines and points between two numeric axes."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from reportgen.renderers import svg
+from reportgen.renderers.axes import Axis, Frame, Mark
+from reportgen.renderers.palette import BLUE
+from reportgen.renderers.svg import Chart, Kind
+from reportgen.text import one_line
+
+_MOST_VERTICES = 2000
+
+
+class Series(NamedTuple):
+    label: str
+    x: Sequence[float]
+    """In ascending order."""
+    y: Sequence[float]
+    colour: str = BLUE
+    stepped: bool = False
+    """Each value holds until the next."""
+    filled: bool = False
+    dashed: bool = False
+
+
+class Point(NamedTuple):
+    x: float
+    y: float
+    tip: str
+    colour: str = BLUE
+    radius: float = 4
+    shape: Literal["circle", "diamond"] = "circle"
+    key: str = ""
+    """Choosing the point lights whatever has this key, and the other way round."""
+    href: str = ""
+
+
+def plot(
+    series: Sequence[Series],
+    x: Axis,
+    y: Axis,
+    label: str,
+    *,
+    points: Sequence[Point] = (),
+    marks: Sequence[Mark] = (),
+    legend: Sequence[Kind] = (),
+    zoom: Literal["x", "xy"] = "x",
+    width: int = svg.WIDE,
+    height: int = 200,
+) -> Chart:
+    """`legend` adds entries for the points. Long series keep the lowest and highest value of each stretch."""
+    frame = Frame.around(x, y, width, height)
+    kept = [_thinned(line) for line in series if len(line.x)]
+    picture = frame.picture(
+        label,
+        zoom=zoom,
+        shapes=(_line(line, frame) for line in kept),
+        pins=(_point(point, frame) for point in points),
+        marks=marks,
+    )
+    named = [Kind(line.label, line.colour) for line in kept if line.label]
+    thinned = any(len(line.x) > _MOST_VERTICES for line in series)
+    readout = [[one_line(line.label, 100), line.x, line.y, line.stepped] for line in kept]
+    return Chart(
+        picture,
+        legend=[*named, *legend] if len(named) > 1 or legend else (),
+        note="Each stretch of a long series is drawn by its lowest and highest value." if thinned else "",
+        zoom_data={"type": "lines", "series": readout} if kept and zoom == "x" else None,
+    )
+
+
+def from_zero(highest: float, unit: str, label: str = "") -> Axis:
+    """An axis with head room for the labels of marks."""
+    return Axis(0, highest * 1.12, unit, label)
+
+
+def _thinned(line: Series) -> Series:
+    count = len(line.x)
+    indices: Sequence[int] = range(count)
+    if count > _MOST_VERTICES:
+        size = -(-count * 2 // _MOST_VERTICES)
+        stretches = (range(start, min(start + size, count)) for start in range(0, count, size))
+        extremes = (pick(stretch, key=line.y.__getitem__) for stretch in stretches for pick in (min, max))
+        indices = sorted({0, count - 1, *extremes})
+    return line._replace(x=[line.x[index] for index in indices], y=[line.y[index] for index in indices])
+
+
+def _line(line: Series, frame: Frame) -> svg.Child:
+    vertices = [
+        (svg.number(frame.x_px(x)), f"{frame.y_px(y):.1f}") for x, y in zip(line.x, line.y, strict=True)
+    ]
+    path = "M{} {}".format(*vertices[0]) + "".join(
+        f"H{x}V{y}" if line.stepped else f"L{x} {y}" for x, y in vertices[1:]
+    )
+    if line.filled:
+        yield svg.element(
+            "path", d=f"{path}V{frame.height:.0f}H{vertices[0][0]}z", fill=line.colour, opacity=0.18
+        )
+    yield svg.element(
+        "path",
+        d=path,
+        fill="none",
+        stroke=line.colour,
+        stroke_width=1.75,
+        stroke_linejoin="round",
+        stroke_dasharray="6 4" if line.dashed else None,
+        vector_effect="non-scaling-stroke",
+    )
+
+
+def _point(point: Point, frame: Frame) -> svg.Child:
+    reach = svg.number(point.radius * 1.35)
+    if point.shape == "diamond":
+        shape = svg.element("path", d=f"M0 -{reach}L{reach} 0 0 {reach} -{reach} 0z", fill=point.colour)
+    else:
+        shape = svg.element("circle", r=point.radius, fill=point.colour, fill_opacity=0.85)
+    return frame.pin(
+        frame.x_px(point.x),
+        frame.y_px(point.y),
+        svg.tip(point.tip),
+        shape,
+        data_key=point.key or None,
+        data_pick=point.key or None,
+        data_href=point.href or None,
+    )

@@ -1,0 +1,108 @@
+"""The one SVG builder. Every string that is not `Markup` is escaped."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from markupsafe import Markup, escape
+
+from reportgen.renderers.palette import INK
+from reportgen.text import one_line, printable, shorten
+
+WIDE = 1080
+HALF = 520
+FONT_SIZE = 12
+CHARACTER_WIDTH = 7.0
+"""On the wide side for the fonts that readers have, so that text judged to fit does."""
+
+Child = str | Iterable["Child"] | None
+
+
+class Kind(NamedTuple):
+    """An entry of a legend."""
+
+    label: str
+    colour: str
+
+
+@dataclass(frozen=True)
+class Chart:
+    svg: Markup
+    legend: Sequence[Kind] = ()
+    note: str = ""
+    """What was merged or left out."""
+    zoom_data: object = None
+    """What the page's script needs beyond the picture."""
+
+
+def number(value: float) -> str:
+    return f"{value:.2f}".rstrip("0").rstrip(".")
+
+
+def element(tag: str, *children: Child, **attributes: str | float | None) -> Markup:
+    """`element("rect", x=1, fill_opacity=0.5, class_="a")`. Children that are None are skipped."""
+    written = "".join(
+        f' {name.rstrip("_").replace("_", "-")}="{escape(printable(value)) if isinstance(value, str) else number(value)}"'
+        for name, value in attributes.items()
+        if value is not None
+    )
+    content = _joined(children)
+    return Markup(f"<{tag}{written}>{content}</{tag}>" if content else f"<{tag}{written}/>")
+
+
+def _joined(child: Child) -> str:
+    if isinstance(child, Markup):
+        return child
+    if isinstance(child, str):
+        return escape(printable(child))
+    return "" if child is None else "".join(map(_joined, child))
+
+
+def tip(content: str) -> Markup:
+    """Hover text, as a child of the mark that it explains. The first line is its heading."""
+    return element("title", shorten(content, 1200))
+
+
+def text(
+    content: str, x: float, y: float, anchor: str | None = None, **attributes: str | float | None
+) -> Markup:
+    """One line whose middle, in height, is at `y`. `anchor` is start, middle or end."""
+    return element(
+        "text", one_line(content, 300), x=x, y=y + FONT_SIZE * 0.35, text_anchor=anchor, **attributes
+    )
+
+
+def text_width(content: str) -> float:
+    # East Asian characters and emoji take about two places.
+    return CHARACTER_WIDTH * (
+        len(content) + (0 if content.isascii() else sum(c >= "\u2e80" for c in content))
+    )
+
+
+def fitted(content: str, width: float) -> str:
+    """As much of a name as fits, or nothing where too little would."""
+    content = one_line(content, 300)
+    if text_width(content) <= width:
+        return content
+    room = int(width / text_width(content) * len(content))
+    return shorten(content, room) if room >= 5 else ""
+
+
+def document(
+    width: float, height: float, label: str, *children: Child, **attributes: str | float | None
+) -> Markup:
+    """A whole picture. `label` says what it shows to those who cannot see it."""
+    return element(
+        "svg",
+        *children,
+        class_="picture wide" if width > 760 else "picture medium" if width > 420 else "picture",
+        viewBox=f"0 0 {number(width)} {number(height)}",
+        width=width,
+        height=height,
+        role="img",
+        aria_label=shorten(label, 400),
+        font_family="system-ui, sans-serif",
+        font_size=FONT_SIZE,
+        fill=INK,
+        **attributes,
+    )

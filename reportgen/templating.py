@@ -1,0 +1,102 @@
+"""The Jinja environment, and where the templates and static files are."""
+
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from reportgen import units
+from reportgen.packing import pack
+from reportgen.text import one_line, printable, shorten
+
+_PACKAGE = Path(__file__).parent
+# A wheel carries both folders inside the package; a checkout has them at its top.
+_ASSETS = _PACKAGE / "_assets" if (_PACKAGE / "_assets").is_dir() else _PACKAGE.parent
+TEMPLATES = _ASSETS / "templates"
+STATIC = _ASSETS / "static"
+
+BAR_STEPS = 50
+"""How many classes, bar1 and up, shade a table cell by its share."""
+_LONGEST_TEXT = 4000
+
+
+def environment(overrides: Sequence[Path] = ()) -> Environment:
+    """Templates in `overrides` win. One can extend the template it replaces as `default/NAME`."""
+    return _built_in() if not overrides else _new(overrides)
+
+
+@cache
+def _built_in() -> Environment:
+    return _new(())
+
+
+class _Loader(FileSystemLoader):
+    def get_source(self, environment: Environment, template: str) -> Any:
+        if template.startswith("default/"):
+            return FileSystemLoader(TEMPLATES).get_source(environment, template.removeprefix("default/"))
+        return super().get_source(environment, template)
+
+
+def _new(overrides: Sequence[Path]) -> Environment:
+    jinja = Environment(
+        loader=_Loader([*overrides, TEMPLATES], encoding="utf-8-sig"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_safe_to_show,
+        auto_reload=False,
+    )
+    jinja.filters.update(
+        human=units.human,
+        exact=units.exact,
+        signed=units.signed,
+        counted=units.counted,
+        number=_number,
+        one_line=one_line,
+        prose=_prose,
+        markdown=_markdown,
+        pack=lambda value: Markup(pack(value)),
+    )
+    return jinja
+
+
+def _safe_to_show(value: object) -> object:
+    """Whatever a template prints is bounded and free of control characters."""
+    return printable(shorten(value, _LONGEST_TEXT)) if type(value) is str else value
+
+
+def _number(value: float | None, unit: str = "count") -> Markup:
+    """A humanised number with its exact value on hover."""
+    shown = units.human(value, unit)
+    if value is None or units.exact(value, unit) == shown:
+        return Markup.escape(shown)
+    return Markup('<data value="{}" title="{}">{}</data>').format(value, units.exact(value, unit), shown)
+
+
+def _prose(text: str) -> Markup:
+    """A message in which `this` is code, and nothing else is markup."""
+    pieces = printable(shorten(text, _LONGEST_TEXT)).split("`")
+    if len(pieces) % 2 == 0:
+        return Markup.escape("`".join(pieces))
+    return Markup().join(
+        Markup('<code dir="ltr">{}</code>').format(piece) if index % 2 else piece
+        for index, piece in enumerate(pieces)
+    )
+
+
+def _markdown(text: str) -> Markup:
+    """A note. HTML in it stays text, and an image would be a request, so it becomes a link."""
+    from markdown_it import MarkdownIt
+
+    parser = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"]).disable("image")
+    tokens = parser.parse(printable(shorten(text, 100_000)))
+    for token in tokens:
+        if token.type in ("heading_open", "heading_close"):
+            # A note's headings must not outrank the page's.
+            token.tag = "p"
+            token.attrs = {"class": "lead-in"} if token.nesting == 1 else {}
+    return Markup(parser.renderer.render(tokens, parser.options, {}))

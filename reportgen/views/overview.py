@@ -1,0 +1,61 @@
+"""The tables that every report has, whatever its collectors."""
+
+from jinja2 import Environment
+
+from reportgen.model import Document, Section
+from reportgen.views.kit import Column, Detail, Quantity, Table, Text
+from reportgen.views.section import ui_macros
+
+
+def page_variables(jinja: Environment, detail: Detail) -> dict[str, object]:
+    """For templates/parts/. Macros that are asked for `whole` ignore `max_size`, which never sheds metrics."""
+    return {
+        "ui_for": lambda prefix, whole=False: ui_macros(jinja, prefix, Detail() if whole else detail),
+        "metrics_table": metrics_table,
+        "inputs_table": inputs_table,
+        "provenance_facts": provenance_facts,
+    }
+
+
+def metrics_table(section: Section) -> Table:
+    return Table(
+        [Column("Metric"), Column("Value", ""), Column("Meaning"), Column("Name in budgets", code=True)],
+        [
+            [
+                metric.label or name,
+                Quantity(metric.value, metric.unit),
+                metric.help,
+                Text(f"{section.id}.{name}", "muted"),
+            ]
+            for name, metric in section.metrics.items()
+        ],
+    )
+
+
+def inputs_table(document: Document) -> Table:
+    return Table(
+        [Column("Section"), Column("File", code=True), Column("Size", "bytes"), Column("SHA-256", code=True)],
+        [
+            [
+                section.id,
+                file.path,
+                file.bytes,
+                Text(file.sha256 or "unknown: the file could not be read", "muted"),
+            ]
+            for section in document.sections
+            for file in section.inputs
+        ],
+        empty="No file was read.",
+    )
+
+
+def provenance_facts(document: Document) -> list[tuple[str, str]]:
+    facts = {
+        "Built": document.created,
+        "Generator": document.generator,
+        **document.provenance.versions,
+        "Series": document.series,
+        "Commit": document.commit,
+        "CI run": document.provenance.ci_run,
+    }
+    return [(label, value) for label, value in facts.items() if value]

@@ -1,0 +1,41 @@
+"""Draws one section's body from its stored facts."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from jinja2 import Environment
+from markupsafe import Markup
+
+from reportgen.collector import Collector
+from reportgen.views.kit import Detail, Page
+from reportgen.views.tables import shown_rows
+
+
+def ui_macros(jinja: Environment, prefix: str, detail: Detail) -> Any:
+    """The macros of templates/ui.html, with `prefix` before every id that they write."""
+    return jinja.get_template("ui.html").make_module(
+        {"prefix": prefix, "detail": detail, "shown_rows": shown_rows}
+    )
+
+
+def section_body(page: Page, collector: Collector[Any, Any] | None, jinja: Environment) -> Markup:
+    section = page.section
+    ui = ui_macros(jinja, page.anchor(""), page.detail)
+    if section.status == "failed" or (collector and not collector.template):
+        return Markup()
+    if collector is None:
+        return Markup(
+            ui.note(
+                f"Its charts and tables need the collector `{section.collector}`, which is not installed."
+            )
+        )
+    if not page.detail.bodies or section.shed:
+        return Markup(ui.note("Its charts and tables were left out to fit `max_size`."))
+    facts = msgspec.convert(section.data, collector.facts)
+    variables = collector.view(facts, page) if collector.view else {}
+    if isinstance(collector.template, Path):
+        template = jinja.from_string(collector.template.read_text(encoding="utf-8-sig"))
+    else:
+        template = jinja.get_template(str(collector.template))
+    return Markup(template.render({"facts": facts, "page": page, "ui": ui, **variables}))

@@ -1,0 +1,243 @@
+// The controls that all charts share: zoom, pan, reset, hover, keyboard, finding and saving as SVG.
+(() => {
+  const WHOLE = { x0: 0, x1: 1, y0: 0, y1: 1 };
+  const KEYS = "Wheel or + and − zoom, dragging or the arrow keys pan, 0 resets, N and P step through the marks, Enter chooses one.";
+  // A wheel that was scrolling the page a moment ago goes on scrolling it.
+  const SCROLL_PAUSE_MS = 350;
+  let scrolledAt = -Infinity;
+  addEventListener("wheel", (event) => event.defaultPrevented || (scrolledAt = event.timeStamp), { passive: true });
+
+  const clamped = (low, high, smallest) => {
+    const span = Math.min(Math.max(high - low, smallest), 1);
+    const start = Math.min(Math.max((low + high - span) / 2, 0), 1 - span);
+    return [start, start + span];
+  };
+
+  class Chart {
+    view = WHOLE;
+    cursor = -1;
+
+    constructor(figure) {
+      this.figure = figure;
+      this.canvas = figure.querySelector(".canvas");
+      this.picture = figure.querySelector(".picture");
+      this.packed = figure.querySelector(".zoom-data");
+      this.canvas.setAttribute("role", "group");
+      this.canvas.setAttribute("aria-label", `Chart. ${KEYS}`);
+      this.addTools();
+      this.listen();
+    }
+
+    // Data is unpacked on first use, so that a page of many charts opens at once.
+    ready() {
+      return (this.loading ??= (async () => {
+        const data = this.packed && (await RG.unpack(this.packed));
+        const { plot, kind } = this.picture.dataset;
+        const Painter = data?.type === "gantt" ? RG.GanttPainter : plot && !kind ? RG.PlotPainter : RG.PicturePainter;
+        this.painter = new Painter(this.picture, data);
+        return this;
+      })());
+    }
+
+    get zoomed() {
+      return this.view.x1 - this.view.x0 < 1 || this.view.y1 - this.view.y0 < 1;
+    }
+
+    show(view) {
+      const { painter } = this;
+      const [x0, x1] = clamped(view.x0, view.x1, painter.smallestX);
+      const [y0, y1] = painter.zoomsY ? clamped(view.y0, view.y1, painter.smallestY) : [0, 1];
+      this.view = { x0, x1, y0, y1 };
+      [this.marks, this.cursor] = [null, -1];
+      this.figure.classList.toggle("zoomed", this.zoomed);
+      this.frame ??= requestAnimationFrame(() => {
+        this.frame = null;
+        painter.draw(this.view);
+      });
+      RG.remember(this.figure, this.zoomed ? this.view : null);
+    }
+
+    zoom(factorX, factorY = factorX, at = null) {
+      const { x0, x1, y0, y1 } = this.view;
+      const { x, y } = at ?? { x: (x0 + x1) / 2, y: (y0 + y1) / 2 };
+      const across = Math.max(factorX, this.painter.smallestX / (x1 - x0));
+      const down = Math.max(factorY, this.painter.smallestY / (y1 - y0));
+      this.show({ x0: x + (x0 - x) * across, x1: x + (x1 - x) * across, y0: y + (y0 - y) * down, y1: y + (y1 - y) * down });
+    }
+
+    // By shares of what is in view.
+    pan(right, down, { x0, x1, y0, y1 } = this.view) {
+      const [x, y] = [right * (x1 - x0), down * (y1 - y0)];
+      this.show({ x0: x0 + x, x1: x1 + x, y0: y0 + y, y1: y1 + y });
+    }
+
+    // Where the pointer is, in shares of the plot area.
+    inArea({ clientX, clientY }) {
+      const { area, size } = this.painter;
+      const frame = this.picture.getBoundingClientRect();
+      const scale = frame.width / size.width;
+      return { x: ((clientX - frame.left) / scale - area.x) / area.width, y: ((clientY - frame.top) / scale - area.y) / area.height };
+    }
+
+    // Where the pointer is, in shares of the whole; null outside the plot area.
+    placeOf(event) {
+      const { x, y } = this.inArea(event);
+      const { x0, x1, y0, y1 } = this.view;
+      return x < 0 || x > 1 || y < 0 || y > 1 ? null : { x: x0 + x * (x1 - x0), y: y0 + y * (y1 - y0) };
+    }
+
+    markUnder(event) {
+      return this.painter?.markAt(event.target, this.placeOf(event));
+    }
+
+    choose(mark) {
+      if (mark?.href) location.assign(mark.href);
+      else RG.pick(this.figure, mark?.pick ?? "");
+    }
+
+    listen() {
+      const { picture, canvas } = this;
+      for (const type of ["pointerenter", "focusin"]) this.figure.addEventListener(type, () => this.ready());
+      picture.addEventListener("wheel", (event) => this.onWheel(event), { passive: false });
+      picture.addEventListener("pointerdown", (event) => {
+        this.dragged = false;
+        this.grip = this.painter && event.button === 0 && this.zoomed ? { ...this.inArea(event), view: this.view } : null;
+      });
+      picture.addEventListener("pointermove", (event) => this.onMove(event));
+      picture.addEventListener("pointerleave", RG.hideTip);
+      picture.addEventListener("click", async (event) => {
+        if (this.dragged) return;
+        await this.ready();
+        this.hover(event);
+        this.choose(this.markUnder(event));
+      });
+      picture.addEventListener("dblclick", (event) => {
+        const around = this.markUnder(event)?.around;
+        if (around) this.show(around());
+        else if (this.painter) this.zoom(0.5, 0.5, this.placeOf(event));
+      });
+      canvas.addEventListener("keydown", (event) => this.onKey(event));
+      canvas.addEventListener("blur", RG.hideTip);
+      (this.figure.closest(".section") ?? document.body).addEventListener("pick", async ({ detail: keys }) => {
+        if (!this.picture.dataset.kind || (!keys.size && !this.painter)) return;
+        (await this.ready()).painter.light?.("keys", (text) => RG.words(text).some((key) => keys.has(key)));
+      });
+    }
+
+    onWheel(event) {
+      const delta = (event.deltaY || (event.shiftKey ? event.deltaX : 0)) * (event.deltaMode ? 30 : 1);
+      const meant = event.ctrlKey || event.metaKey || event.shiftKey || event.altKey;
+      const scrolling = event.timeStamp - scrolledAt < SCROLL_PAUSE_MS || (delta > 0 && !this.zoomed);
+      if (!this.painter || (!meant && (scrolling || Math.abs(event.deltaX) > Math.abs(delta)))) return;
+      event.preventDefault();
+      RG.hideTip();
+      const factor = Math.exp(Math.max(-1, Math.min(1, delta / 300)));
+      const apart = this.painter.zoomsApart;
+      this.zoom(apart && event.altKey ? 1 : factor, apart && event.shiftKey ? 1 : factor, this.placeOf(event));
+    }
+
+    onMove(event) {
+      if (!this.grip || !(event.buttons & 1)) return this.hover(event);
+      const { x, y } = this.inArea(event);
+      const [right, down] = [this.grip.x - x, this.grip.y - y];
+      if (!this.dragged && Math.hypot(right * this.painter.area.width, down * this.painter.area.height) < 4) return;
+      this.dragged = true;
+      this.picture.setPointerCapture(event.pointerId);
+      RG.hideTip();
+      this.pan(right, down, this.grip.view);
+    }
+
+    hover(event) {
+      const tip = this.markUnder(event)?.tip;
+      if (tip) RG.showTip(tip, event.clientX, event.clientY);
+      else RG.hideTip();
+    }
+
+    onKey(event) {
+      const pans = { ArrowLeft: [-0.2, 0], ArrowRight: [0.2, 0], ArrowUp: [0, -0.2], ArrowDown: [0, 0.2] };
+      const action = {
+        "+": () => this.zoom(0.5),
+        "=": () => this.zoom(0.5),
+        "-": () => this.zoom(2),
+        0: () => this.show(WHOLE),
+        n: () => this.step(1),
+        p: () => this.step(-1),
+        Enter: () => this.choose(this.marks?.[this.cursor]),
+      }[event.key] ?? (this.zoomed && pans[event.key] && (() => this.pan(...pans[event.key])));
+      if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
+      event.preventDefault();
+      this.ready().then(action);
+    }
+
+    step(by) {
+      this.marks ??= this.painter.marksIn(this.view);
+      if (!this.marks.length) return;
+      this.cursor = (Math.max(this.cursor, by < 0 ? 0 : -1) + by + this.marks.length) % this.marks.length;
+      const mark = this.marks[this.cursor];
+      const { left, top, width, height } = mark.box();
+      RG.showTip(mark.tip, left + width / 2, top + height / 2);
+    }
+
+    // Lights the bars whose name holds the words; with `go`, zooms to the next of them.
+    async find(words, go = false) {
+      const { painter } = await this.ready();
+      const sought = words.trim().toLowerCase();
+      const bars = painter.light("names", (name) => sought !== "" && name.toLowerCase().includes(sought));
+      this.finder.value = words;
+      this.match = go ? (sought === this.sought ? this.match + 1 : 0) : -1;
+      this.sought = sought;
+      this.tally.textContent = sought ? `${RG.fixed(bars.length, 0)} found` : "";
+      if (go && bars.length) this.show(painter.around(bars[this.match % bars.length]));
+    }
+
+    addTools() {
+      const action = (text, label, run) => RG.button(text, label, () => this.ready().then(run));
+      if (this.packed && this.picture.dataset.kind) {
+        this.tally = RG.html("span", { role: "status" });
+        this.finder = RG.html("input", {
+          type: "search",
+          placeholder: "Find",
+          "aria-label": "Find by name; Enter zooms to the next",
+          input: ({ target }) => this.find(target.value),
+          keydown: ({ key, target }) => key === "Enter" && this.find(target.value, true),
+        });
+      }
+      RG.addTools(
+        this.figure,
+        this.tally,
+        this.finder,
+        action("+", `Zoom in. ${KEYS}`, () => this.zoom(0.5)),
+        action("−", "Zoom out", () => this.zoom(2)),
+        action("Reset", "Show the whole chart", () => this.show(WHOLE)),
+        action("SVG", "Save what is in view as SVG", () => RG.download(`${this.figure.id}.svg`, "image/svg+xml", this.asFile())),
+      );
+    }
+
+    // On white, with its legend, as a file has no page round it.
+    asFile() {
+      const { width, height } = this.painter.size;
+      const copy = this.picture.cloneNode(true);
+      const legend = [];
+      let [x, y] = [4, height + 18];
+      for (const entry of this.figure.querySelectorAll(".legend > span")) {
+        const label = entry.textContent.trim();
+        const room = label.length * RG.CHARACTER_WIDTH + 30;
+        if (x > 4 && x + room > width) [x, y] = [4, y + 18];
+        const fill = entry.querySelector("rect").getAttribute("fill");
+        legend.push(RG.svg("rect", { x, y: y - 9, width: 10, height: 10, fill }), RG.svg("text", { x: x + 14, y }, label));
+        x += room;
+      }
+      const size = { width, height: legend.length ? y + 8 : height };
+      const text = { color: "#171c24", "font-family": "sans-serif", "font-size": 12 };
+      const file = RG.svg("svg", { ...size, ...text }, RG.svg("rect", { ...size, fill: "#fff" }), copy, ...legend);
+      return new XMLSerializer().serializeToString(file);
+    }
+  }
+
+  RG.charts = new Map();
+  RG.onReady(() => {
+    for (const figure of document.querySelectorAll("figure.chart")) {
+      if (figure.querySelector(".picture")) RG.charts.set(figure, new Chart(figure));
+    }
+  });
+})();
