@@ -28,7 +28,7 @@ def read_scalar(text: str, kind: types.Type, extra: Mapping[str, Any]) -> Any:
     if isinstance(kind, types.BoolType):
         return _choice(text, _TRUTH, "true or false")
     if isinstance(kind, types.LiteralType):
-        choices = {str(value): value for value in kind.values}
+        choices: dict[str, object] = {str(value): value for value in kind.values}
     elif isinstance(kind, types.EnumType):
         choices = {str(member.value): member for member in kind.cls}
     else:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -150,7 +150,7 @@ class Frame:
             data_plot=json.dumps(plot, separators=(",", ":")),
         )
 
-    def _x_ticks(self) -> svg.Child:
+    def _x_ticks(self) -> Iterator[svg.Child]:
         bottom = self.top + self.height
         placed = [
             (self.left + self.x_px(value), text) for value, text in ticks(self.x, self.width / TICK_SPACING_X)
@@ -164,7 +164,7 @@ class Frame:
                 text, min(max(x, half), self.outer_width - half), bottom + 15, "middle", opacity=0.75
             )
 
-    def _y_ticks(self) -> svg.Child:
+    def _y_ticks(self) -> Iterator[svg.Child]:
         if self.y:
             placed = [
                 (self.top + self.y_px(v), text) for v, text in ticks(self.y, self.height / TICK_SPACING_Y)
@@ -176,7 +176,7 @@ class Frame:
             )
             yield (svg.text(text, self.left - 8, y, "end", opacity=0.75) for y, text in placed)
 
-    def _marks(self, marks: Sequence[Mark]) -> svg.Child:
+    def _marks(self, marks: Sequence[Mark]) -> Iterator[svg.Child]:
         """A label that would collide with an earlier one is left to the hover text."""
         taken: list[tuple[float, float, float]] = []
         for mark in marks:

@@ -68,6 +68,7 @@ def gantt(
     most_alone: int = 500,
 ) -> Chart:
     """`row_height` counts for lanes and `height` for an axis."""
+    row_tops: list[float]
     if isinstance(y, Axis):
         frame, row_tops, lanes = Frame.around(x, y, width, height), [], None
     else:

@@ -1,6 +1,6 @@
 """Lines and points between two numeric axes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from reportgen.renderers import svg
@@ -86,7 +86,7 @@ def _thinned(line: Series) -> Series:
     return line._replace(x=[line.x[index] for index in indices], y=[line.y[index] for index in indices])
 
 
-def _line(line: Series, frame: Frame) -> svg.Child:
+def _line(line: Series, frame: Frame) -> Iterator[svg.Child]:
     vertices = [
         (svg.number(frame.x_px(x)), f"{frame.y_px(y):.1f}") for x, y in zip(line.x, line.y, strict=True)
     ]

@@ -41,13 +41,14 @@ def number(value: float) -> str:
 
 def element(tag: str, *children: Child, **attributes: str | float | None) -> Markup:
     """`element("rect", x=1, fill_opacity=0.5, class_="a")`. Children that are None are skipped."""
-    written = "".join(
-        f' {name.rstrip("_").replace("_", "-")}="{escape(printable(value)) if isinstance(value, str) else number(value)}"'
-        for name, value in attributes.items()
-        if value is not None
-    )
+    written = "".join(_attribute(name, value) for name, value in attributes.items() if value is not None)
     content = _joined(children)
     return Markup(f"<{tag}{written}>{content}</{tag}>" if content else f"<{tag}{written}/>")
+
+
+def _attribute(name: str, value: str | float) -> str:
+    shown = escape(printable(value)) if isinstance(value, str) else number(value)
+    return f' {name.rstrip("_").replace("_", "-")}="{shown}"'
 
 
 def _joined(child: Child) -> str:
