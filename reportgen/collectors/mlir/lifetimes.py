@@ -1,0 +1,265 @@
+"""Runs a module on paper: which tensors it makes, at which timestep, and when each is last needed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from reportgen.collectors.mlir.facts import Role
+from reportgen.collectors.mlir.modules import Module
+from reportgen.collectors.mlir.parser import CALL, RETURN, Operation, Region
+from reportgen.collectors.mlir.tensor_types import TensorType
+from reportgen.errors import InputError
+from reportgen.text import one_line
+
+GROUP = "tpu.Group"
+_ENDINGS = (RETURN, "tpu.Yield", "top.Yield")
+_CONTROL_FLOW = ("tpu.If", "tpu.Loop")
+_SCRATCH = ("tpu.Buffer", "tpu.OutBuffer")
+_LOADS = ("tpu.Load", "tpu.LoadToL2M")
+# Up to this many operations, a module may call its functions as often as it likes.
+_SMALL_PROGRAM = 50_000
+
+
+@dataclass(slots=True, eq=False)
+class Tensor:
+    index: int
+    name: str
+    value: str
+    location: str
+    producer: Operation
+    type: TensorType
+    address: int
+    size_bytes: int
+    """Zero when the type does not tell; `Program.unsized` then lists the tensor."""
+    role: Role
+    first_step: int
+    last_step: int
+    operands: Sequence["Tensor"] = ()
+    """What its producer reads."""
+    read_at: list[int] = field(default_factory=list)
+    layer: str = ""
+    """For a weight, the first layer that computes with it."""
+
+    @property
+    def end(self) -> int:
+        return self.address + self.size_bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    operation: Operation
+    name: str
+
+
+@dataclass
+class Program:
+    steps: list[Step] = field(default_factory=list)
+    tensors: list[Tensor] = field(default_factory=list)
+    """Weights too, in order of birth."""
+    inputs: list[Tensor | None] = field(default_factory=list)
+    outputs: list[Tensor | None] = field(default_factory=list)
+    unsized: list[Tensor] = field(default_factory=list)
+    unplaced: list[str] = field(default_factory=list)
+    """Names of tensors whose address is in a form that is not understood."""
+    groups: list[tuple[int, Operation]] = field(default_factory=list)
+    """Each layer group, with its timestep."""
+    weight_loads: set[int] = field(default_factory=set)
+    """Positions in the file of the loads that read a weight."""
+    branches: bool = False
+
+
+Scope = dict[str, Tensor | None]
+
+
+def trace(module: Module) -> Program:
+    try:
+        return _Tracer(module).run()
+    except RecursionError:
+        name = module.source.scanner.name
+        raise InputError(
+            f"{name}: its calls nest too deeply to be followed; check that it is intact"
+        ) from None
+
+
+class _Tracer:
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self.locations = module.source.locations
+        self.scanner = module.source.scanner
+        self.batch_in_words = module.chip.batch_in_words
+        self.program = Program()
+        self.running: list[str] = []
+        self.visited = 0
+        self.reads: list[Tensor] = []
+        """Every read so far, so that a region can be asked what it has read."""
+
+    def run(self) -> Program:
+        program, functions = self.program, self.module.functions
+        if "main" not in functions:
+            self.scanner.fail("this module has no function @main", self.module.operation.position)
+        main = functions["main"].regions[0]
+        program.outputs = self._body(main, dict.fromkeys(main.arguments))
+        last_step = max(len(program.steps) - 1, 0)
+        inputs_are_reused = self.module.word("addr_mode") == "in_reuse"
+        for tensor in program.tensors:
+            if tensor.role == "input":
+                tensor.first_step = 0
+            if tensor.role == "weight" or (tensor.role == "input" and not inputs_are_reused):
+                tensor.first_step, tensor.last_step = 0, last_step
+        for tensor in filter(None, program.outputs):
+            tensor.last_step = last_step
+            if tensor.role not in ("input", "weight"):
+                tensor.role = "output"
+        return program
+
+    def _body(self, region: Region, scope: Scope, within: Operation | None = None) -> list[Tensor | None]:
+        """Runs a region and returns what it yields. `within` is the op whose one step it is part of."""
+        for operation in region.operations:
+            self._count_visit(operation)
+            operands = [self._look_up(name, scope, operation) for name in operation.operands]
+            if operation.name in _ENDINGS:
+                return operands
+            if operation.name == CALL:
+                results = self._call(operation, operands, within)
+            elif operation.name == "top.None":
+                results = [None] * len(operation.results)
+            elif operation.name == "top.Weight":
+                results = self._make(operation, [], 0)
+            elif within:
+                results = self._inner(operation, operands, scope, within)
+            else:
+                results = self._step(operation, operands, scope)
+            scope.update(zip(operation.results, results, strict=False))
+        return []
+
+    def _step(self, operation: Operation, operands: list[Tensor | None], scope: Scope) -> list[Tensor | None]:
+        step, mark = len(self.program.steps), len(self.reads)
+        self.program.steps.append(Step(operation, self.locations.name(operation.location)))
+        self._read(operands, operation)
+        if operation.name in _CONTROL_FLOW:
+            return self._make(operation, self._control_flow(operation, operands, scope), step)
+        self._regions(operation, scope)
+        results = self._make(operation, self.reads[mark:], step)
+        if operation.name == "top.Input":
+            self.program.inputs += results
+        return results
+
+    def _regions(self, operation: Operation, scope: Scope) -> None:
+        if operation.name == GROUP:
+            self.program.groups.append((len(self.program.steps) - 1, operation))
+        for region in operation.regions:
+            scope.update(dict.fromkeys(region.arguments))
+            before = len(self.program.tensors)
+            yielded = set(self._body(region, scope, within=operation))
+            # What a region yields is the op's own result under another name.
+            kept = [made for made in self.program.tensors[before:] if made not in yielded]
+            self.program.tensors[before:] = kept
+            for index, tensor in enumerate(kept, before):
+                tensor.index = index
+
+    def _inner(
+        self, operation: Operation, operands: list[Tensor | None], scope: Scope, within: Operation
+    ) -> list[Tensor | None]:
+        mark = len(self.reads)
+        self._read(operands, operation)
+        self._regions(operation, scope)
+        if operation.name in _LOADS:
+            if any(tensor.role == "weight" for tensor in filter(None, operands[:1])):
+                self.program.weight_loads.add(operation.position)
+            # Stands for what it loads, so that a weight learns its layer.
+            return [operands[0] if operands else None] * len(operation.results)
+        # A group computes in local memory, and the cores of a CoreParallel in parts of its result.
+        if within.name in (GROUP, "tpu.CoreParallel") and operation.name not in _SCRATCH:
+            return [None] * len(operation.results)
+        return self._make(operation, self.reads[mark:], len(self.program.steps) - 1)
+
+    def _control_flow(
+        self, operation: Operation, operands: list[Tensor | None], scope: Scope
+    ) -> list[Tensor]:
+        """The ops of a branch or a loop take steps of their own, as they reuse each other's memory."""
+        self.program.branches = True
+        step, mark = len(self.program.steps) - 1, len(self.reads)
+        sources = list(operands)
+        for region in operation.regions:
+            scope.update(dict.fromkeys(region.arguments))
+            scope.update(zip(region.arguments, operands, strict=False))
+            sources += self._body(region, scope)
+        if operation.name == "tpu.Loop":
+            for tensor in self.reads[mark:]:
+                if tensor.first_step < step:  # The next round reads it again.
+                    tensor.last_step = len(self.program.steps) - 1
+        return list(filter(None, sources))
+
+    def _call(
+        self, call: Operation, operands: list[Tensor | None], within: Operation | None
+    ) -> list[Tensor | None]:
+        name = f"@{one_line(call.symbol, 60)}"
+        if call.symbol not in self.module.functions:
+            self.scanner.fail(f"{name} is called but not defined", call.position)
+        if call.symbol in self.running:
+            self.scanner.fail(f"{name} calls itself", call.position)
+        body = self.module.functions[call.symbol].regions[0]
+        if len(body.arguments) != len(operands):
+            self.scanner.fail(
+                f"{name} takes {len(body.arguments)} values, not {len(operands)}", call.position
+            )
+        self.running.append(call.symbol)
+        self.scanner.check_nesting(len(self.running), call.position)
+        results = self._body(body, dict(zip(body.arguments, operands, strict=True)), within)
+        self.running.pop()
+        if len(results) != len(call.types):
+            self.scanner.fail(f"{name} returns {len(results)} values, not {len(call.types)}", call.position)
+        return results
+
+    def _read(self, operands: Sequence[Tensor | None], reader: Operation) -> None:
+        step = len(self.program.steps) - 1
+        for tensor in filter(None, operands):
+            tensor.last_step = step
+            if tensor.read_at[-1:] != [step]:
+                tensor.read_at.append(step)
+            if tensor.role == "weight" and not (tensor.layer or reader.regions or reader.name in _LOADS):
+                tensor.layer = self.locations.name(reader.location)
+            self.reads.append(tensor)
+
+    def _make(self, operation: Operation, read: Sequence[Tensor], step: int) -> list[Tensor | None]:
+        role = _role(operation.name)
+        operands = tuple(dict.fromkeys(read))
+        results: list[Tensor | None] = []
+        for index, (value, kind) in enumerate(zip(operation.results, operation.types, strict=False)):
+            location = self.locations.of_result(operation.location, index, len(operation.results))
+            name = self.locations.name(location) or one_line(value, 60)
+            if kind is None or kind.address is None:
+                if kind and kind.unread_encoding:
+                    self.program.unplaced.append(name)
+                results.append(None)
+                continue
+            size = kind.size_bytes(self.batch_in_words and role != "weight")
+            tensor = Tensor(
+                len(self.program.tensors), name, value, location, operation, kind,
+                kind.address, size or 0, role, step, step, operands,
+            )  # fmt: skip
+            if size is None:
+                self.program.unsized.append(tensor)
+            self.program.tensors.append(tensor)
+            results.append(tensor)
+        return results
+
+    def _look_up(self, name: str, scope: Scope, user: Operation) -> Tensor | None:
+        # `%5` and `%5#0` are the same value.
+        if name not in scope:
+            other = name.removesuffix("#0") if "#" in name else f"{name}#0"
+            if other not in scope:
+                position = self.scanner.source.find(name, user.position)
+                self.scanner.fail(f"{one_line(name, 40)} is used but not defined", position)
+            name = other
+        return scope[name]
+
+    def _count_visit(self, operation: Operation) -> None:
+        self.visited += 1
+        if self.visited > _SMALL_PROGRAM and self.visited > 2 * self.module.source.operation_count:
+            self.scanner.fail("the functions call each other over and over", operation.position)
+
+
+def _role(op: str) -> Role:
+    if op in _SCRATCH:
+        return "scratch"
+    return "input" if op == "top.Input" else "weight" if op == "top.Weight" else "activation"

@@ -1,0 +1,103 @@
+"""The modules of a file that hold functions: one for each device and step."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from reportgen.collectors.mlir.attributes import Attributes
+from reportgen.collectors.mlir.chips import Chip, chip_named
+from reportgen.collectors.mlir.parser import FUNCTION, MODULE, Operation, Source, parse
+from reportgen.errors import InputError, reason
+from reportgen.limits import Limits
+from reportgen.text import one_line
+
+_BYTECODE = b"ML\xefR"
+
+
+@dataclass(frozen=True)
+class Module:
+    source: Source
+    operation: Operation
+    attributes: Attributes
+    """Its own, over those of the modules around it."""
+    functions: dict[str, Operation]
+
+    def number(self, key: str) -> int | None:
+        value = self.attributes.integer(f"module.{key}")
+        if value is not None and not 0 <= value < 1 << 62:
+            self.source.scanner.fail(f"module.{key} cannot be {value}", self.operation.position)
+        return value
+
+    def word(self, key: str) -> str:
+        return one_line(self.attributes.string(f"module.{key}") or "", 60)
+
+    @property
+    def name(self) -> str:
+        return one_line(self.operation.symbol, 80) or self.word("name") or "module"
+
+    @property
+    def chip(self) -> Chip:
+        return chip_named(self.word("chip"), self.number("neuron_addr") is not None)
+
+
+def read_modules(path: Path, name: str, limits: Limits) -> list[Module]:
+    source = parse(_read_text(path, name, limits), name, limits)
+    modules = list(_modules(source, source.operations, Attributes()))
+    if not modules:
+        raise InputError(
+            f"{name}: holds no MLIR module with a function; use the *_final.mlir of model_deploy"
+        )
+    for module in modules:
+        if module.number("neuron_size") is None:
+            raise InputError(_no_addresses(module, name))
+    return modules
+
+
+def _read_text(path: Path, name: str, limits: Limits) -> str:
+    try:
+        limits.check("loaded_bytes", path.stat().st_size, f"{name}: its size")
+        with path.open("rb") as stream:
+            content = b""
+            # A pipe or a device has no size to ask for.
+            while chunk := stream.read(max(len(content), 1 << 24)):
+                content += chunk
+                limits.check("loaded_bytes", len(content), f"{name}: its size")
+    except OSError as error:
+        raise InputError(
+            f"{name}: cannot be read: {reason(error)}; check the file and its permissions"
+        ) from None
+    if not content or content.isspace():
+        raise InputError(f"{name}: is empty; check that model_deploy finished, and run it again")
+    if content.startswith(_BYTECODE):
+        raise InputError(f"{name}: is MLIR bytecode; use the text file *_final.mlir of model_deploy")
+    if b"\0" in content[:512]:
+        raise InputError(f"{name}: is not UTF-8 text; use the *_final.mlir of model_deploy")
+    return content.decode("utf-8-sig", errors="replace")
+
+
+def _modules(source: Source, operations: Sequence[Operation], outer: Attributes) -> Iterator[Module]:
+    for operation in operations:
+        if operation.name == MODULE and operation.regions:
+            attributes = operation.attributes.over(outer)
+            body = operation.regions[0].operations
+            if functions := {
+                inner.symbol: inner for inner in body if inner.name == FUNCTION and inner.regions
+            }:
+                yield Module(source, operation, attributes, functions)
+            yield from _modules(source, body, attributes)
+
+
+def _no_addresses(module: Module, name: str) -> str:
+    state = module.word("state")
+    if not state:
+        return f"{name}: is MLIR, but has no TPU-MLIR addresses; use the *_final.mlir of model_deploy"
+    if state == "TPU_ADDRESSED":
+        place = module.source.scanner.place(module.operation.position)
+        return f"{place}: this module has no module.neuron_size; use an intact final.mlir"
+    if name.endswith("_tpu.mlir"):
+        final = name.removesuffix("_tpu.mlir") + "_final.mlir"
+    elif state.startswith("TPU"):
+        final = f"{module.name}_{module.word('chip')}_{module.word('mode').lower()}*_final.mlir"
+    else:
+        final = f"{module.name}_<chip>_<mode>_final.mlir"
+    return f"{name}: is from the stage {state}, which has no addresses yet; use {final} from model_deploy"

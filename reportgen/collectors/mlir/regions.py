@@ -1,0 +1,97 @@
+"""The separate address ranges of a module, and which tensor belongs to which."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from reportgen.collectors.mlir.facts import RegionKind
+from reportgen.collectors.mlir.in_place import Families
+from reportgen.collectors.mlir.lifetimes import Tensor
+from reportgen.collectors.mlir.modules import Module
+
+_CV18XX_PRIVATE = 2 << 40
+_L2_TAG = 30
+_UNTAGGED_L2 = range(0x1000_0000, 0x2000_0000)
+_TAGS = 32
+
+
+@dataclass(eq=False)
+class Region:
+    kind: RegionKind
+    name: str
+    start: int
+    declared_bytes: int | None = None
+    tensors: list[Tensor] = field(default_factory=list)
+
+    def holds(self, address: int) -> bool:
+        return self.start <= address < self.start + (self.declared_bytes or 0)
+
+    def outside(self) -> list[Tensor]:
+        if self.declared_bytes is None:
+            return []
+        end = self.start + self.declared_bytes
+        return [t for t in self.tensors if t.size_bytes and (t.address < self.start or t.end > end)]
+
+    @property
+    def used_bytes(self) -> int:
+        return max([0, *(tensor.end - self.start for tensor in self.tensors)])
+
+
+def regions(module: Module, tensors: Sequence[Tensor], families: Families) -> list[Region]:
+    """Activations come first and weights last. Other regions are listed where they hold something."""
+    space = _AddressSpace(module)
+    of_weights = {families.family[tensor.index] for tensor in tensors if tensor.role == "weight"}
+    for tensor in tensors:
+        shows_weight = families.family[tensor.index] in of_weights and space.weights.holds(tensor.address)
+        region = space.weights if tensor.role == "weight" or shows_weight else space.region_of(tensor.address)
+        region.tensors.append(tensor)
+    for region in space.undeclared.values():
+        region.start = min(tensor.address for tensor in region.tensors)
+    others = [*space.declared[1:], *(space.undeclared[tag] for tag in sorted(space.undeclared))]
+    return [space.activations, *(region for region in others if region.tensors), space.weights]
+
+
+class _AddressSpace:
+    def __init__(self, module: Module) -> None:
+        number = module.number
+        self.weights = Region("weights", "Weights", number("coeff_addr") or 0, number("coeff_size"))
+        self.activations = Region(
+            "activations", "Activations", number("neuron_addr") or 0, number("neuron_size")
+        )
+        self.declared = [self.activations]
+        if number("io_size"):
+            self.declared.append(
+                Region("io", "Inputs and outputs", number("io_addr") or 0, number("io_size"))
+            )
+        if module.chip.cv18xx:
+            self.declared.append(
+                Region("private", "Private activations", _CV18XX_PRIVATE, number("private_size"))
+            )
+        self.undeclared: dict[int, Region] = {}
+        # The top bits of an address are a tag that names its region. Where they begin shows in the
+        # activations' own address, so a chip that is new to us is read right too.
+        start = self.activations.start
+        self.tag_shift = 40 if module.chip.cv18xx or start >= 1 << 40 else 36 if start >= 1 << 39 else None
+
+    def region_of(self, address: int) -> Region:
+        """An address that no region may hold goes to the one it has most likely strayed from."""
+        for region in self.declared:
+            if region.holds(address):
+                return region
+        if self.tag_shift is None:
+            on_chip = address in _UNTAGGED_L2 and address < min(self.weights.start, self.activations.start)
+            return self._undeclared(_L2_TAG) if on_chip else self.activations
+        tag = address >> self.tag_shift
+        for region in self.declared:
+            if region.start >> self.tag_shift == tag:
+                return region
+        if self.weights.start >> self.tag_shift < tag < _TAGS:
+            return self._undeclared(tag if self.tag_shift == 40 else tag & 7)
+        return self.activations
+
+    def _undeclared(self, tag: int) -> Region:
+        if tag not in self.undeclared:
+            on_chip = tag == _L2_TAG
+            self.undeclared[tag] = (
+                Region("l2", "On-chip L2", 0) if on_chip else Region("io", f"I/O tag {tag}", 0)
+            )
+        return self.undeclared[tag]

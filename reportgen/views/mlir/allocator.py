@@ -1,0 +1,163 @@
+"""Whether the model or the allocator is to blame, and the layouts that show it."""
+
+from reportgen.collectors.mlir.facts import Layout, ModuleFacts, Replay
+from reportgen.renderers import palette
+from reportgen.renderers.axes import Axis, Mark
+from reportgen.renderers.charts import Row, stacked_bars
+from reportgen.renderers.gantt import Bar, gantt
+from reportgen.renderers.svg import HALF, Chart, Kind
+from reportgen.units import counted, exact, human
+from reportgen.views.kit import Cell, Column, Table, Text
+from reportgen.views.mlir.keys import Keys
+from reportgen.views.mlir.maps import timesteps
+
+_TITLES = {
+    "real": "Real layout",
+    "first_fit": "First fit, replayed",
+    "largest_first": "Largest first, replayed",
+    "search": "Best found",
+}
+_PARTS = (
+    Kind("live at the peak", palette.BLUE),
+    Kind("alignment", palette.SKY),
+    Kind("fragmentation", palette.ORANGE),
+    Kind("declared but unused", palette.GREY),
+)
+_NEGLIGIBLE = 0.01
+_PLACEMENT_ROWS = 250
+
+
+def verdict(module: ModuleFacts) -> str:
+    allocation, replay = module.allocation, module.replay
+    declared = human(module.declared_bytes, "bytes")
+    if not allocation:
+        return f"Activations are declared as {declared}. Their peak is unknown, as the size of a tensor is."
+    bound = human(allocation.lower_bound_bytes, "bytes")
+    spare = module.declared_bytes - allocation.lower_bound_bytes
+    if module.overlaps or module.outside:
+        return f"The layout is at fault, so its size of {declared} cannot be trusted. The lower bound is {bound}."
+    if not module.peak:
+        return "No tensor lies in the activation region."
+    if replay and replay.saving_bytes:
+        best = human(module.declared_bytes - replay.saving_bytes, "bytes")
+        return (
+            f"The allocator wastes {human(replay.saving_bytes, 'bytes')}: activations take {declared}, and a "
+            f"verified placement takes {best}. No placement is smaller than {bound}."
+        )
+    if spare <= _NEGLIGIBLE * module.declared_bytes:
+        nearness = f"within {human(spare, 'bytes')} of" if spare > 0 else "exactly"
+        return (
+            f"The model sets the size, not the allocator: the {declared} of activations are {nearness} the "
+            "lower bound. To need less, shrink what is live at the peak."
+        )
+    return (
+        f"Activations take {declared}, which is {human(spare, 'bytes')} above the lower bound of {bound}. "
+        "No smaller placement is proven."
+    )
+
+
+def split(module: ModuleFacts) -> Chart | None:
+    allocation = module.allocation
+    if not allocation or not allocation.allocated_bytes:
+        return None
+    unused = max(module.declared_bytes - allocation.allocated_bytes, 0)
+    parts = [allocation.peak_live_bytes, allocation.alignment_bytes, allocation.fragmentation_bytes, unused]
+    return stacked_bars([Row("Activations", parts)], _PARTS, "bytes", "The parts of the activation region")
+
+
+def strategies(module: ModuleFacts) -> Table | None:
+    replay, allocation = module.replay, module.allocation
+    if not replay or not allocation:
+        return None
+    columns = [
+        Column("Placement"),
+        Column("Size", "bytes", bar=True),
+        Column("Above the bound", "bytes"),
+        Column("Note"),
+    ]
+    bound = allocation.lower_bound_bytes
+    rows: list[list[Cell]] = [
+        [
+            _TITLES[layout.strategy],
+            layout.size_bytes,
+            layout.size_bytes - bound,
+            _remark(layout, replay, module),
+        ]
+        for layout in replay.layouts
+    ]
+    return Table(columns, [*rows, ["Lower bound", bound, 0, "the peak, in whole aligned pages"]])
+
+
+def _remark(layout: Layout, replay: Replay, module: ModuleFacts) -> Cell:
+    if layout.strategy == "real":
+        return "as compiled"
+    if layout.strategy != "search":
+        if layout.size_bytes != module.declared_bytes:
+            return ""
+        return Text(
+            "gives the real size" + (", and every real address" if layout.same_as_real else ""), "good"
+        )
+    effort = f"{counted(replay.orders_tried, 'order')} tried, seed {replay.seed}"
+    if replay.saving_bytes:
+        return Text(
+            f"saves {human(replay.saving_bytes, 'bytes')}, and passes the overlap check; {effort}", "good"
+        )
+    if layout.size_bytes < module.declared_bytes:
+        return Text("not a proven saving", "warning")
+    return f"nothing smaller; {effort}" if replay.orders_tried else "nothing smaller"
+
+
+def layouts(module: ModuleFacts, keys: Keys, most_alone: int) -> list[tuple[str, str, Chart]]:
+    """Id, title and chart of each, on one scale. A block has one colour in all."""
+    replay = module.replay
+    if not replay or not replay.blocks:
+        return []
+    y = Axis(0, max(layout.size_bytes for layout in replay.layouts) * 1.14, "bytes")
+    kinds = [Kind("", colour) for colour in palette.SERIES]
+    drawn = []
+    for layout in replay.layouts:
+        bars = [
+            Bar(
+                start=block.first_step,
+                end=block.last_step + 1,
+                low=offset,
+                high=offset + block.size_bytes,
+                name=block.name,
+                kind=number % len(kinds),
+                tip=f"{exact(block.size_bytes, 'bytes')} at offset {offset:,}"
+                + (f"\nan in-place family of {block.tensor_count:,}" if block.tensor_count > 1 else ""),
+                key=f"{keys.prefix}b{number}",
+            )
+            for number, (block, offset) in enumerate(zip(replay.blocks, layout.offsets, strict=True))
+        ]
+        title = _TITLES[layout.strategy]
+        marks = [Mark(human(layout.size_bytes, "bytes"), y=layout.size_bytes)]
+        chart = gantt(
+            bars, timesteps(module), y, kinds, title,
+            marks=marks, noun="block", height=170, width=HALF, most_alone=most_alone,
+        )  # fmt: skip
+        drawn.append((f"{keys.prefix}-layout-{layout.strategy}", title, chart))
+    return drawn
+
+
+def placement(module: ModuleFacts, keys: Keys) -> Table | None:
+    found = module.replay.placement if module.replay else None
+    if not found:
+        return None
+    listed = {(tensor.line, tensor.value): tensor for tensor in module.regions[0].tensors}
+    columns = [
+        Column("Tensor", layer=True),
+        Column("Value", code=True),
+        Column("Line", "index"),
+        Column("Address", "index"),
+        Column("New address", "index"),
+    ]
+    rows: list[list[Cell]] = []
+    for line, value, address in list(zip(found.lines, found.values, found.addresses, strict=True))[
+        :_PLACEMENT_ROWS
+    ]:
+        tensor = listed.get((line, value))
+        rows.append(
+            [tensor.name if tensor else None, value, line, tensor.address if tensor else None, address]
+        )
+    return Table(columns, rows, len(found.lines))
