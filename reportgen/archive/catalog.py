@@ -1,0 +1,127 @@
+"""A series' catalog: a digest of its reports, which spares opening a thousand of them every night."""
+
+import math
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from reportgen.archive import layout
+from reportgen.archive.records import Catalog, Run, Trend
+from reportgen.model import Document, Metric, Section
+from reportgen.summary import headline
+from reportgen.text import one_line, stored_name
+
+_LARGEST_VALUE = 1e100
+
+
+class Entry(NamedTuple):
+    """One run, ready to join a catalog."""
+
+    run: Run
+    series: str | None = None
+    trends: dict[str, Trend] = {}  # noqa: RUF012
+    """Each with this run's value alone."""
+
+
+def series_of(document: Document) -> str:
+    return stored_name(document.series or layout.DEFAULT_SERIES)
+
+
+def entry_for(run: Run, document: Document) -> Entry:
+    described = replace(
+        run,
+        verdict=document.verdict,
+        commit=document.commit and one_line(document.commit, 100),
+        headline=one_line(headline(document), 200),
+    )
+    trends = {
+        stored_name(f"{section.id}.{name}"): _trend(section, name, metric)
+        for section in document.sections
+        for name, metric in section.metrics.items()
+        if abs(metric.value) < _LARGEST_VALUE and math.isfinite(metric.value)
+    }
+    return Entry(described, series_of(document), trends)
+
+
+def _trend(section: Section, name: str, metric: Metric) -> Trend:
+    # A night that profiled more steps is not a slower night.
+    steps = metric.steps if metric.total and metric.steps and 0 < metric.steps < _LARGEST_VALUE else None
+    return Trend(
+        section=one_line(section.id, 100),
+        label=one_line(metric.label or name, 100),
+        unit=one_line(metric.unit, 20),
+        better=metric.better,
+        values=[metric.value / steps if steps else metric.value],
+        per_step=steps is not None,
+        key=metric.key,
+    )
+
+
+def with_entries(catalog: Catalog, entries: Iterable[Entry]) -> Catalog:
+    """Runs may arrive in any order. The outcome is the same."""
+    by_path = {entry.run.path: entry for entry in entries}
+    if not by_path:
+        return catalog
+    catalog = keeping(catalog, lambda run: run.path not in by_path)
+    added = list(by_path.values())
+    runs = [*catalog.runs, *(entry.run for entry in added)]
+    order = sorted(range(len(runs)), key=lambda index: _place(runs[index]))
+    trends = {}
+    for name in sorted({*catalog.trends, *(name for entry in added for name in entry.trends)}):
+        old = catalog.trends.get(name)
+        new = [entry.trends.get(name) for entry in added]
+        values = [
+            *(old.values if old else [None] * len(catalog.runs)),
+            *(trend.values[0] if trend else None for trend in new),
+        ]
+        newest = next(index for index in reversed(order) if values[index] is not None)
+        described = old if newest < len(catalog.runs) else new[newest - len(catalog.runs)]
+        assert described
+        trends[name] = replace(described, values=[values[index] for index in order])
+    series = next((entry.series for entry in added if entry.series), catalog.series)
+    return Catalog(series, tuple(runs[index] for index in order), trends)
+
+
+def keeping(catalog: Catalog, wanted: Callable[[Run], bool]) -> Catalog:
+    kept = [index for index, run in enumerate(catalog.runs) if wanted(run)]
+    if len(kept) == len(catalog.runs):
+        return catalog
+    columns = {name: [trend.values[index] for index in kept] for name, trend in catalog.trends.items()}
+    trends = {
+        name: replace(catalog.trends[name], values=values)
+        for name, values in columns.items()
+        if any(value is not None for value in values)
+    }
+    return Catalog(catalog.series, tuple(catalog.runs[index] for index in kept), trends)
+
+
+def name_of(run: Run) -> layout.ReportName:
+    name = layout.parse_name(run.path.rpartition("/")[2])
+    assert name
+    return name
+
+
+def _place(run: Run) -> tuple[layout.ReportName, str]:
+    return name_of(run), run.path
+
+
+def read_catalog(folder: Path, slug: str) -> Catalog | None:
+    """None if it is absent or unsound, as the reports can stand in for it."""
+    try:
+        catalog = msgspec.json.decode((folder / layout.catalog_path(slug)).read_bytes(), type=Catalog)
+    except (OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+    sound = all(_belongs(run, slug) for run in catalog.runs) and all(
+        len(trend.values) == len(catalog.runs) > trend.values.count(None) for trend in catalog.trends.values()
+    )
+    return catalog if sound and layout.slug(catalog.series) == slug else None
+
+
+def _belongs(run: Run, slug: str) -> bool:
+    """A path from a catalog gets linked to and deleted, so it must be one that the archive gave."""
+    parent, _, file_name = run.path.rpartition("/")
+    name = layout.parse_name(file_name)
+    return parent == f"{layout.RUNS}/{slug}" and name is not None and name[::3] == (run.created, run.id)

@@ -1,0 +1,148 @@
+"""Reads an archive. The files in runs/ decide what it holds; a catalog only saves opening them."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from reportgen.archive import layout
+from reportgen.archive.catalog import Entry, entry_for, name_of, read_catalog, series_of, with_entries
+from reportgen.archive.records import Acceptance, Catalog, Run
+from reportgen.errors import InputError, reason
+from reportgen.limits import default_limits
+from reportgen.model import Document
+from reportgen.outputs.stored import decode_document, stored_json
+from reportgen.text import one_line, stored_name
+
+_SHORTEST_COMMIT = 4
+
+
+def list_runs(folder: Path, series: str | None) -> tuple[Run, ...]:
+    """Oldest first. None at all means a first night; an archive that cannot be read raises `InputError`."""
+    layout.is_archive(folder)
+    return read_series(folder, layout.slug(stored_name(series or layout.DEFAULT_SERIES))).runs
+
+
+def series_names(folder: Path) -> list[str]:
+    return [catalog.series for catalog in read_all(folder)]
+
+
+def load_run(folder: Path, run: Run) -> Document:
+    """Raises `InputError` unless the report is there, byte for byte as it was added."""
+    return open_run(folder, run)[1]
+
+
+def current_baseline(runs: Sequence[Run]) -> Run | None:
+    """The last run that passed or was accepted. An unreadable one may have passed, so it is not skipped."""
+    return next((run for run in reversed(runs) if run.verdict != "fail" or run.accepted), None)
+
+
+def find_run(runs: Sequence[Run], reference: str) -> Run | None:
+    """The newest run that is `latest`, or whose id, date or commit starts with `reference`."""
+    if reference == "latest":
+        return runs[-1] if runs else None
+    if len(reference) < _SHORTEST_COMMIT:
+        return next((run for run in reversed(runs) if run.commit == reference), None)
+    for is_meant in (
+        lambda run: reference in (run.id, run.commit),
+        lambda run: (run.commit or "").startswith(reference),
+        lambda run: (
+            len(reference) >= len("2026-01-31")
+            and (run.id.startswith(reference) or run.created.startswith(reference))
+        ),
+    ):
+        if found := next(filter(is_meant, reversed(runs)), None):
+            return found
+    return None
+
+
+def read_all(folder: Path) -> list[Catalog]:
+    layout.is_archive(folder)
+    catalogs = (read_series(folder, slug) for slug in series_slugs(folder))
+    return [catalog for catalog in catalogs if catalog.runs]
+
+
+def series_slugs(folder: Path) -> list[str]:
+    names = names_in(folder / layout.RUNS)
+    names += [name[:-5] for name in names_in(folder / layout.CATALOGS) if name.endswith(".json")]
+    return sorted(set(filter(layout.is_slug, names)))
+
+
+def read_series(folder: Path, slug: str, *, afresh: bool = False) -> Catalog:
+    """The catalog, brought in line with the files. `afresh` opens every report instead."""
+    catalog = (None if afresh else read_catalog(folder, slug)) or Catalog(slug)
+    present = {f"{layout.RUNS}/{slug}/{name}" for name in names_in(folder / layout.RUNS / slug)}
+    # An unreadable report is tried again, as it may have been restored, or reportgen upgraded.
+    known = {run.path for run in catalog.runs if run.verdict}
+    catalog = with_entries(
+        catalog,
+        (
+            _entry(folder, slug, Run(name.id, path, name.created))
+            for path in sorted(present - known)
+            if (name := layout.parse_name(path.rpartition("/")[2]))
+        ),
+    )
+    return replace(catalog, runs=tuple(_as_on_disk(folder, run, present) for run in catalog.runs))
+
+
+def names_in(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)  # noqa: PTH208  (a Path for each of thousands of names is slow)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise InputError(f"{folder}: {reason(error)}; the archive must be readable") from None
+
+
+def open_run(folder: Path, run: Run) -> tuple[Run, Document]:
+    """The run with its size and data digest, and its document."""
+    path = folder / run.path
+    content = read_report(path, "restore it, or run `reportgen archive rebuild` to go on without it")
+    if layout.digest(content) != name_of(run).digest:
+        raise InputError(
+            f"{path}: it has changed since it was added; add the original again, or delete it and run "
+            "`reportgen archive rebuild`"
+        )
+    data_digest, document = decode_report(content, str(path))
+    return replace(run, bytes=len(content), data_digest=data_digest), document
+
+
+def read_report(path: Path, remedy: str) -> bytes:
+    try:
+        default_limits().check("loaded_bytes", path.stat().st_size, f"{path}: its size")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: {reason(error)}; {remedy}") from None
+
+
+def decode_report(content: bytes, name: str) -> tuple[str, Document]:
+    """The digest of a report's data, whatever it is wrapped in, and its document."""
+    stored = stored_json(content, name, default_limits())
+    document = decode_document(stored, name)
+    return layout.digest(msgspec.json.format(stored, indent=-1)), document
+
+
+def _entry(folder: Path, slug: str, run: Run) -> Entry:
+    try:
+        opened, document = open_run(folder, run)
+    except InputError as error:
+        return Entry(replace(run, headline=one_line(str(error).removeprefix(f"{folder / run.path}: "), 300)))
+    if layout.slug(series_of(document)) != slug:
+        return Entry(replace(run, headline="it belongs to another series; add it again and delete this copy"))
+    return entry_for(opened, document)
+
+
+def _as_on_disk(folder: Path, run: Run, present: set[str]) -> Run:
+    path = layout.acceptance_path(run.path)
+    accepted = _acceptance(folder / path) if path in present else None
+    return replace(run, accepted=accepted, missing=run.path not in present)
+
+
+def _acceptance(path: Path) -> Acceptance:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Acceptance)
+    except (OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        # That the file is there is the decision. Its content only explains it.
+        return Acceptance(date="")

@@ -1,0 +1,51 @@
+"""What an archive knows of its runs without opening their reports."""
+
+from reportgen.model import Better, Record, Verdict
+
+
+class Acceptance(Record, frozen=True):
+    """Someone made a run the new normal."""
+
+    date: str
+    reason: str = ""
+
+
+class Run(Record, frozen=True):
+    id: str
+    """The time that it was built, and the start of its report's SHA-256."""
+    path: str
+    """Of its report, from the archive's folder."""
+    created: str
+    verdict: Verdict | None = None
+    """None when its report cannot be read."""
+    commit: str | None = None
+    headline: str = ""
+    """Or why its report cannot be read."""
+    bytes: int = 0
+    data_digest: str = ""
+    """The same for a report and for its JSON."""
+    accepted: Acceptance | None = None
+    missing: bool = False
+    """The catalog lists it, and its report is gone."""
+
+
+class Trend(Record, frozen=True):
+    """One metric over a series. Its description is that of the newest run that has it."""
+
+    section: str
+    label: str
+    unit: str
+    better: Better
+    values: list[int | float | None]
+    """One for each run, None where it was not measured."""
+    per_step: bool = False
+    key: bool = False
+
+
+class Catalog(Record, frozen=True):
+    """A series, oldest run first. All of it can be derived again from the reports."""
+
+    series: str
+    runs: tuple[Run, ...] = ()
+    trends: dict[str, Trend] = {}
+    """By the metric's name in budgets."""
