@@ -1,5 +1,7 @@
+import ctypes
 import itertools
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -45,6 +47,17 @@ def probe(monkeypatch):
     folder = str(ROOT / "tests" / "probe")
     monkeypatch.syspath_prepend(folder)
     monkeypatch.setenv("PYTHONPATH", folder, prepend=os.pathsep)
+
+
+@pytest.fixture
+def unprivileged():
+    """A `preexec_fn` under which file permissions hold, for root too."""
+    if os.geteuid():
+        return None
+    if sys.platform != "linux":
+        pytest.skip("file permissions do not hold for root")
+    prctl, drop_capability, override_permissions, read_anything = ctypes.CDLL(None).prctl, 24, 1, 2
+    return lambda: [prctl(drop_capability, each, 0, 0, 0) for each in (override_permissions, read_anything)]
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 import reportgen
 from reportgen.config import config_from_mapping
@@ -38,6 +39,12 @@ def build_report(*sections, base=None, jobs=1, **settings):
 
 def build_section(section, base=None, **settings):
     return build_report(section, base=base, **settings).sections[0]
+
+
+def write_config(folder, *sections, **settings):
+    path = folder / "config.yaml"
+    path.write_text(yaml.safe_dump({**settings, "sections": list(sections)}), encoding="utf-8")
+    return path
 
 
 def run_cli(*arguments, cwd=None, env=None, **options):
