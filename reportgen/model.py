@@ -10,6 +10,9 @@ Severity = Literal["error", "warning", "info"]
 Better = Literal["lower", "higher"] | None
 FailOn = Literal["error", "warning", "never"]
 Verdict = Literal["pass", "fail"]
+Outcome = Literal["worse", "better", "changed", "noise", "same", "unknown"]
+"""`changed` has no good direction; `noise` is too small to tell; `unknown` lacks one of its two values."""
+Bound = Literal["max", "min", "max_increase", "max_decrease"]
 
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
 
@@ -51,6 +54,8 @@ class Finding(Record, frozen=True):
     """The id of the block, table or chart of its section that shows it."""
     ignored: str | None = None
     """The config's reason for accepting it."""
+    history: Literal["new", "persisting"] | None = None
+    """Against the baseline. None where there is nothing to compare with."""
 
 
 class Breakdown(Record, frozen=True):
@@ -86,6 +91,111 @@ class Section(Record, frozen=True):
     """`data` was emptied to fit `max_size`."""
 
 
+class Change(Record, frozen=True):
+    """One metric, or one part of a breakdown, in the baseline and in this run."""
+
+    label: str
+    unit: str
+    old: int | float | None
+    new: int | float | None
+    outcome: Outcome
+    noise: float | None = None
+    """The largest difference that the scatter of steps, or of runs, would explain."""
+    per_step: bool = False
+
+    @property
+    def delta(self) -> float:
+        return 0 if self.old is None or self.new is None else self.new - self.old
+
+    @property
+    def percent(self) -> float | None:
+        """None from a baseline of zero."""
+        return 100 * self.delta / abs(self.old) if self.old and self.new is not None else None
+
+    @property
+    def moved(self) -> bool:
+        return self.outcome in ("worse", "better", "changed")
+
+
+class Explanation(Record, frozen=True):
+    """The parts of one breakdown that moved, the largest move first. One that appeared or vanished has a 0."""
+
+    label: str
+    parts: tuple[Change, ...]
+    moved: int
+    """How many moved in all, of which `parts` holds the largest."""
+    explains: tuple[str, ...] = ()
+
+
+class Difference(Record, frozen=True):
+    """A condition under which the two runs were not alike."""
+
+    name: str
+    old: str
+    new: str
+
+
+class SectionChanges(Record, frozen=True):
+    metrics: dict[str, Change]
+    explanations: dict[str, Explanation] = {}
+    """By the breakdown's key. A breakdown in which nothing moved is left out."""
+    unlike: tuple[Difference, ...] = ()
+    fixed: tuple[Finding, ...] = ()
+    """The baseline's findings that this run no longer has."""
+    steps: tuple[int, int] | None = None
+    """The baseline's and this run's, when they differ."""
+
+
+class Baseline(Record, frozen=True):
+    source: str
+    """The file or archive, as the config names it."""
+    description: str
+    """Such as "the last passing run"."""
+    created: str
+    """Of its newest run, like `commit`."""
+    commit: str | None = None
+
+
+class Comparison(Record, frozen=True):
+    baseline: Baseline
+    sections: dict[str, SectionChanges]
+    """By id, for the sections that were collected in both runs."""
+    removed: tuple[str, ...] = ()
+    """The ids of the baseline's sections that this run does not have."""
+
+
+class Budget(Record, frozen=True):
+    section: str
+    metric: str
+    """A metric's name, or with `part` a breakdown's key."""
+    bound: Bound
+    limit: str
+    """As typed: `512 MiB`, `5%`."""
+    part: str | None = None
+    per_step: bool = False
+    allow_noise: bool = False
+
+    @property
+    def name(self) -> str:
+        part = "" if self.part is None else f"[{self.part}]"
+        return f"{self.section}.{self.metric}{part} {self.bound} {self.limit}"
+
+
+class BudgetResult(Record, frozen=True):
+    budget: Budget
+    status: Literal["held", "broken", "unmeasured", "skipped"]
+    """`unmeasured`: this run lacks the value, which fails it. `skipped`: there is no baseline value."""
+    message: str
+    """A whole sentence with the figures, and names in backticks."""
+    change: Change | None = None
+    """The values that were judged."""
+    remedy: str = ""
+
+    @property
+    def failed(self) -> bool:
+        return self.status in ("broken", "unmeasured")
+
+
 class Provenance(Record, frozen=True):
     versions: dict[str, str] = {}
     ci_run: str | None = None
@@ -113,9 +223,14 @@ class Document(Record, frozen=True):
     branding: Branding = Branding()
     findings: tuple[Finding, ...] = ()
     """Findings about the run as a whole, such as a damaged baseline."""
+    comparison: Comparison | None = None
+    budgets: tuple[BudgetResult, ...] = ()
 
     def section(self, section_id: str) -> Section | None:
         return next((section for section in self.sections if section.id == section_id), None)
+
+    def changes(self, section_id: str) -> SectionChanges | None:
+        return self.comparison.sections.get(section_id) if self.comparison else None
 
     @property
     def exit_code(self) -> int:

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from reportgen.model import SEVERITIES, Document, Finding, Metric, Section
+from reportgen.changes import cause_clause, movement, ranked_changes
+from reportgen.model import SEVERITIES, BudgetResult, Document, Finding, Metric, Section
+from reportgen.text import one_line
 from reportgen.units import counted
 
 _FAILING = {"error": ("error",), "warning": ("error", "warning"), "never": ()}
@@ -15,14 +17,19 @@ class Located(NamedTuple):
 
 
 def ranked_findings(document: Document) -> list[Located]:
-    """The gravest first and the accepted last. Sections take turns, so a noisy one hides no other."""
+    """The gravest first, new before old, the accepted last. Sections take turns, so that none hides another."""
     groups = [(None, document.findings), *((section, section.findings) for section in document.sections)]
     ranked = []
     for section, findings in groups:
         turns = dict.fromkeys(SEVERITIES, 0)
         for finding in findings:
             turns[finding.severity] += 1
-            rank = (finding.ignored is not None, SEVERITIES.index(finding.severity), turns[finding.severity])
+            rank = (
+                finding.ignored is not None,
+                SEVERITIES.index(finding.severity),
+                finding.history == "persisting",
+                turns[finding.severity],
+            )
             ranked.append((rank, Located(section, finding)))
     return [located for _, located in sorted(ranked, key=lambda pair: pair[0])]
 
@@ -35,17 +42,79 @@ def failing_findings(document: Document) -> list[Located]:
     ]
 
 
+def fixed_findings(document: Document) -> list[Located]:
+    return [
+        Located(section, finding)
+        for section in document.sections
+        if (changes := document.changes(section.id))
+        for finding in changes.fixed
+    ]
+
+
+def ranked_budgets(document: Document) -> list[BudgetResult]:
+    order = ("broken", "unmeasured", "skipped", "held")
+    return sorted(document.budgets, key=lambda result: order.index(result.status))
+
+
 def headline(document: Document) -> str:
-    """`1 section could not be collected, 2 errors, 1 warning`."""
+    """`1 section could not be collected, 1 budget broken, 2 errors, 1 warning`."""
     failed = sum(section.status == "failed" for section in document.sections)
     findings = [located.finding for located in ranked_findings(document)]
     parts = [f"{counted(failed, 'section')} could not be collected"] if failed else []
+    for status, words in (("broken", "broken"), ("unmeasured", "not measured")):
+        if count := sum(result.status == status for result in document.budgets):
+            parts.append(f"{counted(count, 'budget')} {words}")
     for severity, noun in zip(SEVERITIES, ("error", "warning", "note"), strict=True):
         if count := sum(finding.severity == severity and finding.ignored is None for finding in findings):
             parts.append(counted(count, noun))
     if accepted := sum(finding.ignored is not None for finding in findings):
         parts.append(counted(accepted, "accepted finding"))
     return ", ".join(parts) or "no findings"
+
+
+def first_line(document: Document, limit: int = 300) -> str:
+    """The verdict and its main cause, as one line of plain text."""
+    return one_line(f"{document.verdict.upper()}: {main_cause(document).replace('`', '')}", limit)
+
+
+def main_cause(document: Document) -> str:
+    """The one thing to know about a run, as a sentence with names in backticks."""
+    for section in document.sections:
+        if section.status == "failed":
+            return f"Section `{section.id}` could not be collected: {one_line(section.error or '', 200)}"
+    for result in ranked_budgets(document)[:1]:
+        if result.failed:
+            return f"{result.message} {budget_cause(document, result)}".rstrip()
+    for _, finding in failing_findings(document)[:1]:
+        return finding.message
+    for moved in ranked_changes(document)[:1]:
+        if moved.change.outcome == "worse":
+            cause = cause_clause(moved.changes, moved.name)
+            return f"{moved.change.label} in `{moved.section.id}` {movement(moved.change)}. {cause}".rstrip()
+    return _all_is_well(document)
+
+
+def budget_cause(document: Document, result: BudgetResult) -> str:
+    """A sentence on the parts behind a broken budget, or nothing."""
+    changes = document.changes(result.budget.section)
+    if not changes or result.status != "broken" or result.budget.part is not None:
+        return ""
+    change = changes.metrics.get(result.budget.metric)
+    upper = result.budget.bound in ("max", "max_increase")
+    return cause_clause(changes, result.budget.metric) if change and (change.delta > 0) == upper else ""
+
+
+def _all_is_well(document: Document) -> str:
+    sentences = []
+    if document.comparison and document.comparison.sections:
+        sentences.append("Nothing got worse.")
+    if held := sum(result.status == "held" for result in document.budgets):
+        total = len(document.budgets)
+        sentences.append(f"{'' if held == total else f'{held:,} of '}{counted(total, 'budget')} held.")
+    if sentences:
+        return " ".join(sentences)
+    counts = headline(document)
+    return f"{counts[0].upper()}{counts[1:]}."
 
 
 def key_metrics(section: Section) -> dict[str, Metric]:

@@ -1,0 +1,145 @@
+"""A stored comparison in words: which changes matter most, and which parts caused them."""
+
+import math
+from typing import NamedTuple
+
+from reportgen.model import Baseline, Change, Document, Explanation, Section, SectionChanges
+from reportgen.text import one_line
+from reportgen.units import exact, human, signed
+
+_OUTCOMES = ("worse", "better", "changed")
+_LONGEST_NAME = 70
+_MOST_CAUSES = 3
+# A part that moved less than this share of the metric's move is no cause of it.
+_SMALLEST_SHARE = 0.1
+
+
+class Moved(NamedTuple):
+    section: Section
+    changes: SectionChanges
+    name: str
+    change: Change
+
+
+class Cause(NamedTuple):
+    key: str
+    """Of the breakdown."""
+    explanation: Explanation
+    parts: list[Change]
+
+
+def ranked_changes(document: Document) -> list[Moved]:
+    """The metrics that moved beyond their noise: worse before better, and a card's metrics before the rest."""
+    budgeted = {(result.budget.section, result.budget.metric) for result in document.budgets if result.failed}
+
+    def rank(moved: Moved) -> tuple[int, bool, bool, bool, float]:
+        metric = moved.section.metrics.get(moved.name)
+        percent = moved.change.percent
+        return (
+            _OUTCOMES.index(moved.change.outcome),
+            (moved.section.id, moved.name) not in budgeted,
+            not (metric and metric.key),
+            cause(moved.changes, moved.name) is None,
+            -math.inf if percent is None else -abs(percent),
+        )
+
+    found = [
+        Moved(section, changes, name, change)
+        for section in document.sections
+        if (changes := document.changes(section.id))
+        for name, change in changes.metrics.items()
+        if change.moved
+    ]
+    return sorted(found, key=rank)
+
+
+def cause(changes: SectionChanges, name: str) -> Cause | None:
+    """From the first breakdown of the metric with parts that account for a fair share of its move."""
+    change = changes.metrics.get(name)
+    if change is None or not change.moved:
+        return None
+    candidates = [
+        Cause(key, explanation, parts[:_MOST_CAUSES])
+        for key, explanation in changes.explanations.items()
+        if name in explanation.explains
+        and (parts := [part for part in explanation.parts if _contributes(part, change, changes)])
+    ]
+    return next(iter(candidates), None)
+
+
+def _contributes(part: Change, whole: Change, changes: SectionChanges) -> bool:
+    if part.unit != whole.unit:
+        return part.outcome == whole.outcome
+    return part.delta / whole.delta >= _SMALLEST_SHARE
+
+
+def cause_clause(changes: SectionChanges, name: str, most: int = 1) -> str:
+    """ "Largest cause: `aten::mm`, +8.1 ms a step.", or nothing."""
+    if not (found := cause(changes, name)):
+        return ""
+    parts = found.parts[:most]
+    named = "; ".join(f"{code(part.label)} {part_movement(part)}" for part in parts)
+    return f"Largest cause{'s' if parts[1:] else ''}: {named}."
+
+
+def code(name: str, limit: int = _LONGEST_NAME) -> str:
+    """A name from an input, for a sentence in which backticks mark code."""
+    return f"`{one_line(name, limit).replace('`', chr(39)) or ' '}`"
+
+
+def amount(change: Change) -> str:
+    """`+8.1 ms`. A share moves by points, so that it is not taken for a relative change."""
+    if change.unit == "percent":
+        return f"{signed(change.delta)} pt"
+    return signed(change.delta, change.unit)
+
+
+def relative(change: Change) -> str:
+    """`+23%`, or the amount where a percentage would say nothing or mislead."""
+    percent = change.percent
+    if percent is None or change.unit == "percent" or abs(percent) < 0.05 or not math.isfinite(percent):
+        return amount(change)
+    return f"×{human(percent / 100 + 1)}" if percent >= 900 else signed(percent, "percent")
+
+
+def a_step(change: Change) -> str:
+    return " a step" if change.per_step else ""
+
+
+def from_to(change: Change) -> tuple[str, str]:
+    """Both values, with more digits where rounding would make them look equal."""
+    return distinct(change.old, change.new, change.unit)
+
+
+def distinct(first: float | None, second: float | None, unit: str) -> tuple[str, str]:
+    shown = human(first, unit), human(second, unit)
+    if first is None or second is None or first == second or shown[0] != shown[1]:
+        return shown
+    digits = max(0, 1 - math.floor(math.log10(abs(first - second))))
+    return exact(round(first, digits), unit), exact(round(second, digits), unit)
+
+
+def movement(change: Change) -> str:
+    """`rose 23% from 40 ms to 49.2 ms a step`."""
+    old, new = from_to(change)
+    if not change.delta:
+        return f"stayed at {new}{a_step(change)}"
+    size = relative(change).lstrip("+−") if change.percent is not None else ""
+    verb = "rose" if change.delta > 0 else "fell"
+    return f"{verb} {size}{', ' if size else ''}from {old} to {new}{a_step(change)}"
+
+
+def part_movement(part: Change) -> str:
+    if part.old == 0:
+        return f"appeared ({amount(part)}{a_step(part)})"
+    if part.new == 0:
+        return f"vanished ({amount(part)}{a_step(part)})"
+    return f"({amount(part)}{a_step(part)})"
+
+
+def describe_baseline(baseline: Baseline) -> str:
+    """ "the last passing run in `archive`, built 2026-01-30 02:00 UTC at commit `1a2b3c4d`"."""
+    when = one_line(f"{baseline.created[:10]} {baseline.created[11:16]} UTC")
+    commit = f", commit {code(baseline.commit[:12])}" if baseline.commit else ""
+    where = f"{baseline.description} in " if baseline.description else ""
+    return f"{where}{code(baseline.source)} ({when}{commit})"
