@@ -1,0 +1,8 @@
+# Correct dumps from AReaL's packer, on random tokens. Their zips were deflated to keep them small.
+title: Tree packing
+output: ../out/tree.html
+sections:
+  - {id: grpo, collector: tree, title: "GRPO, two calls on two ranks", path: inputs/tree/grpo}
+  - {id: chat, collector: tree, title: Multi-turn chats, path: inputs/tree/multi_turn}
+budgets:
+  - {metric: grpo.compression_ratio, min: 1.5}

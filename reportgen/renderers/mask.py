@@ -1,0 +1,243 @@
+"""A square matrix as a PNG of densities, and a close view of single cells."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from markupsafe import Markup
+
+from reportgen.renderers import svg
+from reportgen.renderers.axes import Axis, ticks
+from reportgen.renderers.palette import GREY, INK, ORANGE, RED, ramp
+from reportgen.renderers.png import data_url, indexed_png
+from reportgen.renderers.svg import Chart, Kind
+
+EMPTY = "#f8fafc"
+FULL = ramp(1)
+WRONGLY_TRUE = RED
+WRONGLY_FALSE = "#7a1f8f"
+
+_LEFT, _TOP, _SIDE, _STRIP = 76, 56, 416, 10
+_SHADES = 31
+_STAND_IN_SIDE = 24
+_MOST_RINGS = 12
+_RING = 11
+# Even the faintest share is well apart from EMPTY, as one true cell makes attention pay for its block.
+_COLOURS = (
+    EMPTY,
+    *(ramp(0.12 + 0.7 * shade / (_SHADES - 1)) for shade in range(_SHADES)),
+    FULL,
+    WRONGLY_TRUE,
+    WRONGLY_FALSE,
+)
+_PIXEL_OF_LEVEL = bytes([0, *(1 + level * _SHADES // 254 for level in range(254)), _SHADES + 1])
+
+
+class Densities(NamedTuple):
+    size: int
+    """Rows of the matrix."""
+    cell: int
+    """Rows of the matrix in one square."""
+    side: int
+    levels: bytes
+    """Each square, row by row: 0 is empty and 255 is full."""
+    wrong: bytes = b""
+    """Each square: bit 0 for a wrongly true cell in it, bit 1 for a wrongly false one."""
+
+
+class Segment(NamedTuple):
+    """A range of rows and of columns, shown along both edges."""
+
+    start: int
+    stop: int
+    colour: str
+    tip: str
+    key: str = ""
+    lights: str = ""
+
+
+class Rows(NamedTuple):
+    """Ranges of rows that show when their key is lit."""
+
+    spans: Sequence[tuple[int, int]]
+    key: str
+
+
+def density_map(
+    densities: Densities, label: str, segments: Sequence[Segment] = (), rows: Sequence[Rows] = ()
+) -> Chart:
+    scale = _SIDE / densities.size
+    square = densities.cell * scale
+    pixels = bytearray(densities.levels.translate(_PIXEL_OF_LEVEL))
+    wrong = [at for at, flags in enumerate(densities.wrong) if flags] if any(densities.wrong) else []
+    for at in wrong:
+        pixels[at] = _COLOURS.index(WRONGLY_TRUE if densities.wrong[at] & 1 else WRONGLY_FALSE)
+    png = indexed_png(bytes(pixels), densities.side, densities.side, _COLOURS)
+    # The last squares can reach past the matrix; the inner picture cuts them to its edge.
+    extent = densities.side * square
+    matrix = svg.element(
+        "svg",
+        _stand_in(densities, square),
+        svg.element("image", href=data_url(png), width=extent, height=extent, image_rendering="pixelated"),
+        _boundaries(segments, scale),
+        (_rows(each, scale) for each in rows),
+        width=_SIDE,
+        height=_SIDE,
+    )
+    marked = [(value * scale, text) for value, text in ticks(Axis(0, densities.size), 5)]
+    drawn = [
+        matrix,
+        (_segment(segment, scale) for segment in segments),
+        _axes(marked, marked, _STRIP + 4 if segments else 2),
+        _rings(wrong, densities.side, square),
+    ]
+    legend = [Kind("empty", EMPTY), Kind("nearly empty", _COLOURS[1]), Kind("half", _COLOURS[16])]
+    legend += [Kind("full", FULL), *_wrong_kinds({densities.wrong[at] for at in wrong})]
+    return Chart(_framed(label, drawn), legend)
+
+
+def cell_map(rows: Sequence[str], top: int, left: int, label: str) -> Chart:
+    """A character for each cell: `.` false, `#` true, `+` wrongly true, `-` wrongly false."""
+    side = len(rows)
+    step = _SIDE / side
+    colours = {"#": FULL, "+": WRONGLY_TRUE, "-": WRONGLY_FALSE}
+    lines = "".join(f"M{at} 0v{side}M0 {at}h{side}" for at in range(1, side))
+    cells = svg.element(
+        "g",
+        _filled(rows, colours),
+        svg.element("path", d=lines, stroke=GREY, stroke_width=0.04),
+        _signs(rows),
+        transform=f"scale({step:.4f})",
+    )
+
+    def marked(first: int) -> list[tuple[float, str]]:
+        return [((at + 0.5) * step, f"{first + at:,}") for at in range(side) if (first + at) % 5 == 0]
+
+    present = {flag for flag, mark in ((1, "+"), (2, "-")) if any(mark in row for row in rows)}
+    return Chart(
+        _framed(label, [cells, _axes(marked(left), marked(top), 2)]),
+        [Kind("false", EMPTY), Kind("true", FULL), *_wrong_kinds(present)],
+    )
+
+
+def _wrong_kinds(flags: set[int]) -> list[Kind]:
+    kinds = ((1, Kind("wrongly true", WRONGLY_TRUE)), (2, Kind("wrongly false", WRONGLY_FALSE)))
+    return [kind for bit, kind in kinds if any(each & bit for each in flags)]
+
+
+def _framed(label: str, drawn: svg.Child) -> Markup:
+    area = {"width": _SIDE, "height": _SIDE}
+    return svg.document(
+        svg.HALF,
+        _TOP + _SIDE + _RING + 2,
+        label,
+        svg.element(
+            "g",
+            svg.element("rect", fill=EMPTY, stroke=GREY, **area),
+            drawn,
+            transform=f"translate({_LEFT} {_TOP})",
+        ),
+    )
+
+
+def _axes(columns: Sequence[tuple[float, str]], rows: Sequence[tuple[float, str]], gap: float) -> svg.Child:
+    marks = [*(f"M{x:.1f} {-gap}v-4" for x, _ in columns), *(f"M{-gap} {y:.1f}h-4" for y, _ in rows)]
+    return svg.element(
+        "g",
+        svg.element("path", d="".join(marks), stroke=INK),
+        (svg.text(text, x, -gap - 12, "middle") for x, text in columns),
+        (svg.text(text, -gap - 6, y, "end") for y, text in rows),
+        svg.text("column: the token that is seen", _SIDE / 2, 9 - _TOP, "middle"),
+        svg.text("row", 2 - _LEFT, -18),
+        font_size=11,
+        opacity=0.75,
+    )
+
+
+def _filled(rows: Sequence[Sequence[str]], colours: Mapping[str, str]) -> Iterator[svg.Child]:
+    """One path for each colour, in units of cells."""
+    runs: dict[str, list[str]] = {mark: [] for mark in colours}
+    for y, row in enumerate(rows):
+        x = 0
+        for mark, run in groupby(row):
+            length = len(list(run))
+            runs.get(mark, []).append(f"M{x} {y}h{length}v1H{x}z")
+            x += length
+    return (svg.element("path", d="".join(runs[mark]), fill=colours[mark]) for mark in colours if runs[mark])
+
+
+def _signs(rows: Sequence[str]) -> svg.Child:
+    """A plus or a minus on each wrong cell, for those who cannot tell the colours apart."""
+    strokes = {"+": "h.6m-.3-.3v.6", "-": "h.6"}
+    wrong = [(x, y, mark) for y, row in enumerate(rows) for x, mark in enumerate(row) if mark in strokes]
+    path = "".join(f"M{x}.2 {y}.5{strokes[mark]}" for x, y, mark in wrong[:128])
+    return svg.element("path", d=path, stroke="#fff", stroke_width=0.14)
+
+
+def _stand_in(densities: Densities, square: float) -> svg.Child:
+    """A coarser copy in plain shapes. It lies under the PNG, and shows where images are blocked."""
+    side = densities.side
+    step = -(-side // _STAND_IN_SIDE)
+
+    def mark(top: int, left: int) -> str:
+        def part(values: bytes) -> bytes:
+            rows = range(top, min(top + step, side))
+            return b"".join(values[row * side + left : row * side + min(left + step, side)] for row in rows)
+
+        levels = part(densities.levels)
+        if any(flags := part(densities.wrong)):
+            return "+" if any(each & 1 for each in flags) else "-"
+        return "#" if min(levels) == 255 else ":" if any(levels) else "."
+
+    rows = [[mark(top, left) for left in range(0, side, step)] for top in range(0, side, step)]
+    colours = {":": _COLOURS[16], "#": FULL, "+": WRONGLY_TRUE, "-": WRONGLY_FALSE}
+    return svg.element(
+        "g", _filled(rows, colours), transform=f"scale({step * square:.4f})", class_="stand-in"
+    )
+
+
+def _boundaries(segments: Sequence[Segment], scale: float) -> svg.Child:
+    """A line where each segment starts, if they are far enough apart to be told from one another."""
+    path, last = "", 0.0
+    for edge in sorted({at * scale for segment in segments for at in (segment.start, segment.stop)}):
+        if edge - last >= 5:
+            path, last = f"{path}M{edge:.1f} 0V{_SIDE}M0 {edge:.1f}H{_SIDE}", edge
+    return svg.element("path", d=path, stroke=GREY, stroke_width=0.5, opacity=0.5) if path else None
+
+
+def _segment(segment: Segment, scale: float) -> svg.Child:
+    start, length = svg.number(segment.start * scale), svg.number((segment.stop - segment.start) * scale)
+    near, far = -3, -3 - _STRIP
+    return svg.element(
+        "path",
+        svg.tip(segment.tip),
+        d=f"M{start} {near}V{far}h{length}V{near}zM{near} {start}H{far}v{length}H{near}z",
+        fill=segment.colour,
+        stroke="#33404f",
+        stroke_width=0.4,
+        data_key=segment.key or None,
+        data_pick=segment.lights or None,
+    )
+
+
+def _rows(rows: Rows, scale: float) -> svg.Child:
+    path = "".join(
+        f"M0 {start * scale:.1f}H{_SIDE}v{max((stop - start) * scale, 1):.1f}H0z"
+        for start, stop in rows.spans
+    )
+    return svg.element("path", d=path, fill=ORANGE, visibility="hidden", class_="rows", data_key=rows.key)
+
+
+def _rings(wrong: Sequence[int], side: int, square: float) -> Iterator[svg.Child]:
+    """A square can be smaller than a pixel of the screen, so rings point at the first wrong ones."""
+    centres: list[tuple[float, float]] = []
+    for at in wrong:
+        x, y = (min((index + 0.5) * square, _SIDE) for index in (at % side, at // side))
+        if all(max(abs(x - a), abs(y - b)) > 4 * _RING for a, b in centres):
+            centres.append((x, y))
+            for colour, width in (("#fff", 5), (RED, 2.5)):
+                yield svg.element(
+                    "circle", cx=x, cy=y, r=_RING, fill="none", stroke=colour, stroke_width=width
+                )
+            if len(centres) == _MOST_RINGS:
+                return

@@ -1,0 +1,117 @@
+"""A trie as an icicle: depth runs to the right, and each sequence has a lane through its nodes."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from reportgen.renderers import svg
+from reportgen.renderers.axes import Axis, Frame
+from reportgen.renderers.palette import GREY, INK, RED, ink_on
+from reportgen.renderers.svg import Chart, Kind
+
+_LANE = 22
+_TALLEST = 520
+_LABELLED_HEIGHT = 13
+
+
+class Box(NamedTuple):
+    depth: int
+    size: int
+    lane: int
+    lanes: int
+    colour: str
+    labels: Sequence[str]
+    """The first that fits is written on it."""
+    tip: str
+    key: str = ""
+    lights: str = ""
+    faulty: bool = False
+
+
+class LaneEnd(NamedTuple):
+    lane: int
+    depth: int
+    label: str
+    key: str = ""
+    lights: str = ""
+
+
+def icicle(
+    boxes: Sequence[Box],
+    ends: Sequence[LaneEnd],
+    outline: Sequence[int],
+    lanes: int,
+    label: str,
+    *,
+    axis: str,
+    legend: Sequence[Kind] = (),
+) -> Chart:
+    """`outline` is the depth of each equal share of the lanes. It shows in grey where no box covers it."""
+    lanes = max(lanes, 1)
+    lane_height = min(_LANE, _TALLEST / lanes)
+    ends = ends if lane_height >= _LABELLED_HEIGHT else ()
+    deepest = max([1, *outline, *(box.depth + box.size for box in boxes), *(end.depth for end in ends)])
+    room = 8 + max((svg.text_width(end.label) for end in ends), default=0)
+    depths = Axis(0, deepest * svg.WIDE / (svg.WIDE - room - 16), label=axis)
+    frame = Frame.around(depths, None, svg.WIDE, lane_height * lanes, left=2)
+    picture = frame.picture(
+        label,
+        zoom="x" if lane_height >= _LABELLED_HEIGHT else "xy",
+        shapes=[
+            _outline(outline, frame),
+            (_box(box, frame, lane_height) for box in sorted(boxes, key=lambda box: box.faulty)),
+        ],
+        pins=[_labels(boxes, frame, lane_height), (_end(end, frame, lane_height) for end in ends)],
+    )
+    return Chart(picture, legend)
+
+
+def _outline(depths: Sequence[int], frame: Frame) -> svg.Child:
+    if not depths:
+        return None
+    steps = "".join(
+        f"H{frame.x_px(depth):.1f}V{frame.height * share / len(depths):.1f}"
+        for share, depth in enumerate(depths, 1)
+    )
+    return svg.element("path", d=f"M0 0{steps}H0z", fill=GREY, opacity=0.55)
+
+
+def _box(box: Box, frame: Frame, lane_height: float) -> svg.Child:
+    width, height = frame.x_px(box.size), box.lanes * lane_height
+    return svg.element(
+        "rect",
+        svg.tip(box.tip),
+        x=frame.x_px(box.depth),
+        y=box.lane * lane_height,
+        width=max(width, 0.01),
+        height=max(height, 0.01),
+        fill=box.colour,
+        stroke=RED if box.faulty else "#33404f",
+        stroke_width=3 if box.faulty else 0.5,
+        vector_effect="non-scaling-stroke",
+        data_key=box.key or None,
+        data_pick=box.lights or None,
+    )
+
+
+def _labels(boxes: Sequence[Box], frame: Frame, lane_height: float) -> Iterator[svg.Child]:
+    for box in boxes:
+        room = frame.x_px(box.size) - 8
+        fitting = next((label for label in box.labels if svg.text_width(label) <= room), None)
+        if fitting and box.lanes * lane_height >= _LABELLED_HEIGHT:
+            yield frame.pin(
+                frame.x_px(box.depth),
+                (box.lane + box.lanes / 2) * lane_height,
+                svg.text(fitting, 5, 0, fill=ink_on(box.colour), font_size=11),
+                pointer_events="none",
+                data_key=box.key or None,
+            )
+
+
+def _end(end: LaneEnd, frame: Frame, lane_height: float) -> svg.Child:
+    return frame.pin(
+        frame.x_px(end.depth),
+        (end.lane + 0.5) * lane_height,
+        svg.text(end.label, 5, 0, fill=INK, font_size=11),
+        data_key=end.key or None,
+        data_pick=end.lights or None,
+    )

@@ -1,0 +1,25 @@
+"""The variables of templates/sections/tree.html."""
+
+from reportgen.collectors.tree.facts import TreeFacts
+from reportgen.views.kit import Page
+from reportgen.views.tree import checks, dumps, waste
+
+
+def view(facts: TreeFacts, page: Page) -> dict[str, object]:
+    trial = facts.what_if
+    return {
+        "checks_answer": checks.answer(facts),
+        "checks": checks.checks_table(facts),
+        "faults": checks.faults_table(facts, page),
+        "unreadable": checks.unreadable_table(facts),
+        "waste_answer": waste.answer(facts.totals),
+        "tokens_chart": waste.tokens_chart(facts.totals),
+        "blocks_chart": waste.blocks_chart(facts.totals),
+        "ranks": waste.ranks_table(facts),
+        "capacities_answer": trial and waste.capacities_answer(trial, facts.dump_count),
+        "capacities_chart": trial and waste.capacities_chart(trial),
+        "capacities": trial and waste.capacities_table(trial),
+        "overview": dumps.overview_table(facts, page),
+        "overview_map": dumps.overview_map(facts),
+        "dumps": [dumps.dump_view(detail, number, page) for number, detail in enumerate(facts.details)],
+    }

@@ -1,0 +1,235 @@
+"""One tree: its trie, its mask, the cells round a fault, and its nodes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from reportgen.collectors.tree.facts import FAULT_NAMES, Fault, MaskPicture, MicroBatch, Node, TrieShape
+from reportgen.model import Finding
+from reportgen.renderers import mask, trie
+from reportgen.renderers.palette import GREY, RED, ramp
+from reportgen.renderers.svg import Chart, Kind, fitted
+from reportgen.text import one_line
+from reportgen.units import counted, human
+from reportgen.views.kit import Column, Table, Text
+from reportgen.views.tree.lanes import LaneKeys
+
+
+class Choice(NamedTuple):
+    label: str
+    key: str
+    lights: str
+
+
+class Figure(NamedTuple):
+    title: str
+    chart: Chart
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class TreeView:
+    id: str
+    batch: MicroBatch
+    hint: str
+    findings: Sequence[Finding]
+    trie: Chart | None
+    choices: Sequence[Choice]
+    figures: Sequence[Figure]
+    nodes: Table | None
+
+
+def tree_view(batch: MicroBatch, anchor: str, prefix: str, findings: Sequence[Finding]) -> TreeView:
+    shape = batch.trie if batch.trie and batch.trie.nodes else None
+    drawing = _Drawing(shape, prefix) if shape else None
+    figures = [_mask(batch.mask, batch.index, drawing)] if batch.mask else []
+    return TreeView(
+        anchor,
+        batch,
+        _hint(batch),
+        [finding for finding in findings if finding.evidence == anchor],
+        drawing.chart(batch.index) if drawing else None,
+        drawing.choices() if drawing else (),
+        [*figures, *filter(None, map(_crop, batch.faults))],
+        drawing.table() if drawing else None,
+    )
+
+
+def _hint(batch: MicroBatch) -> str:
+    faults = ", ".join(FAULT_NAMES[fault.kind] for fault in batch.faults)
+    parts = [f"Wrong: {faults}"] if faults else []
+    if batch.trie and batch.trie.node_count:
+        parts += [counted(batch.trie.sequences.count, "sequence"), counted(batch.trie.node_count, "node")]
+    return " · ".join([*parts, f"{human(batch.tokens)} of {batch.size:,} positions filled"])
+
+
+def _mask(picture: MaskPicture, index: int, drawing: "_Drawing | None") -> Figure:
+    densities = mask.Densities(
+        picture.size,
+        picture.cell,
+        picture.density.side,
+        picture.density.cells(),
+        picture.wrong.cells() if picture.wrong else b"",
+    )
+    chart = mask.density_map(
+        densities,
+        f"The attention mask of tree {index}, {picture.size:,} by {picture.size:,}",
+        drawing.segments() if drawing else (),
+        drawing.rows() if drawing else (),
+    )
+    caption = f"Each square is {picture.cell:,} × {picture.cell:,} cells."
+    if drawing:
+        caption += " The strips on its edges are the trie's nodes."
+    if picture.wrong:
+        caption += " Rings point at wrong cells."
+    return Figure("Mask" if picture.dumped else "Mask that the trie implies; none was dumped", chart, caption)
+
+
+def _crop(fault: Fault) -> Figure | None:
+    if not fault.crop:
+        return None
+    place = f"row {fault.position:,}, column {fault.column:,}"
+    chart = mask.cell_map(fault.crop.rows, fault.crop.top, fault.crop.left, f"Single cells round {place}")
+    return Figure(f"Close view: {FAULT_NAMES[fault.kind]}", chart, f"The first wrong cell is at {place}.")
+
+
+def _range(node: Node) -> str:
+    return f"{node.start}–{node.start + node.size - 1}"
+
+
+def _tokens(node: Node) -> str:
+    more = "…" if node.size > len(node.tokens) > 0 else ""
+    return (node.text or " ".join(map(str, node.tokens)) + (" " if more else "")) + more
+
+
+def _sharing_class(sequences: int) -> int:
+    """1, 2, 3 to 4, 5 to 8 and so on."""
+    return (sequences - 1).bit_length()
+
+
+class _Drawing:
+    """The parts of one trie, with the colours and keys that tie them together."""
+
+    def __init__(self, shape: TrieShape, prefix: str) -> None:
+        self._shape = shape
+        self._lanes = LaneKeys(prefix, shape.sequences.count)
+        self._widest = max(_sharing_class(shape.sequences.count), 1)
+        self._ends = {(path.lane, path.length) for path in shape.paths}
+
+    def _colour(self, sharing_class: int) -> str:
+        return ramp(0.25 + 0.75 * sharing_class / self._widest if sharing_class else 0)
+
+    def _node_colour(self, node: Node) -> str:
+        return self._colour(_sharing_class(node.sequences.count))
+
+    def _own_key(self, node: Node) -> str:
+        return f"{self._lanes.prefix}n{node.start}"
+
+    def _key(self, node: Node) -> str:
+        return " ".join([self._own_key(node), *self._lanes.of_range(node.lane, node.sequences.count)])
+
+    def _lights(self, node: Node) -> str:
+        """Choosing the node in which a sequence ends chooses that sequence."""
+        ends_here = (node.lane, node.depth + node.size) in self._ends
+        return self._lanes.lit_by(node.lane) if ends_here else self._own_key(node)
+
+    def _box(self, node: Node) -> trie.Box:
+        sharers = node.sequences.count
+        amount = f"{node.size:,} × {sharers:,}" if sharers > 1 else f"{node.size:,}"
+        lines = [
+            f"Positions {_range(node)}",
+            f"{counted(node.size, 'token')} × {counted(sharers, 'sequence')}, saving {node.saved_tokens:,}",
+            f"Sequences: {node.sequences}",
+            *([f"Tokens: {one_line(_tokens(node), 200)}"] if node.tokens else []),
+            *(["A fault begins here."] if node.faulty else []),
+        ]
+        texts = [f"{amount}: {fitted(_tokens(node), room)}" for room in (420, 210, 100) if node.text]
+        return trie.Box(
+            node.depth,
+            node.size,
+            node.lane,
+            sharers,
+            self._node_colour(node),
+            [*texts, amount],
+            "\n".join(lines),
+            self._key(node),
+            self._lights(node),
+            node.faulty,
+        )
+
+    def chart(self, index: int) -> Chart:
+        shape = self._shape
+        folded = shape.node_count - len(shape.nodes)
+        legend = [
+            Kind(_class_label(each, shape.sequences.count), self._colour(each))
+            for each in sorted({_sharing_class(node.sequences.count) for node in shape.nodes})
+        ]
+        legend += [Kind("folded", GREY)] if folded else []
+        legend += [Kind("outlined: holds a fault", RED)] if any(node.faulty for node in shape.nodes) else []
+        ends = [
+            trie.LaneEnd(
+                at.lane, at.length, f"#{at.id}", self._lanes.of_lane(at.lane), self._lanes.lit_by(at.lane)
+            )
+            for at in shape.paths
+        ]
+        chart = trie.icicle(
+            [self._box(node) for node in shape.nodes],
+            ends,
+            shape.outline if folded else (),
+            shape.sequences.count,
+            f"The trie of tree {index}: {counted(shape.node_count, 'node')}",
+            axis="tokens from the start of the sequence",
+            legend=legend,
+        )
+        note = f"Of its {shape.node_count:,} nodes, the {folded:,} with the fewest input tokens are folded."
+        return replace(chart, note=note) if folded else chart
+
+    def choices(self) -> list[Choice]:
+        return [
+            Choice(str(path.id), self._lanes.of_lane(path.lane), self._lanes.lit_by(path.lane))
+            for path in sorted(self._shape.paths, key=lambda path: path.id)
+        ]
+
+    def segments(self) -> list[mask.Segment]:
+        return [
+            mask.Segment(
+                node.start,
+                node.start + node.size,
+                self._node_colour(node),
+                f"Positions {_range(node)}\nSequences: {node.sequences}",
+                self._key(node),
+                self._lights(node),
+            )
+            for node in self._shape.nodes
+        ]
+
+    def rows(self) -> list[mask.Rows]:
+        return [mask.Rows(path.spans, self._lanes.of_lane(path.lane)) for path in self._shape.paths]
+
+    def table(self) -> Table:
+        nodes = self._shape.nodes
+        columns = [
+            Column("Positions", help="In the flat tree; both ends are inclusive."),
+            Column("Tokens", "count"),
+            Column("Sequences"),
+            Column("Saved", "count", help="Its tokens, for each sequence but one."),
+            Column("First tokens", code=True),
+        ]
+        shown = len(columns) if any(node.tokens for node in nodes) else -1
+        rows = [
+            (
+                Text(_range(node), "error" if node.faulty else "", indent=min(node.level, 6)),
+                node.size,
+                str(node.sequences),
+                node.saved_tokens,
+                Text(_tokens(node), tip=" ".join(map(str, node.tokens)) if node.text else ""),
+            )[:shown]
+            for node in nodes
+        ]
+        keys, lights = [self._key(node) for node in nodes], [self._lights(node) for node in nodes]
+        return Table(columns[:shown], rows, keys=keys, lights=lights)
+
+
+def _class_label(sharing_class: int, most: int) -> str:
+    low, high = (1 << sharing_class >> 1) + 1, min(1 << sharing_class, most)
+    return counted(high, "sequence") if low >= high else f"{low:,}–{high:,} sequences"

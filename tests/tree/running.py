@@ -1,0 +1,34 @@
+"""Runs the collector in this process."""
+
+import zipfile
+
+from reportgen.collector import Job
+from reportgen.collectors.tree import COLLECTOR
+from reportgen.limits import Limits
+
+
+def collect(folder, limits=None, cores=1, path=".", **options):
+    job = Job(folder, cores=cores, limits=limits or Limits())
+    return COLLECTOR.collect(COLLECTOR.options(path=(path,), **options), job)
+
+
+def errors(collected):
+    return [finding for finding in collected.findings if finding.severity == "error"]
+
+
+def codes(collected):
+    return [finding.code for finding in collected.findings]
+
+
+def faults(collected):
+    return {entry.fault.kind: entry.fault for entry in collected.facts.faults}
+
+
+def rewrite(path, edit, compression=zipfile.ZIP_STORED):
+    """Passes each entry of a zip, as name and bytes, through `edit`. None drops it."""
+    with zipfile.ZipFile(path) as archive:
+        entries = {name: edit(name, archive.read(name)) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w", compression) as archive:
+        for name, content in entries.items():
+            if content is not None:
+                archive.writestr(name, content)
