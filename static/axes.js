@@ -45,13 +45,13 @@
     yAxis && { ...yAxis, low: RG.valueAt(yAxis, 1 - view.y1), high: RG.valueAt(yAxis, 1 - view.y0) },
   ];
 
-  RG.drawTicks = (picture, plot, view) => {
+  RG.drawTicks = (picture, plot, view, xTicks = RG.ticks) => {
     const [xAxis, yAxis] = RG.axesIn(plot, view);
     const bottom = plot.y + plot.height;
     const label = (text, x, y, anchor) => RG.svg("text", { x, y: y + 4.2, "text-anchor": anchor, opacity: 0.75 }, text);
     const labels = [];
     let grid = "";
-    for (const [value, text] of RG.ticks(xAxis, plot.width / SPACING_X)) {
+    for (const [value, text] of xTicks(xAxis, plot.width / SPACING_X)) {
       const x = plot.x + RG.shareOf(xAxis, value) * plot.width;
       const half = (text.length * RG.CHARACTER_WIDTH) / 2 + 4;
       grid += `M${x} ${plot.y}V${bottom + 4}`;

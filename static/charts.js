@@ -34,7 +34,7 @@
         const data = this.packed && (await RG.unpack(this.packed));
         const { plot, kind } = this.picture.dataset;
         const Painter = data?.type === "gantt" ? RG.GanttPainter : plot && !kind ? RG.PlotPainter : RG.PicturePainter;
-        this.painter = new Painter(this.picture, data);
+        this.painter = (await RG.painters[data?.type]?.create(this.picture, data)) ?? new Painter(this.picture, data);
         return this;
       })());
     }

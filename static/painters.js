@@ -8,6 +8,9 @@
     return tip || pick || href ? { tip, pick, href } : null;
   };
 
+  // Those of static/sections/, by the `type` of a chart's zoom data. Each has a static create(picture, data).
+  RG.painters = {};
+
   // Magnifies the picture as it is.
   RG.PicturePainter = class {
     zoomsY = true;
@@ -70,7 +73,7 @@
         const top = follows.includes("y") ? (y - view.y0 * height) / spanY : y;
         pin.setAttribute("transform", `translate(${left} ${top})`);
       }
-      RG.drawTicks(this.picture, this.area, view);
+      RG.drawTicks(this.picture, this.area, view, this.xTicks);
       this.drawShapes(view);
     }
 

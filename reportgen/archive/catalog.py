@@ -14,7 +14,7 @@ from reportgen.model import Document, Metric, Section
 from reportgen.summary import headline
 from reportgen.text import one_line, stored_name
 
-_LARGEST_VALUE = 1e100
+_LARGEST_VALUE = 1e24
 
 
 class Entry(NamedTuple):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from reportgen.archive import layout
 from reportgen.archive.catalog import Entry, entry_for, name_of, read_catalog, series_of, with_entries
 from reportgen.archive.records import Acceptance, Catalog, Run
-from reportgen.errors import InputError, reason
+from reportgen.errors import InputError, UsageError, did_you_mean, reason
 from reportgen.limits import default_limits
 from reportgen.model import Document
 from reportgen.outputs.stored import decode_document, stored_json
@@ -64,6 +64,17 @@ def read_all(folder: Path) -> list[Catalog]:
     return [catalog for catalog in catalogs if catalog.runs]
 
 
+def select_series(folder: Path, series: str | None) -> list[Catalog]:
+    """All of them, or the one that a user named."""
+    catalogs = read_all(folder)
+    if series is None:
+        return catalogs
+    if chosen := [catalog for catalog in catalogs if catalog.series == stored_name(series)]:
+        return chosen
+    hint = did_you_mean(series, (catalog.series for catalog in catalogs)) or "; see `reportgen archive list`"
+    raise UsageError(f'{folder}: it has no series "{one_line(series, 100)}"{hint}')
+
+
 def series_slugs(folder: Path) -> list[str]:
     names = names_in(folder / layout.RUNS)
     names += [name[:-5] for name in names_in(folder / layout.CATALOGS) if name.endswith(".json")]
@@ -107,6 +118,13 @@ def open_run(folder: Path, run: Run) -> tuple[Run, Document]:
         )
     data_digest, document = decode_report(content, str(path))
     return replace(run, bytes=len(content), data_digest=data_digest), document
+
+
+def is_intact(folder: Path, run: Run) -> bool:
+    try:
+        return layout.digest(read_report(folder / run.path, "")) == name_of(run).digest
+    except InputError:
+        return False
 
 
 def read_report(path: Path, remedy: str) -> bytes:

@@ -47,5 +47,5 @@ class Catalog(Record, frozen=True):
 
     series: str
     runs: tuple[Run, ...] = ()
-    trends: dict[str, Trend] = {}
+    trends: dict[str, Trend] = {}  # noqa: RUF012
     """By the metric's name in budgets."""

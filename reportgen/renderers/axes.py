@@ -93,6 +93,8 @@ class Frame:
     y: Axis | None
     """None where the rows are named lanes."""
     outer_width: float
+    x_ticks: Sequence[tuple[float, str]] = ()
+    """In place of round numbers, where the x axis counts named things."""
 
     @classmethod
     def around(cls, x: Axis, y: Axis | None, width: float, height: float, left: float = 0) -> "Frame":
@@ -153,7 +155,8 @@ class Frame:
     def _x_ticks(self) -> Iterator[svg.Child]:
         bottom = self.top + self.height
         placed = [
-            (self.left + self.x_px(value), text) for value, text in ticks(self.x, self.width / TICK_SPACING_X)
+            (self.left + self.x_px(value), text)
+            for value, text in self.x_ticks or ticks(self.x, self.width / TICK_SPACING_X)
         ]
         yield _grid(
             "".join(f"M{svg.number(x)} {svg.number(self.top)}V{svg.number(bottom + 4)}" for x, _ in placed)

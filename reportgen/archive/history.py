@@ -1,0 +1,84 @@
+"""What a series' runs add up to: its step changes and its streak. The index and the email share them."""
+
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import Literal, NamedTuple
+
+from reportgen.archive.records import Catalog, Run, Trend
+from reportgen.archive.steps import Step, find_steps
+from reportgen.units import counted, human, signed
+
+Direction = Literal["worse", "better", "changed"]
+
+
+class Shift(NamedTuple):
+    """A step change of one metric."""
+
+    name: str
+    trend: Trend
+    step: Step
+    run: Run
+    """The first at the new level."""
+
+    @property
+    def direction(self) -> Direction:
+        if self.trend.better is None:
+            return "changed"
+        return "worse" if (self.step.after > self.step.before) == (self.trend.better == "lower") else "better"
+
+    @property
+    def share(self) -> float | None:
+        """Of the level before, in percent."""
+        before, after = self.step.before, self.step.after
+        return (after - before) / abs(before) * 100 if before else None
+
+    @property
+    def amount(self) -> str:
+        """`+19.7%`, or the difference where a percentage would mislead or round to nothing."""
+        if self.trend.unit == "percent":
+            return f"{signed(self.step.after - self.step.before)} points"
+        if self.share is None or abs(self.share) < 0.1:
+            return signed(self.step.after - self.step.before, self.trend.unit)
+        return signed(self.share, "percent")
+
+    @property
+    def levels(self) -> str:
+        return f"{human(self.step.before, self.trend.unit)} → {human(self.step.after, self.trend.unit)}"
+
+
+def shifts_of(catalog: Catalog, name: str) -> list[Shift]:
+    trend = catalog.trends[name]
+    return [Shift(name, trend, step, catalog.runs[step.index]) for step in find_steps(trend.values)]
+
+
+def title_of(trend: Trend) -> str:
+    return f"{trend.label}, per step" if trend.per_step else trend.label
+
+
+def when(run: Run) -> str:
+    return f"{run.created[:10]} {run.created[11:16]}"
+
+
+def tick_dates(runs: Sequence[Run]) -> list[str]:
+    """Days, or times where all the runs are of one day."""
+    one_day = runs[0].created[:10] == runs[-1].created[:10]
+    return [run.created[11:16] if one_day else run.created[:10] for run in runs]
+
+
+def streak(runs: Sequence[Run]) -> Sequence[Run]:
+    """The newest runs that share a verdict."""
+    length = sum(1 for _ in takewhile(lambda run: run.verdict == runs[-1].verdict, reversed(runs)))
+    return runs[-length:]
+
+
+def streak_text(runs: Sequence[Run]) -> str:
+    """`Failing since 2026-01-19, 12 runs in a row`."""
+    alike, verdict = streak(runs), runs[-1].verdict
+    if verdict is None:
+        return "The latest report cannot be read"
+    if len(runs) == 1:
+        return "The first run"
+    if len(alike) == 1:
+        return "Newly failing" if verdict == "fail" else "Passing again"
+    doing = "Failing" if verdict == "fail" else "Passing"
+    return f"{doing} since {alike[0].created[:10]}, {counted(len(alike), 'run')} in a row"

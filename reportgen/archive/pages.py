@@ -1,0 +1,117 @@
+"""Writes the index, and a page for each series that the index does not show alone and whole."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from reportgen.archive import history, layout
+from reportgen.archive.records import Catalog
+from reportgen.archive.view import Extent, Series, SeriesView, overview, short_commit
+from reportgen.files import write_atomically
+from reportgen.outputs.html import page_head
+from reportgen.templating import environment
+from reportgen.version import __version__
+from reportgen.views.kit import Detail
+from reportgen.views.section import ui_macros
+
+LARGEST_INDEX_BYTES = 1_900_000
+_SIGNATURE = b'id="reportgen-archive"'
+_INDEX = Extent(runs=1200, charts=240, charted_runs=1200, nights=60)
+_LEAST = Extent(runs=10, charts=3, charted_runs=30, nights=3)
+_OWN_PAGE = Extent(runs=100_000, charts=2000, charted_runs=5000, nights=1000)
+_MOST_SECTIONS = 24
+_MOST_LISTED = 500
+
+
+def write_pages(folder: Path, catalogs: Mapping[str, Catalog], *, redraw: bool = False) -> None:
+    """By slug. A catalog without runs is a series that is gone."""
+    everything = [Series(catalog) for catalog in catalogs.values() if catalog.runs]
+    index, whole = _index(everything)
+    paged = {each.slug: each for each in everything if len(everything) > 1 or not whole}
+    for slug, each in paged.items():
+        path = folder / layout.series_page_path(slug)
+        if redraw or not _shows(path, [each.catalog]):
+            write_atomically(path, _page([each], [SeriesView(each, _OWN_PAGE, "../../")], "../../"))
+    write_atomically(folder / layout.INDEX, index)
+    for slug in catalogs.keys() - paged.keys():
+        if not is_foreign(path := folder / layout.series_page_path(slug)):
+            with suppress(OSError):
+                path.unlink()
+
+
+def stale_pages(folder: Path, catalogs: Mapping[str, Catalog]) -> Iterator[str]:
+    held = {slug: catalog for slug, catalog in catalogs.items() if catalog.runs}
+    if not _shows(folder / layout.INDEX, list(held.values())):
+        yield layout.INDEX
+    for slug, catalog in held.items():
+        page = layout.series_page_path(slug)
+        if (len(held) > 1 or (folder / page).exists()) and not _shows(folder / page, [catalog]):
+            yield page
+
+
+def is_foreign(page: Path) -> bool:
+    """Whether something lies there that no archive wrote."""
+    return _SIGNATURE not in _content(page) and page.exists()
+
+
+def _content(page: Path) -> bytes:
+    try:
+        return page.read_bytes()
+    except OSError:
+        return b""
+
+
+def _shows(page: Path, catalogs: Sequence[Catalog]) -> bool:
+    return f'data-runs="{_fingerprint(catalogs)}"'.encode("ascii") in _content(page)
+
+
+def _fingerprint(catalogs: Sequence[Catalog]) -> str:
+    """It stands at the very end of a page, so one that is cut off lacks it."""
+    runs = [(run.path, run.verdict, run.accepted, run.missing) for each in catalogs for run in each.runs]
+    return layout.digest(msgspec.json.encode(runs))
+
+
+def _index(everything: list[Series]) -> tuple[bytes, bool]:
+    """The page, and whether it leaves nothing out. Series share its size; the failing come first."""
+    newest_first = sorted(everything, key=lambda each: each.catalog.runs[-1].created, reverse=True)
+    shown = sorted(newest_first, key=lambda each: each.catalog.runs[-1].verdict == "pass")[:_MOST_SECTIONS]
+    count = max(len(shown), 1)
+    extent = Extent(*(max(most // count, least) for most, least in zip(_INDEX, _LEAST, strict=True)))
+    while True:
+        views = [SeriesView(each, extent) for each in shown]
+        page = _page(everything, views, "")
+        if len(page) <= LARGEST_INDEX_BYTES or not shown:
+            return page, bool(views) and all(view.whole for view in views)
+        if extent == _LEAST:
+            shown = shown[: len(shown) // 2]
+        extent = _smaller(extent)
+
+
+def _smaller(extent: Extent) -> Extent:
+    """Old runs go before any metric does."""
+    halved = Extent(*(max(most // 2, least) for most, least in zip(extent, _LEAST, strict=True)))
+    return halved._replace(charts=extent.charts) if extent.charted_runs > _LEAST.charted_runs else halved
+
+
+def _page(everything: Sequence[Series], views: Sequence[SeriesView], root: str) -> bytes:
+    jinja = environment()
+    shown = [view.series for view in views]
+    listed = [*shown, *(each for each in everything if each not in shown)]
+    table = overview(listed[:_MOST_LISTED], shown)
+    page = jinja.get_template("archive/index.html").render(
+        page_head(["archive"]),
+        views=views,
+        everything=everything,
+        failing=sum(each.catalog.runs[-1].verdict != "pass" for each in everything),
+        overview=table,
+        root=root,
+        fingerprint=_fingerprint([each.catalog for each in everything]),
+        generator=f"reportgen {__version__}",
+        ui_for=lambda prefix: ui_macros(jinja, prefix, Detail(table_rows=_OWN_PAGE.runs)),
+        history=history,
+        short_commit=short_commit,
+        own_page=layout.series_page_path,
+    )
+    return page.encode("utf-8")

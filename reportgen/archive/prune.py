@@ -1,0 +1,66 @@
+"""Chooses the runs that an archive can do without."""
+
+from collections.abc import Collection, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from reportgen.archive import layout, store
+from reportgen.archive.reader import current_baseline, find_run, is_intact, select_series
+from reportgen.archive.records import Catalog, Run
+from reportgen.errors import UsageError
+from reportgen.text import one_line
+
+
+@dataclass(frozen=True)
+class Policy:
+    """A run stays if either rule keeps it."""
+
+    keep: int | None = None
+    """The newest of each series."""
+    since: datetime | None = None
+    spare: Collection[str] = ()
+    """Runs as a user names them, such as those that a config pins."""
+    spare_baseline: bool = True
+
+
+class Expired(NamedTuple):
+    run: Run
+    spared: str
+    """Why it stays all the same. Empty if it goes."""
+
+
+def prune(folder: Path, policy: Policy, series: str | None = None, *, dry_run: bool = False) -> list[Expired]:
+    store.require_archive(folder)
+    with nullcontext() if dry_run else store.locked(folder):
+        catalogs = select_series(folder, series)
+        named = {run.path for reference in policy.spare for run in _named(catalogs, reference)}
+        expired = [each for catalog in catalogs for each in _expired(folder, catalog, policy, named)]
+        if not dry_run:
+            store.remove(folder, [run for run, spared in expired if not spared])
+    return expired
+
+
+def _named(catalogs: list[Catalog], reference: str) -> list[Run]:
+    if runs := [run for catalog in catalogs if (run := find_run(catalog.runs, reference))]:
+        return runs
+    raise UsageError(
+        f'--spare "{one_line(reference, 80)}" names no run, so nothing was deleted; see `reportgen archive list`'
+    )
+
+
+def _expired(folder: Path, catalog: Catalog, policy: Policy, named: set[str]) -> Iterator[Expired]:
+    baseline = current_baseline(catalog.runs) if policy.spare_baseline else None
+    for run in catalog.runs[: max(0, len(catalog.runs) - (policy.keep or 0))]:
+        if policy.since and layout.moment(run.created) >= policy.since:
+            continue
+        if run is baseline:
+            yield Expired(run, "it is the baseline of its series")
+        elif run.path in named:
+            yield Expired(run, "--spare names it")
+        elif not run.missing and not is_intact(folder, run):
+            yield Expired(run, "it is not the file that the archive stored")
+        else:
+            yield Expired(run, "")

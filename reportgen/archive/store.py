@@ -1,0 +1,232 @@
+"""Changes an archive.
+
+Every file is replaced whole, and in an order that leaves a sound archive wherever the process dies:
+a report is on disk before a catalog lists it, and out of the catalog before it is deleted.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from filelock import FileLock, Timeout
+from msgspec.structs import replace
+
+from reportgen.archive import layout
+from reportgen.archive.catalog import entry_for, keeping, name_of, read_catalog, series_of, with_entries
+from reportgen.archive.pages import is_foreign, write_pages
+from reportgen.archive.reader import (
+    decode_report,
+    is_intact,
+    load_run,
+    names_in,
+    read_report,
+    read_series,
+    series_slugs,
+)
+from reportgen.archive.records import Acceptance, Catalog, Run
+from reportgen.errors import InputError, ReportgenError, UsageError, reason
+from reportgen.files import write_atomically
+from reportgen.model import Document
+from reportgen.text import one_line
+
+LOCK_WAIT_S = 600
+_LEFTOVER = re.compile(
+    r"\.(?:index\.html|reportgen-archive\.json|[0-9]{4}-[0-9T-]{12}Z.*)\.[0-9a-f]{8}\.tmp", re.DOTALL
+)
+_LEFTOVER_CATALOG = re.compile(r"\.[a-z0-9][a-z0-9_.-]{0,39}\.[0-9a-f]{8}\.tmp")
+
+
+class Added(NamedTuple):
+    run: Run
+    series: str
+    new: bool
+    """False when the archive held it already."""
+
+
+def add(folder: Path, report: Path) -> Added:
+    content = read_report(report, "give the path of a report or its JSON")
+    data_digest, document = decode_report(content, str(report))
+    created = _created(document, report)
+    slug = layout.slug(series_of(document))
+    with locked(folder, create=True):
+        catalogs = _read(folder)
+        catalog = catalogs.get(slug, Catalog(slug))
+        same_data = [run for run in catalog.runs if run.data_digest == data_digest]
+        kept = next((run for run in catalog.runs if name_of(run).digest == layout.digest(content)), None)
+        if not kept and _is_json(content):
+            kept = next((run for run in same_data if is_intact(folder, run)), None)
+        run = kept or _new_run(catalog, slug, created, content)
+        if new := not (kept and is_intact(folder, kept)):
+            write_atomically(folder / run.path, content)
+            run = replace(run, bytes=len(content), data_digest=data_digest, missing=False)
+        try:
+            # A page holds its JSON, so one night is not counted twice.
+            outdone = [old for old in same_data if old.path.endswith(".json") and not _is_json(content)]
+            if acceptance := next((old.accepted for old in outdone if old.accepted), None):
+                run = _write_acceptance(folder, run, acceptance)
+            catalogs[slug] = with_entries(catalog, [entry_for(run, document)])
+            _publish(folder, catalogs, outdone)
+        except ReportgenError as error:
+            raise ReportgenError(
+                f"{error}. The report itself is kept; `reportgen archive rebuild` brings the index up to date"
+            ) from None
+    return Added(run, series_of(document), new)
+
+
+def accept(folder: Path, run: Run, acceptance: Acceptance | None) -> None:
+    """Makes a run the baseline until a later one passes. None takes that back."""
+    with locked(folder):
+        if acceptance:
+            load_run(folder, run)
+            _write_acceptance(folder, run, acceptance)
+        else:
+            _delete(folder / layout.acceptance_path(run.path))
+        _publish(folder, _read(folder))
+
+
+def rebuild(folder: Path) -> list[Catalog]:
+    """Derives the catalogs and the pages from the reports alone."""
+    with locked(folder):
+        catalogs = {slug: read_series(folder, slug, afresh=True) for slug in series_slugs(folder)}
+        _publish(folder, catalogs, redraw=True)
+    return [catalog for catalog in catalogs.values() if catalog.runs]
+
+
+def remove(folder: Path, runs: Collection[Run]) -> None:
+    """To be called within `locked`, where the runs were chosen."""
+    _publish(folder, _read(folder), runs)
+
+
+@contextmanager
+def locked(folder: Path, *, create: bool = False) -> Iterator[None]:
+    """The system lets go of the lock when its holder dies, so none is ever stale."""
+    if not create:
+        require_archive(folder)
+    if not layout.is_archive(folder) and is_foreign(folder / layout.INDEX):
+        raise UsageError(
+            f"{folder / layout.INDEX} is not an archive's index, and would be overwritten; choose another folder"
+        )
+    lock = FileLock(folder / layout.LOCK, timeout=LOCK_WAIT_S)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise ReportgenError(
+            f"{folder}: another reportgen has been changing it for {LOCK_WAIT_S} s; end that one, or try later"
+        ) from None
+    except (OSError, NotImplementedError) as error:
+        why = reason(error) if isinstance(error, OSError) else "its file system has no locks"
+        raise ReportgenError(
+            f"{folder}: cannot be written: {why}; fix that or choose another folder"
+        ) from None
+    try:
+        _sweep(folder)
+        if not layout.is_archive(folder):
+            write_atomically(folder / layout.MARKER, layout.marker_content())
+        yield
+    finally:
+        lock.release()
+
+
+def require_archive(folder: Path) -> None:
+    """A folder that has lost its marker still counts while it holds reports."""
+    if not layout.is_archive(folder) and not any(
+        layout.parse_name(name)
+        for slug in series_slugs(folder)
+        for name in names_in(folder / layout.RUNS / slug)
+    ):
+        raise InputError(f"{folder}: no archive is there; check --dir, or start one with `archive add`")
+
+
+def _is_json(content: bytes) -> bool:
+    """Under a byte order mark and in UTF-16 too."""
+    return content[:2048].lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{")
+
+
+def _created(document: Document, report: Path) -> str:
+    try:
+        return layout.timestamp(layout.moment(document.created))
+    except (ValueError, OverflowError):
+        raise InputError(
+            f'{report}: its "created" is "{one_line(document.created, 40)}", not a time such as '
+            "2026-01-31T02:00:00Z; rebuild the report"
+        ) from None
+
+
+def _new_run(catalog: Catalog, slug: str, created: str, content: bytes) -> Run:
+    turn = max((name_of(run).turn + 1 for run in catalog.runs if run.created == created), default=0)
+    run_id = layout.run_id(created, turn, content)
+    return Run(run_id, f"{layout.RUNS}/{slug}/{run_id}.{'json' if _is_json(content) else 'html'}", created)
+
+
+def _write_acceptance(folder: Path, run: Run, acceptance: Acceptance) -> Run:
+    write_atomically(folder / layout.acceptance_path(run.path), msgspec.json.encode(acceptance) + b"\n")
+    return replace(run, accepted=acceptance)
+
+
+def _read(folder: Path) -> dict[str, Catalog]:
+    return {slug: read_series(folder, slug) for slug in series_slugs(folder)}
+
+
+def _publish(
+    folder: Path, catalogs: dict[str, Catalog], without: Collection[Run] = (), *, redraw: bool = False
+) -> None:
+    gone = {run.path for run in without}
+    catalogs = {
+        slug: keeping(each, lambda run: run.path not in gone) for slug, each in sorted(catalogs.items())
+    }
+    try:
+        for slug, catalog in catalogs.items():
+            _write_catalog(folder, slug, catalog)
+        write_pages(folder, catalogs, redraw=redraw)
+    except ReportgenError:
+        if not without:
+            raise
+        # On a full disk, deleting is what makes room for the rest.
+        _delete_runs(folder, without)
+        _publish(folder, catalogs, redraw=redraw)
+    _delete_runs(folder, without)
+
+
+def _write_catalog(folder: Path, slug: str, catalog: Catalog) -> None:
+    path, content = folder / layout.catalog_path(slug), msgspec.json.encode(catalog)
+    if not catalog.runs:
+        if read_catalog(folder, slug):
+            _delete(path)
+        return
+    with suppress(OSError):
+        if path.read_bytes() == content:
+            return
+    write_atomically(path, content)
+
+
+def _delete_runs(folder: Path, runs: Collection[Run]) -> None:
+    for run in runs:
+        _delete(folder / run.path)
+        _delete(folder / layout.acceptance_path(run.path))
+    for emptied in {(folder / run.path).parent for run in runs}:
+        with suppress(OSError):
+            emptied.rmdir()
+
+
+def _delete(path: Path) -> None:
+    try:
+        path.unlink(missing_ok=True)
+    except OSError as error:
+        raise ReportgenError(f"{path}: cannot be deleted: {reason(error)}; fix that and try again") from None
+
+
+def _sweep(folder: Path) -> None:
+    """Deletes what a killed writer left half written. Under the lock, no living one has any."""
+    places: Sequence[tuple[Path, re.Pattern[str]]] = [
+        (folder, _LEFTOVER),
+        (folder / layout.CATALOGS, _LEFTOVER_CATALOG),
+        *((folder / layout.RUNS / slug, _LEFTOVER) for slug in series_slugs(folder)),
+    ]
+    for place, pattern in places:
+        for name in filter(pattern.fullmatch, names_in(place)):
+            with suppress(OSError):
+                (place / name).unlink()

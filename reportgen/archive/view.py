@@ -1,0 +1,243 @@
+"""What templates/archive/ shows of one series."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from reportgen.archive import history, layout
+from reportgen.archive.history import Direction, Shift, when
+from reportgen.archive.reader import current_baseline
+from reportgen.archive.records import Catalog, Run, Trend
+from reportgen.renderers import palette, svg
+from reportgen.renderers.axes import Mark
+from reportgen.renderers.trend import Cell, strip, trend
+from reportgen.text import one_line
+from reportgen.views.kit import Column, Table, Text
+
+DIRECTION_COLOURS = {"worse": palette.RED, "better": palette.GREEN, "changed": palette.GREY}
+_STRIP_RUNS = 60
+_MOST_MARKS = 8
+_OPEN_CHARTS = 6
+
+
+class Extent(NamedTuple):
+    """How much of a series a page shows, from its newest run back."""
+
+    runs: int
+    charts: int
+    charted_runs: int
+    nights: int
+
+
+class Night(NamedTuple):
+    """The step changes that began with one run, the gravest first."""
+
+    run: Run
+    previous: Run
+    shifts: list[Shift]
+
+    @property
+    def direction(self) -> Direction:
+        return self.shifts[0].direction
+
+
+class Panel(NamedTuple):
+    name: str
+    anchor: str
+    trend: Trend
+    chart: svg.Chart
+    latest: float | None
+    shift: Shift | None
+    """The most recent."""
+
+
+class Group(NamedTuple):
+    section: str
+    open: list[Panel]
+    folded: list[Panel]
+
+
+class Series:
+    """The analysis, which is done once however many pages show it."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self.slug = layout.slug(catalog.series)
+
+    @cached_property
+    def shifts(self) -> dict[str, list[Shift]]:
+        return {name: history.shifts_of(self.catalog, name) for name in self.catalog.trends}
+
+    @cached_property
+    def nights(self) -> list[Night]:
+        """Newest first."""
+        by_index = defaultdict(list)
+        for shifts in self.shifts.values():
+            for shift in shifts:
+                by_index[shift.step.index].append(shift)
+        runs = self.catalog.runs
+        return [
+            Night(runs[index], runs[index - 1], sorted(by_index[index], key=_gravity))
+            for index in sorted(by_index, reverse=True)
+        ]
+
+
+def _gravity(shift: Shift) -> tuple[int, bool, float]:
+    order = ("worse", "better", "changed").index(shift.direction)
+    return order, not shift.trend.key, -abs(shift.share or 100)
+
+
+@dataclass(frozen=True)
+class SeriesView:
+    series: Series
+    extent: Extent
+    root: str = ""
+    """The way from the page to the archive's folder."""
+
+    @property
+    def runs(self) -> Sequence[Run]:
+        return self.series.catalog.runs
+
+    @property
+    def whole(self) -> bool:
+        return (
+            len(self.runs) <= min(self.extent.runs, self.extent.charted_runs)
+            and len(self.series.catalog.trends) <= self.extent.charts
+            and len(self.series.nights) <= self.extent.nights
+        )
+
+    @cached_property
+    def baseline(self) -> Run | None:
+        return current_baseline(self.runs)
+
+    @property
+    def charted(self) -> Sequence[Run]:
+        return self.runs[-self.extent.charted_runs :]
+
+    @property
+    def recent(self) -> Sequence[Run]:
+        return self.runs[-min(_STRIP_RUNS, self.extent.runs) :]
+
+    def href(self, run: Run) -> str:
+        return "" if run.missing else self.root + run.path
+
+    @cached_property
+    def anchors(self) -> dict[str, str]:
+        """Of the metrics that get a chart: the key ones first, then those that stepped, then those that vary."""
+        shifts, start = self.series.shifts, len(self.runs) - len(self.charted)
+        ranks = {
+            name: (not each.key, -shifts[name][-1].step.index if shifts[name] else 0, len(values) == 1)
+            for name, each in self.series.catalog.trends.items()
+            if (values := set(each.values[start:]) - {None})
+        }
+        return {
+            name: f"{self.series.slug}--trend-{layout.slug(name.replace('.', '--', 1))}"
+            for name in sorted(ranks, key=ranks.__getitem__)[: self.extent.charts]
+        }
+
+    def groups(self) -> list[Group]:
+        dates = history.tick_dates(self.charted)
+        by_section = defaultdict(list)
+        for name in self.anchors:
+            by_section[self.series.catalog.trends[name].section].append(self._panel(name, dates))
+        return [Group(name, each[:_OPEN_CHARTS], each[_OPEN_CHARTS:]) for name, each in by_section.items()]
+
+    def _panel(self, name: str, dates: list[str]) -> Panel:
+        each, shifts = self.series.catalog.trends[name], self.series.shifts[name]
+        start = len(self.runs) - len(dates)
+        marks = [
+            Mark(dates[index], x=index, colour=DIRECTION_COLOURS[shift.direction])
+            for shift in reversed(shifts[-_MOST_MARKS:])
+            if (index := shift.step.index - start) > 0
+        ]
+        label = f"{history.title_of(each)} over {len(dates):,} runs"
+        chart = trend(each.values[start:], dates, each.unit, label, marks)
+        return Panel(name, self.anchors[name], each, chart, each.values[-1], shifts[-1] if shifts else None)
+
+    def hover_runs(self) -> list[tuple[str, str, str]]:
+        """For the script: each charted run's tick, hover text and link."""
+        dates = history.tick_dates(self.charted)
+        return [(date, _tip(run), self.href(run)) for date, run in zip(dates, self.charted, strict=True)]
+
+    def strip(self) -> svg.Child:
+        colours = {"pass": palette.GREEN, "fail": palette.RED, None: palette.GREY}
+        cells = [
+            Cell(_tip(run), self.href(run), colours[run.verdict], run.verdict != "pass")
+            for run in self.recent
+        ]
+        return strip(cells, "The verdicts of the latest runs, oldest first")
+
+    def table(self) -> Table:
+        stepped = {night.run.path: len(night.shifts) for night in self.series.nights}
+        return Table(
+            [
+                Column("Built (UTC)"),
+                Column("Verdict"),
+                Column("Commit", code=True),
+                Column("Summary"),
+                Column("Steps", "count", help="How many metrics moved to a new level with this run."),
+            ],
+            [
+                [
+                    Text(when(run), href=self.href(run)),
+                    verdict_cell(run),
+                    run.commit and short_commit(run.commit),
+                    self._summary(run),
+                    stepped.get(run.path),
+                ]
+                for run in reversed(self.runs[-self.extent.runs :])
+            ],
+            total_rows=len(self.runs),
+        )
+
+    def _summary(self, run: Run) -> str:
+        parts = ["Its report is missing"] if run.missing else []
+        if run is self.baseline:
+            parts.append("The baseline")
+        if run.accepted:
+            parts.append(": ".join(filter(None, ["Accepted", one_line(run.accepted.reason, 200)])))
+        return " · ".join([*parts, run.headline])
+
+
+def short_commit(commit: str) -> str:
+    """The start of a hash; a tag or a branch stays as it is."""
+    return commit[:12] if not commit.strip("0123456789abcdef") else one_line(commit, 40)
+
+
+def verdict_cell(run: Run) -> Text:
+    if run.verdict is None:
+        return Text("Unreadable", "warning")
+    return Text("✓\u00a0Pass", "good") if run.verdict == "pass" else Text("✕\u00a0Fail", "error")
+
+
+def overview(everything: Sequence[Series], linked: Sequence[Series]) -> Table:
+    """Those that are not `linked` to a section of the index lead to their own page."""
+    return Table(
+        [
+            Column("Series"),
+            Column("Verdict"),
+            Column("Latest (UTC)"),
+            Column("Status"),
+            Column("Runs", "count"),
+        ],
+        [
+            [
+                Text(
+                    one_line(each.catalog.series, 100),
+                    href=f"#{each.slug}" if each in linked else layout.series_page_path(each.slug),
+                ),
+                verdict_cell(latest := each.catalog.runs[-1]),
+                Text(when(latest), href="" if latest.missing else latest.path),
+                history.streak_text(each.catalog.runs),
+                len(each.catalog.runs),
+            ]
+            for each in everything
+        ],
+    )
+
+
+def _tip(run: Run) -> str:
+    verdict = {"pass": "passed", "fail": "failed", None: "unreadable"}[run.verdict]
+    return " · ".join(filter(None, [when(run), run.commit and short_commit(run.commit), verdict]))

@@ -1,0 +1,56 @@
+"""Small made-up runs."""
+
+from datetime import UTC, datetime, timedelta
+
+from reportgen import Report
+from reportgen.archive import store
+from reportgen.model import FORMAT, Document, Metric, Section
+
+FIRST_NIGHT = datetime(2026, 1, 1, 2, tzinfo=UTC)
+
+
+def document(night, metrics=None, *, section="step", **changes):
+    """Night 1 is 2026-01-01. `metrics` holds times, or whole Metrics."""
+    measured = {
+        name: value if isinstance(value, Metric) else Metric(value, "us", "lower", key=True)
+        for name, value in (metrics or {"time_us": 1000}).items()
+    }
+    fields = {
+        "format": FORMAT,
+        "title": "Nightly",
+        "generator": "reportgen 0.1.0",
+        "created": f"{FIRST_NIGHT + timedelta(days=night - 1):%Y-%m-%dT%H:%M:%SZ}",
+        "series": None,
+        "commit": f"{night:04d}" + "c" * 36,
+        "verdict": "pass",
+        "sections": (Section(section, "made-up", "ok", (), measured, (), {}),),
+    }
+    return Document(**fields | changes)
+
+
+def save(folder, night, metrics=None, *, suffix=".json", **changes):
+    path = folder / f"night{night}-{len(list(folder.glob('night*')))}{suffix}"
+    return Report(document(night, metrics, **changes)).save(path)
+
+
+def fill(archive, documents):
+    """The same archive as from adding each, with the index drawn once."""
+    from reportgen.archive import layout
+    from reportgen.archive.catalog import series_of
+    from reportgen.outputs.stored import to_json
+
+    for each in documents:
+        content = to_json(each)
+        folder = archive / "runs" / layout.slug(series_of(each))
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"{layout.run_id(each.created, 0, content)}.json").write_bytes(content)
+    store.rebuild(archive)
+    return archive
+
+
+def files_in(folder):
+    return {
+        path.relative_to(folder).as_posix(): path.read_bytes()
+        for path in folder.rglob("*")
+        if path.is_file() and path.name != ".reportgen.lock"
+    }
