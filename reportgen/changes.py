@@ -54,23 +54,28 @@ def ranked_changes(document: Document) -> list[Moved]:
 
 
 def cause(changes: SectionChanges, name: str) -> Cause | None:
-    """From the first breakdown of the metric with parts that account for a fair share of its move."""
+    """The parts behind a metric's move. Collectors list their most specific breakdown first, so it wins
+    unless a later one accounts for twice as much."""
     change = changes.metrics.get(name)
-    if change is None or not change.moved:
+    if change is None or not change.moved or not change.delta:
         return None
     candidates = [
         Cause(key, explanation, parts[:_MOST_CAUSES])
         for key, explanation in changes.explanations.items()
         if name in explanation.explains
-        and (parts := [part for part in explanation.parts if _contributes(part, change, changes)])
+        and (parts := [part for part in explanation.parts if _share(part, change) >= _SMALLEST_SHARE])
     ]
-    return next(iter(candidates), None)
+    shares = [min(1, _share(candidate.parts[0], change)) for candidate in candidates]
+    return next(
+        (each for each, share in zip(candidates, shares, strict=True) if share >= max(shares) / 2), None
+    )
 
 
-def _contributes(part: Change, whole: Change, changes: SectionChanges) -> bool:
+def _share(part: Change, whole: Change) -> float:
     if part.unit != whole.unit:
-        return part.outcome == whole.outcome
-    return part.delta / whole.delta >= _SMALLEST_SHARE
+        return _SMALLEST_SHARE if part.outcome == whole.outcome != "changed" else 0
+    steps = whole.summed_steps if part.per_step and whole.summed_steps else 1
+    return part.delta * steps / whole.delta
 
 
 def cause_clause(changes: SectionChanges, name: str, most: int = 1) -> str:
@@ -129,12 +134,15 @@ def movement(change: Change) -> str:
     return f"{verb} {size}{', ' if size else ''}from {old} to {new}{a_step(change)}"
 
 
+def presence(part: Change) -> str:
+    """`appeared`, `vanished` or nothing."""
+    return "appeared" if part.old == 0 else "vanished" if part.new == 0 else ""
+
+
 def part_movement(part: Change) -> str:
-    if part.old == 0:
-        return f"appeared ({amount(part)}{a_step(part)})"
-    if part.new == 0:
-        return f"vanished ({amount(part)}{a_step(part)})"
-    return f"({amount(part)}{a_step(part)})"
+    """`(+8.1 ms a step)`, `(appeared, +3 MiB)`."""
+    lead = "at least " if part.at_least else f"{presence(part)}, " if presence(part) else ""
+    return f"({lead}{amount(part)}{a_step(part)})"
 
 
 def describe_baseline(baseline: Baseline) -> str:

@@ -102,6 +102,10 @@ class Change(Record, frozen=True):
     noise: float | None = None
     """The largest difference that the scatter of steps, or of runs, would explain."""
     per_step: bool = False
+    summed_steps: int | None = None
+    """Both values are sums over this many steps."""
+    at_least: bool = False
+    """The smaller value is only a ceiling: that run kept its largest parts, and this was not among them."""
 
     @property
     def delta(self) -> float:

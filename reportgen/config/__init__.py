@@ -9,6 +9,7 @@ import msgspec
 import yaml
 
 from reportgen.config.branding import logo_url
+from reportgen.config.judging import read_budgets, read_ignores
 from reportgen.config.reader import INVALID, Entry, Reader
 from reportgen.config.sections import read_sections
 from reportgen.config.settings import Config, SectionConfig, Settings
@@ -46,9 +47,12 @@ def _read(source: Source, base: Path, path: Path | None) -> Config:
         raise ConfigError(
             [f"{source.name}: this is a trace, not a config; use `reportgen quick {source.name}`"]
         )
-    values = reader.fields(entries, Settings, others=["sections"])
+    sections, declared = read_sections(reader, entries.get("sections"))
+    # These two are read entry by entry, so that one wrong entry does not hide the mistakes of the next.
+    rules, budgets = read_budgets(reader, entries.pop("budgets", None), declared)
+    ignores = read_ignores(reader, entries.pop("ignore", None), declared)
+    values = reader.fields(entries, Settings, others=["sections"]) | {"budgets": rules, "ignore": ignores}
     settings = Settings(**{key: value for key, value in values.items() if value is not INVALID})
-    sections, _ = read_sections(reader, entries.get("sections"))
     config = Config(
         path=path,
         base=base,
@@ -57,6 +61,7 @@ def _read(source: Source, base: Path, path: Path | None) -> Config:
         limits=_limits(settings.limits),
         branding=_branding(reader, entries, settings, base),
         templates=_templates(reader, entries, settings, base),
+        budgets=budgets,
     )
     if reader.mistakes:
         raise ConfigError(reader.mistakes)

@@ -6,8 +6,9 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
+from reportgen.config.rules import BaselineChoice, BudgetRule, IgnoreRule
 from reportgen.limits import Limits
-from reportgen.model import Branding, FailOn
+from reportgen.model import Branding, Budget, FailOn
 from reportgen.options import Bytes, Options
 from reportgen.registry import AnyCollector
 
@@ -19,6 +20,14 @@ class Settings(Options, frozen=True):
     note: Annotated[str, Meta(description="Markdown, shown under the verdict.")] = ""
     output: Annotated[str, Meta(description="Where the report is written.")] = "report.html"
     series: Annotated[str | None, Meta(description="Which line of an archive this run belongs to.")] = None
+    baseline: Annotated[
+        str | BaselineChoice | None,
+        Meta(description="An earlier report, its JSON, or an archive's folder, to compare this run with."),
+    ] = None
+    budgets: Annotated[tuple[BudgetRule, ...], Meta(description="Limits that fail the run when passed.")] = ()
+    ignore: Annotated[
+        tuple[IgnoreRule, ...], Meta(description="Known findings that do not fail the run.")
+    ] = ()
     fail_on: Annotated[FailOn, Meta(description="The mildest finding that fails the run.")] = "error"
     max_size: Annotated[Bytes | None, Meta(description="Shed detail until the report is this small.")] = None
     logo: Annotated[str | None, Meta(description="A PNG, JPEG, GIF, WebP or SVG file for the header.")] = None
@@ -72,3 +81,10 @@ class Config:
     limits: Limits
     branding: Branding
     templates: Path | None
+    budgets: tuple[Budget, ...] = ()
+    """One for each limit of `settings.budgets`, checked against the sections."""
+
+    @property
+    def baseline(self) -> BaselineChoice | None:
+        typed = self.settings.baseline
+        return BaselineChoice(path=typed) if isinstance(typed, str) else typed

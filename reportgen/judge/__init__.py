@@ -1,11 +1,52 @@
-"""Decides a document's verdict."""
+"""Compares a document with its baseline, checks its budgets, accepts known findings and gives the verdict."""
+
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from reportgen.model import Document
+from reportgen.config.rules import IgnoreRule
+from reportgen.judge.baseline import Found
+from reportgen.judge.budgets import check_budget
+from reportgen.judge.compare import compare, counterparts
+from reportgen.judge.ignores import accept, accept_as_before
+from reportgen.model import Budget, Document
 from reportgen.summary import failing_findings
 
 
-def judge(document: Document) -> Document:
-    failed = any(section.status == "failed" for section in document.sections) or failing_findings(document)
+def judge(
+    document: Document, baseline: Found, budgets: Sequence[Budget] = (), ignores: Sequence[IgnoreRule] = ()
+) -> Document:
+    return _with_verdict(accept(_measured(document, baseline, budgets), ignores))
+
+
+def judge_again(stored: Document, baseline: Found) -> Document:
+    """A stored document against another baseline, under the budgets and acceptances that it was built with."""
+    bare = replace(
+        stored,
+        comparison=None,
+        findings=tuple(finding for finding in stored.findings if not finding.code.startswith("baseline.")),
+        sections=tuple(
+            replace(section, findings=tuple(replace(finding, history=None) for finding in section.findings))
+            for section in stored.sections
+        ),
+    )
+    measured = _measured(bare, baseline, [result.budget for result in stored.budgets])
+    return _with_verdict(accept_as_before(measured, stored))
+
+
+def _measured(document: Document, baseline: Found, budgets: Sequence[Budget]) -> Document:
+    document = replace(document, findings=(*document.findings, *baseline.findings))
+    before = None
+    if baseline.run:
+        before = counterparts(document.sections, baseline.run.sections)
+        document = compare(document, baseline.run, before)
+    return replace(document, budgets=tuple(check_budget(budget, document, before) for budget in budgets))
+
+
+def _with_verdict(document: Document) -> Document:
+    failed = (
+        any(section.status == "failed" for section in document.sections)
+        or any(result.failed for result in document.budgets)
+        or failing_findings(document)
+    )
     return replace(document, verdict="fail" if failed else "pass")

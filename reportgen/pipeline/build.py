@@ -2,6 +2,7 @@
 
 from reportgen.config import Config
 from reportgen.judge import judge
+from reportgen.judge.baseline import find_baseline
 from reportgen.model import FORMAT, Document
 from reportgen.pipeline import provenance
 from reportgen.pipeline.cache import user_cache
@@ -33,4 +34,5 @@ def build_document(
         provenance=provenance.provenance(versions),
         branding=config.branding,
     )
-    return judge(document)
+    baseline = find_baseline(config.baseline, config.base, document.series, config.limits)
+    return judge(document, baseline, config.budgets, settings.ignore)

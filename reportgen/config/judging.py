@@ -1,0 +1,130 @@
+"""Reads `budgets:` and `ignore:`, and checks them against what the sections' collectors declare."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from yaml import Node, ScalarNode, SequenceNode
+
+from reportgen.config.reader import INVALID, Entry, Reader
+from reportgen.config.rules import BOUNDS, RUN_FINDINGS, BudgetRule, IgnoreRule, read_limit
+from reportgen.config.sections import Declared
+from reportgen.errors import did_you_mean
+from reportgen.model import Bound, Budget
+from reportgen.registry import working_collectors
+from reportgen.units import SCALES, SUFFIXES
+
+_EXAMPLES = {
+    "budgets": "{metric: step.step_median_us, max_increase: 5%}",
+    "ignore": "{code: kineto.repaired, reason: Known fault of this torch version}",
+}
+
+
+def read_budgets(
+    reader: Reader, entry: Entry | None, declared: Declared
+) -> tuple[tuple[BudgetRule, ...], tuple[Budget, ...]]:
+    rules, budgets = [], []
+    for rule, node, entries in _rules(reader, entry, "budgets", BudgetRule):
+        rules.append(rule)
+        limits = {bound: text for bound in BOUNDS if (text := getattr(rule, bound)) is not None}
+        if not limits:
+            reader.mistake(node, f"the budget on {rule.metric} has no limit; add one of {', '.join(BOUNDS)}")
+        try:
+            section, metric, unit = _target(rule, declared)
+        except ValueError as error:
+            reader.mistake(entries["metric"].value, str(error))
+            continue
+        for bound, text in limits.items():
+            if problem := _limit_problem(text, bound, unit):
+                reader.mistake(entries[bound].value, f"{bound}: {problem}")
+            budgets.append(
+                Budget(section, metric, bound, text.strip(), rule.name, rule.per_step, rule.allow_noise)
+            )
+    return tuple(rules), tuple(dict.fromkeys(budgets))
+
+
+def read_ignores(reader: Reader, entry: Entry | None, declared: Declared) -> tuple[IgnoreRule, ...]:
+    rules = []
+    for rule, _, entries in _rules(reader, entry, "ignore", IgnoreRule):
+        rules.append(rule)
+        # Any installed collector's code will do, so that several configs can share one list.
+        codes = [*RUN_FINDINGS, *(code for each in working_collectors().values() for code in each.findings)]
+        if rule.code not in codes:
+            hint = did_you_mean(rule.code, codes) or "; the report shows the code under each finding"
+            reader.mistake(entries["code"].value, f'no finding has the code "{rule.code}"{hint}')
+        if rule.section is not None and declared and rule.section not in declared:
+            reader.mistake(entries["section"].value, _no_section(rule.section, declared))
+    return tuple(rules)
+
+
+def _rules(
+    reader: Reader, entry: Entry | None, key: str, struct: type
+) -> Iterator[tuple[Any, Node, dict[str, Entry]]]:
+    if entry is None or entry.value.tag.endswith(":null"):
+        return
+    for node in entry.value.value if isinstance(entry.value, SequenceNode) else [entry.value]:
+        if isinstance(node, ScalarNode | SequenceNode):
+            reader.mistake(node, f"an entry of {key} must be like {_EXAMPLES[key]}")
+        elif (entries := reader.entries(node, f"an entry of {key}")) is not None:
+            rule = reader.struct(node, entries, struct)
+            if rule is not INVALID:
+                yield rule, node, entries
+
+
+def _target(rule: BudgetRule, declared: Declared) -> tuple[str, str, str | None]:
+    """The section, the metric or breakdown, and its unit where that is declared. Raises ValueError."""
+    section, dot, metric = rule.metric.strip().partition(".")
+    if not declared or (section in declared and declared[section] is None):
+        return section, metric, None
+    if not dot or not (collector := declared.get(section)):
+        raise ValueError(_no_such_metric(rule, declared))
+    if rule.name is not None and metric in collector.breakdowns:
+        return section, metric, None
+    if rule.name is None and metric in collector.metrics:
+        return section, metric, collector.metrics[metric].unit
+    if rule.name is not None:
+        listed = ", ".join(f"{section}.{key}" for key in collector.breakdowns)
+        hint = f"with `name`, the metric is one of {listed}" if listed else "remove `name`"
+        raise ValueError(f'"{rule.metric}" has no named parts; {hint}')
+    if metric in collector.breakdowns:
+        raise ValueError(
+            f'"{rule.metric}" has many parts; add `name:` to say which one, or `name: "*"` for all'
+        )
+    raise ValueError(_no_such_metric(rule, declared))
+
+
+def _no_such_metric(rule: BudgetRule, declared: Declared) -> str:
+    known = {
+        section: list(collector.metrics if rule.name is None else collector.breakdowns)
+        for section, collector in declared.items()
+        if collector
+    }
+    section, dot, metric = rule.metric.strip().rpartition(".")
+    full = [f"{each}.{name}" for each, names in known.items() for name in names]
+    same_ending = [name for name in full if name.endswith(f".{metric}")]
+    if hint := did_you_mean(
+        rule.metric, same_ending or full, cutoff=0 if same_ending or section in known else 0.5
+    ):
+        return f'there is no metric "{rule.metric}"{hint}'
+    if dot and section not in declared:
+        return _no_section(section, declared)
+    return (
+        f'there is no metric "{rule.metric}"; write SECTION.METRIC, as the report\'s "All metrics" lists them'
+    )
+
+
+def _no_section(section: str, declared: Declared) -> str:
+    hint = did_you_mean(section, declared) or f"; the ids are {', '.join(declared)}"
+    return f'no section has the id "{section}"{hint}'
+
+
+def _limit_problem(text: str, bound: Bound, unit: str | None) -> str | None:
+    """A breakdown's unit comes with its values, so here its limit need only make sense in some unit."""
+    problems = []
+    for candidate in [unit] if unit is not None else ["us", *SCALES, *SUFFIXES.keys() - {"percent"}]:
+        try:
+            read_limit(text, bound, candidate)
+        except ValueError as error:
+            problems.append(str(error))
+        else:
+            return None
+    return problems[0]

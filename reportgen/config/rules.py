@@ -1,0 +1,102 @@
+"""The keys of `baseline:`, `budgets:` and `ignore:`, and how their limits and patterns are read."""
+
+from typing import Annotated, NamedTuple
+
+from msgspec import Meta
+
+from reportgen.model import Bound
+from reportgen.options import Options
+from reportgen.units import parse_quantity
+
+BOUNDS: tuple[Bound, ...] = ("max", "min", "max_increase", "max_decrease")
+RELATIVE: tuple[Bound, ...] = ("max_increase", "max_decrease")
+
+RUN_FINDINGS = {
+    "baseline.missing": "There is no baseline yet, as on a first night.",
+    "baseline.damaged": "The baseline is there and cannot be read, or a pinned run is gone.",
+    "baseline.none_passed": "No run of the series has passed, so its first run is the baseline.",
+    "baseline.unlike": "Hardware, shapes, capture level or the like differ from the baseline's.",
+    "baseline.not_compared": "A section has no counterpart in the baseline, or is gone from this run.",
+    "ignore.unused": "An entry of `ignore:` matches no finding.",
+}
+
+
+class BaselineChoice(Options, frozen=True):
+    path: Annotated[str, Meta(description="An earlier report, its JSON, or an archive's folder.")]
+    run: Annotated[
+        str,
+        Meta(description="Of an archive: last_passing, latest, or the id, date or commit of a run to pin."),
+    ] = "last_passing"
+    median_of: Annotated[
+        int, Meta(ge=1, le=100, description="Take the median of this many runs, ending with `run`.")
+    ] = 1
+    series: Annotated[str | None, Meta(description="The archive's series, if not this run's own.")] = None
+
+
+class BudgetRule(Options, frozen=True):
+    metric: Annotated[str, Meta(description="SECTION.METRIC, or SECTION.BREAKDOWN together with `name`.")]
+    name: Annotated[
+        str | None,
+        Meta(description="One operator, kernel or other part of the breakdown; * matches anything."),
+    ] = None
+    max: Annotated[str | None, Meta(description="The highest value allowed, such as 512 MiB.")] = None
+    min: Annotated[str | None, Meta(description="The lowest value allowed.")] = None
+    max_increase: Annotated[
+        str | None, Meta(description="How far it may rise above the baseline: 5%, or a quantity.")
+    ] = None
+    max_decrease: Annotated[
+        str | None, Meta(description="How far it may fall below the baseline: 5%, or a quantity.")
+    ] = None
+    per_step: Annotated[bool, Meta(description="Divide a sum over steps by the number of steps.")] = False
+    allow_noise: Annotated[bool, Meta(description="Hold when the change is within the runs' noise.")] = False
+
+
+class IgnoreRule(Options, frozen=True):
+    code: Annotated[str, Meta(description="The finding's code.")]
+    reason: Annotated[str, Meta(description="Why it is accepted. The report shows this.")]
+    subject: Annotated[
+        str | None, Meta(description="Only the finding about this tensor, op or rank; * matches anything.")
+    ] = None
+    section: Annotated[str | None, Meta(description="Only in the section with this id.")] = None
+
+
+class Limit(NamedTuple):
+    number: float
+    of_baseline: bool
+    """`number` is a percentage of the baseline's value."""
+
+
+def read_limit(text: str, bound: Bound, unit: str) -> Limit:
+    """Raises ValueError with what is wrong."""
+    bare = text.strip().lower()
+    percent = bare.endswith(("%", "％", "percent"))
+    if percent and bound not in RELATIVE and unit != "percent":
+        relative = "max_increase" if bound == "max" else "max_decrease"
+        raise ValueError(
+            f'"{text}" is a share of nothing; give a quantity, or use {relative} against a baseline'
+        )
+    if percent:
+        bare, unit = bare.removesuffix("percent").rstrip("%％") + "%", "percent"
+    elif unit == "percent":
+        bare = bare.removesuffix("points").removesuffix("point").removesuffix("pt").removesuffix("pp")
+    else:
+        bare = text
+    number = parse_quantity(bare, unit)
+    if number < 0 and bound in RELATIVE:
+        raise ValueError(f'"{text}" cannot be negative; write how far it may move, without a sign')
+    return Limit(number, percent and bound in RELATIVE)
+
+
+def matches(pattern: str, name: str) -> bool:
+    """Only * is special, as names of kernels and tensors are full of brackets."""
+    first, *rest = pattern.split("*")
+    if not rest or pattern == name:
+        return pattern == name
+    if not name.startswith(first):
+        return False
+    position = len(first)
+    for piece in rest[:-1]:
+        if (found := name.find(piece, position)) < 0:
+            return False
+        position = found + len(piece)
+    return name.endswith(rest[-1], position)

@@ -1,0 +1,160 @@
+"""Holds a run to its budgets. A budget judges a metric as the report states it, and a named part per step."""
+
+import math
+from collections.abc import Mapping
+from difflib import get_close_matches
+
+from msgspec.structs import replace
+
+from reportgen.changes import a_step, code, distinct, movement, relative
+from reportgen.config.rules import RELATIVE, Limit, matches, read_limit
+from reportgen.judge.noise import Sample, change_between, sample_of, sample_of_parts
+from reportgen.judge.parts import direction
+from reportgen.model import Breakdown, Budget, BudgetResult, Change, Document, Section
+from reportgen.units import counted, exact, human
+
+_MOST_NAMES_SEARCHED = 2000
+
+
+class _UnmeasuredError(Exception):
+    """Its arguments are why, and what to do."""
+
+
+def check_budget(budget: Budget, document: Document, before: Mapping[str, Section] | None) -> BudgetResult:
+    """`before` holds each section's counterpart in the baseline, or is None without a baseline."""
+    section, old = document.section(budget.section), (before or {}).get(budget.section)
+    try:
+        if section is None or section.status == "failed":
+            raise _UnmeasuredError("its section could not be collected", "")
+        change = _metric(budget, old, section) if budget.part is None else _part(budget, old, section)
+        limit = _limit(budget, change.unit)
+    except _UnmeasuredError as error:
+        why, remedy = error.args
+        message = f"The budget on {_target(budget)} cannot be checked: {why}."
+        return BudgetResult(budget, "unmeasured", message, remedy=remedy)
+
+    subject = f"{change.label if budget.part is None else code(budget.part)} in {code(budget.section)}"
+    if budget.bound not in RELATIVE:
+        return _absolute(budget, subject, change, limit)
+    if change.old is None:
+        why = "there is no baseline" if before is None else "the baseline lacks it"
+        return BudgetResult(
+            budget, "skipped", f"The budget on {_target(budget)} was not checked: {why}.", change
+        )
+    result = _relative(budget, subject, change, limit)
+    compared = document.changes(budget.section)
+    shown = compared.metrics.get(budget.metric) if compared and budget.part is None else None
+    if compared and compared.steps and shown and shown.per_step and not change.per_step:
+        return replace(result, remedy=_steps_differ(compared.steps, shown))
+    return result
+
+
+def _target(budget: Budget) -> str:
+    whole = code(f"{budget.section}.{budget.metric}")
+    return whole if budget.part is None else f"{code(budget.part)} in {whole}"
+
+
+def _limit(budget: Budget, unit: str) -> Limit:
+    try:
+        return read_limit(budget.limit, budget.bound, unit)
+    except ValueError as error:
+        raise _UnmeasuredError(str(error), "Correct the limit.") from None
+
+
+def _metric(budget: Budget, old: Section | None, new: Section) -> Change:
+    if not (metric := new.metrics.get(budget.metric)):
+        raise _UnmeasuredError("this run lacks that metric", "Capture what it needs, or remove the budget.")
+    per_step = budget.per_step and metric.total and bool(metric.steps)
+    if budget.per_step and not metric.steps:
+        raise _UnmeasuredError("`per_step` is set, and this metric has no steps", "Remove `per_step`.")
+    earlier = old.metrics.get(budget.metric) if old else None
+    if earlier and (earlier.unit != metric.unit or (per_step and not earlier.steps)):
+        earlier = None
+    return change_between(
+        metric.label or budget.metric,
+        metric.unit,
+        metric.better,
+        earlier and sample_of(earlier, per_step=per_step),
+        sample_of(metric, per_step=per_step),
+        per_step=per_step,
+    )
+
+
+def _part(budget: Budget, old: Section | None, new: Section) -> Change:
+    assert budget.part is not None
+    if not (breakdown := new.breakdowns.get(budget.metric)):
+        raise _UnmeasuredError(
+            "this run lacks that breakdown", "Capture what it needs, or remove the budget."
+        )
+    if not (names := _named(budget.part, breakdown)):
+        where = "this run" if breakdown.complete else f"the {len(breakdown.values):,} largest of this run"
+        raise _UnmeasuredError(f"nothing in {where} has that name", _nearest(budget.part, breakdown))
+    earlier = old.breakdowns.get(budget.metric) if old else None
+    before: Sample | None = None
+    if earlier and (earlier.unit, bool(earlier.steps)) == (breakdown.unit, bool(breakdown.steps)):
+        found = _named(budget.part, earlier)
+        before = sample_of_parts(earlier, found) if found or earlier.complete else None
+    better = direction(breakdown, new.metrics)
+    after = sample_of_parts(breakdown, names)
+    return change_between(budget.part, breakdown.unit, better, before, after, per_step=bool(breakdown.steps))
+
+
+def _named(pattern: str, breakdown: Breakdown) -> list[str]:
+    """A kernel's own name can hold a *, as in `float*`, and then means only itself."""
+    return [pattern] if pattern in breakdown.values else [n for n in breakdown.values if matches(pattern, n)]
+
+
+def _nearest(pattern: str, breakdown: Breakdown) -> str:
+    bare = pattern.strip("*").lower()[:200]
+    if holding := [name for name in breakdown.values if bare in name.lower()]:
+        nearest = min(holding, key=len)
+    else:
+        by_start = {name[:200].lower(): name for name in list(breakdown.values)[:_MOST_NAMES_SEARCHED]}
+        nearest = next((by_start[name] for name in get_close_matches(bare, by_start, n=1)), "")
+    return f"Did you mean {code(nearest, 200)}?" if nearest else "Check the name, or remove the budget."
+
+
+def _exceeds(value: float, limit: float) -> bool:
+    """Exactly at the limit holds, whatever binary fractions make of 5%."""
+    return value > limit and (isinstance(value - limit, int) or not math.isclose(value, limit, rel_tol=1e-12))
+
+
+def _absolute(budget: Budget, subject: str, change: Change, limit: Limit) -> BudgetResult:
+    assert change.new is not None
+    upper = budget.bound == "max"
+    broken = _exceeds(change.new, limit.number) if upper else _exceeds(limit.number, change.new)
+    value, allowed = distinct(change.new, limit.number, change.unit)
+    relation = ("over" if upper else "under") if broken else ("within" if upper else "not under")
+    noun = "budget" if upper else "minimum"
+    message = f"{subject} is {value}{a_step(change)}, {relation} its {noun} of {allowed}."
+    return BudgetResult(budget, "broken" if broken else "held", message, change)
+
+
+def _relative(budget: Budget, subject: str, change: Change, limit: Limit) -> BudgetResult:
+    assert change.old is not None and change.new is not None
+    allowance = abs(change.old) * limit.number / 100 if limit.of_baseline else limit.number
+    if budget.bound == "max_increase":
+        broken, sign = _exceeds(change.new, change.old + allowance), "+"
+    else:
+        broken, sign = _exceeds(change.old - allowance, change.new), "−"
+    if limit.of_baseline:
+        allowed = exact(limit.number, "percent")
+    else:
+        allowed = (
+            f"{exact(limit.number)} pt" if change.unit == "percent" else human(limit.number, change.unit)
+        )
+    message = f"{subject} {movement(change)}; its budget is {sign}{allowed}."
+    if not (broken and change.outcome == "noise"):
+        return BudgetResult(budget, "broken" if broken else "held", message, change)
+    noise = f"The change is within the runs' noise of ±{human(change.noise, change.unit)}"
+    if budget.allow_noise:
+        return BudgetResult(budget, "held", f"{message} {noise}, which the budget allows.", change)
+    remedy = "Profile more steps, widen the budget, or give it `allow_noise: true`."
+    return BudgetResult(budget, "broken", f"{message} {noise}.", change, remedy)
+
+
+def _steps_differ(steps: tuple[int, int], per_step: Change) -> str:
+    return (
+        f"This is a sum over {counted(steps[1], 'step')}, and over {steps[0]:,} in the baseline; per step the "
+        f"change is {relative(per_step)}. Give the budget `per_step: true` to judge that."
+    )

@@ -1,0 +1,129 @@
+"""Sets each section beside its counterpart in the baseline."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from reportgen.changes import code
+from reportgen.judge.baseline import BaselineRun
+from reportgen.judge.noise import change_between, sample_of
+from reportgen.judge.parts import explain
+from reportgen.model import Change, Comparison, Difference, Document, Finding, Metric, Section, SectionChanges
+from reportgen.text import one_line
+
+
+def counterparts(sections: Sequence[Section], earlier: Sequence[Section]) -> dict[str, Section]:
+    """By id. When one section of a collector is left over on each side, it was renamed."""
+    by_identity = {(section.id, section.collector): section for section in earlier}
+    pairs = {new.id: old for new in sections if (old := by_identity.get((new.id, new.collector)))}
+    taken = {old.id for old in pairs.values()}
+    for collector in {section.collector for section in sections}:
+        new = [each for each in sections if each.collector == collector and each.id not in pairs]
+        old = [each for each in earlier if each.collector == collector and each.id not in taken]
+        if len(new) == len(old) == 1:
+            pairs[new[0].id] = old[0]
+    return pairs
+
+
+def compare(document: Document, baseline: BaselineRun, before: Mapping[str, Section]) -> Document:
+    changes = {
+        section.id: _changes(before[section.id], section)
+        for section in document.sections
+        if section.id in before and section.status == before[section.id].status == "ok"
+    }
+    matched = {section.id for section in before.values()}
+    removed = tuple(section.id for section in baseline.sections if section.id not in matched)
+    comparison = Comparison(baseline.identity, changes, removed)
+    return replace(
+        document,
+        comparison=comparison,
+        sections=tuple(
+            _with_history(before[section.id], section) if section.id in changes else section
+            for section in document.sections
+        ),
+        findings=(*document.findings, *_caveats(document, comparison, before)),
+    )
+
+
+def _changes(old: Section, new: Section) -> SectionChanges:
+    names = dict.fromkeys([*new.metrics, *old.metrics])
+    present = {(finding.code, finding.subject) for finding in new.findings}
+    steps = _steps(old), _steps(new)
+    return SectionChanges(
+        metrics={name: _metric_change(name, old.metrics.get(name), new.metrics.get(name)) for name in names},
+        explanations={
+            key: explanation
+            for key, breakdown in new.breakdowns.items()
+            if key in old.breakdowns and (explanation := explain(old.breakdowns[key], breakdown, new.metrics))
+        },
+        unlike=tuple(
+            Difference(name, old.conditions[name], value)
+            for name, value in new.conditions.items()
+            if old.conditions.get(name, value) != value
+        ),
+        fixed=tuple(
+            Finding(finding.severity, finding.code, finding.subject, finding.message)
+            for finding in old.findings
+            if (finding.code, finding.subject) not in present
+        ),
+        steps=(steps[0], steps[1]) if steps[0] and steps[1] and steps[0] != steps[1] else None,
+    )
+
+
+def _steps(section: Section) -> int | None:
+    return next((metric.steps for metric in section.metrics.values() if metric.steps), None)
+
+
+def _metric_change(name: str, old: Metric | None, new: Metric | None) -> Change:
+    described = new or old
+    assert described
+    if old and new and old.unit != new.unit:
+        old = None
+    summed = [metric.steps for metric in (old, new) if metric and metric.total and metric.steps]
+    per_step = len(set(summed)) == 2
+    change = change_between(
+        described.label or name,
+        described.unit,
+        described.better,
+        old and sample_of(old, per_step=per_step),
+        new and sample_of(new, per_step=per_step),
+        per_step=per_step,
+    )
+    return replace(change, summed_steps=summed[0]) if len(summed) == 2 and not per_step else change
+
+
+def _with_history(old: Section, new: Section) -> Section:
+    known = {(finding.code, finding.subject) for finding in old.findings}
+    findings = tuple(
+        replace(finding, history="persisting" if (finding.code, finding.subject) in known else "new")
+        for finding in new.findings
+    )
+    return replace(new, findings=findings)
+
+
+def _caveats(document: Document, comparison: Comparison, before: Mapping[str, Section]) -> Iterator[Finding]:
+    for section in document.sections:
+        if changes := comparison.sections.get(section.id):
+            if changes.unlike:
+                yield _unlike(section.id, changes.unlike)
+        elif section.status == "ok":
+            why = "could not collect it" if section.id in before else "has no such section"
+            message = f"Section {code(section.id)} was not compared: the baseline {why}."
+            yield Finding("info", "baseline.not_compared", section.id, message)
+    for section_id in comparison.removed:
+        message = f"The baseline's section {code(section_id)} is not in this run."
+        yield Finding("info", "baseline.not_compared", one_line(section_id), message)
+
+
+def _unlike(section_id: str, differences: Sequence[Difference]) -> Finding:
+    listed = "; ".join(
+        f"{one_line(each.name, 60)} was {code(each.old, 120)} and is {code(each.new, 120)}"
+        for each in differences[:6]
+    )
+    return Finding(
+        "warning",
+        "baseline.unlike",
+        section_id,
+        f"Section {code(section_id)} did not run like its baseline: {listed}.",
+        "Its changes may come from that. Compare with a like run, or make this one the new baseline.",
+    )

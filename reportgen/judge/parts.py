@@ -1,0 +1,63 @@
+"""Which parts of a breakdown moved: the operators, kernels, tensors or subgraphs behind a change."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from reportgen.changes import presence
+from reportgen.judge.noise import Sample, change_between
+from reportgen.model import Better, Breakdown, Change, Explanation, Metric
+
+_MOST_PARTS = 25
+_MOST_ARRIVALS = 10
+# Among a thousand timed parts some pass any test of noise by chance. Those are small ones.
+_SMALLEST_SHARE_OF_TIME = 0.002
+
+
+def explain(old: Breakdown, new: Breakdown, metrics: Mapping[str, Metric]) -> Explanation | None:
+    if old.unit != new.unit or bool(old.steps) != bool(new.steps):
+        return None
+    better = direction(new, metrics)
+    ceilings = _ceiling(old), _ceiling(new)
+    floor = _SMALLEST_SHARE_OF_TIME * sum(old.values.values()) if new.unit == "us" and new.steps else 0
+    changes = (_part(name, old, new, ceilings, better) for name in {**new.values, **old.values})
+    moved = [part for part in changes if part and part.moved and (abs(part.delta) >= floor or presence(part))]
+    if not moved:
+        return None
+    moved.sort(key=lambda part: (-abs(part.delta), part.label))
+    # What came or went is worth naming even when it is small.
+    arrivals = [part for part in moved[_MOST_PARTS:] if presence(part)][:_MOST_ARRIVALS]
+    return Explanation(new.label, (*moved[:_MOST_PARTS], *arrivals), len(moved), new.explains)
+
+
+def direction(breakdown: Breakdown, metrics: Mapping[str, Metric]) -> Better:
+    """A part is good or bad as the metric is that it adds up to."""
+    explained = [metrics[name] for name in breakdown.explains if name in metrics]
+    alike = (metric.better for metric in explained if metric.unit == breakdown.unit)
+    return next(alike, "lower" if breakdown.unit in ("us", "bytes") else None)
+
+
+def _ceiling(breakdown: Breakdown) -> int | float:
+    """The most that a part which is not listed can be."""
+    return 0 if breakdown.complete else min(breakdown.values.values(), default=0)
+
+
+def _part(
+    name: str, old: Breakdown, new: Breakdown, ceilings: tuple[float, float], better: Better
+) -> Change | None:
+    before, after = (
+        Sample(side.values.get(name, ceiling), side.steps, side.spreads.get(name))
+        for side, ceiling in zip((old, new), ceilings, strict=True)
+    )
+    if name in old.values and name in new.values:
+        return change_between(name, new.unit, better, before, after, per_step=bool(new.steps))
+    unlisted, ceiling, listed = (old, before, after) if name in new.values else (new, after, before)
+    if unlisted.complete:
+        # That a part is there at all is no matter of noise.
+        change = change_between(name, new.unit, better, Sample(before.value), Sample(after.value))
+        return replace(change, per_step=bool(new.steps))
+    if not 0 < ceiling.value < listed.value:
+        return None
+    return replace(
+        change_between(name, new.unit, better, before, after, per_step=bool(new.steps)), at_least=True
+    )
