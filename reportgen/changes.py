@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from reportgen.model import Baseline, Change, Document, Explanation, Section, SectionChanges
 from reportgen.text import one_line
-from reportgen.units import exact, human, signed
+from reportgen.units import counted, exact, human, signed
 
 _OUTCOMES = ("worse", "better", "changed")
 _LONGEST_NAME = 70
@@ -111,6 +111,16 @@ def a_step(change: Change) -> str:
     return " a step" if change.per_step else ""
 
 
+def brief(change: Change) -> str:
+    """`+23%`, `no change`: what stands beside a value."""
+    if change.outcome == "unknown":
+        return "not in the baseline" if change.old is None else "no longer measured"
+    if change.outcome == "same":
+        return "no change"
+    noise = ", within noise" if change.outcome == "noise" else ""
+    return f"{relative(change)}{a_step(change)}{noise}"
+
+
 def from_to(change: Change) -> tuple[str, str]:
     """Both values, with more digits where rounding would make them look equal."""
     return distinct(change.old, change.new, change.unit)
@@ -143,6 +153,15 @@ def part_movement(part: Change) -> str:
     """`(+8.1 ms a step)`, `(appeared, +3 MiB)`."""
     lead = "at least " if part.at_least else f"{presence(part)}, " if presence(part) else ""
     return f"({lead}{amount(part)}{a_step(part)})"
+
+
+def steps_note(changes: SectionChanges) -> str:
+    if not changes.steps:
+        return ""
+    return (
+        f"The baseline has {counted(changes.steps[0], 'step')} and this run {changes.steps[1]:,}, "
+        "so sums are compared per step."
+    )
 
 
 def describe_baseline(baseline: Baseline) -> str:

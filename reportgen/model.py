@@ -180,9 +180,13 @@ class Budget(Record, frozen=True):
     allow_noise: bool = False
 
     @property
-    def name(self) -> str:
+    def target(self) -> str:
         part = "" if self.part is None else f"[{self.part}]"
-        return f"{self.section}.{self.metric}{part} {self.bound} {self.limit}"
+        return f"{self.section}.{self.metric}{part}{' per step' if self.per_step else ''}"
+
+    @property
+    def name(self) -> str:
+        return f"{self.target} {self.bound} {self.limit}"
 
 
 class BudgetResult(Record, frozen=True):

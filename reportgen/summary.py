@@ -1,5 +1,6 @@
 """What a document says in a few words. The page, the terminal and every other output share them."""
 
+from collections import Counter
 from typing import NamedTuple
 
 from reportgen.changes import cause_clause, movement, ranked_changes
@@ -9,6 +10,12 @@ from reportgen.units import counted
 
 _FAILING = {"error": ("error",), "warning": ("error", "warning"), "never": ()}
 _FEWEST_ON_A_CARD = 4
+_BUDGET_WORDS = {
+    "broken": "broken",
+    "unmeasured": "without a value",
+    "held": "held",
+    "skipped": "not checked for want of a baseline",
+}
 
 
 class Located(NamedTuple):
@@ -61,14 +68,24 @@ def headline(document: Document) -> str:
     failed = sum(section.status == "failed" for section in document.sections)
     findings = [located.finding for located in ranked_findings(document)]
     parts = [f"{counted(failed, 'section')} could not be collected"] if failed else []
-    for status, words in (("broken", "broken"), ("unmeasured", "not measured")):
+    for status in ("broken", "unmeasured"):
         if count := sum(result.status == status for result in document.budgets):
-            parts.append(f"{counted(count, 'budget')} {words}")
+            parts.append(f"{counted(count, 'budget')} {_BUDGET_WORDS[status]}")
     for severity, noun in zip(SEVERITIES, ("error", "warning", "note"), strict=True):
         if count := sum(finding.severity == severity and finding.ignored is None for finding in findings):
-            parts.append(counted(count, noun))
+            new = sum(
+                (finding.severity, finding.ignored, finding.history) == (severity, None, "new")
+                for finding in findings
+            )
+            parts.append(
+                counted(count, f"new {noun}")
+                if new == count
+                else counted(count, noun) + (f" ({new:,} new)" if new else "")
+            )
     if accepted := sum(finding.ignored is not None for finding in findings):
         parts.append(counted(accepted, "accepted finding"))
+    if fixed := len(fixed_findings(document)):
+        parts.append(f"{counted(fixed, 'finding')} fixed")
     return ", ".join(parts) or "no findings"
 
 
@@ -104,17 +121,24 @@ def budget_cause(document: Document, result: BudgetResult) -> str:
     return cause_clause(changes, result.budget.metric) if change and (change.delta > 0) == upper else ""
 
 
+def budget_tally(document: Document, *, failures: bool = True) -> str:
+    """`1 budget broken, 3 held, 1 not checked for want of a baseline`."""
+    counts = Counter(result.status for result in document.budgets if failures or not result.failed)
+    present = [(counts[status], words) for status, words in _BUDGET_WORDS.items() if counts[status]]
+    return ", ".join(
+        f"{f'{count:,}' if index else counted(count, 'budget')} {words}"
+        for index, (count, words) in enumerate(present)
+    )
+
+
 def _all_is_well(document: Document) -> str:
     sentences = []
     if document.comparison and document.comparison.sections:
-        sentences.append("Nothing got worse.")
-    if held := sum(result.status == "held" for result in document.budgets):
-        total = len(document.budgets)
-        sentences.append(f"{'' if held == total else f'{held:,} of '}{counted(total, 'budget')} held.")
-    if sentences:
-        return " ".join(sentences)
+        sentences.append("No metric got worse.")
+    if document.budgets:
+        sentences.append(f"{budget_tally(document)}.")
     counts = headline(document)
-    return f"{counts[0].upper()}{counts[1:]}."
+    return " ".join(sentences) or f"{counts[0].upper()}{counts[1:]}."
 
 
 def key_metrics(section: Section) -> dict[str, Metric]:

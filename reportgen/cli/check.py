@@ -6,6 +6,7 @@ import click
 
 from reportgen.config import load_config
 from reportgen.errors import ReportgenError
+from reportgen.judge.baseline import find_baseline
 from reportgen.pipeline.collect import input_files
 from reportgen.text import printable
 from reportgen.units import counted
@@ -18,7 +19,7 @@ from reportgen.units import counted
 def command(config_path: Path) -> None:
     """Validate CONFIG and find its inputs, without reading them or running a model.
 
-    Exits 2 for a wrong config and 3 for a missing input, as `build` would.
+    Exits 2 for a wrong config and 3 for a missing input or a damaged baseline.
     """
     config = load_config(config_path)
     files = 0
@@ -31,6 +32,11 @@ def command(config_path: Path) -> None:
     if problems:
         click.echo(printable("\n".join(problems)), err=True)
         raise SystemExit(ReportgenError.exit_code)
-    click.echo(
-        f"{config_path} is valid: {counted(len(config.sections), 'section')}, {counted(files, 'input file')}"
-    )
+    baseline = find_baseline(config.baseline, config.base, config.settings.series, config.limits)
+    for finding in baseline.findings:
+        click.echo(f"{finding.severity}: {finding.message}", err=finding.severity == "error")
+    if any(finding.severity == "error" for finding in baseline.findings):
+        raise SystemExit(ReportgenError.exit_code)
+    counts = [counted(len(config.sections), "section"), counted(files, "input file")]
+    counts += [counted(len(config.budgets), "budget")] if config.budgets else []
+    click.echo(f"{config_path} is valid: {', '.join(counts)}")

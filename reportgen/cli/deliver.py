@@ -1,18 +1,24 @@
-"""What `build` and `quick` share: their options, and the way from a config to files and closing lines."""
+"""What `build`, `quick` and `diff` share: their options, and the way from a document to its files."""
 
+import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import click
+from msgspec.structs import replace
 
 from reportgen.cli.progress import show_progress
 from reportgen.cli.verdict import print_verdict
 from reportgen.config import Config
+from reportgen.config.rules import BaselineChoice
 from reportgen.errors import ReportgenError, UsageError
-from reportgen.files import write_all_atomically
+from reportgen.files import resolve, write_all_atomically
+from reportgen.model import Document
+from reportgen.outputs.junit import to_junit
+from reportgen.outputs.markdown import to_markdown
 from reportgen.outputs.stored import to_json
 from reportgen.pipeline.build import build_document
 from reportgen.pipeline.collect import input_files
@@ -22,40 +28,90 @@ CommandT = TypeVar("CommandT", bound=Callable[..., None])
 FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
 
 
-def delivery_options(command: CommandT) -> CommandT:
-    options = [
-        click.option("-o", "--output", type=FILE, help="Where to write the report."),
-        click.option("--json", "json_path", type=FILE, help="Also write the report's data as JSON."),
-        click.option("-j", "--jobs", type=click.IntRange(min=1), help="Cores to use.  [default: all]"),
-        click.option("--no-cache", is_flag=True, help="Neither read nor write the cache of collected facts."),
-    ]
+class Extras(NamedTuple):
+    """Where the other forms of a report go."""
+
+    json: Path | None
+    markdown: Path | None
+    junit: Path | None
+
+    def contents(self, document: Document) -> dict[Path, bytes]:
+        writers = (to_json, to_markdown, to_junit)
+        return {path: write(document) for path, write in zip(self, writers, strict=True) if path}
+
+
+def _with_options(command: CommandT, *options: Callable[[Any], Any]) -> CommandT:
     for option in reversed(options):
         command = option(command)
     return command
 
 
+def output_options(command: CommandT) -> CommandT:
+    return _with_options(
+        command,
+        click.option("-o", "--output", type=FILE, help="Where to write the report."),
+        click.option("--json", type=FILE, help="Also write the report's data as JSON."),
+        click.option("--markdown", type=FILE, help="Also write a summary for a CI job or a pull request."),
+        click.option("--junit", type=FILE, help="Also write JUnit XML, with a case per section and budget."),
+    )
+
+
+def delivery_options(command: CommandT) -> CommandT:
+    return _with_options(
+        command,
+        output_options,
+        click.option("--baseline", metavar="PATH", help="A report, its JSON or an archive to compare with."),
+        click.option("-j", "--jobs", type=click.IntRange(min=1), help="Cores to use.  [default: all]"),
+        click.option("--no-cache", is_flag=True, help="Neither read nor write the cache of collected facts."),
+    )
+
+
 def deliver(
-    config: Config, output: Path, json_path: Path | None, jobs: int | None, no_cache: bool
+    config: Config,
+    *,
+    output: Path | None,
+    baseline: str | None,
+    jobs: int | None,
+    no_cache: bool,
+    **extra_paths: Path | None,
 ) -> NoReturn:
-    _check_targets(config, [path for path in (output, json_path) if path])
+    extras = Extras(**extra_paths)
+    output = output or resolve(config.base, config.settings.output)
+    if baseline:
+        config = _with_baseline(config, baseline)
+    # The report and its JSON may replace the baseline, which makes each run the next one's baseline.
+    check_targets([output, *extras], _files_read(config))
+    if config.baseline:
+        earlier = resolve(config.base, config.baseline.path)
+        check_targets([extras.markdown, extras.junit], {earlier: "the baseline"})
     with show_progress() as progress:
         document = build_document(config, jobs=jobs, cache=not no_cache, progress=progress)
     drawn = draw_within(document, config.settings.max_size, config.templates)
-    contents = {output: drawn.html.encode("utf-8")}
-    if json_path:
-        contents[json_path] = to_json(drawn.document)
-    write_all_atomically(contents)
-    print_verdict(drawn.document, output, len(contents[output]))
+    page = drawn.html.encode("utf-8")
+    write_all_atomically({output: page, **extras.contents(drawn.document)})
+    print_verdict(drawn.document, output, len(page))
     raise SystemExit(drawn.document.exit_code)
 
 
-def _check_targets(config: Config, targets: list[Path]) -> None:
-    """Before the work, and so that a slip of the hand cannot overwrite a trace."""
-    taken = {os.path.realpath(config.path): "the config"} if config.path else {}
+def _with_baseline(config: Config, typed: str) -> Config:
+    """The config's choice among an archive's runs holds for another archive too."""
+    path = os.path.abspath(resolve(Path.cwd(), typed))  # noqa: PTH100  (resolving would rename a link)
+    choice = replace(config.baseline, path=path) if config.baseline else BaselineChoice(path=path)
+    return dataclasses.replace(config, settings=replace(config.settings, baseline=choice))
+
+
+def _files_read(config: Config) -> dict[Path, str]:
+    files = {config.path: "the config"} if config.path else {}
     for section in config.sections:
         with suppress(ReportgenError):
-            taken |= dict.fromkeys(map(os.path.realpath, input_files(section, config.base)), "an input")
-    for target in targets:
+            files |= dict.fromkeys(input_files(section, config.base), "an input")
+    return files
+
+
+def check_targets(targets: list[Path | None], in_use: Mapping[Path, str]) -> None:
+    """Before the work, and so that a slip of the hand cannot overwrite a trace."""
+    taken = {os.path.realpath(path): what for path, what in in_use.items()}
+    for target in filter(None, targets):
         if clash := "a folder" if target.is_dir() else taken.get(os.path.realpath(target)):
             raise UsageError(f"{target} is {clash}; choose another path to write to")
         taken[os.path.realpath(target)] = "named for two outputs"

@@ -1,6 +1,7 @@
 """`reportgen quick`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -12,9 +13,7 @@ from reportgen.pipeline.discover import discover, title_for
 @click.command("quick")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @delivery_options
-def command(
-    paths: tuple[str, ...], output: Path | None, json_path: Path | None, jobs: int | None, no_cache: bool
-) -> None:
+def command(paths: tuple[str, ...], **options: Any) -> None:
     """Build a report from files or folders, recognising each input by its content.
 
     It never runs a model's code. The report goes to report.html unless -o says otherwise.
@@ -22,4 +21,4 @@ def command(
     config = config_from_mapping(
         {"title": title_for(paths), "sections": discover(paths, Path.cwd())}, Path.cwd()
     )
-    deliver(config, output or Path(config.settings.output), json_path, jobs, no_cache)
+    deliver(config, **options)

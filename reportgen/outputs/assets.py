@@ -9,7 +9,7 @@ from reportgen.renderers.palette import luminance
 from reportgen.templating import BAR_STEPS, STATIC
 from reportgen.units import SCALES, SUFFIXES
 
-_STYLES = ("tokens", "page", "components", "print")
+_STYLES = ("tokens", "page", "components", "changes", "print")
 _SCRIPTS = (
     "core",
     "numbers",

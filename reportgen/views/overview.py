@@ -2,8 +2,11 @@
 
 from jinja2 import Environment
 
+from reportgen import changes as wording
+from reportgen import summary
 from reportgen.model import Document, Section
-from reportgen.views.kit import Column, Detail, Quantity, Table, Text
+from reportgen.views import changes
+from reportgen.views.kit import Cell, Column, Detail, Quantity, Table, Text
 from reportgen.views.section import ui_macros
 
 
@@ -11,19 +14,39 @@ def page_variables(jinja: Environment, detail: Detail) -> dict[str, object]:
     """For templates/parts/. Macros that are asked for `whole` ignore `max_size`, which never sheds metrics."""
     return {
         "ui_for": lambda prefix, whole=False: ui_macros(jinja, prefix, Detail() if whole else detail),
+        "summary": summary,
+        "wording": wording,
+        "compared": changes,
         "metrics_table": metrics_table,
         "inputs_table": inputs_table,
         "provenance_facts": provenance_facts,
     }
 
 
-def metrics_table(section: Section) -> Table:
+def metrics_table(document: Document, section: Section) -> Table:
+    compared = document.changes(section.id)
+
+    def against_baseline(name: str) -> list[Cell]:
+        if not compared or not (change := compared.metrics.get(name)):
+            return [None, None] if compared else []
+        return [
+            None if change.per_step else changes.quantity(change.old, change.unit),
+            changes.brief_cell(change),
+        ]
+
     return Table(
-        [Column("Metric"), Column("Value", ""), Column("Meaning"), Column("Name in budgets", code=True)],
+        [
+            Column("Metric"),
+            Column("Value", ""),
+            *([Column("Baseline", ""), Column("Change", "")] if compared else []),
+            Column("Meaning"),
+            Column("Name in budgets", code=True),
+        ],
         [
             [
                 metric.label or name,
                 Quantity(metric.value, metric.unit),
+                *against_baseline(name),
                 metric.help,
                 Text(f"{section.id}.{name}", "muted"),
             ]

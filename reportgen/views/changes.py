@@ -1,0 +1,192 @@
+"""A comparison on the page: each section's story for the top, and its tables for the section itself."""
+
+from typing import NamedTuple
+
+from reportgen.changes import Cause, Moved, amount, brief, cause, presence, ranked_changes
+from reportgen.model import Change, Document, Explanation, Outcome, Section, SectionChanges
+from reportgen.summary import ranked_budgets
+from reportgen.templating import BAR_STEPS
+from reportgen.units import counted, human
+from reportgen.views.kit import Cell, Column, Quantity, Table, Text, Tone
+
+TONES: dict[Outcome, Tone] = {"worse": "error", "better": "good", "changed": ""}
+_MOST_OTHERS = 5
+_NOISE = Column(
+    "Noise", "", help="A change this small can come from the scatter of the steps, or of the runs."
+)
+
+
+class Story(NamedTuple):
+    """What happened to one section, led by the change that matters most."""
+
+    lead: Moved
+    cause: Cause | None
+    others: list[Change]
+    untold: int
+
+
+def stories(document: Document) -> list[Story]:
+    by_section: dict[str, list[Moved]] = {}
+    for moved in ranked_changes(document):
+        by_section.setdefault(moved.section.id, []).append(moved)
+    return [
+        Story(
+            lead,
+            cause(lead.changes, lead.name),
+            [moved.change for moved in others[:_MOST_OTHERS]],
+            len(others[_MOST_OTHERS:]),
+        )
+        for lead, *others in by_section.values()
+    ]
+
+
+def steady_sections(document: Document) -> list[Section]:
+    return [
+        section
+        for section in document.sections
+        if (changes := document.changes(section.id))
+        and not any(change.moved for change in changes.metrics.values())
+    ]
+
+
+def has_news(changes: SectionChanges | None) -> bool:
+    """Whether the section has a block of changes."""
+    if changes is None:
+        return False
+    outcomes = {change.outcome for change in changes.metrics.values()}
+    return bool(changes.explanations or outcomes - {"same", "noise"})
+
+
+def tone(change: Change) -> Tone:
+    return TONES.get(change.outcome, "muted")
+
+
+def brief_cell(change: Change) -> Text:
+    return Text(brief(change), tone(change))
+
+
+def quantity(value: float | None, unit: str) -> Quantity | None:
+    return None if value is None else Quantity(value, unit)
+
+
+def moved_metrics(document: Document, section: Section) -> Table:
+    changes = document.changes(section.id)
+    assert changes
+    listed = [moved.change for moved in ranked_changes(document) if moved.section.id == section.id]
+    listed += [change for change in changes.metrics.values() if change.outcome == "unknown"]
+    noisy = any(change.noise for change in listed)
+    return Table(
+        [
+            Column("Metric"),
+            Column("Baseline", ""),
+            Column("This run", ""),
+            Column("Change", ""),
+            Column("Relative", ""),
+            *([_NOISE] if noisy else []),
+            Column("Outcome"),
+        ],
+        [
+            [
+                change.label + (", a step" if change.per_step else ""),
+                quantity(change.old, change.unit),
+                quantity(change.new, change.unit),
+                _difference(change),
+                _percentage(change),
+                *([quantity(change.noise, change.unit)] if noisy else []),
+                Text(change.outcome if change.moved else brief(change), tone(change) or "muted"),
+            ]
+            for change in listed
+        ],
+    )
+
+
+def explanations(document: Document, section: Section) -> list[tuple[str, Explanation, bool]]:
+    """Each with its key and whether it stands open, as the one behind the section's main change does."""
+    changes = document.changes(section.id)
+    assert changes
+    causes = (cause(changes, moved.name) for moved in ranked_changes(document) if moved.changes is changes)
+    main = next((found.key for found in causes if found), None)
+    listed = [(key, explanation, key == main) for key, explanation in changes.explanations.items()]
+    return sorted(listed, key=lambda each: not each[2])
+
+
+def parts_table(explanation: Explanation) -> Table:
+    parts = explanation.parts
+    unit, noisy = parts[0].unit, any(part.noise for part in parts)
+    return Table(
+        [
+            Column("Name", code=True),
+            Column("Baseline", unit),
+            Column("This run", unit),
+            Column("Change, a step" if parts[0].per_step else "Change", unit, bar=True, signed=True),
+            Column("Relative", ""),
+            *([_NOISE._replace(unit=unit)] if noisy else []),
+        ],
+        [
+            [
+                part.label,
+                _side(part, part.old),
+                _side(part, part.new),
+                _difference(part),
+                Text(presence(part), tone(part)) if presence(part) else _percentage(part),
+                *([part.noise] if noisy else []),
+            ]
+            for part in parts
+        ],
+        total_rows=explanation.moved,
+    )
+
+
+def bar_step(part: Change, among: list[Change]) -> int:
+    return round(BAR_STEPS * abs(part.delta) / max(abs(each.delta) for each in among))
+
+
+def parts_hint(explanation: Explanation) -> str:
+    return f"{counted(explanation.moved, 'part')} moved, the largest by {amount(explanation.parts[0])}"
+
+
+def held_budgets(document: Document) -> Table:
+    return Table(
+        [
+            Column("Budget", code=True),
+            Column("Limit"),
+            Column("This run", ""),
+            Column("Change", ""),
+            Column("Result"),
+        ],
+        [
+            [
+                result.budget.target,
+                f"{result.budget.bound} {result.budget.limit}",
+                quantity(change.new, change.unit),
+                None if change.old is None else Text(brief(change)),
+                Text("held", "good", tip=result.message.replace("`", ""))
+                if result.status == "held"
+                else Text("not checked: no baseline value", "warning"),
+            ]
+            for result in ranked_budgets(document)
+            if not result.failed and (change := result.change)
+        ],
+    )
+
+
+def _difference(change: Change) -> Cell:
+    if change.outcome == "unknown":
+        return None
+    return Quantity(
+        change.delta, "pt" if change.unit == "percent" else change.unit, tone(change), signed=True
+    )
+
+
+def _percentage(change: Change) -> Cell:
+    if change.percent is None or change.unit == "percent" or change.at_least:
+        return None
+    return Quantity(change.percent, "percent", signed=True)
+
+
+def _side(part: Change, value: float | None) -> Cell:
+    if part.at_least and value == min(part.old or 0, part.new or 0):
+        return Text(
+            f"≤ {human(value, part.unit)}", "muted", tip="Not among the largest, which that run kept."
+        )
+    return value or None
