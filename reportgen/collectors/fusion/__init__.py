@@ -1,0 +1,89 @@
+"""Operator fusion in a PyTorch model: what fuses, the memory traffic that saves, and what stays memory-bound."""
+
+from reportgen.collector import Collector, MetricSpec, lazy
+from reportgen.collectors.fusion.facts import FusionFacts
+from reportgen.collectors.fusion.options import FusionOptions, model_files
+
+METRICS = {
+    "operators": MetricSpec("Operators", "count", "lower", "Kernel launches before fusion.", key=True),
+    "subgraphs": MetricSpec("Subgraphs", "count", "lower", "Kernel launches after fusion.", key=True),
+    "unfused_bytes": MetricSpec(
+        "Traffic unfused", "bytes", "lower", "What all operators read and write, each on its own.", key=True
+    ),
+    "fused_bytes": MetricSpec(
+        "Traffic fused", "bytes", "lower", "Weights, and tensors that cross a subgraph's boundary.", key=True
+    ),
+    "saved_percent": MetricSpec(
+        "Traffic saved", "percent", "higher", "The share of memory traffic that fusion removes.", key=True
+    ),
+    "estimated_us": MetricSpec(
+        "Estimated time", "us", "lower", "Each subgraph at its roofline, summed: a lower bound.", key=True
+    ),
+    "unfused_estimated_us": MetricSpec(
+        "Estimated time unfused", "us", "lower", "Each operator at its roofline, summed."
+    ),
+    "memory_bound_percent": MetricSpec(
+        "Memory-bound time", "percent", None, "The share of estimated time in memory-bound subgraphs."
+    ),
+    "parameters": MetricSpec(
+        "Parameters", "count", None, "Elements of the parameters; shared ones count once."
+    ),
+    "macs": MetricSpec("MACs", "macs", "lower", "Multiply-adds of convolutions and matrix products."),
+    "flops": MetricSpec("FLOPs", "flops", "lower", "Twice the multiply-adds, plus the pointwise work."),
+    "single_operator_subgraphs": MetricSpec(
+        "Single-operator subgraphs", "count", "lower", "Operators that fused with nothing."
+    ),
+    "unknown_operators": MetricSpec(
+        "Unknown operators",
+        "count",
+        "lower",
+        "Operators whose arithmetic is in no total, for want of a rule.",
+    ),
+    "measured_us": MetricSpec(
+        "Measured time",
+        "us",
+        "lower",
+        "The operators' time in one unfused run under the profiler; the median.",
+    ),
+    "inductor_kernels": MetricSpec(
+        "Inductor kernels", "count", "lower", "Fused loops and library calls that torch.compile schedules."
+    ),
+    "inductor_agreement_percent": MetricSpec(
+        "Agreement with Inductor",
+        "percent",
+        "higher",
+        "The share of edges between operators that the strategy and torch.compile both fuse or both cut.",
+    ),
+}
+
+FINDINGS = {
+    "fusion.unknown_operator": "An operator has no cost rule, or its size depends on the data.",
+    "fusion.memory_bound": "Memory-bound subgraphs take most of the estimated time.",
+    "fusion.missed_fusion": "Joining neighbouring subgraphs would save a twentieth of the traffic or more.",
+    "fusion.large_subgraph": "A subgraph has over 10 operators, more than one kernel is likely to hold.",
+    "fusion.measure_failed": "`measure` was asked for, and the model did not run.",
+    "fusion.inductor_failed": "`inductor` was asked for, and the model did not compile.",
+}
+
+COLLECTOR = Collector(
+    title="Operator fusion",
+    options=FusionOptions,
+    facts=FusionFacts,
+    metrics=METRICS,
+    findings=FINDINGS,
+    inputs=model_files,
+    collect=lazy("reportgen.collectors.fusion.collect:collect"),
+    view=lazy("reportgen.views.fusion.page:view"),
+    template="sections/fusion.html",
+    breakdowns=(
+        "subgraph_bytes",
+        "subgraph_time",
+        "pattern_counts",
+        "operator_bytes",
+        "operator_macs",
+        "measured_time",
+    ),
+    recognise=lazy("reportgen.collectors.fusion.pt2:is_archive"),
+    sections_for=lambda paths: [{"model": path} for path in paths],
+    cacheable=lambda options: options.is_archive and not options.measure and not options.inductor,
+)

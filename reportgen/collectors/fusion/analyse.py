@@ -1,0 +1,90 @@
+"""From a graph of operators to the facts of one strategy on one piece of hardware."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from reportgen.collectors.fusion.balance import alike_subgraphs, balance_of, patterns_of
+from reportgen.collectors.fusion.dataflow import Dataflow, Group, owners, totals_of
+from reportgen.collectors.fusion.edits import OperatorNames, apply_edits
+from reportgen.collectors.fusion.facts import STRATEGIES, Capture, FusionFacts, Hardware, Strategy, Totals
+from reportgen.collectors.fusion.hardware import PRESETS, hardware_for, working_dtype
+from reportgen.collectors.fusion.lower import lower
+from reportgen.collectors.fusion.options import OwnHardware, PresetName
+from reportgen.collectors.fusion.strategies import partition
+from reportgen.collectors.fusion.trace import Trace
+from reportgen.errors import InputError
+from reportgen.text import stored_name
+
+TRAFFIC_PATTERNS = 12
+LISTED_INPUTS = 16
+LISTED_SUBGRAPHS = 120
+
+
+class Analysis:
+    """One captured model, to be partitioned in any number of ways."""
+
+    def __init__(self, model: str, trace: Trace) -> None:
+        self.trace = trace
+        self.lowered = lower(trace)
+        if not self.lowered.graph.operators:
+            raise InputError("the model computes nothing on these inputs, so there is nothing to fuse")
+        self.flow = Dataflow(self.lowered.graph)
+        inputs = tuple(map(str, trace.inputs[:LISTED_INPUTS]))
+        self._capture = Capture(
+            stored_name(model), trace.method, inputs, trace.parameters, trace.fallback_reason
+        )
+        self._partitions: dict[tuple[Strategy, int | None], list[Group]] = {}
+
+    def facts(
+        self,
+        strategy: Strategy,
+        chosen: PresetName | OwnHardware | None,
+        split_after: Sequence[str] = (),
+        fuse: Sequence[Sequence[str]] = (),
+    ) -> FusionFacts:
+        """Of the whole graph, however large."""
+        graph = self.lowered.graph
+        dtype = working_dtype(graph)
+        hardware = hardware_for(chosen, dtype)
+        unedited = self.groups(strategy, hardware)
+        groups = apply_edits(self.flow, OperatorNames(graph), unedited, split_after, fuse)
+        subgraphs = tuple(self.flow.subgraph(group, hardware) for group in groups)
+        owner = owners(unedited)
+        alike = alike_subgraphs(self.flow, subgraphs)
+        presets = [hardware_for(name, dtype) for name in PRESETS]
+        return FusionFacts(
+            capture=self._capture,
+            hardware=hardware,
+            strategy=strategy,
+            operator_count=len(graph.operators),
+            graph=graph,
+            subgraphs=subgraphs,
+            unedited=tuple(owner[index] for index in range(len(graph.operators))),
+            edited=groups != unedited,
+            totals=totals_of(subgraphs, strategy, hardware),
+            strategies=tuple(self._totals(each, hardware) for each in STRATEGIES),
+            targets=tuple((preset, self._totals(strategy, preset)) for preset in presets),
+            traffic=tuple(
+                sorted(patterns_of(subgraphs), key=lambda each: -each.unfused_bytes)[:TRAFFIC_PATTERNS]
+            ),
+            costliest=tuple(alike[:LISTED_SUBGRAPHS]),
+            alike_count=len(alike),
+            balance=balance_of(self.flow, subgraphs),
+            unknown=self.lowered.unknown,
+        )
+
+    def groups(self, strategy: Strategy, hardware: Hardware) -> list[Group]:
+        limit = hardware.on_chip_bytes
+        binding = strategy == "epilogue" and limit is not None and limit < self._largest_write
+        key = strategy, limit if binding else None
+        if key not in self._partitions:
+            self._partitions[key] = partition(self.flow, *key)
+        return self._partitions[key]
+
+    @cached_property
+    def _largest_write(self) -> int:
+        return max(sum(write.size_bytes for write in operator.writes) for operator in self.flow.operators)
+
+    def _totals(self, strategy: Strategy, hardware: Hardware) -> Totals:
+        subgraphs = [self.flow.subgraph(group, hardware) for group in self.groups(strategy, hardware)]
+        return totals_of(subgraphs, strategy, hardware)

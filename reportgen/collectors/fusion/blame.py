@@ -1,0 +1,39 @@
+"""Turns an exception in a model's code into one line that names the place."""
+
+import re
+import sysconfig
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+from reportgen.text import one_line
+
+_ABSOLUTE_FOLDER = re.compile(r"(?<![\w.:/])(?:[A-Za-z]:\\|/)(?:[^\s/\\'\"]+[/\\])+")
+_INSTALLED = ("site-packages", "dist-packages")
+
+
+def blame(error: BaseException, name_file: Callable[[Path], str]) -> str:
+    """`net.py:12: TypeError: …`, at the innermost frame of the user's own code, or else of a library's."""
+    frames = [(Path(frame.filename), frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    if isinstance(error, SyntaxError) and error.filename:
+        frames.append((Path(error.filename), error.lineno))
+    own, library = "", ""
+    for path, line in frames:
+        if package := _path_in_package(path):
+            if package.parts[0] not in ("torch", "reportgen", "sympy", "click"):
+                library = f"{package.as_posix()}:{line}: "
+        elif path.is_file() and not _is_ours_or_pythons(path):
+            own = f"{one_line(name_file(path), 200)}:{line}: "
+    message = next((line for line in str(error).splitlines() if line.strip()), "")
+    # A report names no folder of the machine that built it.
+    message = one_line(_ABSOLUTE_FOLDER.sub("", message[:2000]).strip().rstrip("."), 240)
+    return f"{own or library}{type(error).__name__}{': ' if message else ''}{message}"
+
+
+def _path_in_package(path: Path) -> Path | None:
+    places = [place for place, part in enumerate(path.parts[:-1]) if part in _INSTALLED]
+    return Path(*path.parts[places[-1] + 1 :]) if places else None
+
+
+def _is_ours_or_pythons(path: Path) -> bool:
+    return path.is_relative_to(Path(__file__).parents[2]) or path.is_relative_to(sysconfig.get_path("stdlib"))

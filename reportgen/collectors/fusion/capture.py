@@ -1,0 +1,63 @@
+"""From a live model to a trace: symbolic tracing first, and `torch.export` for what that cannot follow."""
+
+import io
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from reportgen.collectors.fusion.blame import blame
+from reportgen.collectors.fusion.exported import trace_by_export
+from reportgen.collectors.fusion.symbolic import trace_symbolically
+from reportgen.collectors.fusion.trace import Trace
+from reportgen.collectors.fusion.twin import Example, Twin
+from reportgen.errors import InputError
+
+
+def capture(
+    model: nn.Module, example: Example, dtype: torch.dtype | None, name_file: Callable[[Path], str]
+) -> Trace:
+    with quietly(), _without_fast_paths():
+        try:
+            return trace_symbolically(Twin(model, example, dtype))
+        except (Exception, SystemExit) as error:
+            symbolic_failure = blame(error, name_file)
+        try:
+            # A fresh twin, as a failed trace can leave proxies in the model's attributes.
+            trace = trace_by_export(Twin(model, example, dtype))
+        except (Exception, SystemExit) as error:
+            raise InputError(
+                f"the model cannot be captured. torch.export stopped at {blame(error, name_file)}. Symbolic "
+                f"tracing stopped at {symbolic_failure}. Check the shapes and dtypes of the inputs, and that no "
+                "branch or loop depends on a tensor's values"
+            ) from None
+    trace.fallback_reason = symbolic_failure
+    return trace
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """torch logs pages about a failure that is then handled or reported in a line."""
+    level = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(level)
+
+
+@contextmanager
+def _without_fast_paths() -> Iterator[None]:
+    """On them a whole transformer layer is one opaque operator."""
+    enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(enabled)

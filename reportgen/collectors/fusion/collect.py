@@ -1,0 +1,63 @@
+"""The steps of a fusion section: capture, partition, check against a real run, sum up."""
+
+import sys
+from importlib.util import find_spec
+
+from msgspec.structs import replace
+
+from reportgen.collector import Collected, Job
+from reportgen.collectors.fusion import pt2, summary
+from reportgen.collectors.fusion.analyse import Analysis
+from reportgen.collectors.fusion.diagnoses import diagnose
+from reportgen.collectors.fusion.excerpt import bounded
+from reportgen.collectors.fusion.facts import FusionFacts
+from reportgen.collectors.fusion.options import FusionOptions, model_files
+from reportgen.errors import InputError
+from reportgen.model import Finding
+
+
+def collect(options: FusionOptions, job: Job) -> Collected[FusionFacts]:
+    analysis = analyse(options, job)
+    job.progress("partitioning")
+    facts = analysis.facts(options.strategy, options.hardware, options.split_after, options.fuse)
+    facts = replace(facts, measured_from=options.measured_from)
+    failures: list[Finding] = []
+    if options.measure or options.inductor:
+        require_torch("`measure` and `inductor` need")
+        from reportgen.collectors.fusion.reality import checked_against_runs
+
+        facts, failures = checked_against_runs(facts, analysis, options, job)
+    used = [name for name in ("torch", "torchvision", "transformers") if name in sys.modules]
+    return Collected(
+        facts=bounded(facts),
+        metrics=summary.metrics(facts),
+        findings=[*failures, *diagnose(facts)],
+        breakdowns=summary.breakdowns(facts),
+        conditions=summary.conditions(facts),
+        versions={name: getattr(sys.modules[name], "__version__", "unknown") for name in used},
+    )
+
+
+def analyse(options: FusionOptions, job: Job) -> Analysis:
+    files = model_files(options, job.base)
+    if options.is_archive:
+        name = job.name(files[0])
+        trace = pt2.read_archive(files[0], name, job.limits)
+        pt2.check_inputs(trace, options.inputs, name)
+        try:
+            return Analysis(name, trace)
+        except pt2.MALFORMED as error:
+            raise pt2.damaged(name, error) from None
+    require_torch("capturing a model needs")
+    job.progress("importing torch and the model")
+    from reportgen.collectors.fusion.load import trace_named_model
+
+    trace = trace_named_model(options, job)
+    name = f"{job.name(files[0])}:{options.model.rpartition(':')[2]}" if files else options.model
+    job.limits.check("items", len(trace.calls), f"{name}: its graph")
+    return Analysis(name, trace)
+
+
+def require_torch(who_needs: str) -> None:
+    if not find_spec("torch"):
+        raise InputError(f'{who_needs} torch, which is not installed; run `pip install "reportgen[torch]"`')

@@ -1,0 +1,129 @@
+"""The arithmetic of one call, and which of its arguments it reads."""
+
+from collections import Counter
+from math import prod
+
+from reportgen.collectors.fusion import aten
+from reportgen.collectors.fusion.facts import Kind
+from reportgen.collectors.fusion.trace import Call, Value, values_in
+
+# Per element: a batch norm scales and shifts; the others also take a mean, a deviation or a maximum.
+_BATCH_NORM_FLOPS = 2
+_NORMALISATION_FLOPS = 5
+_TAPS = {"nearest": 0, "bicubic": 16, "trilinear": 8, "bilinear": 4, "linear": 2, "grid": 4}
+
+
+def macs_of(call: Call, kind: Kind) -> int:
+    result = call.outputs[0]
+    if kind == "convolution":
+        # Each element on the dense side meets one filter's worth of weights.
+        dense = call.args["input"] if aten.is_transposed(call) else result
+        return int(dense.elements * prod(call.args["weight"].shape[1:]))
+    if kind == "matmul":
+        return _product_macs(call)
+    if kind == "attention":
+        return _scores(call) * int(call.args["query"].shape[-1] + call.args["value"].shape[-1])
+    if kind == "recurrent":
+        steps = prod(call.inputs[0].shape[:-1])
+        weights = call.args.get("params") or (call.args["w_ih"], call.args["w_hh"])
+        return steps * sum(weight.elements for weight in values_in(weights) if len(weight.shape) == 2)
+    return 0
+
+
+def pointwise_flops_of(call: Call, kind: Kind) -> int:
+    """The work besides multiply-adds. Moving, casting and filling count as none."""
+    name, _ = aten.split_target(call.target)
+    elements = call.outputs[0].elements
+    if kind == "pointwise":
+        return 0 if name in aten.FILLS or name in aten.CASTS else elements
+    if kind in ("batch_norm", "normalisation"):
+        return elements * (_BATCH_NORM_FLOPS if kind == "batch_norm" else _NORMALISATION_FLOPS)
+    if kind == "attention":
+        return _scores(call) * _NORMALISATION_FLOPS
+    if kind == "pooling" and (window := call.args.get("kernel_size")):
+        sides = [window] if isinstance(window, int) else window
+        return elements * int(prod(sides) if len(sides) > 1 else sides[0] ** int(name.split("pool")[1][0]))
+    if kind in ("reduction", "pooling", "sort"):
+        return call.inputs[0].elements
+    if kind == "resampling":
+        return elements * 2 * next(taps for mode, taps in _TAPS.items() if mode in name)
+    return 0
+
+
+def reads_of(call: Call, kind: Kind) -> list[tuple[Value, int]]:
+    """Each tensor that the call reads, with how many of its bytes."""
+    name, in_place = aten.split_target(call.target)
+    unread = {"out"}
+    if name in aten.FILLS or name == "copy" or (in_place and name == "index_copy"):
+        unread.add("self")
+    elif name in aten.CASTS or name in aten.RESHAPES:
+        unread.add("other")
+    values = [
+        value for key, argument in call.args.items() if key not in unread for value in values_in(argument)
+    ]
+    reads = [(value, value.size_bytes) for value in values]
+    if kind == "gather":
+        table = values[0]
+        looked_up = values[1].elements * table.shape[-1] if "bag" in name else call.outputs[0].elements
+        reads[0] = (table, min(table.size_bytes, looked_up * table.item_bytes))
+    return reads
+
+
+def written_bytes(call: Call, output: Value) -> int:
+    if aten.split_target(call.target) == ("index_copy", True):
+        return int(call.args["source"].size_bytes)
+    return output.size_bytes
+
+
+def _scores(attention: Call) -> int:
+    return prod(attention.outputs[0].shape[:-1]) * int(attention.args["key"].shape[-2])
+
+
+def _product_macs(call: Call) -> int:
+    name, _ = aten.split_target(call.target)
+    operands, elements = call.inputs, call.outputs[0].elements
+    if name == "einsum":
+        return _einsum_macs(call.args["equation"], operands, call.args.get("path"))
+    if name == "tensordot":
+        return elements * prod(operands[0].shape[dimension] for dimension in call.args["dims_self"])
+    if name == "bilinear":
+        _, left, right = call.args["weight"].shape
+        return int(elements * right * (left + 1))
+    if name in ("outer", "ger"):
+        return elements
+    if name == "addbmm":
+        return elements * operands[1].shape[0] * operands[1].shape[-1]
+    left = operands[1] if "add" in name else operands[0]
+    return elements * prod(left.shape[-1:])
+
+
+def _einsum_macs(equation: str, operands: list[Value], path: list[int] | None) -> int:
+    """Contracts two operands at a time, in the order given or else from the left, as torch does."""
+    terms, arrow, result = equation.replace(" ", "").partition("->")
+    sizes = [
+        _einsum_sizes(term, operand.shape) for term, operand in zip(terms.split(","), operands, strict=True)
+    ]
+    once = {letter for letter, count in Counter(terms).items() if count == 1}
+    wanted = set(result) if arrow else once
+    if "..." in result or not arrow:
+        wanted |= {index for term in sizes for index in term if index.startswith(".")}
+    macs = 0
+    for step in range(len(sizes) - 1):
+        first, second = sorted(path[2 * step : 2 * step + 2]) if path else (0, 1)
+        right, left = sizes.pop(second), sizes.pop(first)
+        needed = wanted.union(*sizes)
+        # An index that only one side has, and nothing needs, is summed before the product.
+        both = {
+            key: size
+            for key, size in (left | right).items()
+            if key in needed or (key in left and key in right)
+        }
+        macs += prod(both.values())
+        sizes.insert(len(sizes) if path else 0, {key: size for key, size in both.items() if key in needed})
+    return macs
+
+
+def _einsum_sizes(term: str, shape: tuple[int, ...]) -> dict[str, int]:
+    before, _, after = term.partition("...")
+    hidden = [f".{place}" for place in range(len(shape) - len(before) - len(after), 0, -1)]
+    return {index: size for index, size in zip([*before, *hidden, *after], shape, strict=True) if size != 1}

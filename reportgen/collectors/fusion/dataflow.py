@@ -1,0 +1,98 @@
+"""Who feeds whom, and what a set of operators costs. static/sections/fusion-model.js mirrors the bytes."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from reportgen.collectors.fusion.facts import Ending, Graph, Hardware, Strategy, Subgraph, Totals
+from reportgen.text import shorten
+
+PATTERN_LIMIT = 240
+
+
+@dataclass(frozen=True)
+class Group:
+    """A subgraph before it is costed."""
+
+    operators: tuple[int, ...]
+    ending: Ending
+
+
+class Dataflow:
+    def __init__(self, graph: Graph) -> None:
+        self.operators = graph.operators
+        self.tensors = graph.tensors
+        self.writer = {
+            write.tensor: index for index, each in enumerate(self.operators) for write in each.writes
+        }
+        self.readers: list[set[int]] = [set() for _ in self.tensors]
+        for index, operator in enumerate(self.operators):
+            for read in operator.reads:
+                self.readers[read.tensor].add(index)
+        self.producers = [
+            sorted({self.writer[read.tensor] for read in each.reads if read.tensor in self.writer})
+            for each in self.operators
+        ]
+        self.users = [
+            sorted(set().union(*(self.readers[write.tensor] for write in each.writes)))
+            for each in self.operators
+        ]
+        self.kept = [any(self.tensors[write.tensor].kept for write in each.writes) for each in self.operators]
+        self._external: dict[tuple[int, ...], int] = {}
+
+    def external_bytes(self, members: tuple[int, ...]) -> int:
+        """Weights and whatever crosses the boundary, each once however many members read it."""
+        if members not in self._external:
+            inside = set(members)
+            read: defaultdict[int, dict[int, int]] = defaultdict(dict)
+            total = 0
+            for index in members:
+                for access in self.operators[index].reads:
+                    if self.writer.get(access.tensor) not in inside:
+                        read[access.tensor][access.part] = access.size_bytes
+                for access in self.operators[index].writes:
+                    readers = self.readers[access.tensor]
+                    if self.tensors[access.tensor].kept or not readers or not readers <= inside:
+                        total += access.size_bytes
+            total += sum(
+                min(sum(parts.values()), self.tensors[key].size_bytes) for key, parts in read.items()
+            )
+            self._external[members] = total
+        return self._external[members]
+
+    def subgraph(self, group: Group, hardware: Hardware) -> Subgraph:
+        members = [self.operators[index] for index in group.operators]
+        flops = sum(member.flops for member in members)
+        external = self.external_bytes(group.operators)
+        known = all(member.kind != "unknown" for member in members)
+        return Subgraph(
+            operators=group.operators,
+            pattern=shorten("_".join(member.label for member in members), PATTERN_LIMIT),
+            macs=sum(member.macs for member in members),
+            flops=flops,
+            unfused_bytes=sum(member.size_bytes for member in members),
+            external_bytes=external,
+            bound=hardware.bound(flops, external) if known else "unknown",
+            time_us=hardware.time_us(flops, external),
+            ending=group.ending,
+        )
+
+
+def owners(groups: Iterable[Group | Subgraph]) -> dict[int, int]:
+    """For each operator, the position of its group."""
+    return {operator: position for position, group in enumerate(groups) for operator in group.operators}
+
+
+def totals_of(subgraphs: Sequence[Subgraph], strategy: Strategy, hardware: Hardware) -> Totals:
+    memory_bound = [subgraph for subgraph in subgraphs if subgraph.bound == "memory"]
+    return Totals(
+        strategy=strategy,
+        hardware=hardware.name,
+        subgraphs=len(subgraphs),
+        macs=sum(subgraph.macs for subgraph in subgraphs),
+        flops=sum(subgraph.flops for subgraph in subgraphs),
+        external_bytes=sum(subgraph.external_bytes for subgraph in subgraphs),
+        time_us=sum(subgraph.time_us for subgraph in subgraphs),
+        memory_bound_subgraphs=len(memory_bound),
+        memory_bound_us=sum(subgraph.time_us for subgraph in memory_bound),
+    )

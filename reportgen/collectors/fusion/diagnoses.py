@@ -1,0 +1,103 @@
+"""Findings. Each function looks for one thing in the facts of a whole graph."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+
+from reportgen.collectors.fusion.facts import LARGE_SUBGRAPH, FusionFacts
+from reportgen.model import Finding
+from reportgen.text import one_line
+from reportgen.units import counted, human
+
+_MOST_OF_A_CODE = 3
+_MOST_UNKNOWN = 20
+_WORTH_JOINING = 0.05
+
+
+def diagnose(facts: FusionFacts) -> list[Finding]:
+    checks = (unknown_operators, memory_bound, missed_fusions, large_subgraphs)
+    return [finding for check in checks for finding in check(facts)]
+
+
+def unknown_operators(facts: FusionFacts) -> Iterator[Finding]:
+    for unknown in facts.unknown[:_MOST_UNKNOWN]:
+        lacks = (
+            "has no cost rule, so its arithmetic is"
+            if unknown.sized
+            else "has a size that depends on the data, so its arithmetic and some of its bytes are"
+        )
+        yield Finding(
+            "warning",
+            "fusion.unknown_operator",
+            unknown.target,
+            f"{_code(unknown.target)} {lacks} in no total ({counted(unknown.count, 'call')}, first at "
+            f"{_code(unknown.first)}).",
+            "Read MACs, FLOPs and estimated time as lower bounds; `measure: true` times what can be run.",
+            evidence="unknown",
+        )
+
+
+def memory_bound(facts: FusionFacts) -> Iterator[Finding]:
+    if facts.totals.memory_bound_percent <= 50:
+        return
+    bound = [subgraph for subgraph in facts.subgraphs if subgraph.bound == "memory"]
+    moved: Counter[str] = Counter()
+    weights = 0
+    for subgraph in bound:
+        moved[subgraph.pattern] += subgraph.external_bytes
+        reads = {read for index in subgraph.operators for read in facts.graph.operators[index].reads}
+        weights += sum(read.size_bytes for read in reads if facts.graph.tensors[read.tensor].role == "weight")
+    ((pattern, most),) = moved.most_common(1)
+    weight_percent = min(100 * weights / moved.total(), 100)
+    yield Finding(
+        "info",
+        "fusion.memory_bound",
+        "model",
+        f"On {_code(facts.hardware.name)}, memory-bound subgraphs take "
+        f"{human(facts.totals.memory_bound_percent, 'percent')} of the estimated time. {_code(pattern)} moves "
+        f"most: {human(most, 'bytes')} of their {human(moved.total(), 'bytes')}.",
+        f"Weights are {human(weight_percent, 'percent')} of that traffic, which no fusion removes: use a larger "
+        "batch or narrower weights."
+        if weight_percent > 50
+        else "Most of that traffic is activations: fuse further, or use a narrower dtype.",
+        evidence="roofline",
+    )
+
+
+def missed_fusions(facts: FusionFacts) -> Iterator[Finding]:
+    traffic = facts.totals.external_bytes
+    for missed in facts.balance.missed[:_MOST_OF_A_CODE] if facts.strategy != "unfused" else ():
+        if (saved := missed.saved_bytes * missed.pairs) >= _WORTH_JOINING * traffic:
+            pair = json.dumps([missed.producer, missed.consumer], ensure_ascii=False)
+            yield Finding(
+                "info",
+                "fusion.missed_fusion",
+                missed.producer,
+                f"Joining {_code(missed.producer_pattern)} with the {_code(missed.consumer_pattern)} after it "
+                f"({counted(missed.pairs, 'place')}) would save {human(saved, 'bytes')}, "
+                f"{human(100 * saved / traffic, 'percent')} of the traffic.",
+                f"If a kernel of yours does that, say so with {_code(f'fuse: [{pair}]', 300)}.",
+                evidence="missed",
+            )
+
+
+def large_subgraphs(facts: FusionFacts) -> Iterator[Finding]:
+    large = [each for each in facts.subgraphs if len(each.operators) > LARGE_SUBGRAPH]
+    if large:
+        largest = max(large, key=lambda each: len(each.operators))
+        name = facts.graph.operators[largest.operators[0]].name
+        yield Finding(
+            "info",
+            "fusion.large_subgraph",
+            name,
+            f"{counted(len(large), 'subgraph has', 'subgraphs have')} over {LARGE_SUBGRAPH} operators; the one "
+            f"from {_code(name)} has {len(largest.operators):,}. One kernel may not hold that many, and the "
+            "saving would then be smaller.",
+            "Cut it with `split_after`"
+            + (", or try `strategy: epilogue`." if facts.strategy == "fusion" else "."),
+            evidence="balance",
+        )
+
+
+def _code(name: str, limit: int = 120) -> str:
+    return "`" + one_line(name, limit).replace("`", "'") + "`"

@@ -1,0 +1,318 @@
+"""What a fusion section stores. Operators, tensors and subgraphs refer to each other by position."""
+
+from typing import Literal
+
+from reportgen.model import Record
+
+Strategy = Literal["unfused", "fusion", "epilogue"]
+STRATEGIES: tuple[Strategy, ...] = ("unfused", "fusion", "epilogue")
+
+Kind = Literal[
+    "convolution",
+    "matmul",
+    "attention",
+    "recurrent",
+    "batch_norm",
+    "normalisation",
+    "pointwise",
+    "reduction",
+    "copy",
+    "pooling",
+    "resampling",
+    "gather",
+    "scatter",
+    "sort",
+    "unknown",
+]
+Bound = Literal["compute", "memory", "unknown"]
+Cause = Literal[
+    "unfused", "output", "unused", "fork", "join", "alone", "kind", "heavy", "broadcast", "on_chip", "split"
+]
+
+LARGE_SUBGRAPH = 10
+"""A subgraph of more operators is unlikely to become one kernel."""
+
+
+class Hardware(Record, frozen=True):
+    name: str
+    peak_flops_per_s: float
+    bytes_per_s: float
+    on_chip_bytes: int | None
+    dtype: str = ""
+    """The precision that the peak holds for."""
+    source: str = ""
+    default: bool = False
+    """The config named no hardware."""
+
+    @property
+    def ridge(self) -> float:
+        """The intensity above which a subgraph is compute-bound."""
+        return self.peak_flops_per_s / self.bytes_per_s
+
+    def time_us(self, flops: int, size_bytes: int) -> float:
+        return max(flops / self.peak_flops_per_s, size_bytes / self.bytes_per_s) * 1e6
+
+    def bound(self, flops: int, size_bytes: int) -> Bound:
+        return "compute" if flops / self.peak_flops_per_s > size_bytes / self.bytes_per_s else "memory"
+
+
+class Tensor(Record, frozen=True):
+    """A piece of memory with one content: views share it, and an in-place operator makes a new one."""
+
+    size_bytes: int
+    role: Literal["result", "weight", "input"] = "result"
+    kept: bool = False
+    """It reaches memory whatever is fused, as a model output does."""
+
+
+class Access(Record, frozen=True):
+    tensor: int
+    size_bytes: int
+    part: int = 0
+    """Tells apart different slices of one tensor. 0 is the whole."""
+
+
+class Operator(Record, frozen=True):
+    name: str
+    """What `split_after` and `fuse` call it: its module's path, or that and the function."""
+    label: str
+    """Its word in a pattern."""
+    kind: Kind
+    target: str
+    """The ATen operator."""
+    module: str
+    node: int
+    shape: tuple[int, ...]
+    dtype: str
+    reads: tuple[Access, ...]
+    writes: tuple[Access, ...]
+    macs: int = 0
+    flops: int = 0
+    """0 when the kind is unknown."""
+    measured_us: float | None = None
+    spread_us: float = 0
+    kernels: tuple[int, ...] = ()
+    """The kernels of `Compiled` that hold its work, by order of launch."""
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(access.size_bytes for access in (*self.reads, *self.writes))
+
+
+class Node(Record, frozen=True):
+    """A line of the FX graph. It may compute no operator (a view) or several (an opened leaf)."""
+
+    name: str
+    target: str
+
+
+class Graph(Record, frozen=True):
+    nodes: tuple[Node, ...]
+    operators: tuple[Operator, ...]
+    """In execution order."""
+    tensors: tuple[Tensor, ...]
+    classes: dict[str, str] = {}
+    """Of the modules that compute something, by path, in the order of their first calls."""
+
+
+class Ending(Record, frozen=True):
+    cause: Cause
+    at: str = ""
+    """The operator that could not be taken in, or the kind that stands alone."""
+
+
+class Subgraph(Record, frozen=True):
+    operators: tuple[int, ...]
+    pattern: str
+    macs: int
+    flops: int
+    unfused_bytes: int
+    external_bytes: int
+    bound: Bound
+    time_us: float
+    ending: Ending
+
+    @property
+    def likeness(self) -> tuple[object, ...]:
+        return self.pattern, self.flops, self.unfused_bytes, self.external_bytes, self.ending.cause
+
+    @property
+    def saved_bytes(self) -> int:
+        return self.unfused_bytes - self.external_bytes
+
+    @property
+    def reduction_percent(self) -> float:
+        return 100 * self.saved_bytes / self.unfused_bytes if self.unfused_bytes else 0
+
+    @property
+    def intensity(self) -> float | None:
+        return self.flops / self.external_bytes if self.external_bytes and self.bound != "unknown" else None
+
+
+class Alike(Record, frozen=True):
+    """Subgraphs of one pattern, cost and ending, as the layers of a model repeat them."""
+
+    first: Subgraph
+    """Without its operators, which an excerpt may lack."""
+    position: int
+    name: str
+    """Of its first operator."""
+    size: int
+    count: int
+
+
+class Totals(Record, frozen=True):
+    """One partition on one piece of hardware."""
+
+    strategy: Strategy
+    hardware: str
+    subgraphs: int
+    macs: int
+    flops: int
+    external_bytes: int
+    time_us: float
+    memory_bound_subgraphs: int
+    memory_bound_us: float
+
+    @property
+    def memory_bound_percent(self) -> float:
+        return 100 * self.memory_bound_us / self.time_us if self.time_us else 0
+
+
+class Pattern(Record, frozen=True):
+    pattern: str
+    subgraphs: int
+    unfused_bytes: int
+    external_bytes: int
+    time_us: float
+
+
+class MissedFusion(Record, frozen=True):
+    """Two neighbouring subgraphs that could be joined, standing for all pairs like them."""
+
+    producer: str
+    consumer: str
+    """Operators of the first such pair, as `fuse` takes them."""
+    producer_pattern: str
+    consumer_pattern: str
+    ending: Ending
+    saved_bytes: int
+    """By joining one pair."""
+    pairs: int
+
+
+class Balance(Record, frozen=True):
+    smallest: int
+    largest: int
+    mean: float
+    median: float
+    histogram: tuple[tuple[int, int], ...]
+    """Operators in a subgraph, and how many subgraphs have that many."""
+    singles: tuple[Pattern, ...]
+    large: tuple[Pattern, ...]
+    patterns: tuple[Pattern, ...]
+    """The ten most frequent."""
+    missed: tuple[MissedFusion, ...]
+
+    @property
+    def single_count(self) -> int:
+        return sum(count for size, count in self.histogram if size == 1)
+
+    @property
+    def large_count(self) -> int:
+        return sum(count for size, count in self.histogram if size > LARGE_SUBGRAPH)
+
+
+class Unknown(Record, frozen=True):
+    """Operators of one target that have no cost rule, or whose size depends on the data."""
+
+    target: str
+    count: int
+    first: str
+    size_bytes: int
+    sized: bool
+
+
+class Measurement(Record, frozen=True):
+    device: str
+    runs: int
+    total_us: float
+    spread_us: float
+
+
+class Agreement(Record, frozen=True):
+    """Of the edges between two operators, how many a strategy and the compiler each keep in one kernel."""
+
+    strategy: Strategy
+    both: int
+    predicted_only: int
+    compiled_only: int
+    neither: int
+
+    @property
+    def percent(self) -> float | None:
+        edges = self.both + self.predicted_only + self.compiled_only + self.neither
+        return 100 * (self.both + self.neither) / edges if edges else None
+
+
+class Compiled(Record, frozen=True):
+    """What Inductor made of the same graph."""
+
+    device: str
+    kernels: int
+    library_calls: int
+    """Those of the kernels that it leaves to a library, such as cuDNN or oneDNN."""
+    unplaced_operators: int
+    """Folded away, or in a kernel that does not name its origin."""
+    agreements: tuple[Agreement, ...]
+
+
+class Capture(Record, frozen=True):
+    model: str
+    method: Literal["symbolic", "export", "pt2"]
+    inputs: tuple[str, ...]
+    parameters: int
+    fallback_reason: str = ""
+    """Why symbolic tracing was not enough."""
+
+
+class FusionFacts(Record, frozen=True):
+    capture: Capture
+    hardware: Hardware
+    strategy: Strategy
+    operator_count: int
+    """Of the whole model. When `graph` has fewer, it and `subgraphs` are an excerpt."""
+    graph: Graph
+    subgraphs: tuple[Subgraph, ...]
+    """By first operator."""
+    unedited: tuple[int, ...]
+    """For each operator, the subgraph that the strategy gave it before `split_after` and `fuse`."""
+    edited: bool
+    totals: Totals
+    strategies: tuple[Totals, ...]
+    """Each strategy without edits."""
+    targets: tuple[tuple[Hardware, Totals], ...]
+    """The chosen strategy, without edits, on each preset."""
+    traffic: tuple[Pattern, ...]
+    """The patterns that move most bytes before fusion."""
+    costliest: tuple[Alike, ...]
+    alike_count: int
+    """How many different subgraphs there are, of which `costliest` may hold only some."""
+    balance: Balance
+    unknown: tuple[Unknown, ...] = ()
+    measurement: Measurement | None = None
+    compiled: Compiled | None = None
+    measured_from: str | None = None
+
+    @property
+    def unfused(self) -> Totals:
+        return next(totals for totals in self.strategies if totals.strategy == "unfused")
+
+    @property
+    def saved_percent(self) -> float:
+        before = self.unfused.external_bytes
+        return 100 * (before - self.totals.external_bytes) / before if before else 0
+
+    @property
+    def complete(self) -> bool:
+        return len(self.graph.operators) == self.operator_count

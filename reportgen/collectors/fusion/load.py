@@ -1,0 +1,180 @@
+"""Builds the model that a config names, without making its weights, and captures it. This runs its code."""
+
+import importlib
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import nn
+from torch.export import ExportedProgram
+from torch.nn.modules.module import register_module_parameter_registration_hook
+
+from reportgen.collector import Job
+from reportgen.collectors.fusion.blame import blame
+from reportgen.collectors.fusion.capture import capture
+from reportgen.collectors.fusion.exported import read_program
+from reportgen.collectors.fusion.options import FusionOptions, model_files
+from reportgen.collectors.fusion.trace import Trace
+from reportgen.collectors.fusion.twin import Example, loose_tensors
+from reportgen.errors import InputError, did_you_mean
+
+_IMAGE = (1, 3, 224, 224)
+
+
+def trace_named_model(options: FusionOptions, job: Job) -> Trace:
+    files = model_files(options, job.base)
+    with _importing_from(job.base, *(file.parent for file in files)), redirect_stdout(sys.stderr):
+        with _blamed("imported", job), _dropping_parameters():
+            factory = _find(options.model, files[0] if files else None)
+        try:
+            with _blamed("built", job), torch.device("meta"):
+                built = _build(factory, options)
+        except InputError:
+            built = None
+        if built is not None:
+            try:
+                return _trace(built, options, job)
+            except InputError:
+                model = built[0] if isinstance(built, tuple | list) and built else built
+                if not isinstance(model, nn.Module) or not loose_tensors(model):
+                    raise
+        # The model reads the values of some constant, which a meta tensor does not have.
+        with _blamed("built", job), _dropping_parameters():
+            built = _build(factory, options)
+        return _trace(built, options, job)
+
+
+@contextmanager
+def _importing_from(*folders: Path) -> Iterator[None]:
+    """Lets the model import its neighbours, and leaves no `__pycache__` beside them."""
+    path, dont_write = sys.path[:], sys.dont_write_bytecode
+    sys.path[:0] = [str(folder.absolute()) for folder in reversed(folders)]
+    sys.dont_write_bytecode = True
+    try:
+        yield
+    finally:
+        sys.path[:], sys.dont_write_bytecode = path, dont_write
+
+
+@contextmanager
+def _blamed(step: str, job: Job) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(f"the model cannot be {step}: {blame(error, job.name)}") from None
+
+
+def _dropping_parameters() -> AbstractContextManager[object]:
+    """Each parameter turns into a meta tensor as it is registered, before it is initialised."""
+
+    def to_meta(module: nn.Module, name: str, parameter: nn.Parameter) -> nn.Parameter | None:
+        if parameter.is_meta or nn.parameter.is_lazy(parameter):
+            return None
+        return nn.Parameter(parameter.to("meta"), parameter.requires_grad)
+
+    return register_module_parameter_registration_hook(to_meta)
+
+
+def _find(reference: str, file: Path | None) -> Any:
+    where, _, name = reference.rpartition(":")
+    if not where:
+        return _torchvision_factory(name)
+    found: Any = _import_file(file) if file else importlib.import_module(where)
+    for part in name.split("."):
+        if not hasattr(found, part):
+            hint = did_you_mean(part, dir(found)) or "; name a module, a class or a factory"
+            raise InputError(f'{file.name if file else where} has no "{part}"{hint}')
+        found = getattr(found, part)
+    return found
+
+
+def _import_file(file: Path) -> ModuleType:
+    # Under a name of its own, so that a file called `models.py` or `random.py` hides no other module.
+    spec = importlib.util.spec_from_file_location("_reportgen_model", file.absolute())
+    assert spec is not None and spec.loader is not None, "a .py file always has a loader"
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _torchvision_factory(name: str) -> Callable[..., nn.Module]:
+    try:
+        zoo = importlib.import_module("torchvision.models")
+    except (ImportError, RuntimeError) as error:
+        raise InputError(
+            f'"{name}" is taken as a torchvision model, and torchvision does not import '
+            f"({blame(error, lambda path: path.name)}); install the one that matches torch {torch.__version__} "
+            "with `pip install torchvision`, or name your own model as file.py:name"
+        ) from None
+    if name.lower() not in zoo.list_models():
+        hint = did_you_mean(name, zoo.list_models()) or "; name your own as file.py:name"
+        raise InputError(f'torchvision has no model "{name}"{hint}')
+    builder = zoo.get_model_builder(name)
+    # Detection and segmentation models would download their backbone's weights.
+    unweighted = {key: None for key in inspect.signature(builder).parameters if key.startswith("weights")}
+    return lambda *args, **kwargs: builder(*args, **unweighted | kwargs)
+
+
+def _build(factory: Any, options: FusionOptions) -> Any:
+    if isinstance(factory, nn.Module | ExportedProgram) or not callable(factory):
+        if options.args:
+            raise InputError(
+                "`args` are for a class or a factory, and the model is built already; remove them"
+            )
+        return factory
+    if not isinstance(options.args, dict) and options.args:
+        return factory(*options.args)
+    kwargs = dict(options.args)
+    # A Hugging Face class takes a config object, which YAML can give only as a mapping.
+    if (config := getattr(factory, "config_class", None)) and isinstance(kwargs.get("config", {}), dict):
+        kwargs["config"] = config(**kwargs.get("config", {}))
+    return factory(**kwargs)
+
+
+def _trace(built: Any, options: FusionOptions, job: Job) -> Trace:
+    if isinstance(built, ExportedProgram):
+        return read_program(built)
+    model, *examples = built if isinstance(built, tuple | list) and built else (built,)
+    if not isinstance(model, nn.Module):
+        raise InputError(
+            f"the model is a {type(model).__name__}; give a torch.nn.Module, or a factory that returns one, "
+            "alone or with its example inputs"
+        )
+    example = _example(options, examples)
+    if any(map(nn.parameter.is_lazy, model.parameters())):
+        with _blamed("run once to size its lazy layers", job):
+            model.to("meta")(*example.args, **example.kwargs)
+    job.progress("tracing the model")
+    return capture(model, example, getattr(torch, options.dtype) if options.dtype else None, job.name)
+
+
+def _example(options: FusionOptions, returned: list[Any]) -> Example:
+    """The config's inputs, or else the factory's: a tensor, a tuple, a dict of keywords, or tuple and dict."""
+    if options.inputs:
+        with _blamed("given these inputs", Job(Path())):
+            made = [
+                (
+                    spec.name,
+                    torch.empty(spec.shape, dtype=getattr(torch, spec.dtype or "float32"), device="meta"),
+                )
+                for spec in options.inputs
+            ]
+        return Example([each for name, each in made if not name], {name: each for name, each in made if name})
+    if not returned:
+        if ":" in options.model:
+            raise InputError(
+                "the model's inputs are not known; add `inputs: [{shape: [1, 3, 224, 224]}]` (--input-shape on "
+                "the command line), or return example inputs from its factory"
+            )
+        return Example([torch.empty(_IMAGE, device="meta")], {})
+    kwargs = returned.pop() if isinstance(returned[-1], Mapping) else {}
+    one_sequence = len(returned) == 1 and isinstance(returned[0], tuple | list)
+    return Example(returned[0] if one_sequence else returned, kwargs)

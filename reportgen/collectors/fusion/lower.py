@@ -1,0 +1,205 @@
+"""From ATen calls to operators and the memory between them. Views vanish here."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from msgspec.structs import replace
+
+from reportgen.collectors.fusion import aten, costs
+from reportgen.collectors.fusion.facts import Access, Graph, Kind, Node, Operator, Tensor, Unknown
+from reportgen.collectors.fusion.trace import Call, Trace, Value
+from reportgen.text import NAME_LIMIT, stored_name
+
+# Their further outputs (statistics, random state) serve the backward pass, and inference skips them.
+_ONE_RESULT = ("batch_norm", "normalisation", "attention")
+
+
+@dataclass(frozen=True)
+class Lowered:
+    graph: Graph
+    calls: tuple[int, ...]
+    """For each operator, its position among the trace's calls."""
+    unknown: tuple[Unknown, ...]
+
+
+@dataclass
+class _Storage:
+    """Memory that views share."""
+
+    tensor: int
+    """Its present content."""
+    from_outside: bool = False
+    parts: dict[object, int] = field(default_factory=dict)
+
+
+class _Memory:
+    def __init__(self, trace: Trace) -> None:
+        self.tensors: list[Tensor] = []
+        self._sources = trace.sources
+        self._storages: dict[Value, _Storage] = {}
+        self._named: dict[str, _Storage] = {}
+
+    def storage(self, value: Value) -> _Storage:
+        if value not in self._storages:
+            # A tensor that nothing made or declared is a constant of the model's code.
+            source = self._sources.get(value)
+            if source is None:
+                self.allocate(value, "weight")
+            elif source.name in self._named:
+                self._storages[value] = self._named[source.name]
+            else:
+                self._named[source.name] = self.allocate(value, source.role)
+        return self._storages[value]
+
+    def allocate(self, value: Value, role: Literal["result", "weight", "input"] = "result") -> _Storage:
+        self.tensors.append(Tensor(value.size_bytes, role))
+        self._storages[value] = _Storage(len(self.tensors) - 1, from_outside=role != "result")
+        return self._storages[value]
+
+    def alias(self, view: Value, base: Value) -> None:
+        self._storages[view] = self.storage(base)
+
+    def keep(self, tensor: int) -> None:
+        self.tensors[tensor] = replace(self.tensors[tensor], kept=True)
+
+    def read(self, reads: Sequence[tuple[Value, int]]) -> list[Access]:
+        """One access for each different slice, or one for the whole when the slices add up to it."""
+        by_tensor: defaultdict[int, dict[int, int]] = defaultdict(dict)
+        for value, size_bytes in reads:
+            storage = self.storage(value)
+            extent = sorted(pair for pair in zip(value.strides, value.shape, strict=True) if pair[1] > 1)
+            # Which rows a lookup takes is unknown, so no two count as the same.
+            place = (value.offset, *extent) if size_bytes == value.size_bytes else object()
+            by_tensor[storage.tensor][storage.parts.setdefault(place, len(storage.parts) + 1)] = size_bytes
+        accesses = []
+        for tensor, parts in by_tensor.items():
+            whole = self.tensors[tensor].size_bytes
+            if sum(parts.values()) >= whole:
+                accesses.append(Access(tensor, whole))
+            else:
+                accesses += [Access(tensor, size_bytes, part) for part, size_bytes in parts.items()]
+        return accesses
+
+    def overwrite(self, target: Value, output: Value, size_bytes: int) -> tuple[Access, int | None]:
+        """The write, and the earlier content when some of it lives on around the write."""
+        storage = self._storages[output] = self.storage(target)
+        earlier = storage.tensor
+        whole = self.tensors[earlier].size_bytes
+        partial = size_bytes < whole
+        if partial:
+            self.keep(earlier)
+        storage.tensor = len(self.tensors)
+        self.tensors.append(Tensor(max(whole, size_bytes), kept=partial or storage.from_outside))
+        return Access(storage.tensor, size_bytes), earlier if partial else None
+
+
+def lower(trace: Trace) -> Lowered:
+    memory = _Memory(trace)
+    used = {value for call in trace.calls for value in call.inputs}.union(trace.outputs)
+    operators, positions = [], []
+    for position, call in enumerate(trace.calls):
+        if not call.outputs:
+            continue
+        if aten.is_view(call):
+            bases = (
+                call.inputs if len(call.inputs) == len(call.outputs) else call.inputs[:1] * len(call.outputs)
+            )
+            for view, base in zip(call.outputs, bases, strict=True):
+                memory.alias(view, base)
+        elif aten.split_target(call.target)[0] in aten.ALLOCATIONS:
+            memory.allocate(call.outputs[0])
+        else:
+            operators.append(_operator(call, memory, used))
+            positions.append(position)
+    for output in trace.outputs:
+        memory.keep(memory.storage(output).tensor)
+    named = tuple(replace(each, name=name) for each, name in zip(operators, _names(operators), strict=True))
+    nodes = tuple(Node(stored_name(node.name), stored_name(node.target)) for node in trace.nodes)
+    calls = [trace.calls[position] for position in positions]
+    graph = Graph(nodes, named, tuple(memory.tensors), _classes(trace, calls))
+    return Lowered(graph, tuple(positions), _unknown(named, calls))
+
+
+def _operator(call: Call, memory: _Memory, used: set[Value]) -> Operator:
+    kind: Kind = aten.kind_of(call)
+    macs = costs.macs_of(call, kind)
+    flops = 2 * macs + costs.pointwise_flops_of(call, kind)
+    reads = memory.read(costs.reads_of(call, kind))
+    result = call.outputs[0]
+    target = call.inputs[0] if aten.split_target(call.target)[1] else call.args.get("out")
+    if isinstance(target, Value):
+        write, surrounding = memory.overwrite(target, result, costs.written_bytes(call, result))
+        writes = [write]
+        if surrounding is not None:
+            kind = "unknown" if kind == "unknown" else "scatter"
+            if all(read.tensor != surrounding for read in reads):
+                reads.append(Access(surrounding, 0, part=-1))
+    else:
+        outputs = [
+            value for value in call.outputs if value is result or value in used or kind not in _ONE_RESULT
+        ]
+        writes = [Access(memory.allocate(value).tensor, value.size_bytes) for value in outputs]
+    return Operator(
+        name="",
+        label=stored_name(aten.label_of(call)),
+        kind=kind,
+        target=stored_name(".".join(call.target.split(".")[:2])),
+        module=stored_name(call.module),
+        node=call.node,
+        shape=result.shape,
+        dtype=result.dtype,
+        reads=tuple(reads),
+        writes=tuple(writes),
+        macs=macs,
+        flops=flops,
+    )
+
+
+def _names(operators: Sequence[Operator]) -> list[str]:
+    """Names that survive a change elsewhere in the model, unlike FX's `add_37`."""
+    labels: defaultdict[str, set[str]] = defaultdict(set)
+    for operator in operators:
+        labels[operator.module].add(operator.label)
+    parents = {parent for module in labels for parent in _parents(module)} | {""}
+    names: dict[str, None] = {}
+    repeats: Counter[str] = Counter()
+    for operator in operators:
+        module = operator.module
+        whole_module = len(labels[module]) == 1 and module not in parents
+        name = stem = module if whole_module else f"{module}.{operator.label.lower()}".removeprefix(".")
+        while name in names:
+            repeats[stem] += 1
+            name = f"{stem}_{repeats[stem]}"
+        names[name] = None
+    return [stored_name(name) for name in names]
+
+
+def _classes(trace: Trace, calls: Sequence[Call]) -> dict[str, str]:
+    paths = {"": None}
+    for module in dict.fromkeys(call.module for call in calls):
+        paths.update(dict.fromkeys([*_parents(module), module]))
+    return {stored_name(path): stored_name(trace.classes[path]) for path in paths if path in trace.classes}
+
+
+def _parents(module: str) -> list[str]:
+    return [module[:end] for end, letter in enumerate(module[:NAME_LIMIT]) if letter == "."]
+
+
+def _unknown(operators: Sequence[Operator], calls: Sequence[Call]) -> tuple[Unknown, ...]:
+    alike: defaultdict[str, list[tuple[Operator, Call]]] = defaultdict(list)
+    for operator, call in zip(operators, calls, strict=True):
+        if operator.kind == "unknown":
+            alike[operator.target].append((operator, call))
+    found = [
+        Unknown(
+            target=target,
+            count=len(pairs),
+            first=pairs[0][0].name,
+            size_bytes=sum(operator.size_bytes for operator, _ in pairs),
+            sized=all(value.sized for _, call in pairs for value in (*call.inputs, *call.outputs)),
+        )
+        for target, pairs in alike.items()
+    ]
+    return tuple(sorted(found, key=lambda unknown: -unknown.size_bytes))

@@ -1,0 +1,108 @@
+"""What a comparison of two runs works from: metrics, their parts, and the conditions of the run."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from reportgen.collector import Sampled
+from reportgen.collectors.fusion.facts import FusionFacts
+from reportgen.model import Breakdown
+from reportgen.text import shorten
+from reportgen.units import human
+
+_MOST_PARTS = 1500
+_MOST_NAME_CHARACTERS = 120_000
+
+
+def metrics(facts: FusionFacts) -> dict[str, float | Sampled | None]:
+    totals, run, compiled = facts.totals, facts.measurement, facts.compiled
+    agreements = {each.strategy: each.percent for each in compiled.agreements} if compiled else {}
+    return {
+        "operators": facts.operator_count,
+        "subgraphs": totals.subgraphs,
+        "unfused_bytes": facts.unfused.external_bytes,
+        "fused_bytes": totals.external_bytes,
+        "saved_percent": facts.saved_percent,
+        "estimated_us": totals.time_us,
+        "unfused_estimated_us": facts.unfused.time_us,
+        "memory_bound_percent": totals.memory_bound_percent,
+        "parameters": facts.capture.parameters,
+        "macs": totals.macs,
+        "flops": totals.flops,
+        "single_operator_subgraphs": facts.balance.single_count,
+        "unknown_operators": sum(unknown.count for unknown in facts.unknown),
+        "measured_us": Sampled(run.total_us, run.runs, run.spread_us) if run else None,
+        "inductor_kernels": compiled.kernels if compiled else None,
+        "inductor_agreement_percent": agreements.get(facts.strategy),
+    }
+
+
+def breakdowns(facts: FusionFacts) -> dict[str, Breakdown]:
+    """Of a whole graph. A subgraph goes by its first operator and pattern, so one that changed is a new one."""
+    operators = facts.graph.operators
+    named = [(f"{operators[each.operators[0]].name} ({each.pattern})", each) for each in facts.subgraphs]
+    found = {
+        "subgraph_bytes": _largest(
+            "Traffic by subgraph",
+            "bytes",
+            ((name, each.external_bytes) for name, each in named),
+            "fused_bytes",
+            "saved_percent",
+        ),
+        "subgraph_time": _largest(
+            "Estimated time by subgraph", "us", ((name, each.time_us) for name, each in named), "estimated_us"
+        ),
+        "pattern_counts": _largest(
+            "Subgraphs by pattern",
+            "count",
+            ((each.pattern, 1) for _, each in named),
+            "subgraphs",
+            "single_operator_subgraphs",
+        ),
+        "operator_bytes": _largest(
+            "Unfused traffic by operator",
+            "bytes",
+            ((each.name, each.size_bytes) for each in operators),
+            "unfused_bytes",
+            "operators",
+        ),
+        "operator_macs": _largest(
+            "MACs by operator",
+            "macs",
+            ((each.name, each.macs) for each in operators if each.macs),
+            "macs",
+            "flops",
+        ),
+    }
+    if run := facts.measurement:
+        times = _largest(
+            "Measured time by operator", "us", ((each.name, each.measured_us or 0) for each in operators)
+        )
+        spreads = {each.name: each.spread_us for each in operators if each.name in times.values}
+        found["measured_time"] = Breakdown(
+            times.label, "us", times.values, spreads, run.runs, times.complete, ("measured_us",)
+        )
+    return found
+
+
+def _largest(label: str, unit: str, parts: Iterable[tuple[str, float]], *explains: str) -> Breakdown:
+    summed: Counter[str] = Counter()
+    for name, value in parts:
+        summed[name] += value  # type: ignore[assignment]
+    values: dict[str, int | float] = {}
+    characters = 0
+    for name, value in summed.most_common(_MOST_PARTS):
+        if (characters := characters + len(name)) > _MOST_NAME_CHARACTERS:
+            break
+        values[name] = value
+    return Breakdown(label, unit, values, complete=len(values) == len(summed), explains=explains)
+
+
+def conditions(facts: FusionFacts) -> dict[str, str]:
+    hardware = facts.hardware
+    rates = f"{human(hardware.peak_flops_per_s, 'flops/s')}, {human(hardware.bytes_per_s, 'bytes/s')}"
+    return {
+        "hardware": f"{hardware.name} ({rates})",
+        "input shapes": shorten(", ".join(facts.capture.inputs), 400),
+        "strategy": facts.strategy,
+        "capture": facts.capture.method,
+    } | ({"measured on": facts.measurement.device} if facts.measurement else {})

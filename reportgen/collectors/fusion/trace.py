@@ -1,0 +1,120 @@
+"""A model's ATen calls with the shapes they saw: what every way of capturing yields. It needs no torch."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any, Literal
+
+from reportgen.collectors.fusion.facts import Node
+
+_WIDE = {
+    16: ("complex128",),
+    8: ("float64", "int64", "uint64", "complex64"),
+    4: ("float32", "int32", "uint32", "complex32", "qint32"),
+    2: ("float16", "bfloat16", "int16", "uint16"),
+}
+_ITEM_BYTES = {name: size for size, names in _WIDE.items() for name in names}
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Value:
+    """One tensor or view. Two that look alike are still two."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: str
+    offset: int = 0
+    sized: bool = True
+    """False when a size depends on the data. It then stands in `shape` as 0."""
+
+    @property
+    def elements(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def item_bytes(self) -> int:
+        return _ITEM_BYTES.get(self.dtype, 1)
+
+    @property
+    def size_bytes(self) -> int:
+        """What it occupies: a broadcast dimension is stored once."""
+        stored = (
+            size if stride else min(size, 1) for size, stride in zip(self.shape, self.strides, strict=True)
+        )
+        return prod(stored) * self.item_bytes
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True, slots=True)
+class Constant:
+    """An argument that is an attribute of `torch`: a dtype, layout or memory format."""
+
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Opaque:
+    """An argument that cannot be written down, such as a subgraph or a size that depends on the data."""
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    target: str
+    """Namespace, name and overload, as in `aten.add.Tensor`."""
+    args: Mapping[str, Any]
+    """By the names of the operator's schema. Defaults may be missing."""
+    outputs: tuple[Value, ...]
+    module: str
+    node: int
+
+    @property
+    def inputs(self) -> list[Value]:
+        return list(values_in(tuple(self.args.values())))
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """Where a value that no call made comes from. Tied weights have one name."""
+
+    role: Literal["weight", "input"]
+    name: str
+
+
+@dataclass
+class Trace:
+    method: Literal["symbolic", "export", "pt2"]
+    parameters: int = 0
+    nodes: list[Node] = field(default_factory=list)
+    sources: dict[Value, Source] = field(default_factory=dict)
+    calls: list[Call] = field(default_factory=list)
+    outputs: list[Value] = field(default_factory=list)
+    fallback_reason: str = ""
+    classes: dict[str, str] = field(default_factory=dict)
+    """The class of each module, by path. The model's own path is empty."""
+
+    @property
+    def inputs(self) -> list[Value]:
+        return [value for value, source in self.sources.items() if source.role == "input"]
+
+    def enter(self, stack: Iterable[tuple[str, str]]) -> str:
+        """Notes the paths and classes of an exported node's module stack, and gives the innermost path."""
+        innermost = ""
+        for path, qualified_class in stack:
+            if not path.startswith("_empty_nn_module_stack"):
+                self.classes.setdefault(path, qualified_class.rpartition(".")[2])
+                innermost = path
+        return innermost
+
+
+def values_in(argument: object) -> Iterator[Value]:
+    if isinstance(argument, Value):
+        yield argument
+    elif isinstance(argument, list | tuple):
+        for item in argument:
+            yield from values_in(item)
+
+
+GRAPH_WRAPPERS = {"wrap_with_set_grad_enabled", "wrap_with_autocast"}
+"""How `torch.export` records a `with` block: flags, the block as a subgraph, then its operands."""

@@ -1,0 +1,1 @@
+"""A fusion section as a page, as terminal text and as DOT."""

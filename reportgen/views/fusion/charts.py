@@ -1,0 +1,105 @@
+"""The section's bar charts and its roofline."""
+
+from collections.abc import Sequence
+
+from reportgen.collectors.fusion.facts import LARGE_SUBGRAPH, Alike, FusionFacts, Totals
+from reportgen.renderers import svg
+from reportgen.renderers.axes import Axis, Mark
+from reportgen.renderers.charts import Row, histogram, stacked_bars
+from reportgen.renderers.palette import BLUE, GREEN, GREY
+from reportgen.renderers.plots import Point, Series, plot
+from reportgen.renderers.svg import Chart, Kind
+from reportgen.units import human
+from reportgen.views.fusion import words
+
+_TRAFFIC = (Kind("still moved", BLUE), Kind("saved", GREEN))
+
+
+def alike_key(alike: Alike) -> str:
+    """Lights a subgraph and its like in every chart and table."""
+    return f"s{alike.position}"
+
+
+def alike_title(alike: Alike) -> str:
+    return words.short(alike.name) + (f" and {alike.count - 1:,} like it" if alike.count > 1 else "")
+
+
+def named_totals(facts: FusionFacts) -> list[tuple[str, Totals]]:
+    edited = [(f"{facts.strategy}, edited", facts.totals)] if facts.edited else []
+    return [*((totals.strategy, totals) for totals in facts.strategies), *edited]
+
+
+def traffic_by_strategy(facts: FusionFacts) -> Chart:
+    rows = [Row(name, [totals.external_bytes]) for name, totals in named_totals(facts)]
+    return stacked_bars(rows, _TRAFFIC[:1], "bytes", "Memory traffic under each strategy", width=svg.HALF)
+
+
+def time_by_strategy(facts: FusionFacts) -> Chart:
+    rows = [
+        Row(name, [max(totals.time_us - totals.memory_bound_us, 0), totals.memory_bound_us])
+        for name, totals in named_totals(facts)
+    ]
+    compute = words.BOUNDS["compute"]
+    kinds = [
+        compute._replace(label="compute-bound or unknown") if facts.unknown else compute,
+        words.BOUNDS["memory"],
+    ]
+    return stacked_bars(rows, kinds, "us", "Estimated time under each strategy", width=svg.HALF)
+
+
+def traffic_by_pattern(facts: FusionFacts) -> Chart:
+    rows = [
+        Row(
+            f"{words.short(each.pattern)} ×{each.subgraphs:,}",
+            [each.external_bytes, each.unfused_bytes - each.external_bytes],
+        )
+        for each in facts.traffic[:8]
+    ]
+    return stacked_bars(rows, _TRAFFIC, "bytes", "Memory traffic before and after fusion, by pattern")
+
+
+def sizes(facts: FusionFacts) -> Chart:
+    counts = dict(facts.balance.histogram)
+    bins = [
+        (str(size), counts.get(size, 0)) for size in range(1, min(facts.balance.largest, LARGE_SUBGRAPH) + 1)
+    ]
+    bins += [(f">{LARGE_SUBGRAPH}", facts.balance.large_count)] if facts.balance.large_count else []
+    return histogram(bins, "Subgraphs by their number of operators", axis="Operators in a subgraph")
+
+
+def roofline(facts: FusionFacts) -> Chart | None:
+    """None when no subgraph does arithmetic, as an intensity of 0 has no place on a logarithmic axis."""
+    hardware = facts.hardware
+    placed = [(alike, intensity) for alike in facts.costliest if (intensity := alike.first.intensity)]
+    if not placed:
+        return None
+    intensities = [hardware.ridge, *(intensity for _, intensity in placed)]
+    low, high = min(intensities) / 3, max(intensities) * 3
+
+    def roof(intensity: float) -> float:
+        return min(hardware.peak_flops_per_s, intensity * hardware.bytes_per_s)
+
+    points = [
+        Point(
+            intensity,
+            roof(intensity),
+            words.hover(alike_title(alike), alike.first),
+            words.BOUNDS[alike.first.bound].colour,
+            radius=3.5 + 16 * (alike.first.time_us * alike.count / facts.totals.time_us) ** 0.5,
+            shape="circle" if alike.first.bound == "compute" else "diamond",
+            key=alike_key(alike),
+        )
+        for alike, intensity in placed
+    ]
+    corners: Sequence[float] = (low, hardware.ridge, high)
+    return plot(
+        [Series("", corners, [roof(corner) for corner in corners], GREY)],
+        Axis(low, high, "flops/byte", "Arithmetic intensity, FLOP per external byte", log=True),
+        Axis(roof(low), hardware.peak_flops_per_s * 5, "flops/s", log=True),
+        f"Roofline of {hardware.name}",
+        points=points,
+        marks=[Mark(f"ridge, {human(hardware.ridge, 'flops/byte')}", x=hardware.ridge)],
+        legend=[words.BOUNDS["memory"], words.BOUNDS["compute"]],
+        zoom="xy",
+        height=260,
+    )

@@ -1,0 +1,43 @@
+"""From the facts to the variables of templates/sections/fusion.html."""
+
+from reportgen.collectors.fusion.facts import FusionFacts
+from reportgen.views.fusion import charts, tables, words
+from reportgen.views.fusion.dataflow import dataflow_chart
+from reportgen.views.fusion.dot import dot_text
+from reportgen.views.fusion.editor import editor_data
+from reportgen.views.fusion.listing import entries
+from reportgen.views.fusion.repeats import stretches
+from reportgen.views.kit import Page
+
+_LISTED_LINES = 200
+_MOST_OPERATORS_AS_DOT = 2500
+
+
+def view(facts: FusionFacts, page: Page) -> dict[str, object]:
+    keys = {alike.first.likeness: charts.alike_key(alike) for alike in facts.costliest}
+    parts = stretches(facts)
+    scripted = page.detail.zoom_data and facts.complete
+    return {
+        "words": words,
+        "traffic_by_strategy": charts.traffic_by_strategy(facts),
+        "time_by_strategy": charts.time_by_strategy(facts),
+        "traffic_by_pattern": charts.traffic_by_pattern(facts),
+        "strategies": tables.strategies(facts),
+        "roofline": charts.roofline(facts),
+        "subgraphs": tables.subgraphs(facts),
+        "targets": tables.targets(facts),
+        "dataflow": dataflow_chart(facts, parts, keys),
+        "dot": dot_text(facts) if scripted and facts.operator_count <= _MOST_OPERATORS_AS_DOT else None,
+        "listing": list(
+            entries(facts, range(len(facts.subgraphs)), min(_LISTED_LINES, page.detail.table_rows))
+        ),
+        "editor": editor_data(facts, keys) if scripted else None,
+        "three_columns": tables.three_columns(facts, parts, keys),
+        "most_lines": tables.MOST_LINES,
+        "sizes": charts.sizes(facts),
+        "patterns": tables.patterns(facts.balance.patterns),
+        "singles": tables.patterns(facts.balance.singles),
+        "large": tables.patterns(facts.balance.large),
+        "missed": tables.missed(facts),
+        "unknown": tables.unknown(facts),
+    }

@@ -1,0 +1,214 @@
+"""The section's tables."""
+
+from collections.abc import Mapping, Sequence
+
+from reportgen.collectors.fusion.facts import FusionFacts, Pattern, Subgraph
+from reportgen.units import human
+from reportgen.views.fusion import words
+from reportgen.views.fusion.charts import alike_key, named_totals
+from reportgen.views.fusion.listing import brackets, entries
+from reportgen.views.fusion.repeats import Stretch
+from reportgen.views.kit import Cell, Column, Table, Text
+
+MOST_LINES = 260
+_OPENING = str.maketrans("┐┤┘", "┌├└")
+_INTENSITY = Column("Intensity", "flops/byte", help="FLOPs per external byte.")
+_ESTIMATE = "The longer of its arithmetic at the peak and its external bytes at the bandwidth."
+
+
+def _bound(subgraph: Subgraph) -> Text:
+    return Text(subgraph.bound, "" if subgraph.bound == "compute" else "warning")
+
+
+def subgraphs(facts: FusionFacts) -> Table:
+    columns = [
+        Column("First operator", layer=True),
+        Column("Pattern", code=True),
+        Column(
+            "Alike",
+            "count",
+            help="How many subgraphs have this pattern and these costs. Figures are for one.",
+        ),
+        Column("Ops", "count"),
+        Column("MACs", "macs"),
+        Column("FLOPs", "flops"),
+        Column("External", "bytes", help="Weights, and tensors that cross its boundary."),
+        Column("Saved", "bytes", help="What its operators would move besides, each on its own."),
+        Column("Less", "percent", help="The reduction of its traffic."),
+        _INTENSITY,
+        Column("Bound"),
+        Column("Time", "us", help=_ESTIMATE),
+        Column("Share", "percent", bar=True, help="Of the estimated time, for all that are alike."),
+        Column("Why it ended"),
+    ]
+    rows: list[list[Cell]] = []
+    for alike in facts.costliest:
+        each = alike.first
+        known = each.bound != "unknown"
+        rows.append(
+            [
+                words.short(alike.name),
+                words.short(each.pattern),
+                alike.count,
+                alike.size,
+                each.macs if known else None,
+                each.flops if known else None,
+                each.external_bytes,
+                each.saved_bytes,
+                each.reduction_percent,
+                each.intensity,
+                _bound(each),
+                each.time_us,
+                100 * each.time_us * alike.count / (facts.totals.time_us or 1),
+                words.why_it_ended(each.ending),
+            ]
+        )
+    return Table(columns, rows, facts.alike_count, keys=[alike_key(alike) for alike in facts.costliest])
+
+
+def three_columns(facts: FusionFacts, parts: Sequence[Stretch], keys: Mapping[object, str]) -> Table:
+    columns = [
+        Column("FX node", code=True),
+        Column("Unfused: operator", layer=True),
+        Column("Result", code=True),
+        Column("Moves", "bytes"),
+        Column("Fused: subgraph", code=True),
+        Column("External", "bytes"),
+    ]
+    copies = {position: part.copies for part in parts for position in part.shown}
+    rows: list[list[Cell]] = []
+    row_keys = []
+    for entry in entries(facts, copies, MOST_LINES):
+        times = f" ×{copies[entry.position]:,}" if copies[entry.position] > 1 else ""
+        for (node, operator), piece in zip(entry.lines, brackets(entry), strict=True):
+            opens = piece in "┐─"
+            fused = piece.translate(_OPENING)
+            fused += f" #{entry.position + 1} {words.short(entry.subgraph.pattern)}{times}" if opens else ""
+            called = Text(words.call_of(node), "" if operator else "muted")
+            unfused: list[Cell] = (
+                [words.short(operator.name), words.result_of(operator), operator.size_bytes]
+                if operator
+                else ["", "", ""]
+            )
+            rows.append([called, *unfused, fused, entry.subgraph.external_bytes if opens else ""])
+            row_keys.append(keys.get(entry.subgraph.likeness, ""))
+    return Table(columns, rows, keys=row_keys)
+
+
+def strategies(facts: FusionFacts) -> Table:
+    before = facts.unfused.external_bytes
+    columns = [
+        Column("Strategy"),
+        Column("Subgraphs", "count"),
+        Column("MACs", "macs"),
+        Column("FLOPs", "flops"),
+        Column("Traffic", "bytes"),
+        Column("Saved", "percent"),
+        Column("Time", "us"),
+        Column("Memory-bound", "percent", help="Of the estimated time."),
+    ]
+    rows: list[list[Cell]] = [
+        [
+            name,
+            each.subgraphs,
+            each.macs,
+            each.flops,
+            each.external_bytes,
+            100 * (before - each.external_bytes) / (before or 1),
+            each.time_us,
+            each.memory_bound_percent,
+        ]
+        for name, each in named_totals(facts)
+    ]
+    return Table(columns, rows)
+
+
+def targets(facts: FusionFacts) -> Table:
+    columns = [
+        Column("Hardware", code=True),
+        Column("Peak", "flops/s"),
+        Column("In", help="The precision that the peak holds for."),
+        Column("Bandwidth", "bytes/s"),
+        Column("On chip", "bytes", help="The largest tensor that epilogue keeps on chip."),
+        Column("Subgraphs", "count"),
+        Column("Traffic", "bytes"),
+        Column("Time", "us", bar=True),
+        Column("Memory-bound", "percent", help="Of the estimated time."),
+        Column("Source"),
+    ]
+    rows: list[list[Cell]] = [
+        [
+            hardware.name,
+            hardware.peak_flops_per_s,
+            hardware.dtype,
+            hardware.bytes_per_s,
+            hardware.on_chip_bytes,
+            totals.subgraphs,
+            totals.external_bytes,
+            totals.time_us,
+            totals.memory_bound_percent,
+            Text(hardware.source, "muted"),
+        ]
+        for hardware, totals in sorted(facts.targets, key=lambda target: target[1].time_us)
+    ]
+    return Table(columns, rows)
+
+
+def patterns(found: Sequence[Pattern], empty: str = "None.") -> Table:
+    columns = [
+        Column("Pattern", code=True),
+        Column("Subgraphs", "count", bar=True),
+        Column("Traffic", "bytes"),
+        Column("Time", "us"),
+    ]
+    rows: list[list[Cell]] = [
+        [words.short(each.pattern), each.subgraphs, each.external_bytes, each.time_us] for each in found
+    ]
+    return Table(columns, rows, empty=empty)
+
+
+def missed(facts: FusionFacts) -> Table:
+    columns = [
+        Column("Subgraph", code=True),
+        Column("Could take in", code=True),
+        Column("Places", "count"),
+        Column("Would save", "bytes", bar=True, help="In all these places, each joined on its own."),
+        Column("First at", layer=True),
+        Column("Why it ended"),
+    ]
+    rows: list[list[Cell]] = [
+        [
+            words.short(each.producer_pattern),
+            words.short(each.consumer_pattern),
+            each.pairs,
+            each.saved_bytes * each.pairs,
+            Text(
+                words.short(each.producer),
+                tip=f"Feeds {words.short(each.consumer)}; saves {human(each.saved_bytes, 'bytes')}",
+            ),
+            words.why_it_ended(each.ending),
+        ]
+        for each in facts.balance.missed
+    ]
+    return Table(columns, rows, empty="No two neighbours could be joined to save anything.")
+
+
+def unknown(facts: FusionFacts) -> Table:
+    columns = [
+        Column("Operator", code=True),
+        Column("Calls", "count"),
+        Column("First at", layer=True),
+        Column("Bytes counted", "bytes"),
+        Column("Why"),
+    ]
+    rows: list[list[Cell]] = [
+        [
+            words.short(each.target),
+            each.count,
+            words.short(each.first),
+            each.size_bytes,
+            "no cost rule" if each.sized else "its size depends on the data",
+        ]
+        for each in facts.unknown
+    ]
+    return Table(columns, rows)

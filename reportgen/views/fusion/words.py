@@ -1,0 +1,104 @@
+"""The phrases and colours that the page, the terminal and DOT share."""
+
+from reportgen.collectors.fusion.facts import (
+    Bound,
+    Capture,
+    Cause,
+    Ending,
+    FusionFacts,
+    Hardware,
+    Node,
+    Operator,
+    Subgraph,
+)
+from reportgen.renderers.palette import BLUE, GREY, ORANGE
+from reportgen.renderers.svg import Kind
+from reportgen.text import one_line
+from reportgen.units import counted, human
+
+BOUNDS: dict[Bound, Kind] = {
+    "compute": Kind("compute-bound", BLUE),
+    "memory": Kind("memory-bound", ORANGE),
+    "unknown": Kind("cost unknown", GREY),
+}
+_METHODS = {
+    "symbolic": "symbolic tracing",
+    "export": "torch.export",
+    "pt2": "torch.export, read from the file",
+}
+_ENDINGS: dict[Cause, str] = {
+    "unfused": "the strategy fuses nothing",
+    "output": "its result is a model output",
+    "unused": "nothing reads its result",
+    "fork": "fork: its result has several users",
+    "join": "join: {} has another input",
+    "alone": "{} stands alone",
+    "kind": "{} is of a kind that does not fuse here",
+    "heavy": "{} is heavy and opens its own kernel",
+    "broadcast": "{} broadcasts its result",
+    "on_chip": "its result does not fit on chip",
+    "split": "split by split_after",
+}
+
+
+def short(name: str) -> str:
+    return one_line(name, 100)
+
+
+def why_it_ended(ending: Ending) -> str:
+    return _ENDINGS[ending.cause].format(short(ending.at))
+
+
+def method(capture: Capture) -> str:
+    return _METHODS[capture.method]
+
+
+def hardware_line(hardware: Hardware) -> str:
+    peak = human(hardware.peak_flops_per_s, "flops/s") + (f" in {hardware.dtype}" if hardware.dtype else "")
+    name = short(hardware.name) + (" (the default)" if hardware.default else "")
+    return f"{name}: {peak}, {human(hardware.bytes_per_s, 'bytes/s')}"
+
+
+def headline(facts: FusionFacts) -> str:
+    before, after = facts.unfused, facts.totals
+    return (
+        f"Strategy `{facts.strategy}`{', with the edits of the config,' if facts.edited else ''} turns "
+        f"{counted(facts.operator_count, 'operator')} into {counted(after.subgraphs, 'subgraph')}. Memory traffic "
+        f"goes from {human(before.external_bytes, 'bytes')} to {human(after.external_bytes, 'bytes')} "
+        f"({human(facts.saved_percent, 'percent')} saved), and the estimated time from "
+        f"{human(before.time_us, 'us')} to {human(after.time_us, 'us')}, of which "
+        f"{human(after.memory_bound_percent, 'percent')} is memory-bound."
+    )
+
+
+def result_of(operator: Operator) -> str:
+    return one_line(f"{operator.dtype}[{', '.join(map(str, operator.shape))}]", 60)
+
+
+def traffic_line(subgraph: Subgraph) -> str:
+    saved = f"{human(subgraph.saved_bytes, 'bytes')} saved ({human(subgraph.reduction_percent, 'percent')})"
+    return f"{human(subgraph.external_bytes, 'bytes')} external, {saved if subgraph.saved_bytes else 'none saved'}"
+
+
+def work_line(subgraph: Subgraph) -> str:
+    if subgraph.bound == "unknown":
+        return f"work unknown, {human(subgraph.time_us, 'us')} or more"
+    work = [human(subgraph.macs, "macs")] if subgraph.macs else []
+    work += [
+        human(subgraph.flops, "flops"),
+        human(subgraph.intensity, "flops/byte"),
+        human(subgraph.time_us, "us"),
+    ]
+    return ", ".join(work)
+
+
+def hover(title: str, subgraph: Subgraph) -> str:
+    return (
+        f"{title}\n{short(subgraph.pattern)}, {BOUNDS[subgraph.bound].label}\n{work_line(subgraph)}\n"
+        f"{traffic_line(subgraph)}\nEnds: {why_it_ended(subgraph.ending)}"
+    )
+
+
+def call_of(node: Node) -> str:
+    """Such as `layer1_0_conv1: Conv2d`."""
+    return short(node.name if node.name == node.target else f"{node.name}: {node.target}")
