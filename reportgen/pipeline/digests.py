@@ -59,8 +59,8 @@ class InputFiles:
 
     def _digest(self, path: Path, state: os.stat_result | None, cancelled: threading.Event) -> str | None:
         digest = sha256()
-        # Large blocks, as each one costs a wait for the interpreter lock.
-        block = memoryview(bytearray(min(8 << 20, state.st_size + 1 if state else 1)))
+        # Small enough to be hashed from the core's own cache.
+        block = memoryview(bytearray(min(512 << 10, state.st_size + 1 if state else 1)))
         try:
             with path.open("rb", buffering=0) as stream:
                 while size := stream.readinto(block):

@@ -19,11 +19,11 @@ SERIES = (BLUE, ORANGE, GREEN, PURPLE, SKY, YELLOW)
 _RAMP = ((0xDD, 0xEC, 0xF7), (0x56, 0xB4, 0xE9), (0x00, 0x5A, 0x9C))
 
 
-def ramp(share: float) -> str:
-    """From pale to deep blue, for a share from 0 to 1."""
-    position = min(max(share, 0.0), 1.0) * (len(_RAMP) - 1)
-    stop = min(int(position), len(_RAMP) - 2)
-    pairs = zip(_RAMP[stop], _RAMP[stop + 1], strict=True)
+def ramp(share: float, stops: tuple[tuple[int, int, int], ...] = _RAMP) -> str:
+    """From pale to deep blue, or along other stops, for a share from 0 to 1."""
+    position = min(max(share, 0.0), 1.0) * (len(stops) - 1)
+    stop = min(int(position), len(stops) - 2)
+    pairs = zip(stops[stop], stops[stop + 1], strict=True)
     return "#" + "".join(f"{round(low + (high - low) * (position - stop)):02x}" for low, high in pairs)
 
 
