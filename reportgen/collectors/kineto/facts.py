@@ -1,0 +1,376 @@
+"""What a Kineto section stores.
+
+Times are microseconds. Unless a name says otherwise they are totals over the whole trace and all ranks:
+`KinetoFacts.per_step` gives the figure for one step of one rank.
+"""
+
+from typing import Literal
+
+from reportgen.model import Record
+
+DeviceKind = Literal["gpu", "mtia", "cpu"]
+WorkKind = Literal["compute", "communication", "copy", "wait"]
+PathKind = Literal["host", "launch", "compute", "communication", "copy", "gap"]
+Level = Literal["minimal", "standard", "maximal"]
+Feature = Literal["steps", "device", "shapes", "stacks", "modules", "memory", "counters"]
+
+BAR_KINDS = ("step", "annotation", "operator", "runtime", "compute", "communication", "copy", "wait")
+
+
+class Split(Record, frozen=True):
+    """Disjoint parts of a stretch of device time. Without a device, operators count as compute."""
+
+    compute_us: float = 0
+    overlapped_us: float = 0
+    """Compute and communication at once."""
+    exposed_us: float = 0
+    """Communication with no compute beside it."""
+    copy_us: float = 0
+    idle_us: float = 0
+
+    @property
+    def parts(self) -> tuple[float, ...]:
+        return (self.compute_us, self.overlapped_us, self.exposed_us, self.copy_us, self.idle_us)
+
+
+class Idle(Record, frozen=True):
+    """Gaps between device events, by what the event after the gap waited for."""
+
+    host_us: float = 0
+    kernel_us: float = 0
+    other_us: float = 0
+
+
+class Share(Record, frozen=True):
+    name: str
+    time_us: float
+
+
+class Step(Record, frozen=True):
+    number: int
+    wall_us: float
+    """From its start on the host until its device work ends, on its slowest rank."""
+    rank: int
+    """The slowest."""
+    split: Split
+
+
+class Stream(Record, frozen=True):
+    name: str
+    events: int
+    busy_us: float
+    idle: Idle
+    max_queue: int
+
+
+class Launches(Record, frozen=True):
+    count: int
+    median_delay_us: float
+    """From the return of the launch call to the start on the device."""
+    p95_delay_us: float
+    mean_queue: float
+    """Events launched but not yet started, as each launch finds them."""
+    max_queue: int
+
+
+class Rank(Record, frozen=True):
+    """One trace file."""
+
+    rank: int
+    file: str
+    events: int
+    device: str
+    split: Split
+    """From its first device event to its last, summed over its devices."""
+    idle: Idle | None = None
+    launches: Launches | None = None
+    step_median_us: float | None = None
+
+
+class StepGrid(Record, frozen=True):
+    """A row for each rank and a column for each step. None where a rank lacks the step."""
+
+    ranks: tuple[int, ...]
+    steps: tuple[int, ...]
+    wall_us: tuple[tuple[float | None, ...], ...]
+    splits: tuple[tuple[Split | None, ...], ...]
+
+
+class Excess(Record, frozen=True):
+    """An activity that takes longer in one rank or step than in the others."""
+
+    name: str
+    time_us: float
+    usual_us: float
+
+
+class Straggler(Record, frozen=True):
+    """Times are per step."""
+
+    rank: int
+    delay_us: float
+    waited_for: bool
+    """The others wait for it in collectives. Otherwise its steps are just longer."""
+    causes: tuple[Excess, ...]
+
+
+class Op(Record, frozen=True):
+    name: str
+    count: int
+    self_us: float
+    total_us: float
+    device_us: float = 0
+    """Of the device work that it launched itself."""
+    backward_host_us: float = 0
+    """Of the backward operators that it gave rise to."""
+    backward_device_us: float = 0
+    source: str = ""
+    """The frame under which it spent most."""
+
+
+class Annotation(Record, frozen=True):
+    name: str
+    count: int
+    total_us: float
+    device_us: float = 0
+
+
+class Kernel(Record, frozen=True):
+    name: str
+    kind: WorkKind
+    count: int
+    total_us: float
+    max_us: float
+    op: str = ""
+    """The operator that launched most of its time."""
+    launch: str = ""
+    """Grid, block and the like of the launches that took most."""
+
+
+class ModuleOp(Record, frozen=True):
+    """An outermost forward operator of a module, with everything nested in it."""
+
+    name: str
+    calls: int
+    host_us: float
+    device_us: float = 0
+
+
+class Module(Record, frozen=True):
+    """Times are those of its operators, without Python between them, and include its submodules."""
+
+    path: tuple[str, ...]
+    """From the root. Eager frames give `("Net_0", "Conv2d_3")`: a class, numbered in the order of first
+    calls. TorchScript gives attribute names after the root's class: `("Net", "layer1", "0")`."""
+    type: str = ""
+    calls: int | None = None
+    """Only eager frames tell."""
+    forward_host_us: float = 0
+    forward_device_us: float = 0
+    backward_host_us: float = 0
+    backward_device_us: float = 0
+    ops: tuple[ModuleOp, ...] = ()
+    """Directly inside it, in the order of their first calls."""
+
+    @property
+    def host_us(self) -> float:
+        return self.forward_host_us + self.backward_host_us
+
+    @property
+    def device_us(self) -> float:
+        return self.forward_device_us + self.backward_device_us
+
+
+class Frame(Record, frozen=True):
+    """A node of the flame graph. They are listed parents first, each followed by its descendants."""
+
+    name: str
+    depth: int
+    host_us: float = 0
+    device_us: float = 0
+    operator: bool = False
+
+
+class Shape(Record, frozen=True):
+    """The calls of one operator with the same input shapes, types and strides."""
+
+    op: str
+    inputs: str
+    count: int
+    host_us: float
+    device_us: float = 0
+    """Like `host_us`, it includes nested operators."""
+    strides: str = ""
+    non_contiguous: tuple[int, ...] = ()
+    """Positions among the inputs."""
+    concrete: str = ""
+    """Those of the calls that took most."""
+    flops: float | None = None
+    extra: str = ""
+    """Keyword arguments and other metadata."""
+    record_ids: str = ""
+
+    @property
+    def flops_per_second(self) -> float | None:
+        time_us = self.device_us or self.host_us
+        return self.flops / time_us * 1e6 if self.flops and time_us else None
+
+
+class Collective(Record, frozen=True):
+    name: str
+    count: int
+    total_us: float
+    size_bytes: int | None = None
+    """Of one call."""
+    dtype: str = ""
+    group_size: int | None = None
+
+
+class Counter(Record, frozen=True):
+    owner: str
+    """The operator or kernel."""
+    counter: str
+    count: int
+    total: float
+
+
+class Argument(Record, frozen=True):
+    """A key of `args` that no other table has a place for."""
+
+    category: str
+    key: str
+    count: int
+    values: str
+    example: str
+    """The name of an event that has it."""
+
+
+class Sync(Record, frozen=True):
+    """The places where the host waited for the device."""
+
+    op: str
+    call: str
+    count: int
+    blocked_us: float
+    stake_us: float
+    """Device idle time after it, as far as the host could have worked ahead instead of waiting."""
+    source: str = ""
+
+
+class Holder(Record, frozen=True):
+    op: str
+    module: str
+    blocks: int
+    size_bytes: int
+
+
+class Memory(Record, frozen=True):
+    device: str
+    peak_bytes: int
+    peak_at_us: float
+    holders: tuple[Holder, ...]
+    unlisted_bytes: int
+    """Of holders that were left out."""
+    earlier_bytes: int
+    """Allocated before the trace began."""
+    times_us: tuple[float, ...]
+    allocated_bytes: tuple[int, ...]
+    """The highest from each time to the next."""
+    reserved_bytes: tuple[int, ...]
+
+
+class PathPart(Record, frozen=True):
+    kind: PathKind
+    name: str
+    time_us: float
+
+
+class CriticalPath(Record, frozen=True):
+    step: int | None
+    """None where the trace has no steps and the path runs through all of it."""
+    length_us: float
+    by_kind: dict[PathKind, float]
+    parts: tuple[PathPart, ...]
+
+
+class Lane(Record, frozen=True):
+    """A thread or stream, as columns with an entry for each bar, in order of time."""
+
+    name: str
+    gaps_ns: tuple[int, ...]
+    """Each start less the one before, which stores smaller than the starts."""
+    durations_ns: tuple[int, ...]
+    rows: tuple[int, ...]
+    labels: tuple[int, ...]
+    """An index into `Timeline.names`, or for a bar of merged events minus their number."""
+
+
+class Timeline(Record, frozen=True):
+    lanes: tuple[Lane, ...]
+    names: tuple[str, ...]
+    kinds: tuple[int, ...]
+    """For each name, an index into `BAR_KINDS`."""
+    events: int
+    single: int
+    """Events with a bar of their own."""
+    merged: int
+    """Events in merged bars. The rest lie inside another bar, or on a lane that was left out."""
+    longest_merged_us: float
+    lanes_left_out: int = 0
+
+
+class Detail(Record, frozen=True):
+    """What only a few ranks get. Times count from the rank's first event."""
+
+    rank: int
+    timeline: Timeline
+    streams: tuple[Stream, ...] = ()
+    queue_times_us: tuple[float, ...] = ()
+    queue_depths: tuple[int, ...] = ()
+    critical_path: CriticalPath | None = None
+    memory: tuple[Memory, ...] = ()
+
+
+class Capture(Record, frozen=True):
+    level: Level
+    features: tuple[Feature, ...]
+    python_frames: int = 0
+    categories: dict[str, int] = {}
+    """Events by category."""
+    header: dict[str, str] = {}
+    """What the first trace says of its software."""
+
+
+class KinetoFacts(Record, frozen=True):
+    device_kind: DeviceKind
+    capture: Capture
+    ranks: tuple[Rank, ...]
+    rank_count: int
+    step_count: int
+    """Steps that ran an operator."""
+    cpu_self_us: float
+    device_us: float
+    """Summed durations of everything in `kernels`, listed or not."""
+    ops: tuple[Op, ...]
+    steps: tuple[Step, ...] = ()
+    grid: StepGrid | None = None
+    straggler: Straggler | None = None
+    kernels: tuple[Kernel, ...] = ()
+    annotations: tuple[Annotation, ...] = ()
+    modules: tuple[Module, ...] = ()
+    """Parents first, each followed by its descendants, in the order of their first calls."""
+    flame: tuple[Frame, ...] = ()
+    shapes: tuple[Shape, ...] = ()
+    collectives: tuple[Collective, ...] = ()
+    counters: tuple[Counter, ...] = ()
+    arguments: tuple[Argument, ...] = ()
+    syncs: tuple[Sync, ...] = ()
+    idle_during: tuple[Share, ...] = ()
+    """What the host was doing while the device waited for it."""
+    details: tuple[Detail, ...] = ()
+    left_out: dict[str, int] = {}
+    """By the name of a field above, how many of its smallest rows are missing, at least."""
+
+    def per_step(self, total_us: float) -> float:
+        """A total as the mean of one step on one rank; of one rank's whole run where there are no steps."""
+        return total_us / max(self.step_count, 1) / self.rank_count
