@@ -32,7 +32,7 @@
     if (log && high / low >= 30) {
       const powers = range(Math.ceil(Math.log10(low)), Math.floor(Math.log10(high)));
       const every = Math.ceil(powers.length / (most + 1.5));
-      return powers.filter((_, index) => index % every === 0).map((power) => [10 ** power, RG.human(10 ** power, unit)]);
+      return powers.filter((_, index) => index % every === 0).map((power) => [10 ** power, RG.human(10 ** power, unit === "flops/byte" ? "count" : unit)]);
     }
     const step = stepFor((high - low) / Math.max(most, 2), unit);
     const values = range(Math.ceil(low / step), Math.floor(high / step + 1e-9)).map((index) => index * step);

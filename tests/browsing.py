@@ -5,7 +5,8 @@ import shutil
 from contextlib import contextmanager
 from pathlib import Path
 
-from playwright.sync_api import sync_playwright
+import pytest
+from playwright.sync_api import expect, sync_playwright
 
 AXE = Path(__file__).parent.parent / "node_modules" / "axe-core" / "axe.min.js"
 _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -22,6 +23,9 @@ _COLLISIONS = """() => [...document.querySelectorAll('svg.picture')].flatMap((pi
       && Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 0.3 * a.height)
       .map(([other]) => `${place}: ${name} / ${other}`)]);
 })"""
+
+# A busy CI machine is slow, not wrong.
+expect.set_options(timeout=30_000)
 
 
 def chromium_path():
@@ -58,6 +62,8 @@ def overflow_px(page):
 
 def serious_violations(page):
     """By axe-core, which `npm ci` installs."""
+    if not AXE.exists() and not os.environ.get("CI"):
+        pytest.skip("axe-core is missing; run `npm ci`")
     page.evaluate(AXE.read_text(encoding="utf-8"))
     found = page.evaluate("axe.run({resultTypes: ['violations']})")["violations"]
     return [

@@ -48,8 +48,10 @@ class Mark(NamedTuple):
 def ticks(axis: Axis, most: float) -> list[tuple[float, str]]:
     if axis.log and axis.high / axis.low >= 30:
         powers = range(math.ceil(math.log10(axis.low)), math.floor(math.log10(axis.high)) + 1)
+        # The axis's own label names this unit, which is too long to repeat.
+        unit = "count" if axis.unit == "flops/byte" else axis.unit
         return [
-            (10.0**power, human(10.0**power, axis.unit))
+            (10.0**power, human(10.0**power, unit))
             for power in powers[:: math.ceil(len(powers) / (most + 1.5))]
         ]
     step = _step((axis.high - axis.low) / max(most, 2), axis.unit)
