@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from reportgen.model import Baseline, Change, Document, Explanation, Section, SectionChanges
 from reportgen.text import one_line
-from reportgen.units import counted, exact, human, signed
+from reportgen.units import SCALES, counted, exact, human, signed
 
 _OUTCOMES = ("worse", "better", "changed")
 _LONGEST_NAME = 70
 _MOST_CAUSES = 3
-# A part that moved less than this share of the metric's move is no cause of it.
+_MOST_PLACES = 3
+# Parts that together moved less than this share of the metric's move are no cause of it.
 _SMALLEST_SHARE = 0.1
 
 
@@ -59,12 +60,14 @@ def cause(changes: SectionChanges, name: str) -> Cause | None:
     change = changes.metrics.get(name)
     if change is None or not change.moved or not change.delta:
         return None
-    candidates = [
-        Cause(key, explanation, parts[:_MOST_CAUSES])
-        for key, explanation in changes.explanations.items()
-        if name in explanation.explains
-        and (parts := [part for part in explanation.parts if _share(part, change) >= _SMALLEST_SHARE])
-    ]
+    candidates = []
+    for key, explanation in changes.explanations.items():
+        parts = [
+            part for part in explanation.parts if name in explanation.explains and _share(part, change) > 0
+        ]
+        if sum(_share(part, change) for part in parts) >= _SMALLEST_SHARE:
+            notable = [part for part in parts if abs(part.delta) >= _SMALLEST_SHARE * abs(parts[0].delta)]
+            candidates.append(Cause(key, explanation, notable[:_MOST_CAUSES]))
     shares = [min(1, _share(candidate.parts[0], change)) for candidate in candidates]
     return next(
         (each for each, share in zip(candidates, shares, strict=True) if share >= max(shares) / 2), None
@@ -83,7 +86,7 @@ def cause_clause(changes: SectionChanges, name: str, most: int = 1) -> str:
     if not (found := cause(changes, name)):
         return ""
     parts = found.parts[:most]
-    named = "; ".join(f"{code(part.label)} {part_movement(part)}" for part in parts)
+    named = "; ".join(f"{code(part.label)}{copies(part)} {part_movement(part)}" for part in parts)
     return f"Largest cause{'s' if parts[1:] else ''}: {named}."
 
 
@@ -104,7 +107,9 @@ def relative(change: Change) -> str:
     percent = change.percent
     if percent is None or change.unit == "percent" or abs(percent) < 0.05 or not math.isfinite(percent):
         return amount(change)
-    return f"×{human(percent / 100 + 1)}" if percent >= 900 else signed(percent, "percent")
+    if percent >= 900:
+        return f"×{human(percent / 100 + 1)}"
+    return signed(round(percent) if percent >= 100 else percent, "percent")
 
 
 def a_step(change: Change) -> str:
@@ -130,8 +135,16 @@ def distinct(first: float | None, second: float | None, unit: str) -> tuple[str,
     shown = human(first, unit), human(second, unit)
     if first is None or second is None or first == second or shown[0] != shown[1]:
         return shown
-    digits = max(0, 1 - math.floor(math.log10(abs(first - second))))
+    factor, name = next((step for step in SCALES.get(unit, ()) if shown[0].endswith(f" {step[1]}")), (1, ""))
+    if name and (places := _places((first - second) / factor)) <= _MOST_PLACES:
+        return f"{first / factor:,.{places}f} {name}", f"{second / factor:,.{places}f} {name}"
+    digits = _places(first - second)
     return exact(round(first, digits), unit), exact(round(second, digits), unit)
+
+
+def _places(difference: float) -> int:
+    """How many decimals show a difference."""
+    return max(0, -math.floor(math.log10(abs(difference))))
 
 
 def movement(change: Change) -> str:
@@ -140,6 +153,7 @@ def movement(change: Change) -> str:
     if not change.delta:
         return f"stayed at {new}{a_step(change)}"
     size = relative(change).lstrip("+−") if change.percent is not None else ""
+    size = f"{size[1:]}-fold" if size.startswith("×") else size
     verb = "rose" if change.delta > 0 else "fell"
     return f"{verb} {size}{', ' if size else ''}from {old} to {new}{a_step(change)}"
 
@@ -147,6 +161,11 @@ def movement(change: Change) -> str:
 def presence(part: Change) -> str:
     """`appeared`, `vanished` or nothing."""
     return "appeared" if part.old == 0 else "vanished" if part.new == 0 else ""
+
+
+def copies(part: Change) -> str:
+    """What follows the name of a sum of numbered parts."""
+    return f" ×{part.members:,}" if part.members > 1 else ""
 
 
 def part_movement(part: Change) -> str:

@@ -106,6 +106,8 @@ class Change(Record, frozen=True):
     """Both values are sums over this many steps."""
     at_least: bool = False
     """The smaller value is only a ceiling: that run kept its largest parts, and this was not among them."""
+    members: int = 1
+    """More than 1 for the sum of numbered parts that moved alike, such as `layers.*.softmax`."""
 
     @property
     def delta(self) -> float:

@@ -121,9 +121,9 @@ def budget_cause(document: Document, result: BudgetResult) -> str:
     return cause_clause(changes, result.budget.metric) if change and (change.delta > 0) == upper else ""
 
 
-def budget_tally(document: Document, *, failures: bool = True) -> str:
+def budget_tally(document: Document) -> str:
     """`1 budget broken, 3 held, 1 not checked for want of a baseline`."""
-    counts = Counter(result.status for result in document.budgets if failures or not result.failed)
+    counts = Counter(result.status for result in document.budgets)
     present = [(counts[status], words) for status, words in _BUDGET_WORDS.items() if counts[status]]
     return ", ".join(
         f"{f'{count:,}' if index else counted(count, 'budget')} {words}"

@@ -14,6 +14,7 @@ from reportgen.changes import (
     amount,
     brief,
     cause_clause,
+    copies,
     describe_baseline,
     from_to,
     movement,
@@ -115,7 +116,9 @@ def _print_changes(rows: Sequence[tuple[Change, str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for (change, _), (old, new, remark) in zip(rows, cells, strict=True):
         figures = f"{old:>{widths[0]}} → {new:<{widths[1]}}  {remark:<{widths[2]}}"
-        click.echo(f"    {_styled(change.outcome, 7)} {figures}  {one_line(change.label, 70)}")
+        click.echo(
+            f"    {_styled(change.outcome, 7)} {figures}  {one_line(change.label, 70)}{copies(change)}"
+        )
 
 
 def _print_lines(lines: Sequence[tuple[str, str]], longest: int = 400, most: int = _MOST_LINES) -> None:

@@ -117,7 +117,7 @@ def _caveats(document: Document, comparison: Comparison, before: Mapping[str, Se
 
 def _unlike(section_id: str, differences: Sequence[Difference]) -> Finding:
     listed = "; ".join(
-        f"{one_line(each.name, 60)} was {code(each.old, 120)} and is {code(each.new, 120)}"
+        f"{one_line(each.name, 60)} {code(each.old, 120)}, now {code(each.new, 120)}"
         for each in differences[:6]
     )
     return Finding(

@@ -1,6 +1,10 @@
 """Which parts of a breakdown moved: the operators, kernels, tensors or subgraphs behind a change."""
 
-from collections.abc import Mapping
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import median_high
 
 from msgspec.structs import replace
 
@@ -12,6 +16,8 @@ _MOST_PARTS = 25
 _MOST_ARRIVALS = 10
 # Among a thousand timed parts some pass any test of noise by chance. Those are small ones.
 _SMALLEST_SHARE_OF_TIME = 0.002
+_INDEX = re.compile(r"(?<=[._/])([0-9]+)(?![0-9A-Za-z])")
+_SMALLEST_FAMILY = 3
 
 
 def explain(old: Breakdown, new: Breakdown, metrics: Mapping[str, Metric]) -> Explanation | None:
@@ -21,7 +27,8 @@ def explain(old: Breakdown, new: Breakdown, metrics: Mapping[str, Metric]) -> Ex
     ceilings = _ceiling(old), _ceiling(new)
     floor = _SMALLEST_SHARE_OF_TIME * sum(old.values.values()) if new.unit == "us" and new.steps else 0
     changes = (_part(name, old, new, ceilings, better) for name in {**new.values, **old.values})
-    moved = [part for part in changes if part and part.moved and (abs(part.delta) >= floor or presence(part))]
+    joined = _join_families([part for part in changes if part and part.moved])
+    moved = [part for part in joined if abs(part.delta) >= floor or presence(part)]
     if not moved:
         return None
     moved.sort(key=lambda part: (-abs(part.delta), part.label))
@@ -60,4 +67,34 @@ def _part(
         return None
     return replace(
         change_between(name, new.unit, better, before, after, per_step=bool(new.steps)), at_least=True
+    )
+
+
+def _join_families(parts: Sequence[Change]) -> Iterator[Change]:
+    """One edit to a repeated block moves every copy a little. Their sum is the cause, and one that stands out
+    from its copies stays apart."""
+    families: dict[object, list[Change]] = defaultdict(list)
+    for part in parts:
+        shape = tuple(_INDEX.split(part.label)[::2])
+        families[shape, part.delta > 0, presence(part), part.at_least].append(part)
+    for family in families.values():
+        typical = median_high(abs(part.delta) for part in family)
+        alike = [part for part in family if typical / 2 <= abs(part.delta) <= typical * 2]
+        if len(alike) < _SMALLEST_FAMILY:
+            yield from family
+        else:
+            yield _sum(alike)
+            members = {part.label for part in alike}
+            yield from (part for part in family if part.label not in members)
+
+
+def _sum(family: Sequence[Change]) -> Change:
+    pieces = zip(*(_INDEX.split(part.label) for part in family), strict=True)
+    return replace(
+        family[0],
+        label="".join(each[0] if len(set(each)) == 1 else "*" for each in pieces),
+        old=sum(part.old or 0 for part in family),
+        new=sum(part.new or 0 for part in family),
+        noise=math.hypot(*(part.noise or 0 for part in family)) or None,
+        members=len(family),
     )

@@ -9,6 +9,7 @@ from reportgen.changes import (
     brief,
     cause_clause,
     code,
+    copies,
     describe_baseline,
     from_to,
     presence,
@@ -32,7 +33,8 @@ LARGEST_BYTES = 64_000
 """GitHub refuses a comment over 65,536 characters. This leaves room for a line of the job's own."""
 
 _ROW_LIMITS = (30, 15, 8, 4, 2, 1)
-_MOST_PARTS = 8
+_MOST_CHANGES = 12
+_MOST_PARTS = 6
 _LONGEST_SENTENCE = 500
 _LONGEST_NAME = 120
 _SPECIAL = re.compile(r"[\\`*_\[\]<>|~&$]")
@@ -108,7 +110,11 @@ def _changes(document: Document, most: int) -> Iterator[str]:
         ]
         for each in moved
     ]
-    yield from _table(["Section", "Metric", ">Baseline", ">This run", ">Change", "Largest cause"], rows, most)
+    yield from _table(
+        ["Section", "Metric", ">Baseline", ">This run", ">Change", "Largest cause"],
+        rows,
+        min(most, _MOST_CHANGES),
+    )
     explained = [
         (section_id, explanation)
         for section_id, changes in document.comparison.sections.items()
@@ -126,7 +132,7 @@ def _changes(document: Document, most: int) -> Iterator[str]:
 def _parts(explanation: Explanation, most: int) -> Iterator[str]:
     rows = [
         [
-            code(part.label, _LONGEST_NAME),
+            code(part.label, _LONGEST_NAME) + copies(part),
             *map(_text, from_to(part)),
             _text(f"{'at least ' if part.at_least else ''}{amount(part)}{a_step(part)} {presence(part)}"),
         ]

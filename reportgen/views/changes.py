@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from reportgen.changes import Cause, Moved, amount, brief, cause, presence, ranked_changes
+from reportgen.changes import Cause, Moved, amount, brief, cause, copies, presence, ranked_changes
 from reportgen.model import Change, Document, Explanation, Outcome, Section, SectionChanges
-from reportgen.summary import ranked_budgets
 from reportgen.templating import BAR_STEPS
 from reportgen.units import counted, human
 from reportgen.views.kit import Cell, Column, Quantity, Table, Text, Tone
@@ -54,7 +53,7 @@ def has_news(changes: SectionChanges | None) -> bool:
     if changes is None:
         return False
     outcomes = {change.outcome for change in changes.metrics.values()}
-    return bool(changes.explanations or outcomes - {"same", "noise"})
+    return bool(changes.explanations or changes.unlike or outcomes - {"same", "noise"})
 
 
 def tone(change: Change) -> Tone:
@@ -124,7 +123,7 @@ def parts_table(explanation: Explanation) -> Table:
         ],
         [
             [
-                part.label,
+                part.label + copies(part),
                 _side(part, part.old),
                 _side(part, part.new),
                 _difference(part),
@@ -143,31 +142,6 @@ def bar_step(part: Change, among: list[Change]) -> int:
 
 def parts_hint(explanation: Explanation) -> str:
     return f"{counted(explanation.moved, 'part')} moved, the largest by {amount(explanation.parts[0])}"
-
-
-def held_budgets(document: Document) -> Table:
-    return Table(
-        [
-            Column("Budget", code=True),
-            Column("Limit"),
-            Column("This run", ""),
-            Column("Change", ""),
-            Column("Result"),
-        ],
-        [
-            [
-                result.budget.target,
-                f"{result.budget.bound} {result.budget.limit}",
-                quantity(change.new, change.unit),
-                None if change.old is None else Text(brief(change)),
-                Text("held", "good", tip=result.message.replace("`", ""))
-                if result.status == "held"
-                else Text("not checked: no baseline value", "warning"),
-            ]
-            for result in ranked_budgets(document)
-            if not result.failed and (change := result.change)
-        ],
-    )
 
 
 def _difference(change: Change) -> Cell:
