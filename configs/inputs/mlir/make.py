@@ -1,4 +1,4 @@
-"""Compiles the two examples in this folder. It needs Python 3.10 with `tpu_mlir[onnx]`, and no weights.
+"""Compiles the examples in this folder. It needs Python 3.10 with `tpu_mlir[onnx]`, and no weights.
 
 The model is a small U-Net. The worse one also keeps its first feature map for a sum at the very end.
 """
@@ -65,17 +65,18 @@ def segmenter(long_residual):
     return helper.make_model(model, opset_imports=[helper.make_opsetid("", 13)])
 
 
-def compile_model(model, target):
+def compile_model(model, name, options=""):
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model, Path(folder, "net.onnx"))
         for command in (
             "model_transform --model_name segmenter --model_def net.onnx --mlir net.mlir",
-            "model_deploy --mlir net.mlir --chip bm1684x --quantize F16 --model net.bmodel",
+            f"model_deploy --mlir net.mlir --chip bm1684x --quantize F16 --model net.bmodel {options}",
         ):
             subprocess.run(command.split(), cwd=folder, check=True)
-        shutil.copy(Path(folder, "segmenter_bm1684x_f16_final.mlir"), target)
+        shutil.copy(Path(folder, "segmenter_bm1684x_f16_final.mlir"), Path(__file__).with_name(name))
 
 
 if __name__ == "__main__":
-    compile_model(segmenter(long_residual=False), Path(__file__).with_name("segmenter_final.mlir"))
-    compile_model(segmenter(long_residual=True), Path(__file__).with_name("segmenter_worse_final.mlir"))
+    compile_model(segmenter(long_residual=False), "segmenter_final.mlir")
+    compile_model(segmenter(long_residual=True), "segmenter_worse_final.mlir")
+    compile_model(segmenter(long_residual=False), "segmenter_no_groups_final.mlir", "--disable_layer_group")

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from reportgen.collectors.mlir.occupancy import Box
+
 Conflicts = Sequence[Sequence[int]]
 
 # The compiler's sort is quadratic on its own input. Past this, blocks born together keep their order.
@@ -22,7 +24,7 @@ def height(blocks: Sequence[Block], offsets: Sequence[int]) -> int:
     return max((offset + block.size_bytes for block, offset in zip(blocks, offsets, strict=True)), default=0)
 
 
-def conflicts(blocks: Sequence[Block], most_pairs: int) -> Conflicts | None:
+def conflicts(blocks: Sequence[Block] | Sequence[Box], most_pairs: int) -> Conflicts | None:
     """For each block, those that are live with it. None when there are more pairs than `most_pairs`."""
     found: list[list[int]] = [[] for _ in blocks]
     live: list[int] = []
@@ -121,11 +123,6 @@ def _without_dead(
 def largest_first(blocks: Sequence[Block], by_birth: Sequence[int], neighbours: Conflicts) -> list[int]:
     """The compiler's OpSizeOrderAssign: each takes the tightest gap. Of equals, the youngest goes first."""
     order = sorted(by_birth, key=lambda index: blocks[index].size_bytes)[::-1]
-    return place(blocks, neighbours, order, tightest=True)
-
-
-def place(blocks: Sequence[Block], neighbours: Conflicts, order: Sequence[int], tightest: bool) -> list[int]:
-    """Puts each block in turn into the tightest, or else the lowest, gap between those live with it."""
     taken: list[tuple[int, int] | None] = [None] * len(blocks)
     offsets = [0] * len(blocks)
     for index in order:
@@ -135,8 +132,6 @@ def place(blocks: Sequence[Block], neighbours: Conflicts, order: Sequence[int], 
         for start, end in sorted(filter(None, map(taken.__getitem__, neighbours[index]))):
             if start - top >= size and (best is None or start - top < best[0]):
                 best = (start - top, top)
-                if not tightest:
-                    break
             if end > top:
                 top = end
         offsets[index] = offset = best[1] if best else top

@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from reportgen.collectors.mlir.chips import Chip
 from reportgen.collectors.mlir.facts import Allocation, GroupFacts
 from reportgen.collectors.mlir.groups import LayerGroup
 from reportgen.collectors.mlir.in_place import Families, families
-from reportgen.collectors.mlir.lifetimes import Program, Tensor, trace
+from reportgen.collectors.mlir.lifetimes import trace
 from reportgen.collectors.mlir.modules import Module
 from reportgen.collectors.mlir.occupancy import Box, live_bytes, round_up
 from reportgen.collectors.mlir.options import MlirOptions
 from reportgen.collectors.mlir.overlaps import Overlaps, find_overlaps
+from reportgen.collectors.mlir.program import Program, Tensor
 from reportgen.collectors.mlir.regions import Region, regions
 from reportgen.collectors.mlir.replay import Replayed, replay
 from reportgen.errors import InputError
@@ -48,13 +50,16 @@ class Analysis:
 
     @property
     def needed_bytes(self) -> int:
-        return max(self.declared_bytes, self.allocation.allocated_bytes if self.allocation else 0)
+        used = round_up(self.activations.used_bytes, self.module.chip.alignment_bytes)
+        return max(self.declared_bytes, used)
 
     @property
     def doubt(self) -> str:
         """Why a smaller placement, if there were one, would not be proven. Empty when it would."""
         if not self.replayed:
             return "the allocator was not replayed"
+        if self.overlaps.count or self.outside:
+            return "the real layout is itself at fault"
         if self.replayed.compiler_bytes != self.declared_bytes:
             mode = self.module.word("addr_mode")
             keeps_room = (
@@ -65,8 +70,6 @@ class Analysis:
                 f"{exact(self.declared_bytes, 'bytes')}, so the compiler follows a rule that the replay lacks"
                 + (f" (under {mode} it keeps room for inputs and outputs)" if keeps_room else "")
             )
-        if self.overlaps.count or self.outside:
-            return "the real layout is itself at fault"
         if self.program.branches:
             return "the model has branches or loops, whose lifetimes are not known for certain"
         return "" if self.replayed.verified else "the placement that was found fails the overlap check"
@@ -97,7 +100,7 @@ def analyse(module: Module, options: MlirOptions) -> Analysis:
         live_bytes=live,
         peak_step=peak_step,
         peak_shares=_shares(activations.tensors, peak_step),
-        allocation=_allocation(activations, live, alignment) if sizes_known else None,
+        allocation=_allocation(activations, live, module.chip) if sizes_known else None,
         overlaps=_overlaps(spaces, tied),
         outside=[(tensor, region) for region in spaces for tensor in region.outside()],
         replayed=replay(activations, tied, alignment, options.search_steps, options.seed)
@@ -117,14 +120,15 @@ def boxes(region: Region) -> list[Box]:
     ]
 
 
-def _allocation(region: Region, live: Sequence[int], alignment: int) -> Allocation:
+def _allocation(region: Region, live: Sequence[int], chip: Chip) -> Allocation:
+    alignment = chip.alignment_bytes
     # Wherever an aligned allocator moves a tensor, it touches as many pages. So the peak of pages is a floor.
     pages = [
         box._replace(start=box.start - box.start % alignment, end=round_up(box.end, alignment))
         for box in boxes(region)
     ]
     peak, lower_bound = max(live), max(live_bytes(pages, len(live)))
-    allocated = round_up(region.used_bytes, alignment)
+    allocated = round_up(region.used_bytes, chip.rounding_bytes)
     return Allocation(allocated, peak, lower_bound - peak, max(allocated - lower_bound, 0))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from reportgen.collectors.mlir.analysis import Analysis
-from reportgen.collectors.mlir.lifetimes import Tensor
+from reportgen.collectors.mlir.program import Tensor
 from reportgen.model import Finding
 from reportgen.text import one_line
 from reportgen.units import counted, exact, human
@@ -136,6 +136,8 @@ def waste(case: Case) -> Iterator[Finding]:
     analysis = case.analysis
     declared, allocation, saving = analysis.declared_bytes, analysis.allocation, analysis.saving_bytes
     subject, evidence = case.subject("activations"), case.evidence("allocator")
+    if analysis.overlaps.count or analysis.outside:
+        return
     if saving:
         message = (
             f"The same tensors fit in {exact(declared - saving, 'bytes')} instead of "
@@ -143,7 +145,7 @@ def waste(case: Case) -> Iterator[Finding]:
             f"({human(100 * saving / declared, 'percent')}). The replay reproduces the compiler's size, "
             "and the new placement passes the overlap check."
         )
-        remedy = "The new addresses are in this section's data, under `replay.placement`."
+        remedy = "`reportgen extract` gives the new address of every tensor, under `replay.placement`."
         yield Finding("info", "mlir.saving", subject, message, remedy, evidence)
     elif allocation and (spare := declared - allocation.lower_bound_bytes) > _NOTABLE_WASTE * declared:
         why = (

@@ -8,6 +8,8 @@ KIB = 1024
 @dataclass(frozen=True)
 class Chip:
     alignment_bytes: int = 4096
+    rounding_bytes: int = 4096
+    """What `allocated_bytes` is rounded up to."""
     local_bytes: int | None = None
     """The local memory of one lane."""
     batch_in_words: bool = False
@@ -15,7 +17,7 @@ class Chip:
     cv18xx: bool = False
 
 
-_CV18XX = Chip(alignment_bytes=64, cv18xx=True)
+_CV18XX = Chip(alignment_bytes=16, rounding_bytes=64, cv18xx=True)
 _CHIPS = {
     "bm1684": Chip(local_bytes=512 * KIB, batch_in_words=True),
     **dict.fromkeys(["bm1684x", "bm1684x2", "bm1690", "bm1690e"], Chip(local_bytes=256 * KIB)),

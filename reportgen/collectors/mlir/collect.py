@@ -17,7 +17,7 @@ from reportgen.text import one_line
 _DRAWN_MODULES = 16
 _LISTED_MODULES = 200
 _MOST_FINDINGS = 200
-_BREAKDOWN_PARTS = 500
+_BREAKDOWN_PARTS = 1000
 
 
 def collect(options: MlirOptions, job: Job) -> Collected[MemoryFacts]:
@@ -128,11 +128,12 @@ def _breakdowns(analyses: Sequence[Analysis]) -> dict[str, Breakdown]:
     layers = [
         (layer.layer, layer.size_bytes) for analysis in analyses for layer in weights_by_layer(analysis)
     ]
-    breakdowns = {"layer_weights": _breakdown("Weights by layer", layers, "weight_bytes")}
+    breakdowns = {}
+    sizes = ("declared_bytes", "allocated_bytes")
     highest = max(analyses, key=lambda analysis: max(analysis.live_bytes))
     if highest.allocation:
         shares = [(tensor.name, own) for tensor, own in highest.peak_shares if own]
-        explained = ("peak_live_bytes", "lower_bound_bytes")
+        explained = ("peak_live_bytes", "lower_bound_bytes", *sizes)
         breakdowns["peak_tensors"] = _breakdown("Tensors live at the peak", shares, *explained)
     largest = max(analyses, key=lambda analysis: analysis.needed_bytes)
     if allocation := largest.allocation:
@@ -140,10 +141,10 @@ def _breakdowns(analyses: Sequence[Analysis]) -> dict[str, Breakdown]:
             "live at the peak": allocation.peak_live_bytes,
             "alignment": allocation.alignment_bytes,
             "fragmentation": allocation.fragmentation_bytes,
-            "declared but unused": largest.needed_bytes - allocation.allocated_bytes,
+            "declared but unused": max(largest.needed_bytes - allocation.allocated_bytes, 0),
         }
-        explained = ("declared_bytes", "allocated_bytes")
-        breakdowns["allocation"] = _breakdown("Parts of the activation region", parts.items(), *explained)
+        breakdowns["allocation"] = _breakdown("Parts of the activation region", parts.items(), *sizes)
+    breakdowns["layer_weights"] = _breakdown("Weights by layer", layers, "weight_bytes")
     return breakdowns
 
 

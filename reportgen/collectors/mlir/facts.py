@@ -37,6 +37,8 @@ class TensorFacts(Record, frozen=True):
     """The first layers that read it."""
     reader_count: int = 0
     fault: Fault | None = None
+    inner_op: str = ""
+    """Where `op` is a layer group or a parallel region, the op inside that computes it."""
 
 
 class Patch(Record, frozen=True, array_like=True):
@@ -106,6 +108,8 @@ class BlockFacts(Record, frozen=True):
     last_step: int
     size_bytes: int
     tensor_count: int = 1
+    pieces: tuple[Patch, ...] = ()
+    """Where parts of an in-place family live for different times, each part, from the block's start."""
 
 
 class Layout(Record, frozen=True):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from reportgen.collectors.mlir.lifetimes import Tensor
+from reportgen.collectors.mlir.program import Tensor
 
 # The compiler's `isInPlaceOp`, the ops with an `InplaceInterface`, and those that split, join or pass on
 # a value between cores, devices and branches. Each is in place only where it shares an operand's bytes.
@@ -11,7 +11,7 @@ IN_PLACE_OPS = frozenset(
     f"tpu.{op}"
     for op in (
         *("Reshape", "Slice", "Concat", "Identity", "AutoIncrease", "Weight2Activation", "Insert"),
-        "BatchNormTrain",
+        *("BatchNormTrain", "C2CAllReduce", "C2CBroadcast"),
         *("CoreSplit", "CoreJoin", "Split", "Join", "If", "Loop"),
     )
 )
@@ -45,7 +45,7 @@ def families(tensors: Sequence[Tensor], same_address: Iterable[tuple[Tensor, Ten
         return index
 
     for tensor in tensors:
-        candidates = list(tensor.operands) if tensor.producer.name in IN_PLACE_OPS else []
+        candidates = list(tensor.operands) if tensor.may_alias else []
         if tensor in overwritten:
             candidates.append(overwritten[tensor])
         bases = [base for base in candidates if _share_bytes(base, tensor)]

@@ -1,12 +1,12 @@
 """Runs a module on paper: which tensors it makes, at which timestep, and when each is last needed."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 
 from reportgen.collectors.mlir.facts import Role
+from reportgen.collectors.mlir.in_place import IN_PLACE_OPS
 from reportgen.collectors.mlir.modules import Module
 from reportgen.collectors.mlir.parser import CALL, RETURN, Operation, Region
-from reportgen.collectors.mlir.tensor_types import TensorType
+from reportgen.collectors.mlir.program import Program, Step, Tensor
 from reportgen.errors import InputError
 from reportgen.text import one_line
 
@@ -14,58 +14,10 @@ GROUP = "tpu.Group"
 _ENDINGS = (RETURN, "tpu.Yield", "top.Yield")
 _CONTROL_FLOW = ("tpu.If", "tpu.Loop")
 _SCRATCH = ("tpu.Buffer", "tpu.OutBuffer")
+_PASS_ON = ("tpu.Store", "tpu.SliceMerge", "tpu.CoreJoin", "tpu.Join")
 _LOADS = ("tpu.Load", "tpu.LoadToL2M")
 # Up to this many operations, a module may call its functions as often as it likes.
 _SMALL_PROGRAM = 50_000
-
-
-@dataclass(slots=True, eq=False)
-class Tensor:
-    index: int
-    name: str
-    value: str
-    location: str
-    producer: Operation
-    type: TensorType
-    address: int
-    size_bytes: int
-    """Zero when the type does not tell; `Program.unsized` then lists the tensor."""
-    role: Role
-    first_step: int
-    last_step: int
-    operands: Sequence["Tensor"] = ()
-    """What its producer reads."""
-    read_at: list[int] = field(default_factory=list)
-    layer: str = ""
-    """For a weight, the first layer that computes with it."""
-
-    @property
-    def end(self) -> int:
-        return self.address + self.size_bytes
-
-
-@dataclass(frozen=True, slots=True)
-class Step:
-    operation: Operation
-    name: str
-
-
-@dataclass
-class Program:
-    steps: list[Step] = field(default_factory=list)
-    tensors: list[Tensor] = field(default_factory=list)
-    """Weights too, in order of birth."""
-    inputs: list[Tensor | None] = field(default_factory=list)
-    outputs: list[Tensor | None] = field(default_factory=list)
-    unsized: list[Tensor] = field(default_factory=list)
-    unplaced: list[str] = field(default_factory=list)
-    """Names of tensors whose address is in a form that is not understood."""
-    groups: list[tuple[int, Operation]] = field(default_factory=list)
-    """Each layer group, with its timestep."""
-    weight_loads: set[int] = field(default_factory=set)
-    """Positions in the file of the loads that read a weight."""
-    branches: bool = False
-
 
 Scope = dict[str, Tensor | None]
 
@@ -137,31 +89,35 @@ class _Tracer:
         self._read(operands, operation)
         if operation.name in _CONTROL_FLOW:
             return self._make(operation, self._control_flow(operation, operands, scope), step)
-        self._regions(operation, scope)
-        results = self._make(operation, self.reads[mark:], step)
+        results = self._results(operation, scope, mark)
         if operation.name == "top.Input":
             self.program.inputs += results
         return results
 
-    def _regions(self, operation: Operation, scope: Scope) -> None:
+    def _results(self, operation: Operation, scope: Scope, mark: int) -> list[Tensor | None]:
+        """Runs an op's regions, if any, and makes its results. Its reads began at `mark`."""
+        step, tensors = len(self.program.steps) - 1, self.program.tensors
+        if not operation.regions:
+            return self._make(operation, self.reads[mark:], step)
         if operation.name == GROUP:
-            self.program.groups.append((len(self.program.steps) - 1, operation))
+            self.program.groups.append((step, operation))
+        yielded: list[Tensor | None] = []
+        first_inside = len(tensors)
         for region in operation.regions:
             scope.update(dict.fromkeys(region.arguments))
-            before = len(self.program.tensors)
-            yielded = set(self._body(region, scope, within=operation))
-            # What a region yields is the op's own result under another name.
-            kept = [made for made in self.program.tensors[before:] if made not in yielded]
-            self.program.tensors[before:] = kept
-            for index, tensor in enumerate(kept, before):
-                tensor.index = index
+            yielded += self._body(region, scope, within=operation)
+        inside = {n: tensor for n, tensor in enumerate(yielded) if tensor and tensor.index >= first_inside}
+        results = self._make(operation, self.reads[mark:], step, inside)
+        for result, op in zip(results, _yielding_ops(operation), strict=False):
+            if result:
+                result.inner_op = op
+        return results
 
     def _inner(
         self, operation: Operation, operands: list[Tensor | None], scope: Scope, within: Operation
     ) -> list[Tensor | None]:
         mark = len(self.reads)
         self._read(operands, operation)
-        self._regions(operation, scope)
         if operation.name in _LOADS:
             if any(tensor.role == "weight" for tensor in filter(None, operands[:1])):
                 self.program.weight_loads.add(operation.position)
@@ -169,8 +125,11 @@ class _Tracer:
             return [operands[0] if operands else None] * len(operation.results)
         # A group computes in local memory, and the cores of a CoreParallel in parts of its result.
         if within.name in (GROUP, "tpu.CoreParallel") and operation.name not in _SCRATCH:
+            for region in operation.regions:
+                scope.update(dict.fromkeys(region.arguments))
+                self._body(region, scope, within)
             return [None] * len(operation.results)
-        return self._make(operation, self.reads[mark:], len(self.program.steps) - 1)
+        return self._results(operation, scope, mark)
 
     def _control_flow(
         self, operation: Operation, operands: list[Tensor | None], scope: Scope
@@ -220,7 +179,10 @@ class _Tracer:
                 tensor.layer = self.locations.name(reader.location)
             self.reads.append(tensor)
 
-    def _make(self, operation: Operation, read: Sequence[Tensor], step: int) -> list[Tensor | None]:
+    def _make(
+        self, operation: Operation, read: Sequence[Tensor], step: int, inside: dict[int, Tensor] | None = None
+    ) -> list[Tensor | None]:
+        """`inside` holds, by position, what its regions yield: its own results under another name."""
         role = _role(operation.name)
         operands = tuple(dict.fromkeys(read))
         results: list[Tensor | None] = []
@@ -232,10 +194,15 @@ class _Tracer:
                     self.program.unplaced.append(name)
                 results.append(None)
                 continue
+            if inside and (yielded := inside.get(index)) and yielded.address == kind.address:
+                yielded.name, yielded.value = name, value
+                yielded.producer, yielded.location = operation, location
+                results.append(yielded)
+                continue
             size = kind.size_bytes(self.batch_in_words and role != "weight")
             tensor = Tensor(
                 len(self.program.tensors), name, value, location, operation, kind,
-                kind.address, size or 0, role, step, step, operands,
+                kind.address, size or 0, role, step, step, operation.name in IN_PLACE_OPS, operands,
             )  # fmt: skip
             if size is None:
                 self.program.unsized.append(tensor)
@@ -257,6 +224,19 @@ class _Tracer:
         self.visited += 1
         if self.visited > _SMALL_PROGRAM and self.visited > 2 * self.module.source.operation_count:
             self.scanner.fail("the functions call each other over and over", operation.position)
+
+
+def _yielding_ops(operation: Operation) -> Iterator[str]:
+    """For each value that an op's regions yield, the op that computes it."""
+    for region in operation.regions:
+        makers: dict[str, str] = {}
+        for inner in region.operations:
+            if inner.name in _ENDINGS:
+                yield from (makers.get(operand, "") for operand in inner.operands)
+            elif inner.name in _PASS_ON and inner.operands:
+                makers.update(dict.fromkeys(inner.results, makers.get(inner.operands[0], "")))
+            else:
+                makers.update(dict.fromkeys(inner.results, next(_yielding_ops(inner), inner.name)))
 
 
 def _role(op: str) -> Role:

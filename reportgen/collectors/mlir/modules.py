@@ -1,5 +1,7 @@
 """The modules of a file that hold functions: one for each device and step."""
 
+import codecs
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +14,7 @@ from reportgen.limits import Limits
 from reportgen.text import one_line
 
 _BYTECODE = b"ML\xefR"
+_LOWERED = re.compile(r"_tpu(_opt)?\.mlir$")
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,8 @@ def _read_text(path: Path, name: str, limits: Limits) -> str:
         raise InputError(f"{name}: is empty; check that model_deploy finished, and run it again")
     if content.startswith(_BYTECODE):
         raise InputError(f"{name}: is MLIR bytecode; use the text file *_final.mlir of model_deploy")
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # As PowerShell's `>` writes it.
+        return content.decode("utf-16", errors="replace")
     if b"\0" in content[:512]:
         raise InputError(f"{name}: is not UTF-8 text; use the *_final.mlir of model_deploy")
     return content.decode("utf-8-sig", errors="replace")
@@ -94,8 +99,8 @@ def _no_addresses(module: Module, name: str) -> str:
     if state == "TPU_ADDRESSED":
         place = module.source.scanner.place(module.operation.position)
         return f"{place}: this module has no module.neuron_size; use an intact final.mlir"
-    if name.endswith("_tpu.mlir"):
-        final = name.removesuffix("_tpu.mlir") + "_final.mlir"
+    if _LOWERED.search(name):
+        final = _LOWERED.sub("_final.mlir", name)
     elif state.startswith("TPU"):
         final = f"{module.name}_{module.word('chip')}_{module.word('mode').lower()}*_final.mlir"
     else:

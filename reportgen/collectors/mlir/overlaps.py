@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from reportgen.collectors.mlir.in_place import Families
-from reportgen.collectors.mlir.lifetimes import Tensor
+from reportgen.collectors.mlir.program import Tensor
 
 NAMED_PAIRS = 50
 

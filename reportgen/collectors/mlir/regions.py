@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from reportgen.collectors.mlir.facts import RegionKind
 from reportgen.collectors.mlir.in_place import Families
-from reportgen.collectors.mlir.lifetimes import Tensor
 from reportgen.collectors.mlir.modules import Module
+from reportgen.collectors.mlir.program import Tensor
 
 _CV18XX_PRIVATE = 2 << 40
 _L2_TAG = 30

@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from reportgen.collectors.mlir import allocators
 from reportgen.collectors.mlir.allocators import Block
 from reportgen.collectors.mlir.facts import Strategy
 from reportgen.collectors.mlir.in_place import Families
-from reportgen.collectors.mlir.lifetimes import Tensor
-from reportgen.collectors.mlir.occupancy import round_up
+from reportgen.collectors.mlir.occupancy import Box, round_up
 from reportgen.collectors.mlir.overlaps import find_overlaps
+from reportgen.collectors.mlir.program import Tensor
 from reportgen.collectors.mlir.regions import Region
-from reportgen.collectors.mlir.search import search
+from reportgen.collectors.mlir.search import Outlines, search
 
 MOST_LIVE_PAIRS = 4_000_000
+_MOST_PIECES = 64
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Replayed:
     blocks: list[Block]
     members: list[list[Tensor]]
     """The tensors of each block."""
+    outlines: Outlines
     offsets: dict[Strategy, Sequence[int]]
     seed: int
     orders_tried: int
@@ -47,7 +50,8 @@ def replay(region: Region, families: Families, alignment: int, steps: int, seed:
     first_fit = allocators.first_fit(blocks, by_birth)
     largest_first = allocators.largest_first(blocks, by_birth, neighbours)
     kept = min(first_fit, largest_first, key=lambda offsets: allocators.height(blocks, offsets))
-    found, tried = search(blocks, neighbours, kept, steps, seed)
+    outlines = [_outline(block, tensors, alignment) for block, tensors in zip(blocks, members, strict=True)]
+    found, tried = search(blocks, outlines, kept, steps, seed, MOST_LIVE_PAIRS)
     real = [min((tensor.address - region.start for tensor in tensors), default=0) for tensors in members]
     moved = [
         replace(tensor, address=tensor.address - old + new)
@@ -61,7 +65,35 @@ def replay(region: Region, families: Families, alignment: int, steps: int, seed:
         "largest_first": largest_first,
         "search": found,
     }
-    return Replayed(blocks, members, offsets, seed, tried, moved, not find_overlaps(moved, families).count)
+    verified = not find_overlaps(moved, families).count
+    return Replayed(blocks, members, outlines, offsets, seed, tried, moved, verified)
+
+
+def _outline(block: Block, tensors: Sequence[Tensor], alignment: int) -> list[Box]:
+    """A block's pages, in runs that are in use for the same time."""
+    whole = [Box(block.first_step, block.last_step, 0, block.size_bytes)] if block.size_bytes else []
+    if len(tensors) < 2:
+        return whole
+    base = min(tensor.address for tensor in tensors)
+    pages = [
+        Box(
+            t.first_step,
+            t.last_step,
+            (t.address - base) // alignment * alignment,
+            round_up(t.end - base, alignment),
+        )
+        for t in tensors
+    ]
+    edges = sorted({edge for box in pages for edge in (box.start, box.end)})
+    if len(edges) > _MOST_PIECES + 1:
+        return whole
+    pieces: list[Box] = []
+    for start, end in pairwise(edges):
+        if over := [box for box in pages if box.start <= start < box.end]:
+            life = min(box.first_step for box in over), max(box.last_step for box in over)
+            goes_on = pieces and pieces[-1][:2] == life and pieces[-1].end == start
+            pieces.append(Box(*life, pieces.pop().start if goes_on else start, end))
+    return pieces
 
 
 def _blocks(

@@ -1,12 +1,20 @@
-"""A search for a lower placement. It is bounded by work, not time, so every machine finds the same one."""
+"""A search for a lower placement. It is bounded by work, not time, so every machine finds the same one.
+
+The compiler reserves the whole of a concatenation from the birth of its first part. The search moves a
+family as one too, but by its real outline, so that other tensors can use a part's bytes until it is born.
+"""
 
 import random
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 
-from reportgen.collectors.mlir.allocators import Block, Conflicts, height, place
+from reportgen.collectors.mlir.allocators import Block, Conflicts, conflicts, height
+from reportgen.collectors.mlir.occupancy import Box
 
-# How many blocks a step may look at. A larger trial counts as several steps; each opening is always tried.
+Outlines = Sequence[Sequence[Box]]
+"""For each block, the pieces of it that are in use, from its own start."""
+
+# How many pieces a step may look at. A larger trial counts as several steps; each opening is always tried.
 _WORK_PER_STEP = 500
 _PATIENCE = 40
 
@@ -19,19 +27,24 @@ _OPENINGS: tuple[Callable[[Block], float], ...] = (
 
 
 def search(
-    blocks: Sequence[Block], neighbours: Conflicts, known: Sequence[int], steps: int, seed: int
+    blocks: Sequence[Block], outlines: Outlines, known: Sequence[int], steps: int, seed: int, most_pairs: int
 ) -> tuple[Sequence[int], int]:
     """The lowest offsets found, `known` if none is lower, and the number of orders tried.
 
     A trial places the blocks in some order, each as low as it goes. The blocks that end up above the
     floor are the awkward ones, so the next trial places them earlier.
     """
-    floor = _floor(blocks)
-    work = 4 * len(blocks) + sum(map(len, neighbours))
+    pieces = [piece for outline in outlines for piece in outline]
+    floor = _floor(pieces)
+    best, best_height = known, height(blocks, known)
+    neighbours = conflicts(pieces, most_pairs) if steps and best_height > floor else None
+    if neighbours is None:
+        return best, 0
+    work = 4 * len(pieces) + sum(map(len, neighbours))
     trials = min(steps, max(len(_OPENINGS), steps * _WORK_PER_STEP // max(work, 1)))
     generator = random.Random(seed)
-    best, best_height = known, height(blocks, known)
-    openings = [sorted(range(len(blocks)), key=lambda index: key(blocks[index])) for key in _OPENINGS]
+    sized = [index for index, outline in enumerate(outlines) if outline]
+    openings = [sorted(sized, key=lambda index: key(blocks[index])) for key in _OPENINGS]
     best_order: list[int] = []
     best_order_height = 0
     order, offsets = openings[0], list(known)
@@ -46,7 +59,7 @@ def search(
             ]
             restart = (trial - len(openings)) % _PATIENCE == 0
             order = _promoted(best_order if restart else order, awkward, generator)
-        offsets = place(blocks, neighbours, order, tightest=False)
+        offsets = _place(outlines, neighbours, order)
         reached = height(blocks, offsets)
         if not best_order or reached <= best_order_height:
             best_order, best_order_height = order, reached
@@ -55,17 +68,41 @@ def search(
     return best, trials
 
 
+def _place(outlines: Outlines, neighbours: Conflicts, order: Sequence[int]) -> list[int]:
+    """Puts each block in turn at the lowest offset where no piece of it meets one that is placed."""
+    first_piece = [0, *accumulate(map(len, outlines))]
+    taken: list[tuple[int, int] | None] = [None] * first_piece[-1]
+    offsets = [0] * len(outlines)
+    for index in order:
+        numbered = list(enumerate(outlines[index], first_piece[index]))
+        forbidden = [
+            (start - high, end - low)
+            for number, (_, _, low, high) in numbered
+            for start, end in filter(None, map(taken.__getitem__, neighbours[number]))
+        ]
+        offset = 0
+        for above, below in sorted(forbidden):
+            if offset <= above:
+                break
+            if offset < below:
+                offset = below
+        offsets[index] = offset
+        for number, piece in numbered:
+            taken[number] = (offset + piece.start, offset + piece.end)
+    return offsets
+
+
 def _promoted(order: Sequence[int], awkward: Sequence[bool], generator: random.Random) -> list[int]:
     # Only `random()` is promised to give the same numbers in every Python release.
     ranks = {index: rank * generator.random() if awkward[index] else rank for rank, index in enumerate(order)}
     return sorted(order, key=ranks.__getitem__)
 
 
-def _floor(blocks: Sequence[Block]) -> int:
-    """The most bytes of blocks that are live at once, below which no order gets."""
+def _floor(pieces: Sequence[Box]) -> int:
+    """The most bytes of pieces that are live at once, below which no order gets."""
     changes = sorted(
         change
-        for block in blocks
-        for change in ((block.first_step, block.size_bytes), (block.last_step + 1, -block.size_bytes))
+        for first, last, start, end in pieces
+        for change in ((first, end - start), (last + 1, start - end))
     )
     return max(accumulate(size for _, size in changes), default=0)

@@ -9,14 +9,14 @@ from msgspec.structs import replace
 
 from reportgen.collectors.mlir import facts
 from reportgen.collectors.mlir.analysis import Analysis, boxes
-from reportgen.collectors.mlir.lifetimes import Tensor
 from reportgen.collectors.mlir.locations import alias_of
 from reportgen.collectors.mlir.occupancy import Box, highest_ends, live_bytes
+from reportgen.collectors.mlir.program import Tensor
 from reportgen.collectors.mlir.regions import Region
+from reportgen.collectors.mlir.replay_summary import replay_facts, why_not_replayed
 from reportgen.text import one_line
 
 _GRID_COLUMNS, _GRID_ROWS = 48, 24
-_MOST_PLACED = 200_000
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Room:
     peak_rows: int = 60
     ranked_rows: int = 20
     layer_rows: int = 200
-    blocks: int = 200
+    block_pieces: int = 240
     group_rows: int = 150
     group_charts: int = 64
     local_buffers: int = 1_200
@@ -85,8 +85,8 @@ def in_detail(analysis: Analysis, name: str, room: Room) -> facts.ModuleFacts:
         peak=_peak(analysis, shares),
         largest=tuple(tensor.index for tensor in largest),
         longest_lived=tuple(tensor.index for tensor in longest),
-        replay=_replay(analysis, room.blocks),
-        not_replayed=_why_not_replayed(analysis),
+        replay=replay_facts(analysis, room.block_pieces),
+        not_replayed=why_not_replayed(analysis),
         weights=tuple(weights_by_layer(analysis)[: room.layer_rows]),
         groups=_groups(analysis, room),
     )
@@ -160,6 +160,7 @@ def _tensor(analysis: Analysis, tensor: Tensor, fault: facts.Fault | None) -> fa
         location=alias_of(tensor.location),
         line=tensor.producer.line,
         op=one_line(tensor.producer.name, 60),
+        inner_op=one_line(tensor.inner_op, 60),
         shape=tensor.type.shape_text,
         dtype=tensor.type.dtype,
         address=tensor.address,
@@ -228,60 +229,6 @@ def _peak(analysis: Analysis, shares: Sequence[tuple[Tensor, int]]) -> facts.Pea
         line=step.operation.line,
         tensor_count=len(analysis.peak_shares),
         shares=tuple(facts.PeakShare(tensor.index, own, next_read(tensor)) for tensor, own in shares),
-    )
-
-
-def _why_not_replayed(analysis: Analysis) -> str:
-    if analysis.replayed:
-        return ""
-    return "too many tensors are live together" if analysis.allocation else "the size of a tensor is unknown"
-
-
-def _replay(analysis: Analysis, most_blocks: int) -> facts.Replay | None:
-    replayed = analysis.replayed
-    if not replayed:
-        return None
-    blocks, members = replayed.blocks, replayed.members
-    sized = [index for index, block in enumerate(blocks) if block.size_bytes]
-    shown = sorted(sorted(sized, key=lambda index: -blocks[index].size_bytes)[:most_blocks], reverse=True)
-    real = replayed.offsets["real"]
-    layouts = [
-        facts.Layout(
-            strategy,
-            analysis.needed_bytes if strategy == "real" else replayed.size_bytes(strategy),
-            tuple(offsets[index] for index in shown),
-            same_as_real=all(offsets[index] == real[index] for index in sized),
-        )
-        for strategy, offsets in replayed.offsets.items()
-    ]
-    moved = replayed.moved
-    placement = None
-    if analysis.saving_bytes and len(moved) <= _MOST_PLACED:
-        placement = facts.Placement(
-            replayed.size_bytes("search"),
-            lines=tuple(tensor.producer.line for tensor in moved),
-            values=tuple(one_line(tensor.value, 60) for tensor in moved),
-            addresses=tuple(tensor.address for tensor in moved),
-        )
-    return facts.Replay(
-        reproduced=replayed.compiler_bytes == analysis.declared_bytes,
-        block_count=len(sized),
-        blocks=tuple(
-            facts.BlockFacts(
-                max(members[index], key=lambda tensor: tensor.size_bytes).name,
-                blocks[index].first_step,
-                blocks[index].last_step,
-                blocks[index].size_bytes,
-                len(members[index]),
-            )
-            for index in shown
-        ),
-        layouts=tuple(layouts),
-        seed=replayed.seed,
-        orders_tried=replayed.orders_tried,
-        saving_bytes=analysis.saving_bytes,
-        doubt=analysis.doubt,
-        placement=placement,
     )
 
 

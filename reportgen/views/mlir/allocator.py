@@ -1,6 +1,6 @@
 """Whether the model or the allocator is to blame, and the layouts that show it."""
 
-from reportgen.collectors.mlir.facts import Layout, ModuleFacts, Replay
+from reportgen.collectors.mlir.facts import Layout, ModuleFacts, Patch, Replay
 from reportgen.renderers import palette
 from reportgen.renderers.axes import Axis, Mark
 from reportgen.renderers.charts import Row, stacked_bars
@@ -40,9 +40,10 @@ def verdict(module: ModuleFacts) -> str:
         return "No tensor lies in the activation region."
     if replay and replay.saving_bytes:
         best = human(module.declared_bytes - replay.saving_bytes, "bytes")
+        ending = ", the least possible" if replay.saving_bytes == spare else f". None is smaller than {bound}"
         return (
             f"The allocator wastes {human(replay.saving_bytes, 'bytes')}: activations take {declared}, and a "
-            f"verified placement takes {best}. No placement is smaller than {bound}."
+            f"verified placement takes {best}{ending}."
         )
     if spare <= _NEGLIGIBLE * module.declared_bytes:
         nearness = f"within {human(spare, 'bytes')} of" if spare > 0 else "exactly"
@@ -118,10 +119,10 @@ def layouts(module: ModuleFacts, keys: Keys, most_alone: int) -> list[tuple[str,
     for layout in replay.layouts:
         bars = [
             Bar(
-                start=block.first_step,
-                end=block.last_step + 1,
-                low=offset,
-                high=offset + block.size_bytes,
+                start=piece.first_step,
+                end=piece.last_step + 1,
+                low=offset + piece.offset,
+                high=offset + piece.offset + piece.size_bytes,
                 name=block.name,
                 kind=number % len(kinds),
                 tip=f"{exact(block.size_bytes, 'bytes')} at offset {offset:,}"
@@ -129,6 +130,7 @@ def layouts(module: ModuleFacts, keys: Keys, most_alone: int) -> list[tuple[str,
                 key=f"{keys.prefix}b{number}",
             )
             for number, (block, offset) in enumerate(zip(replay.blocks, layout.offsets, strict=True))
+            for piece in block.pieces or [Patch(block.first_step, block.last_step, 0, block.size_bytes)]
         ]
         title = _TITLES[layout.strategy]
         marks = [Mark(human(layout.size_bytes, "bytes"), y=layout.size_bytes)]

@@ -54,7 +54,8 @@ def table(module: ModuleFacts, keys: Keys, page: Page) -> Table:
         ]
         for number, group in enumerate(module.groups)
     ]
-    return Table(columns, rows, module.group_count)
+    own = [keys.of_step(group.step) for group in module.groups]
+    return Table(columns, rows, module.group_count, own)
 
 
 def charts(module: ModuleFacts, keys: Keys) -> list[GroupChart]:

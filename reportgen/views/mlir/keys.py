@@ -16,8 +16,19 @@ class Keys:
         return f"{self.prefix}t{tensor.id}"
 
     def lit_by(self, tensor: TensorFacts) -> str:
-        related = [tensor.id, *tensor.operands, *self._consumers.get(tensor.id, [])[:200]]
-        return " ".join(self.of(self.tensors[each]) for each in related if each in self.tensors)
+        """Itself, what it is made from, what is made from it, and the layer groups that do either."""
+        made = [tensor, *(self.tensors[each] for each in self._consumers.get(tensor.id, [])[:200])]
+        read = [self.tensors[each] for each in tensor.operands if each in self.tensors]
+        groups = [self.of_step(each.first_step) for each in made if each.op == "tpu.Group"]
+        return " ".join(dict.fromkeys([*map(self.of, made + read), *groups]))
+
+    def of_step(self, step: int) -> str:
+        return f"{self.prefix}s{step}"
+
+
+def op_of(tensor: TensorFacts) -> str:
+    """`Softmax`, or `Softmax in Group`."""
+    return " in ".join(op.removeprefix("tpu.") for op in (tensor.inner_op, tensor.op) if op)
 
 
 def way_back(value: str, location: str, line: int) -> str:

@@ -10,7 +10,7 @@ from reportgen.renderers.plots import Point, Series, from_zero, plot
 from reportgen.renderers.svg import Chart, Kind
 from reportgen.text import one_line
 from reportgen.units import counted, exact, human
-from reportgen.views.mlir.keys import Keys, way_back
+from reportgen.views.mlir.keys import Keys, op_of, way_back
 
 _KINDS = {
     "rest": Kind("smaller tensors, not listed", palette.GREY),
@@ -91,6 +91,8 @@ def address_map(
         most_alone=most_alone // (2 if main else 6),
     )
     hint = f"{counted(region.tensor_count, 'tensor')}, {human(region.used_bytes, 'bytes')}"
+    if region.tensor_count == len(region.tensors) == 1:
+        hint = f"{one_line(region.tensors[0].name, 80)}, {human(region.used_bytes, 'bytes')}"
     caption = "Weights stay in memory throughout; a bar shows when one is read. " * (region.kind == "weights")
     if len(region.tensors) < region.tensor_count:
         caption += (
@@ -138,7 +140,7 @@ def _tip(tensor: TensorFacts, keys: Keys) -> str:
     size = tensor.size_bytes or 0
     role = f" ({_KINDS[tensor.role].label})" if tensor.role in ("input", "output", "scratch") else ""
     lines = [
-        f"{tensor.op}{role}, {tensor.shape} {tensor.dtype}",
+        f"{op_of(tensor)}{role}, {tensor.shape} {tensor.dtype}",
         f"{human(size, 'bytes')} ({exact(size, 'bytes')}) at {human(tensor.address, 'address')}",
         f"{'read' if tensor.role == 'weight' else 'live'} in steps {tensor.first_step}–{tensor.last_step}",
     ]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from reportgen.collectors.mlir.facts import MemoryFacts, ModuleFacts, PeakShare, TensorFacts
 from reportgen.views.kit import Cell, Column, Page, Quantity, Table, Text
-from reportgen.views.mlir.keys import Keys, way_back
+from reportgen.views.mlir.keys import Keys, op_of, way_back
 
 _TENSOR = Column("Tensor", layer=True)
 _DESCRIPTION = (Column("Op"), Column("Shape and type", code=True), Column("In the file", code=True))
@@ -42,7 +42,6 @@ def at_peak(module: ModuleFacts, keys: Keys) -> Table:
             bar=True,
             help="Bytes that tensors share count once, so this column sums to the peak",
         ),
-        Column("Size", "bytes"),
         Column("Why it is live"),
         *_DESCRIPTION,
     ]
@@ -54,7 +53,6 @@ def at_peak(module: ModuleFacts, keys: Keys) -> Table:
         [
             _name(tensor),
             share.own_bytes,
-            tensor.size_bytes,
             _why_live(tensor, share, peak.step),
             *_described(tensor),
         ]
@@ -110,10 +108,12 @@ def _name(tensor: TensorFacts) -> Cell:
 
 def _described(tensor: TensorFacts) -> list[Cell]:
     where = way_back(tensor.value, tensor.location, tensor.line)
-    return [tensor.op.removeprefix("tpu."), f"{tensor.shape} {tensor.dtype}", where]
+    return [op_of(tensor), f"{tensor.shape} {tensor.dtype}", where]
 
 
 def _why_live(tensor: TensorFacts, share: PeakShare, step: int) -> Cell:
+    if not share.own_bytes:
+        return Text("shares another's bytes", "muted")
     if share.next_read == step:
         return "read here" if tensor.last_step == step else f"read here, kept until step {tensor.last_step}"
     if tensor.first_step == step:
