@@ -14,6 +14,7 @@ _GAP = 20
 _FRAME_HEAD = 26
 _FRAME_FOOT = 14
 _WIDEST_ROW = 300
+_WIDEST_HEADING = 280
 _STEP_GAP = 10
 _PADDING = 8
 
@@ -40,7 +41,7 @@ def dag(
     """`frames` gives the headings of the bands that get a frame. No edge may lead to an earlier band."""
     rows = [_fitting(box.steps) for box in boxes]
     widths = [
-        max(_row_width(row), min(svg.text_width(box.title), _WIDEST_ROW - 50)) + 2 * _PADDING
+        max(_row_width(row), min(svg.text_width(box.title), _WIDEST_ROW)) + 2 * _PADDING
         for box, row in zip(boxes, rows, strict=True)
     ]
     layout = lay_out(widths, [box.band for box in boxes], edges, svg.WIDE - 60)
@@ -52,11 +53,14 @@ def dag(
         tops.append(y)
         extents[bands[rank]].append(y)
         y += _BOX_HEIGHT + _GAP + _FRAME_FOOT * (framed and bands.get(rank + 1) != bands[rank])
-    margin = 30 - min(layout.left, 0)
+    # Headings stand in a margin of their own, clear of the edges.
+    side = 20 + max(
+        (svg.text_width(svg.fitted(heading, _WIDEST_HEADING)) for heading in frames.values()), default=0
+    )
+    width = max(layout.right - layout.left + 60, min(layout.right - layout.left + 2 * side, svg.WIDE))
+    margin = (width - layout.right - layout.left) / 2
     drawn: list[svg.Child] = [
-        _frame(heading, extents[band], max(layout.right + margin + 30, svg.WIDE))
-        for band, heading in frames.items()
-        if band in extents
+        _frame(heading, extents[band], width) for band, heading in frames.items() if band in extents
     ]
     moved: list[svg.Child] = [_edges(layout, edges, tops, widths)]
     for node, box in enumerate(boxes):
@@ -65,7 +69,7 @@ def dag(
             _box(box, rows[node], layout.x[Item(rank, node)] - widths[node] / 2, tops[rank], widths[node])
         )
     drawn.append(svg.element("g", moved, transform=f"translate({svg.number(margin)})"))
-    return svg.Chart(svg.document(max(layout.right + margin + 30, svg.WIDE), y - _GAP + 4, label, drawn))
+    return svg.Chart(svg.document(width, y - _GAP + 4, label, drawn))
 
 
 def _step_width(step: Step) -> float:
@@ -129,7 +133,7 @@ def _frame(heading: str, tops: Sequence[float], width: float) -> Iterator[svg.Ch
         stroke_opacity=0.4,
         stroke_dasharray="5 4",
     )
-    yield svg.text(svg.fitted(heading, 400), 12, top + 14, font_size=13, font_weight="600")
+    yield svg.text(svg.fitted(heading, _WIDEST_HEADING), 12, top + 14, font_size=13, font_weight="600")
 
 
 def _edges(

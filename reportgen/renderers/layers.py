@@ -42,7 +42,7 @@ def lay_out(
         for passed in range(rank, max((ranks[target] for target in targets[node]), default=rank + 1)):
             rows[passed].append(node)
     x: dict[Item, float] = {}
-    left, right = 0.0, room
+    left = right = room / 2
     for rank in sorted(rows):
         wishes = []
         for node in rows[rank]:

@@ -143,6 +143,11 @@ def kind_of(call: Call) -> Kind:
     return "normalisation" if kind == "batch_norm" and call.args.get("training") else kind
 
 
+def is_known(call: Call) -> bool:
+    name, _ = split_target(call.target)
+    return name in _KINDS or name in VIEWS or name in ALLOCATIONS
+
+
 def label_of(call: Call) -> str:
     name, _ = split_target(call.target)
     kind = _KINDS.get(name, "unknown")

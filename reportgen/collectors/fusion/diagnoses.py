@@ -9,7 +9,6 @@ from reportgen.model import Finding
 from reportgen.text import one_line
 from reportgen.units import counted, human
 
-_MOST_OF_A_CODE = 3
 _MOST_UNKNOWN = 20
 _WORTH_JOINING = 0.05
 
@@ -66,7 +65,7 @@ def memory_bound(facts: FusionFacts) -> Iterator[Finding]:
 
 def missed_fusions(facts: FusionFacts) -> Iterator[Finding]:
     traffic = facts.totals.external_bytes
-    for missed in facts.balance.missed[:_MOST_OF_A_CODE] if facts.strategy != "unfused" else ():
+    for missed in facts.balance.missed[:1] if facts.strategy != "unfused" else ():
         if (saved := missed.saved_bytes * missed.pairs) >= _WORTH_JOINING * traffic:
             pair = json.dumps([missed.producer, missed.consumer], ensure_ascii=False)
             yield Finding(

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from msgspec import field
+
 from reportgen.model import Record
 
 Strategy = Literal["unfused", "fusion", "epilogue"]
@@ -111,14 +113,14 @@ class Graph(Record, frozen=True):
     operators: tuple[Operator, ...]
     """In execution order."""
     tensors: tuple[Tensor, ...]
-    classes: dict[str, str] = {}
+    classes: dict[str, str] = field(default_factory=dict)
     """Of the modules that compute something, by path, in the order of their first calls."""
 
 
 class Ending(Record, frozen=True):
     cause: Cause
     at: str = ""
-    """The operator that could not be taken in, or the kind that stands alone."""
+    """The label of the operator that could not be taken in, or that stands alone."""
 
 
 class Subgraph(Record, frozen=True):

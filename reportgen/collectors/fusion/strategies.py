@@ -38,7 +38,7 @@ def _dead_end(flow: Dataflow, index: int, fusing: set[Kind]) -> Ending | None:
     if flow.kept[index] and operator.kind != "scatter":
         return Ending("output")
     if operator.kind not in fusing:
-        return Ending("alone", "an unknown operator" if operator.kind == "unknown" else operator.kind)
+        return Ending("alone", operator.label)
     if not flow.users[index]:
         return Ending("unused")
     return Ending("fork") if len(flow.users[index]) > 1 else None
@@ -60,9 +60,9 @@ def _chains(flow: Dataflow) -> list[Group]:
 def _why_not_chained(flow: Dataflow, user: int) -> Ending | None:
     operator = flow.operators[user]
     if operator.kind not in _CHAINED:
-        return Ending("kind", operator.name)
+        return Ending("kind", operator.label)
     inputs = {read.tensor for read in operator.reads if flow.tensors[read.tensor].role != "weight"}
-    return Ending("join", operator.name) if len(inputs) > 1 else None
+    return Ending("join", operator.label) if len(inputs) > 1 else None
 
 
 class _Epilogues:
@@ -114,16 +114,16 @@ class _Epilogues:
         flow = self._flow
         operator = flow.operators[candidate]
         if operator.kind in _HEAVY:
-            return Ending("heavy", operator.name)
+            return Ending("heavy", operator.label)
         if operator.kind not in (_TAIL if head in _HEAVY else _LIGHT):
-            return Ending("kind", operator.name)
+            return Ending("kind", operator.label)
         inside = [producer for producer in flow.producers[candidate] if producer in members]
         if any(
             producer not in members and producer not in self._placed for producer in flow.producers[candidate]
         ):
-            return Ending("join", operator.name)
+            return Ending("join", operator.label)
         if head in _HEAVY and any(prod(flow.operators[each].shape) < prod(operator.shape) for each in inside):
-            return Ending("broadcast", operator.name)
+            return Ending("broadcast", operator.label)
         return None if all(map(self._fits, inside)) else Ending("on_chip")
 
     def _fits(self, producer: int) -> bool:

@@ -6,13 +6,13 @@ from reportgen.collectors.fusion.facts import LARGE_SUBGRAPH, Alike, FusionFacts
 from reportgen.renderers import svg
 from reportgen.renderers.axes import Axis, Mark
 from reportgen.renderers.charts import Row, histogram, stacked_bars
-from reportgen.renderers.palette import BLUE, GREEN, GREY
+from reportgen.renderers.palette import GREEN, GREY, PURPLE
 from reportgen.renderers.plots import Point, Series, plot
 from reportgen.renderers.svg import Chart, Kind
 from reportgen.units import human
 from reportgen.views.fusion import words
 
-_TRAFFIC = (Kind("still moved", BLUE), Kind("saved", GREEN))
+_TRAFFIC = (Kind("still moved", PURPLE), Kind("saved", GREEN))
 
 
 def alike_key(alike: Alike) -> str:

@@ -11,6 +11,7 @@ from reportgen.views.fusion import words
 from reportgen.views.fusion.repeats import Stretch, feeders
 
 MOST_BOXES = 220
+_LONGEST_TITLE = 28
 
 
 def dataflow_chart(facts: FusionFacts, parts: Sequence[Stretch], keys: Mapping[object, str]) -> Chart:
@@ -31,7 +32,7 @@ def dataflow_chart(facts: FusionFacts, parts: Sequence[Stretch], keys: Mapping[o
         and (boxes[box_of[source][0]].band != boxes[box].band or box_of[source][1] == copy)
     }
     frames = {
-        band: f"×{part.copies:,}  {words.short(part.module)}".strip()
+        band: f"{words.short(part.module)} ×{part.copies:,}".strip()
         for band, part in enumerate(parts)
         if part.copies > 1
     }
@@ -57,8 +58,7 @@ def _uncrossed(parts: Sequence[Stretch], fed_by: Sequence[Mapping[int, int]]) ->
         else:
             merged.append(part)
         for position in range(part.start, part.end):
-            latest = max(fed_by[position], default=-1)
-            needed = max(needed, latest)
+            needed = max([needed, *fed_by[position]])
     return merged
 
 
@@ -70,7 +70,7 @@ def _box(facts: FusionFacts, position: int, band: int, keys: Mapping[object, str
         steps.append(Step(operator.label, any(read.tensor in written for read in operator.reads)))
         written = {write.tensor for write in operator.writes}
     name = words.short(operators[0].name)
-    tail = ".".join(name.split(".")[-3:] if len(name) > 26 else [name])
+    tail = name if len(name) <= _LONGEST_TITLE else "…" + name[-_LONGEST_TITLE:].split(".", 1)[-1]
     tensors = facts.graph.tensors
     reads_input = any(tensors[read.tensor].role == "input" for each in operators for read in each.reads)
     ends = ["input"] * reads_input + ["output"] * (subgraph.ending.cause == "output")

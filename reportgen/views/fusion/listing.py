@@ -53,3 +53,8 @@ def brackets(entry: Entry) -> list[str]:
             seen += 1
             pieces.append("─" if size == 1 else "┐" if seen == 1 else "┘" if seen == size else "┤")
     return pieces
+
+
+def opening(piece: str) -> str:
+    """The piece of a bracket that faces the other way."""
+    return piece.translate(str.maketrans("┐┤┘", "┌├└"))

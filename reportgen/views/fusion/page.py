@@ -16,6 +16,7 @@ _MOST_OPERATORS_AS_DOT = 2500
 def view(facts: FusionFacts, page: Page) -> dict[str, object]:
     keys = {alike.first.likeness: charts.alike_key(alike) for alike in facts.costliest}
     parts = stretches(facts)
+    subgraphs = tables.subgraphs(facts)
     scripted = page.detail.zoom_data and facts.complete
     return {
         "words": words,
@@ -24,7 +25,8 @@ def view(facts: FusionFacts, page: Page) -> dict[str, object]:
         "traffic_by_pattern": charts.traffic_by_pattern(facts),
         "strategies": tables.strategies(facts),
         "roofline": charts.roofline(facts),
-        "subgraphs": tables.subgraphs(facts),
+        "subgraphs": subgraphs,
+        "subgraphs_in_brief": tables.in_brief(subgraphs),
         "targets": tables.targets(facts),
         "dataflow": dataflow_chart(facts, parts, keys),
         "dot": dot_text(facts) if scripted and facts.operator_count <= _MOST_OPERATORS_AS_DOT else None,

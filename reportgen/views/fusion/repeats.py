@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from operator import eq
-from os.path import commonprefix
 from typing import NamedTuple
 
 from reportgen.collectors.fusion.facts import FusionFacts
@@ -91,7 +91,8 @@ def _aligned(facts: FusionFacts, start: int, end: int, length: int) -> Stretch:
 
 def _common_module(facts: FusionFacts, positions: Sequence[int]) -> str:
     ends = (facts.subgraphs[position].operators[0] for position in (positions[0], positions[-1]))
-    return ".".join(commonprefix([facts.graph.operators[index].module.split(".") for index in ends]))
+    paths = (facts.graph.operators[index].module.split(".") for index in ends)
+    return ".".join(part for part, _ in takewhile(lambda pair: eq(*pair), zip(*paths, strict=False)))
 
 
 def _wired_alike(block: Stretch, fed_by: Sequence[dict[int, int]]) -> bool:

@@ -1,23 +1,34 @@
 """The section's tables."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from reportgen.collectors.fusion.facts import FusionFacts, Pattern, Subgraph
 from reportgen.units import human
 from reportgen.views.fusion import words
 from reportgen.views.fusion.charts import alike_key, named_totals
-from reportgen.views.fusion.listing import brackets, entries
+from reportgen.views.fusion.listing import brackets, entries, opening
 from reportgen.views.fusion.repeats import Stretch
 from reportgen.views.kit import Cell, Column, Table, Text
 
 MOST_LINES = 260
-_OPENING = str.maketrans("┐┤┘", "┌├└")
+_BRIEF_ROWS = 36
 _INTENSITY = Column("Intensity", "flops/byte", help="FLOPs per external byte.")
 _ESTIMATE = "The longer of its arithmetic at the peak and its external bytes at the bandwidth."
 
 
 def _bound(subgraph: Subgraph) -> Text:
     return Text(subgraph.bound, "" if subgraph.bound == "compute" else "warning")
+
+
+_IN_BRIEF = ("First operator", "Pattern", "Alike", "External", "Intensity", "Bound", "Share", "Why it ended")
+
+
+def in_brief(table: Table) -> Table:
+    """The columns of `subgraphs` that fit the page's width."""
+    kept = [place for place, column in enumerate(table.columns) if column.header in _IN_BRIEF]
+    rows = [[row[place] for place in kept] for row in table.rows[:_BRIEF_ROWS]]
+    return replace(table, columns=[table.columns[place] for place in kept], rows=rows)
 
 
 def subgraphs(facts: FusionFacts) -> Table:
@@ -82,7 +93,7 @@ def three_columns(facts: FusionFacts, parts: Sequence[Stretch], keys: Mapping[ob
         times = f" ×{copies[entry.position]:,}" if copies[entry.position] > 1 else ""
         for (node, operator), piece in zip(entry.lines, brackets(entry), strict=True):
             opens = piece in "┐─"
-            fused = piece.translate(_OPENING)
+            fused = opening(piece)
             fused += f" #{entry.position + 1} {words.short(entry.subgraph.pattern)}{times}" if opens else ""
             called = Text(words.call_of(node), "" if operator else "muted")
             unfused: list[Cell] = (

@@ -28,13 +28,13 @@ _METHODS = {
 }
 _ENDINGS: dict[Cause, str] = {
     "unfused": "the strategy fuses nothing",
-    "output": "its result is a model output",
+    "output": "it is a model output",
     "unused": "nothing reads its result",
-    "fork": "fork: its result has several users",
+    "fork": "fork: several users",
     "join": "join: {} has another input",
     "alone": "{} stands alone",
-    "kind": "{} is of a kind that does not fuse here",
-    "heavy": "{} is heavy and opens its own kernel",
+    "kind": "{} does not fuse with it",
+    "heavy": "{} opens its own kernel",
     "broadcast": "{} broadcasts its result",
     "on_chip": "its result does not fit on chip",
     "split": "split by split_after",

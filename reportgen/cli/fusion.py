@@ -1,0 +1,193 @@
+"""`reportgen fusion`."""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+import msgspec
+import yaml
+
+from reportgen.collector import Job
+from reportgen.collectors.fusion.collect import analyse
+from reportgen.collectors.fusion.facts import STRATEGIES, FusionFacts
+from reportgen.collectors.fusion.options import DtypeName, FloatName, FusionOptions, PresetName
+from reportgen.errors import UsageError, did_you_mean
+from reportgen.files import write_atomically
+from reportgen.text import one_line
+from reportgen.units import parse_quantity
+from reportgen.views.fusion import terminal
+from reportgen.views.fusion.dot import dot_text
+from reportgen.views.fusion.screen import Screen, needs_ascii
+
+_HARDWARE_UNITS = {"peak": "flops/s", "bandwidth": "bytes/s", "on_chip": "bytes"}
+_SHAPE = re.compile(
+    r"(?:(?P<name>[^\W\d]\w*)\s*=)?\s*[\[(]?(?P<sizes>[0-9\s,x×X]*?)[\])]?\s*(?::\s*(?P<dtype>\w+))?"
+)
+
+
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Lets `--input-shape 1 3 224 224` stand for `--input-shape 1,3,224,224`."""
+        joined: list[str] = []
+        for word in args:
+            if joined[-2:-1] == ["--input-shape"] and word[:1].isdecimal():
+                joined[-1] += f" {word}"
+            else:
+                joined.append(word)
+        return super().parse_args(ctx, joined)
+
+
+@click.command("fusion", cls=_Command)
+@click.option(
+    "--model",
+    required=True,
+    metavar="M",
+    help="file.py:name, package.module:name, a torchvision name or a .pt2 file.",
+)
+@click.option("--strategy", type=click.Choice([*STRATEGIES, "all"]), default="fusion", show_default=True)
+@click.option("--visualize", is_flag=True, help="The FX graph beside its subgraphs.")
+@click.option("--compare", is_flag=True, help="A table of the strategies' totals.")
+@click.option("--compare-visual", is_flag=True, help="FX, unfused and fused in three columns.")
+@click.option("--analyze-balance", is_flag=True, help="Subgraph sizes, patterns and missed fusions.")
+@click.option("--max-nodes", type=click.IntRange(1), metavar="N", help="List only the first N nodes.")
+@click.option(
+    "--input-shape",
+    "shapes",
+    multiple=True,
+    metavar="SHAPE",
+    help="Once for each input: 1,3,224,224 or input_ids=1,128:int64.",
+)
+@click.option(
+    "--arg",
+    "arguments",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="For the class or factory; the value is YAML.",
+)
+@click.option(
+    "--dtype", type=click.Choice(get_args(FloatName)), help="Cast weights and floating-point inputs."
+)
+@click.option(
+    "--hardware",
+    metavar="H",
+    help=f"{', '.join(get_args(PresetName))}, or peak=100TFLOP/s,bandwidth=1TB/s[,on_chip=32MiB]. Default: a100.",
+)
+@click.option(
+    "--dot",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="F",
+    help="Write the graph for Graphviz.",
+)
+@click.option("--ascii", "ascii_only", is_flag=True, help="Draw in ASCII, as on a terminal without Unicode.")
+@click.option("--no-pager", is_flag=True, help="Print everything at once.")
+def command(
+    model: str,
+    strategy: str,
+    visualize: bool,
+    compare: bool,
+    compare_visual: bool,
+    analyze_balance: bool,
+    max_nodes: int | None,
+    shapes: Sequence[str],
+    arguments: Sequence[str],
+    dtype: str | None,
+    hardware: str | None,
+    dot: Path | None,
+    ascii_only: bool,
+    no_pager: bool,
+) -> None:
+    """Show which of a model's operators fuse, and what that saves. This runs the model's code, unless it is a .pt2."""
+    if dot and strategy == "all":
+        raise UsageError("--dot draws one strategy; choose it with --strategy")
+    options = _options(model, shapes, arguments, dtype, hardware)
+    analysis = analyse(options, Job(Path.cwd()))
+    shown: list[FusionFacts] = [
+        analysis.facts(each, options.hardware) for each in STRATEGIES if strategy in (each, "all")
+    ]
+    screen = _screen(ascii_only)
+    parts = [terminal.capture_text(shown[0], screen)]
+    for facts in shown:
+        parts.append(terminal.headline_text(facts, screen))
+        if visualize:
+            parts.append(terminal.partition_text(facts, screen, max_nodes))
+        if compare_visual and (facts.strategy != "unfused" or len(shown) == 1):
+            parts.append(terminal.columns_text(facts, screen, max_nodes))
+        if analyze_balance:
+            parts.append(terminal.balance_text(facts, screen))
+    if compare or not (visualize or compare_visual or analyze_balance or dot):
+        parts.append(terminal.strategies_text(shown[0], screen))
+    if dot:
+        write_atomically(dot, dot_text(shown[0]).encode())
+    text = "\n\n".join(parts)
+    if not no_pager and sys.stdout.isatty() and text.count("\n") >= shutil.get_terminal_size().lines:
+        click.echo_via_pager(text, color=screen.colour)
+    else:
+        click.echo(text, color=screen.colour)
+
+
+def _screen(ascii_only: bool) -> Screen:
+    capable = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+    colour = (capable or bool(os.environ.get("FORCE_COLOR"))) and not os.environ.get("NO_COLOR")
+    width = max(shutil.get_terminal_size((120, 24)).columns, 60)
+    return Screen(width, ascii_only or needs_ascii(sys.stdout.encoding), colour)
+
+
+def _options(
+    model: str, shapes: Sequence[str], arguments: Sequence[str], dtype: str | None, hardware: str | None
+) -> FusionOptions:
+    typed = {
+        "model": model,
+        "inputs": [_input(shape) for shape in shapes],
+        "args": dict(map(_argument, arguments)),
+        "dtype": dtype,
+        "hardware": _hardware(hardware) if hardware else None,
+    }
+    try:
+        return msgspec.convert(typed, FusionOptions)
+    except msgspec.ValidationError as error:
+        raise UsageError(one_line(str(error).replace("`$.", "`"), 300)) from None
+
+
+def _input(typed: str) -> dict[str, Any]:
+    found = _SHAPE.fullmatch(typed.strip()[:500])
+    if not found:
+        raise UsageError(
+            f'--input-shape: "{one_line(typed, 80)}" is no shape; write 1,3,224,224 or input_ids=1,128:int64'
+        )
+    if found["dtype"] and found["dtype"] not in (known := get_args(DtypeName)):
+        hint = did_you_mean(found["dtype"], known) or f"; use one of {', '.join(known)}"
+        raise UsageError(f'--input-shape: unknown dtype "{found["dtype"]}"{hint}')
+    sizes = [int(size) for size in re.findall("[0-9]+", found["sizes"])]
+    return {"shape": sizes, "dtype": found["dtype"], "name": found["name"]}
+
+
+def _argument(typed: str) -> tuple[str, Any]:
+    key, equals, value = typed.partition("=")
+    try:
+        if equals:
+            return key.strip(), yaml.safe_load(value)
+    except (yaml.YAMLError, RecursionError, ValueError):
+        pass
+    raise UsageError(f'--arg: "{one_line(typed, 80)}" is not KEY=VALUE with a YAML value, as in layers=4')
+
+
+def _hardware(typed: str) -> str | dict[str, float]:
+    if "=" not in typed:
+        if (name := typed.strip().lower()) in (presets := get_args(PresetName)):
+            return name
+        hint = did_you_mean(typed, presets) or f"; use one of {', '.join(presets)}"
+        raise UsageError(f'--hardware: no preset "{one_line(typed, 80)}"{hint}')
+    figures = {}
+    for key, _, value in (part.strip().partition("=") for part in typed.split(",")):
+        if (key := key.strip().replace("-", "_")) not in _HARDWARE_UNITS:
+            raise UsageError(f'--hardware: "{one_line(key, 80)}" is none of {", ".join(_HARDWARE_UNITS)}')
+        try:
+            figures[key] = parse_quantity(value, _HARDWARE_UNITS[key])
+        except ValueError as error:
+            raise UsageError(f"--hardware: {key}: {error}") from None
+    return figures

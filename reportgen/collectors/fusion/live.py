@@ -1,0 +1,54 @@
+"""Captures an object of the running program, for the Python interface."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import fx, nn
+from torch.export import ExportedProgram
+
+from reportgen.collectors.fusion.capture import capture
+from reportgen.collectors.fusion.exported import read_program
+from reportgen.collectors.fusion.tensors import known
+from reportgen.collectors.fusion.trace import Trace
+from reportgen.collectors.fusion.twin import Example
+from reportgen.errors import UsageError
+
+
+def trace_live_model(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Trace:
+    if isinstance(model, ExportedProgram):
+        if not args and not kwargs:
+            return read_program(model)
+        model = model.module()
+    if isinstance(model, fx.Graph):
+        owner = model.owning_module
+        model = owner if owner is not None and owner.graph is model else _standalone(model)
+    if not isinstance(model, nn.Module):
+        raise UsageError(
+            f"partition takes a module, an FX graph or an exported program, not a {type(model).__name__}"
+        )
+    if isinstance(model, fx.GraphModule) and not args and not kwargs:
+        args = [_recorded_input(node) for node in model.graph.find_nodes(op="placeholder")]
+    return capture(model, Example(args, kwargs), None, lambda path: path.name)
+
+
+def _standalone(graph: fx.Graph) -> fx.GraphModule:
+    if any(node.op in ("call_module", "get_attr") for node in graph.nodes):
+        raise UsageError(
+            "this FX graph refers to a module that it does not hold; pass fx.GraphModule(module, graph)"
+        )
+    copy = fx.Graph()
+    copy.output(copy.graph_copy(graph, {}))
+    return fx.GraphModule(nn.Module(), copy)
+
+
+def _recorded_input(node: fx.Node) -> torch.Tensor:
+    """As `ShapeProp`, `make_fx` or `torch.export` noted it."""
+    noted = next(
+        (node.meta[key] for key in ("val", "example_value", "tensor_meta") if key in node.meta), None
+    )
+    if noted is None or not hasattr(noted, "shape"):
+        raise UsageError(
+            f"the graph does not record the shape of `{node.name}`; pass example inputs after it"
+        )
+    return torch.empty([known(size) for size in noted.shape], dtype=noted.dtype, device="meta")

@@ -1,0 +1,128 @@
+"""Sets a real run, and a real compiler, beside the estimate. Either may fail without costing the section."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from statistics import median, stdev
+
+import torch
+from msgspec.structs import replace
+
+from reportgen.collector import Job
+from reportgen.collectors.fusion.analyse import Analysis
+from reportgen.collectors.fusion.blame import blame
+from reportgen.collectors.fusion.capture import quietly
+from reportgen.collectors.fusion.dataflow import Dataflow, owners
+from reportgen.collectors.fusion.facts import (
+    STRATEGIES,
+    Agreement,
+    Compiled,
+    FusionFacts,
+    Measurement,
+    Strategy,
+)
+from reportgen.collectors.fusion.measure import RUNS, operator_times_us
+from reportgen.collectors.fusion.options import FusionOptions
+from reportgen.collectors.fusion.replay import Replay, replay_of, require_memory
+from reportgen.errors import InputError
+from reportgen.model import Finding
+from reportgen.text import one_line
+from reportgen.units import counted
+
+Check = Callable[[FusionFacts, Analysis, torch.device], FusionFacts]
+
+
+def checked_against_runs(
+    facts: FusionFacts, analysis: Analysis, options: FusionOptions, job: Job
+) -> tuple[FusionFacts, list[Finding]]:
+    checks: list[tuple[str, Check]] = [("measure", _measured)] if options.measure else []
+    checks += [("inductor", _compiled)] if options.inductor else []
+    failures = []
+    for option, check in checks:
+        job.progress(f"running `{option}`")
+        try:
+            with quietly():
+                facts = check(facts, analysis, _device(options.device))
+        except Exception as error:
+            why = str(error) if isinstance(error, InputError) else blame(error, job.name)
+            failures.append(
+                Finding(
+                    "error",
+                    f"fusion.{option}_failed",
+                    "model",
+                    f"`{option}` gave no result on `{one_line(options.device, 40)}`: {why}.",
+                    f"The estimates stand. Change `device`, the model or its inputs, or take `{option}` out.",
+                )
+            )
+    return facts, failures
+
+
+def _device(name: str) -> torch.device:
+    device = torch.device(name)
+    present = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
+    if device.type != "cpu" and (present is None or present.type != device.type):
+        raise InputError("this machine, or this build of torch, has no such device")
+    return device
+
+
+def _device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()
+
+
+def _replay(analysis: Analysis, device: torch.device) -> Replay:
+    operator_at = {call: index for index, call in enumerate(analysis.lowered.calls)}
+    return replay_of(analysis.trace, operator_at, device)
+
+
+def _measured(facts: FusionFacts, analysis: Analysis, device: torch.device) -> FusionFacts:
+    replay = _replay(analysis, device)
+    require_memory(replay, max(operator.size_bytes for operator in facts.graph.operators), device)
+    times = operator_times_us(replay, device)
+    totals = [sum(run) for run in zip(*times.values(), strict=True)]
+    if not any(totals):
+        raise InputError("the profiler recorded no time on that device")
+    operators = tuple(
+        replace(operator, measured_us=round(median(times[index]), 3), spread_us=round(stdev(times[index]), 3))
+        for index, operator in enumerate(facts.graph.operators)
+    )
+    threads = f", {counted(torch.get_num_threads(), 'thread')}" if device.type == "cpu" else ""
+    measurement = Measurement(_device_name(device) + threads, RUNS, median(totals), stdev(totals))
+    return replace(facts, graph=replace(facts.graph, operators=operators), measurement=measurement)
+
+
+def _compiled(facts: FusionFacts, analysis: Analysis, device: torch.device) -> FusionFacts:
+    # Importing Inductor takes seconds.
+    from reportgen.collectors.fusion.inductor import compiled_kernels
+
+    kernels = compiled_kernels(_replay(analysis, device), device)
+    # A product whose bias is added in the next loop has still written its result to memory.
+    in_library = {index for kernel in kernels if kernel.library for index in kernel.operators}
+    held: defaultdict[int, list[int]] = defaultdict(list)
+    for number, kernel in enumerate(kernels):
+        for index in kernel.operators if kernel.library else kernel.operators - in_library:
+            held[index].append(number)
+    operators = tuple(
+        replace(operator, kernels=tuple(held.get(index, ())))
+        for index, operator in enumerate(facts.graph.operators)
+    )
+    partitions = {each: owners(analysis.groups(each, facts.hardware)) for each in STRATEGIES}
+    partitions[facts.strategy] = owners(facts.subgraphs)
+    compiled = Compiled(
+        device=_device_name(device),
+        kernels=len(kernels),
+        library_calls=sum(kernel.library for kernel in kernels),
+        unplaced_operators=len(operators) - len(held),
+        agreements=tuple(_agreement(each, analysis.flow, owner, held) for each, owner in partitions.items()),
+    )
+    return replace(facts, graph=replace(facts.graph, operators=operators), compiled=compiled)
+
+
+def _agreement(
+    strategy: Strategy, flow: Dataflow, owner: Mapping[int, int], held: Mapping[int, Sequence[int]]
+) -> Agreement:
+    edges = Counter(
+        (owner[producer] == owner[user], not set(held[producer]).isdisjoint(held[user]))
+        for producer, users in enumerate(flow.users)
+        for user in users
+        if producer in held and user in held
+    )
+    return Agreement(strategy, edges[True, True], edges[True, False], edges[False, True], edges[False, False])

@@ -1,0 +1,108 @@
+"""A trace as a graph that torch can run, on made-up values. It runs none of the model's own code."""
+
+import operator
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from math import prod
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+
+from reportgen.collectors.fusion import aten
+from reportgen.collectors.fusion.trace import Call, Constant, Opaque, Trace, Value
+from reportgen.errors import InputError
+from reportgen.text import one_line
+from reportgen.units import human
+
+
+class Replay(NamedTuple):
+    module: fx.GraphModule
+    leaves: list[Value]
+    """Its arguments: the inputs, weights and constants."""
+    operator_of: dict[str, int]
+    """By node name."""
+
+
+def replay_of(trace: Trace, operator_at: Mapping[int, int], device: torch.device) -> Replay:
+    """`operator_at` tells which of the trace's calls are which operators."""
+    graph = fx.Graph()
+    made = {value for call in trace.calls for value in call.outputs}
+    leaves = list(dict.fromkeys(value for call in trace.calls for value in call.inputs if value not in made))
+    nodes = {value: graph.placeholder(f"leaf{place}") for place, value in enumerate(leaves)}
+
+    def live(argument: object) -> Any:
+        if isinstance(argument, Value):
+            return nodes[argument]
+        if isinstance(argument, list | tuple):
+            return [live(item) for item in argument]
+        if isinstance(argument, Constant):
+            return device if argument.name == "device" else getattr(torch, argument.name)
+        if isinstance(argument, Opaque):
+            raise InputError("a size or an argument is known only from real data")
+        return argument
+
+    operator_of = {}
+    for position, call in enumerate(trace.calls):
+        function = _function(call, trusted=trace.method != "pt2")
+        args, kwargs = [], {}
+        for place, parameter in enumerate(function._schema.arguments):
+            if parameter.name in call.args and not parameter.kwarg_only and place == len(args):
+                args.append(live(call.args[parameter.name]))
+            elif parameter.name in call.args:
+                kwargs[parameter.name] = live(call.args[parameter.name])
+        node = graph.create_node("call_function", function, tuple(args), kwargs, name=f"call{position}")
+        if position in operator_at:
+            operator_of[node.name] = operator_at[position]
+        returns = function._schema.returns
+        if len(returns) > 1 or isinstance(returns[0].type, torch.ListType):
+            for place, value in enumerate(call.outputs):
+                nodes[value] = graph.call_function(operator.getitem, (node, place))
+        else:
+            nodes[call.outputs[0]] = node
+    graph.output([nodes[value] for value in trace.outputs if value in made])
+    return Replay(fx.GraphModule(torch.nn.Module(), graph), leaves, operator_of)
+
+
+def _function(call: Call, trusted: bool) -> Any:
+    """Some ATen operators open files, so a graph from a file may call only those known to compute."""
+    if not trusted and not aten.is_known(call):
+        raise InputError(
+            f"{one_line(call.target, 80)} is unknown, and from a .pt2 file only known operators run"
+        )
+    function: Any = torch.ops
+    for part in call.target.split("."):
+        function = getattr(function, part, None)
+    if not isinstance(function, torch._ops.OpOverload):
+        raise InputError(f"{one_line(call.target, 80)} cannot be run on its own")
+    return function
+
+
+def _storage_elements(value: Value) -> int:
+    spans = ((size - 1) * stride for size, stride in zip(value.shape, value.strides, strict=True))
+    return 1 + sum(spans) if value.elements else 0
+
+
+def require_memory(replay: Replay, largest_operator_bytes: int, device: torch.device) -> None:
+    """A GPU refuses what it cannot hold, but a host would swap, or kill the build."""
+    needed = largest_operator_bytes + sum(_storage_elements(leaf) * leaf.item_bytes for leaf in replay.leaves)
+    with suppress(AttributeError, ValueError, OSError):
+        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        if device.type == "cpu" and needed > 0.75 * memory:
+            raise InputError(
+                f"its weights and largest operator need {human(needed, 'bytes')}, too much of this machine's memory"
+            )
+
+
+def made_up(value: Value, device: torch.device) -> torch.Tensor:
+    """Values that keep a run clear of NaN and denormals, which are slow, and of indices out of range."""
+    storage = torch.empty(_storage_elements(value), dtype=getattr(torch, value.dtype), device=device)
+    if not storage.is_floating_point() or value.item_bytes == 1:
+        storage.fill_(value.dtype == "bool")
+    elif len(value.shape) < 2:
+        storage.uniform_(0.75, 1.25)
+    else:
+        reach = max(prod(value.shape[1:]), 1) ** -0.5
+        storage.uniform_(-reach, reach)
+    return storage.as_strided(value.shape, value.strides)

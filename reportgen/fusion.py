@@ -1,0 +1,104 @@
+"""Operator fusion from Python: partition a live model and look at the result."""
+
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from reportgen.collectors.fusion.analyse import Analysis
+from reportgen.collectors.fusion.collect import require_torch
+from reportgen.collectors.fusion.facts import Balance, FusionFacts, Operator, Strategy, Subgraph, Totals
+from reportgen.collectors.fusion.options import FusionOptions
+from reportgen.errors import UsageError
+from reportgen.views.fusion import terminal, words
+from reportgen.views.fusion.dot import dot_text
+from reportgen.views.fusion.screen import Screen, needs_ascii
+
+__all__ = ["Partition", "partition"]
+
+
+@dataclass(frozen=True, repr=False)
+class Partition:
+    """The methods return plain text. Their `ascii` defaults to what standard output can show."""
+
+    facts: FusionFacts
+
+    @property
+    def operators(self) -> Sequence[Operator]:
+        return self.facts.graph.operators
+
+    @property
+    def subgraphs(self) -> Sequence[Subgraph]:
+        """Each gives its operators as positions in `operators`."""
+        return self.facts.subgraphs
+
+    @property
+    def totals(self) -> Totals:
+        return self.facts.totals
+
+    @property
+    def balance(self) -> Balance:
+        return self.facts.balance
+
+    def visualize_partitioning(self, max_nodes: int | None = None, *, ascii: bool | None = None) -> str:
+        """The FX graph beside its subgraphs."""
+        return terminal.partition_text(self.facts, _screen(ascii), _checked(max_nodes))
+
+    def compare_visual(self, max_nodes: int | None = None, *, ascii: bool | None = None) -> str:
+        """FX, unfused and fused in three columns."""
+        return terminal.columns_text(self.facts, _screen(ascii), _checked(max_nodes))
+
+    def compare(self, *, ascii: bool | None = None) -> str:
+        """The totals of each strategy."""
+        return terminal.strategies_text(self.facts, _screen(ascii))
+
+    def analyze_balance(self, *, ascii: bool | None = None) -> str:
+        """`balance` as text: sizes, patterns and missed fusions."""
+        return terminal.balance_text(self.facts, _screen(ascii))
+
+    def to_dot(self) -> str:
+        return dot_text(self.facts)
+
+    def __repr__(self) -> str:
+        return f"<Partition: {words.headline(self.facts).replace('`', '')}>"
+
+
+def partition(
+    model: Any,
+    *inputs: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    strategy: Strategy = "fusion",
+    hardware: str | Mapping[str, Any] | None = None,
+    split_after: Sequence[str] = (),
+    fuse: Sequence[Sequence[str]] = (),
+) -> Partition:
+    """Partitions `model(*inputs, **kwargs)`, in eval mode and without touching the model or its weights.
+
+    `model` is an `nn.Module`, an `fx.GraphModule`, its `Graph`, or an `ExportedProgram`. Only the inputs'
+    shapes matter, and a graph that carries its shapes needs none. The other arguments are those of a config;
+    `hardware` is a preset or `{"peak": FLOP/s, "bandwidth": B/s, "on_chip": B}`. Raises `ReportgenError`.
+    """
+    typed = {"strategy": strategy, "hardware": hardware, "split_after": split_after, "fuse": fuse}
+    try:
+        options = msgspec.convert({"model": "live", **typed}, FusionOptions)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"partition: {error}") from None
+    require_torch("partitioning a model needs")
+    from reportgen.collectors.fusion.live import trace_live_model
+
+    analysis = Analysis(type(model).__name__, trace_live_model(model, inputs, kwargs or {}))
+    return Partition(analysis.facts(options.strategy, options.hardware, options.split_after, options.fuse))
+
+
+def _screen(force_ascii: bool | None) -> Screen:
+    plain = needs_ascii(getattr(sys.stdout, "encoding", None)) if force_ascii is None else force_ascii
+    return Screen(max(shutil.get_terminal_size((120, 24)).columns, 80), plain)
+
+
+def _checked(max_nodes: int | None) -> int | None:
+    if max_nodes is not None and max_nodes < 1:
+        raise ValueError(f"max_nodes is at least 1, or None for all, not {max_nodes}")
+    return max_nodes

@@ -1,0 +1,163 @@
+"""The section's views as text for a terminal."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+
+from rich.cells import cell_len, set_cell_size
+
+from reportgen.collectors.fusion.facts import LARGE_SUBGRAPH, FusionFacts
+from reportgen.text import shorten
+from reportgen.units import counted, human
+from reportgen.views.fusion import tables, words
+from reportgen.views.fusion.listing import Entry, Line, brackets, entries, last_nodes, opening
+from reportgen.views.fusion.screen import Screen, Span, table_lines
+
+_COLOURS = {"compute": "cyan", "memory": "yellow", "unknown": "magenta"}
+_BAR = 40
+
+
+def capture_text(facts: FusionFacts, screen: Screen) -> str:
+    capture = facts.capture
+    why = f" (symbolic tracing stopped at {capture.fallback_reason})" if capture.fallback_reason else ""
+    lines = [
+        f"{words.short(capture.model)} on {words.short(', '.join(capture.inputs)) or 'no inputs'}: "
+        f"{human(capture.parameters)} parameters, {human(facts.totals.macs, 'macs')}.",
+        f"Captured by {words.method(capture)}{why}.",
+        f"Hardware {words.hardware_line(facts.hardware)}.",
+        *(
+            f"Unknown, so its work is in no total: {words.short(each.target)} ×{each.count}."
+            for each in facts.unknown
+        ),
+    ]
+    return "\n".join(piece for line in lines for piece in screen.paragraph(line))
+
+
+def headline_text(facts: FusionFacts, screen: Screen) -> str:
+    return "\n".join(screen.paragraph(words.headline(facts)))
+
+
+def partition_text(facts: FusionFacts, screen: Screen, max_nodes: int | None) -> str:
+    """FX nodes on the left, each subgraph beside its bracket."""
+    listed = list(entries(facts, range(len(facts.subgraphs)), max_nodes))
+    left = min(
+        max((cell_len(_node_text(line).text) for entry in listed for line in entry.lines), default=0),
+        screen.width // 2 - 2,
+    )
+    rows = [screen.heading(f"FX graph and its subgraphs under {facts.strategy}")]
+    for entry in listed:
+        colour, pieces = _COLOURS[entry.subgraph.bound], brackets(entry)
+        first = next((place for place, line in enumerate(entry.lines) if line.operator), None)
+        about = [] if first is None else [Span("")] * first + _about(entry, max(screen.width - left - 4, 20))
+        for line, piece, said in zip_longest(entry.lines, pieces, about):
+            node = screen.show(_node_text(line) if line else Span(""), left)
+            rows.append(
+                f"{node} {screen.show(Span(piece or ' ', colour))}  {screen.show(said or Span(''))}".rstrip()
+            )
+    return "\n".join([*rows, *_rest(facts, listed, screen, max_nodes)])
+
+
+def _node_text(line: Line) -> Span:
+    if line.operator is None:
+        return Span(words.call_of(line.node), "dim")
+    # FX names a module's node after its path, so the operator's name would only repeat it.
+    name = words.short(line.operator.name)
+    same = name.replace(".", "_") == line.node.name
+    return Span(
+        f"{name}: {words.short(line.node.target)}" if same else f"{name}  ({words.call_of(line.node)})"
+    )
+
+
+def _about(entry: Entry, width: int) -> list[Span]:
+    subgraph = entry.subgraph
+    title = f"#{entry.position + 1} {words.short(subgraph.pattern)}, {words.BOUNDS[subgraph.bound].label}"
+    details = (
+        words.work_line(subgraph),
+        f"{words.traffic_line(subgraph)}; ends: {words.why_it_ended(subgraph.ending)}",
+    )
+    return [
+        *(Span(piece, _COLOURS[subgraph.bound]) for piece in textwrap.wrap(title, width)),
+        *(Span(f"  {piece}") for detail in details for piece in textwrap.wrap(detail, width - 2)),
+    ]
+
+
+def _rest(
+    facts: FusionFacts, listed: Sequence[Entry], screen: Screen, max_nodes: int | None
+) -> Iterator[str]:
+    lines = [line for entry in listed for line in entry.lines]
+    if hidden := facts.operator_count - sum(line.operator is not None for line in lines):
+        yield screen.show(
+            Span(f"… and {counted(hidden, 'more operator')}, past the first {max_nodes} nodes.", "dim")
+        )
+    else:
+        for node in last_nodes(facts)[: None if max_nodes is None else max_nodes - len(lines)]:
+            yield screen.show(Span(shorten(words.call_of(node), screen.width), "dim"))
+
+
+def columns_text(facts: FusionFacts, screen: Screen, max_nodes: int | None) -> str:
+    """FX, unfused and fused side by side."""
+    listed = list(entries(facts, range(len(facts.subgraphs)), max_nodes))
+    width = max((screen.width - 6) // 3, 16)
+
+    def costed(name: str, size_bytes: int, colour: str) -> Span:
+        size = human(size_bytes, "bytes")
+        return Span(f"{set_cell_size(shorten(screen.spelt(name), width - 10), width - 10)}{size:>10}", colour)
+
+    def row(*cells: Span) -> str:
+        return screen.spelt(" │ ").join(screen.show(cell, width) for cell in cells).rstrip()
+
+    fused_title = f"Fused ({facts.strategy}): {facts.totals.subgraphs:,}"
+    rows = [
+        row(Span("FX graph"), Span(f"Unfused: {facts.operator_count:,}"), Span(fused_title)),
+        screen.spelt("─┼─".join(["─" * width] * 3)),
+    ]
+    for entry in listed:
+        subgraph, colour = entry.subgraph, _COLOURS[entry.subgraph.bound]
+        for (node, operator), piece in zip(entry.lines, brackets(entry), strict=True):
+            unfused, fused = Span(""), Span(opening(piece), colour)
+            if operator:
+                bound = facts.hardware.bound(operator.flops, operator.size_bytes)
+                unfused = costed(
+                    words.short(operator.name),
+                    operator.size_bytes,
+                    _COLOURS["unknown" if operator.kind == "unknown" else bound],
+                )
+            if piece in "┐─":
+                title = f"{fused.text} #{entry.position + 1} {words.short(subgraph.pattern)}"
+                fused = costed(title, subgraph.external_bytes, colour)
+            rows.append(row(Span(words.call_of(node), None if operator else "dim"), unfused, fused))
+    return "\n".join([*rows, *_rest(facts, listed, screen, max_nodes)])
+
+
+def strategies_text(facts: FusionFacts, screen: Screen) -> str:
+    return "\n".join([screen.heading("Strategies"), *table_lines(tables.strategies(facts), screen)])
+
+
+def balance_text(facts: FusionFacts, screen: Screen) -> str:
+    balance = facts.balance
+    most = max(count for _, count in balance.histogram)
+    bar = min(_BAR, screen.width - 20)
+    rows = [
+        screen.heading(f"Balance under {facts.strategy}"),
+        *screen.paragraph(
+            f"Operators in a subgraph: minimum {balance.smallest}, maximum {balance.largest}, "
+            f"mean {human(balance.mean)}, median {human(balance.median)}."
+        ),
+        *(
+            screen.spelt(f"{size:>5} │{'█' * max(round(bar * count / most), 1)} {count:,}")
+            for size, count in balance.histogram
+        ),
+    ]
+    parts = {
+        f"Single-operator subgraphs: {balance.single_count:,}": tables.patterns(balance.singles),
+        f"Subgraphs of over {LARGE_SUBGRAPH} operators: {balance.large_count:,}": tables.patterns(
+            balance.large
+        ),
+        "The most frequent patterns": tables.patterns(balance.patterns),
+        "Missed fusions, by the bytes they would save" + ("" if balance.missed else ": none"): tables.missed(
+            facts
+        ),
+    }
+    for title, table in parts.items():
+        rows += ["", title, *table_lines(table, screen, most_rows=10)]
+    return "\n".join(rows)
