@@ -17,7 +17,7 @@ def test_max_size_sheds_in_order_and_keeps_metrics_and_findings(tmp_path):
     whole = build_report(PROBE | {"count": 3000, "finding": "warning"})
     marks = {
         "zoom": 'class="zoom-data"',
-        "late rows": ">op30<",
+        "late rows": ">op30</td>",
         "charts": 'class="picture',
         "tables": 'id="probe--rows"',
     }

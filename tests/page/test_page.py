@@ -61,7 +61,7 @@ def test_text_stays_text_in_every_field(open_page, probe, monkeypatch, text):
     open_folds(page)
     page.locator("#probe--timeline .canvas").press("n")
     page.locator("#probe--timeline .canvas").press("+")
-    page.get_by_role("searchbox", name="Search the report").fill(re.findall(r"\w+", text)[0])
+    page.get_by_role("searchbox", name="Search the report").fill(re.findall(r"\w+", text)[0][:20])
     expect(page.locator(".results button").first).to_be_visible()
     expect(page.locator("img, a[href^='javascript'], body script:not([type])")).to_have_count(0)
     expect(page.locator("h1")).to_contain_text(re.findall(r"[ -~]+|\w+", text)[0][:100])
