@@ -1,5 +1,6 @@
 """Times each operator of a replayed graph under torch's profiler."""
 
+import os
 from collections import defaultdict
 from typing import Any
 
@@ -32,6 +33,8 @@ def operator_times_us(replay: Replay, device: torch.device) -> dict[int, list[fl
     """For each operator, its time in each run: of its kernels on a GPU, of its ATen call on a CPU."""
     on_host = device.type == "cpu"
     activities = [ProfilerActivity.CPU] if on_host else list(torch.profiler.supported_activities())
+    # Otherwise the profiler logs each start and stop.
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     torch.manual_seed(0)
     with torch.inference_mode():
         leaves = [made_up(leaf, device) for leaf in replay.leaves]

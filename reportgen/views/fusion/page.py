@@ -2,10 +2,12 @@
 
 from reportgen.collectors.fusion.facts import FusionFacts
 from reportgen.views.fusion import charts, tables, words
+from reportgen.views.fusion.compiled import comparison
 from reportgen.views.fusion.dataflow import dataflow_chart
 from reportgen.views.fusion.dot import dot_text
 from reportgen.views.fusion.editor import editor_data
 from reportgen.views.fusion.listing import entries
+from reportgen.views.fusion.measured import measured
 from reportgen.views.fusion.repeats import stretches
 from reportgen.views.kit import Page
 
@@ -28,6 +30,8 @@ def view(facts: FusionFacts, page: Page) -> dict[str, object]:
         "subgraphs": subgraphs,
         "subgraphs_in_brief": tables.in_brief(subgraphs),
         "targets": tables.targets(facts),
+        "measured": measured(facts, page),
+        "compiled": comparison(facts, facts.compiled) if facts.compiled else None,
         "dataflow": dataflow_chart(facts, parts, keys),
         "dot": dot_text(facts) if scripted and facts.operator_count <= _MOST_OPERATORS_AS_DOT else None,
         "listing": list(

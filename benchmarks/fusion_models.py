@@ -1,0 +1,21 @@
+"""Hugging Face models built from their configs, for the fusion benchmark and tests. Nothing is downloaded."""
+
+import torch
+import transformers
+
+
+def _with_tokens(model, length):
+    return model, {"input_ids": torch.zeros(1, length, dtype=torch.int64)}
+
+
+def gpt2(length=128, **config):
+    return _with_tokens(transformers.GPT2LMHeadModel(transformers.GPT2Config(**config)), length)
+
+
+def bert(length=128, **config):
+    return _with_tokens(transformers.BertModel(transformers.BertConfig(**config)), length)
+
+
+def llama(length=2048, **config):
+    """The config's defaults are those of the 7B model."""
+    return _with_tokens(transformers.LlamaForCausalLM(transformers.LlamaConfig(**config)), length)

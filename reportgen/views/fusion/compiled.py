@@ -1,0 +1,95 @@
+"""Inductor's kernels beside the predicted subgraphs."""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from reportgen.collectors.fusion.facts import Compiled, FusionFacts
+from reportgen.units import counted, human
+from reportgen.views.fusion import words
+from reportgen.views.kit import Cell, Column, Table, Text
+
+_ROWS = 60
+
+
+class Comparison(NamedTuple):
+    about: str
+    agreements: Table
+    kernels: Table
+
+
+def comparison(facts: FusionFacts, compiled: Compiled) -> Comparison:
+    percent = next(each.percent for each in compiled.agreements if each.strategy == facts.strategy)
+    about = (
+        f"For {words.short(compiled.device)}, Inductor makes {counted(compiled.kernels, 'kernel')}, "
+        f"{compiled.library_calls:,} of them library calls; `{facts.strategy}` predicts {facts.totals.subgraphs:,}."
+    )
+    if percent is not None:
+        about += f" They agree on {human(percent, 'percent')} of the edges between operators."
+    if compiled.unplaced_operators:
+        about += f" {counted(compiled.unplaced_operators, 'operator')} could not be found in a kernel."
+    return Comparison(about, _agreements(compiled), _kernels(facts))
+
+
+def _agreements(compiled: Compiled) -> Table:
+    columns = [
+        Column("Strategy"),
+        Column("Agreement", "percent", bar=True),
+        Column("Edges both fuse", "count"),
+        Column("Both cut", "count"),
+        Column("Only predicted", "count"),
+        Column("Only Inductor", "count"),
+    ]
+    rows: list[list[Cell]] = [
+        [each.strategy, each.percent, each.both, each.neither, each.predicted_only, each.compiled_only]
+        for each in compiled.agreements
+    ]
+    return Table(columns, rows)
+
+
+def _kernels(facts: FusionFacts) -> Table:
+    operators = facts.graph.operators
+    members: defaultdict[int, list[int]] = defaultdict(list)
+    for index, operator in enumerate(operators):
+        for kernel in operator.kernels:
+            members[kernel].append(index)
+    patterns = {
+        kernel: words.short("_".join(operators[index].label for index in held[:40]))
+        for kernel, held in members.items()
+    }
+    counts: Counter[tuple[str, str, bool]] = Counter()
+    firsts: dict[tuple[str, str, bool], str] = {}
+    for subgraph in facts.subgraphs:
+        # An operator that is computed again in later kernels belongs to its first.
+        kernels = sorted(
+            {operators[index].kernels[0] for index in subgraph.operators if operators[index].kernels}
+        )
+        same = [tuple(members[kernel]) for kernel in kernels] == [subgraph.operators]
+        key = (
+            subgraph.pattern,
+            " | ".join(patterns[kernel] for kernel in kernels[:6]) + " | …" * (len(kernels) > 6),
+            same,
+        )
+        counts[key] += 1
+        firsts.setdefault(key, operators[subgraph.operators[0]].name)
+    columns = [
+        Column("First operator", layer=True),
+        Column("Predicted", code=True),
+        Column(
+            "Inductor's kernels",
+            code=True,
+            help="The kernels that hold these operators, with all that they hold.",
+        ),
+        Column("Places", "count"),
+        Column("Match"),
+    ]
+    rows: list[list[Cell]] = [
+        [
+            words.short(firsts[predicted, made, same]),
+            words.short(predicted),
+            made or None,
+            count,
+            Text("same", "good") if same else Text("differs", "muted"),
+        ]
+        for (predicted, made, same), count in counts.most_common(_ROWS)
+    ]
+    return Table(columns, rows, len(counts))

@@ -1,0 +1,79 @@
+"""`measured_from`: finds a model's operators among the modules of a Kineto section."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from reportgen.collectors.fusion.facts import FusionFacts
+from reportgen.collectors.kineto.facts import KinetoFacts, Module
+from reportgen.model import Section
+from reportgen.views.fusion.words import short
+
+
+class Timings(NamedTuple):
+    operators_us: Sequence[float | None]
+    """For each operator of the graph; None where it was not measured."""
+    about: str
+    """How they were measured, or why there are none."""
+
+
+def profiled_timings(facts: FusionFacts, source: Section | None) -> Timings:
+    name = f"Section `{facts.measured_from}`"
+    if source is None or source.status != "ok" or source.shed:
+        return Timings((), f"{name} has no data in this report, so there are no measured times.")
+    if not facts.complete:
+        return Timings(
+            (), "The report holds only a part of this graph, which cannot be matched with a trace."
+        )
+    trace = msgspec.convert(source.data, KinetoFacts)
+    if not trace.modules:
+        return Timings((), f"{name} names no modules. Profile with `with_stack=True` to get measured times.")
+    modules = _matching_modules(facts.graph.classes, trace.modules, "modules" in trace.left_out)
+    on_device = trace.device_us > 0
+    per_call = {
+        (path, op.name.replace("::", ".").removesuffix("_")): (op.device_us if on_device else op.host_us)
+        / op.calls
+        for path, module in modules.items()
+        for op in module.ops
+        if op.calls
+    }
+    times = [per_call.get((each.module, each.target.removesuffix("_"))) for each in facts.graph.operators]
+    if not (found := sum(time is not None for time in times)):
+        model = short(facts.graph.classes.get("", facts.capture.model))
+        return Timings((), f"{name} has no operators of a `{model}`. Is it a trace of the same model?")
+    return Timings(
+        times,
+        f"{name} gives the {'device' if on_device else 'host'} time of {found:,} of {len(times):,} operators: the "
+        "mean forward call of that name in its module. The two compare only if shapes, dtype and hardware are "
+        "those of the trace.",
+    )
+
+
+def _matching_modules(
+    classes: Mapping[str, str], profiled: Sequence[Module], partial: bool
+) -> dict[str, Module]:
+    """By path in the model. Eager frames name a module by its class and the order of first calls."""
+    root_class = classes.get("")
+    if scripted := [module for module in profiled if module.path[0] == root_class]:
+        return {".".join(module.path[1:]): module for module in scripted}
+    root = next(
+        (module.path for module in profiled if module.path[-1].rpartition("_")[0] == root_class), None
+    )
+    theirs: defaultdict[str, list[tuple[int, Module]]] = defaultdict(list)
+    for module in profiled:
+        kind, _, number = module.path[-1].rpartition("_")
+        if root and module.path[: len(root)] == root and number.isdecimal() and len(number) < 10:
+            theirs[kind].append((int(number), module))
+    ours: defaultdict[str, list[str]] = defaultdict(list)
+    for path, kind in classes.items():
+        ours[kind].append(path)
+    matched = {}
+    for kind, paths in ours.items():
+        numbered = sorted(theirs[kind], key=lambda pair: pair[0])
+        if len(numbered) == len(paths):
+            matched |= {path: module for path, (_, module) in zip(paths, numbered, strict=True)}
+        elif partial and all(number < len(paths) for number, _ in numbered):
+            matched |= {paths[number]: module for number, module in numbered}
+    return matched
