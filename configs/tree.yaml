@@ -1,4 +1,5 @@
 # Correct dumps from AReaL's packer, on random tokens. Their zips were deflated to keep them small.
+# inputs/tree/scattered holds the sequences of grpo dealt out at random: try it against this report as a baseline.
 title: Tree packing
 output: ../out/tree.html
 sections:

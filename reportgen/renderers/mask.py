@@ -17,10 +17,10 @@ FULL = ramp(1)
 WRONGLY_TRUE = RED
 WRONGLY_FALSE = "#7a1f8f"
 
-_LEFT, _TOP, _SIDE, _STRIP = 76, 56, 416, 10
+_LEFT, _TOP, _SIDE, _STRIP = 84, 50, 412, 10
 _SHADES = 31
-_STAND_IN_SIDE = 24
-_MOST_RINGS = 12
+_STAND_IN_SIDE = 32
+_MOST_RINGS = 6
 _RING = 11
 # Even the faintest share is well apart from EMPTY, as one true cell makes attention pay for its block.
 _COLOURS = (
@@ -78,11 +78,12 @@ def density_map(
     matrix = svg.element(
         "svg",
         _stand_in(densities, square),
-        svg.element("image", href=data_url(png), width=extent, height=extent, image_rendering="pixelated"),
+        _image(png, extent),
         _boundaries(segments, scale),
         (_rows(each, scale) for each in rows),
         width=_SIDE,
         height=_SIDE,
+        data_matrix=f"{_LEFT} {_TOP} {_SIDE}",
     )
     marked = [(value * scale, text) for value, text in ticks(Axis(0, densities.size), 5)]
     drawn = [
@@ -91,9 +92,10 @@ def density_map(
         _axes(marked, marked, _STRIP + 4 if segments else 2),
         _rings(wrong, densities.side, square),
     ]
-    legend = [Kind("empty", EMPTY), Kind("nearly empty", _COLOURS[1]), Kind("half", _COLOURS[16])]
+    legend = [Kind("empty", EMPTY), Kind("few", _COLOURS[1]), Kind("half", _COLOURS[16])]
     legend += [Kind("full", FULL), *_wrong_kinds({densities.wrong[at] for at in wrong})]
-    return Chart(_framed(label, drawn), legend)
+    readout = {"type": "mask", "size": densities.size, "cell": densities.cell, "levels": densities.levels}
+    return Chart(_framed(label, drawn), legend, zoom_data=readout)
 
 
 def cell_map(rows: Sequence[str], top: int, left: int, label: str) -> Chart:
@@ -148,7 +150,13 @@ def _axes(columns: Sequence[tuple[float, str]], rows: Sequence[tuple[float, str]
         (svg.text(text, x, -gap - 12, "middle") for x, text in columns),
         (svg.text(text, -gap - 6, y, "end") for y, text in rows),
         svg.text("column: the token that is seen", _SIDE / 2, 9 - _TOP, "middle"),
-        svg.text("row", 2 - _LEFT, -18),
+        svg.text(
+            "row: the token that looks",
+            0,
+            0,
+            "middle",
+            transform=f"translate({7 - _LEFT} {_SIDE / 2}) rotate(-90)",
+        ),
         font_size=11,
         opacity=0.75,
     )
@@ -172,6 +180,12 @@ def _signs(rows: Sequence[str]) -> svg.Child:
     wrong = [(x, y, mark) for y, row in enumerate(rows) for x, mark in enumerate(row) if mark in strokes]
     path = "".join(f"M{x}.2 {y}.5{strokes[mark]}" for x, y, mark in wrong[:128])
     return svg.element("path", d=path, stroke="#fff", stroke_width=0.14)
+
+
+def _image(png: bytes, extent: float) -> svg.Child:
+    """HTML's own element, which vanishes when blocked. SVG's would paint a torn page over the stand-in."""
+    image = svg.element("img", src=data_url(png), alt="", width="100%", align="top", draggable="false")
+    return svg.element("foreignObject", image, width=extent, height=extent, image_rendering="pixelated")
 
 
 def _stand_in(densities: Densities, square: float) -> svg.Child:

@@ -1,15 +1,20 @@
-"""Runs the collector in this process."""
+"""Runs the collector in this process, or through the whole pipeline."""
 
 import zipfile
+from dataclasses import replace
+
+import pytest
 
 from reportgen.collector import Job
 from reportgen.collectors.tree import COLLECTOR
 from reportgen.limits import Limits
+from tests.support import build_report
 
 
 def collect(folder, limits=None, cores=1, path=".", **options):
     job = Job(folder, cores=cores, limits=limits or Limits())
-    return COLLECTOR.collect(COLLECTOR.options(path=(path,), **options), job)
+    collected = COLLECTOR.collect(COLLECTOR.options(path=(path,), **options), job)
+    return replace(collected, metrics={name: getattr(m, "value", m) for name, m in collected.metrics.items()})
 
 
 def errors(collected):
@@ -32,3 +37,14 @@ def rewrite(path, edit, compression=zipfile.ZIP_STORED):
         for name, content in entries.items():
             if content is not None:
                 archive.writestr(name, content)
+
+
+def report_of(folder, path=".", **options):
+    return build_report({"id": "p", "collector": "tree", "path": path, **options}, base=folder)
+
+
+def write_tokenizer(folder, vocabulary):
+    tokenizers = pytest.importorskip("tokenizers")
+    path = folder / "tokenizer.json"
+    tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, unk_token="?")).save(str(path))
+    return path

@@ -148,7 +148,7 @@ def test_hundreds_of_dumps_are_all_checked_and_the_faulty_drawn_first(tmp_path):
     result = collect(tmp_path, max_detailed=3)
     assert (result.metrics["dumps"], result.metrics["mask_wrong_cells"]) == (200, 40)
     assert [detail.row.call for detail in result.facts.details] == [161, 162, 163]
-    assert len(errors(result)) == 26 and "15 more times" in errors(result)[-1].message
+    assert len(errors(result)) == 11 and "30 more times" in errors(result)[-1].message
     assert collect(tmp_path, max_detailed=3, cores=3) == result
 
 

@@ -24,7 +24,7 @@ def test_a_prompt_split_over_two_trees_is_lost_sharing_and_named(tmp_path):
     (split,) = result.facts.details[0].splits
     assert (split.sequence, split.tree, split.other_tree, split.tokens) == (2, 1, 0, 64)
     assert "tree.lost_sharing" in codes(result)
-    assert result.breakdowns["lost_by_dump"].values == {"call 1 rank 0": 64}
+    assert result.breakdowns["lost_by_rank"].values == {"rank 0": 64}
     assert result.breakdowns["computed_by_cause"].values == {
         "distinct tokens": 160,
         "prefixes repeated in another tree": 64,

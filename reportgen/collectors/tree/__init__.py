@@ -99,7 +99,7 @@ COLLECTOR = Collector(
     collect=lazy("reportgen.collectors.tree.collect:collect"),
     view=lazy("reportgen.views.tree.page:view"),
     template="sections/tree.html",
-    breakdowns=("computed_by_cause", "lost_by_dump", "saved_by_dump", "saved_by_sharers"),
+    breakdowns=("computed_by_cause", "lost_by_rank", "saved_by_rank", "saved_by_sharers"),
     recognise=recognise,
     cacheable=lambda options: True,
 )

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import get_args
 
 from reportgen.collector import Collected, Job
-from reportgen.collectors.tree import waste
+from reportgen.collectors.tree import measures, waste
 from reportgen.collectors.tree.advice import waste_findings
 from reportgen.collectors.tree.audit import Audit, Evidence, audit_dump
 from reportgen.collectors.tree.details import Allowance, dump_detail, priority
@@ -18,7 +18,7 @@ from reportgen.collectors.tree.vocabulary import load_decoder
 from reportgen.errors import InputError
 
 _MAX_DUMP_ROWS = 1000
-_MAX_FAULT_ROWS = 100
+_MAX_FAULT_ROWS = 50
 _MAX_RANK_ROWS = 64
 _MAX_THREADS = 4
 """More would only wait for the interpreter, each with a dump in memory."""
@@ -31,10 +31,10 @@ def collect(options: TreeOptions, job: Job, allowance: Allowance | None = None) 
     facts = _facts(audits, details, unreadable, options)
     return Collected(
         facts,
-        waste.metrics(facts.totals, len(audits), facts.rank_imbalance),
+        measures.metrics(audits),
         [*correctness_findings(audits, unreadable, facts), *waste_findings(facts)],
-        waste.breakdowns(audits, facts.totals),
-        waste.conditions(audits),
+        measures.breakdowns(audits),
+        measures.conditions(audits),
     )
 
 

@@ -25,7 +25,7 @@ class Allowance:
         """Up to four dumps share one page's worth. A user who asks for more gets a longer page."""
         parts = min(dumps, 4)
         return cls(
-            listed_batches=96 // parts, drawn_trees=24 // parts, nodes=560 // parts, paths=480 // parts
+            listed_batches=48 // parts, drawn_trees=16 // parts, nodes=360 // parts, paths=288 // parts
         )
 
 
@@ -34,17 +34,19 @@ EVERYTHING = Allowance(listed_batches=sys.maxsize, drawn_trees=sys.maxsize, node
 
 
 def priority(audit: Audit) -> tuple[bool, int]:
-    """Sorts faulty dumps first, then those that compute the most tokens for nothing."""
+    """Sorts faulty dumps first, in the order of their findings, then those that compute the most tokens for nothing."""
     totals = audit.row.totals
-    return not audit.row.faulty, totals.ideal_packed_tokens - totals.padded_tokens
+    return (False, 0) if audit.row.faulty else (True, totals.ideal_packed_tokens - totals.padded_tokens)
 
 
 def dump_detail(audit: Audit, evidence: Evidence, allowance: Allowance, display: TokenDisplay) -> DumpDetail:
     batches = evidence.batches
-    ranked = sorted(range(len(batches)), key=lambda at: (not batches[at].faults, -(batches[at].tokens or 0)))
+    ranked = sorted(range(len(batches)), key=lambda at: (not batches[at].faults, batches[at].tokens == 0))
     drawn = [at for at in ranked if batches[at].tokens or batches[at].faults][: allowance.drawn_trees]
-    node_counts = [len(batches[at].trie or ()) for at in drawn]
-    nodes, paths = _fair_share(node_counts, allowance.nodes), allowance.paths // max(len(drawn), 1)
+    tries = [batches[at].trie or () for at in drawn]
+    nodes = _fair_share([len(trie) for trie in tries], allowance.nodes)
+    sequences = [sum(len(node.sequence_ids) for node in trie if not node.level) for trie in tries]
+    paths = allowance.paths and _fair_share(sequences, allowance.paths)
     listed = [
         _micro_batch(at, batches[at], display, *((nodes, paths) if at in drawn else (0, 0)))
         for at in sorted(ranked[: allowance.listed_batches])

@@ -11,7 +11,7 @@ from reportgen.collectors.tree.waste import by_call, in_step
 from reportgen.model import Finding
 from reportgen.units import counted
 
-_MAX_PER_CODE = 25
+_MAX_PER_CODE = 10
 _MASK, _POSITION, _TOKEN = "tree.mask_mismatch", "tree.position_mismatch", "tree.token_mismatch"
 _CODE_AND_REMEDY: dict[FaultKind, tuple[str, str]] = {
     "leak": (

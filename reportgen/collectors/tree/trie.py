@@ -75,7 +75,8 @@ def children_of(node: object) -> list[Any]:
 
 def _integers(node: object, name: str, place: str) -> Integers:
     values = _field(node, name)
-    if not isinstance(values, list | tuple) or set(map(type, values)) != {int}:
+    kinds = set(map(type, values)) if isinstance(values, list | tuple) else set()
+    if not kinds or not all(kind is int or issubclass(kind, np.integer) for kind in kinds):
         raise InvalidTrie(f"{place} has no list of integers as `{name}`")
     try:
         return np.array(values, np.int64)

@@ -1,5 +1,6 @@
 """Tokens as text, from a local `tokenizer.json`."""
 
+import json
 from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
@@ -24,7 +25,7 @@ def load_decoder(path: Path, job: Job) -> Decoder:
     except OSError as error:
         raise InputError(f"{name}: cannot be read: {reason(error)}") from None
     try:
-        tokenizer = Tokenizer.from_buffer(content)
+        tokenizer = Tokenizer.from_str(content.decode(json.detect_encoding(content)))
     except Exception as error:  # The library has no narrower class.
         raise InputError(
             f"{name}: this is not a tokenizer.json ({one_line(str(error), 160)}); use the one beside the "

@@ -1,17 +1,13 @@
-"""Sums over dumps: totals, the load of each rank, other capacities, and the parts that a diff compares."""
+"""Sums over dumps: totals, the load of each rank, and other capacities."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 
 from reportgen.collectors.tree.audit import Audit, sum_if_known, sum_of_blocks
 from reportgen.collectors.tree.facts import RankLoad, Repacking, Totals, WhatIf
 from reportgen.collectors.tree.options import TreeOptions
 from reportgen.collectors.tree.sharing import capacities_around
-from reportgen.model import Breakdown
-
-_MAX_PARTS = 200
-_SHARING_METRICS = ("saved_tokens", "compression_ratio", "packed_tokens")
 
 
 def _sum_of_checked(values: Iterable[int | None]) -> int | None:
@@ -105,74 +101,3 @@ def what_if(audits: Sequence[Audit], options: TreeOptions) -> WhatIf | None:
             sorted({each for each in options.capacities or capacities_around(capacity) if each < longest})
         ),
     )
-
-
-def metrics(totals: Totals, dump_count: int, rank_imbalance: float | None) -> dict[str, float | None]:
-    blocks = totals.blocks if totals.blocks and totals.blocks.total else None
-    unused = sum_if_known([totals.padding_tokens, totals.dummy_tokens])
-    same_name = (
-        "trees sequences input_tokens packed_tokens saved_tokens compression_ratio padded_tokens "
-        "ideal_packed_tokens lost_tokens padding_tokens dummy_tokens mask_true_cells mask_wrong_cells "
-        "wrong_positions wrong_tokens"
-    )
-    return {
-        "dumps": dump_count,
-        **{name: getattr(totals, name) for name in same_name.split()},
-        "dummy_trees": None if totals.trees is None else totals.micro_batches - totals.trees,
-        "padding_percent": 100 * unused / totals.padded_tokens
-        if unused is not None and totals.padded_tokens
-        else None,
-        "rank_imbalance": rank_imbalance,
-        "computed_blocks": blocks.partial + blocks.full if blocks else None,
-        "empty_blocks_percent": 100 * blocks.empty / blocks.total if blocks else None,
-        "partial_blocks_percent": 100 * blocks.partial / blocks.total if blocks else None,
-        "full_blocks_percent": 100 * blocks.full / blocks.total if blocks else None,
-    }
-
-
-def breakdowns(audits: Sequence[Audit], totals: Totals) -> dict[str, Breakdown]:
-    if totals.packed_tokens is None:
-        return {}
-
-    def by_dump(label: str, value: Callable[[Totals], int | None], *explains: str) -> Breakdown:
-        return _largest(label, Counter({a.row.name: value(a.row.totals) or 0 for a in audits}), explains)
-
-    causes = {
-        "distinct tokens": totals.packed_tokens - (totals.lost_tokens or 0),
-        "prefixes repeated in another tree": totals.lost_tokens or 0,
-        "padding": totals.padding_tokens or 0,
-        "dummy trees": totals.dummy_tokens or 0,
-    }
-    found = {
-        "computed_by_cause": _largest(
-            "Computed tokens by cause", Counter(causes), ("padded_tokens", "packed_tokens")
-        ),
-        "lost_by_dump": by_dump("Sharing lost to the split, by dump", lambda t: t.lost_tokens, "lost_tokens"),
-        "saved_by_dump": by_dump("Tokens saved, by dump", lambda t: t.saved_tokens, *_SHARING_METRICS),
-    }
-    if totals.nodes is not None:
-        saved: Counter[str] = Counter()
-        for audit in audits:
-            for sharers, tokens in audit.saved_by_sharers.items():
-                saved[_sharers_label(sharers)] += tokens
-        found["saved_by_sharers"] = _largest("Tokens saved, by how widely shared", saved, _SHARING_METRICS)
-    return found
-
-
-def _sharers_label(sharers: int) -> str:
-    top = 1 << (sharers - 1).bit_length()
-    return f"prefixes of {top // 2 + 1} to {top} sequences" if top > 2 else "prefixes of 2 sequences"
-
-
-def _largest(label: str, parts: Counter[str], explains: tuple[str, ...]) -> Breakdown:
-    values: dict[str, int | float] = dict(parts.most_common(_MAX_PARTS))
-    return Breakdown(label, "count", values, complete=len(parts) <= _MAX_PARTS, explains=explains)
-
-
-def conditions(audits: Sequence[Audit]) -> dict[str, str]:
-    capacities = sorted({audit.capacity for audit in audits})
-    return {
-        "tree capacity": ", ".join(map(str, capacities[:8])) + (", …" if capacities[8:] else ""),
-        "ranks": str(len({audit.row.rank for audit in audits})),
-        "dumps": str(len(audits)),
-    }

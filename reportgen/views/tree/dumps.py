@@ -37,8 +37,8 @@ def _status(row: DumpRow) -> Text:
         return Text("wrong", "error")
     if row.unchecked:
         reasons = "; ".join(f"{each.check}: {each.reason}" for each in row.unchecked)
-        checks = "not checked" if len(row.unchecked) == 3 else f"{', '.join(row.unchecked_names)} not checked"
-        return Text(checks, "warning", tip=reasons)
+        lacking = "" if row.totals.wrong_tokens is None else ", ".join(row.unchecked_names)
+        return Text(f"{lacking} not checked".strip(), "warning", tip=reasons)
     return Text("right", "good")
 
 
@@ -132,12 +132,13 @@ def dump_view(detail: DumpDetail, number: int, page: Page) -> DumpView:
 def _lead(detail: DumpDetail, drawn: int) -> str:
     row = detail.row
     parts = ["This dump is wrong." if row.faulty else "" if row.unchecked else "Every check holds."]
-    parts += [f"Its {each.check} could not be checked: {each.reason}." for each in row.unchecked[:2]]
-    if len(row.unchecked) == 3:
-        parts[1:] = [f"Nothing could be checked: {row.unchecked[0].reason}."]
+    if row.totals.wrong_tokens is None:
+        parts.append(f"Nothing could be checked: {row.unchecked[0].reason}.")
+    else:
+        parts += [f"The {each.check} check could not run: {each.reason}." for each in row.unchecked]
     if 0 < drawn < (row.totals.trees or 0):
         parts.append(
-            f"{drawn:,} of its {counted(row.totals.trees or 0, 'tree')} are drawn: faulty, then full."
+            f"{drawn:,} of its {counted(row.totals.trees or 0, 'tree')} are drawn, faulty ones first."
         )
     return " ".join(filter(None, parts))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import NamedTuple
 
 from reportgen.collectors.tree.facts import FAULT_NAMES, Fault, MaskPicture, MicroBatch, Node, TrieShape
@@ -13,6 +14,10 @@ from reportgen.text import one_line
 from reportgen.units import counted, human
 from reportgen.views.kit import Column, Table, Text
 from reportgen.views.tree.lanes import LaneKeys
+
+_GREENS = ((0xE3, 0xF3, 0xEC), (0x5C, 0xC4, 0xA0), (0x00, 0x63, 0x47))
+"""Sharing is green here as in the chart of tokens; blue is the mask's."""
+_MOST_CROPS = 2
 
 
 class Choice(NamedTuple):
@@ -50,7 +55,7 @@ def tree_view(batch: MicroBatch, anchor: str, prefix: str, findings: Sequence[Fi
         [finding for finding in findings if finding.evidence == anchor],
         drawing.chart(batch.index) if drawing else None,
         drawing.choices() if drawing else (),
-        [*figures, *filter(None, map(_crop, batch.faults))],
+        [*figures, *islice(filter(None, map(_crop, batch.faults)), _MOST_CROPS)],
         drawing.table() if drawing else None,
     )
 
@@ -90,7 +95,7 @@ def _crop(fault: Fault) -> Figure | None:
         return None
     place = f"row {fault.position:,}, column {fault.column:,}"
     chart = mask.cell_map(fault.crop.rows, fault.crop.top, fault.crop.left, f"Single cells round {place}")
-    return Figure(f"Close view: {FAULT_NAMES[fault.kind]}", chart, f"The first wrong cell is at {place}.")
+    return Figure("Close view", chart, f"{FAULT_NAMES[fault.kind].capitalize()}, first at {place}.")
 
 
 def _range(node: Node) -> str:
@@ -117,7 +122,7 @@ class _Drawing:
         self._ends = {(path.lane, path.length) for path in shape.paths}
 
     def _colour(self, sharing_class: int) -> str:
-        return ramp(0.25 + 0.75 * sharing_class / self._widest if sharing_class else 0)
+        return ramp(0.2 + 0.8 * sharing_class / self._widest if sharing_class else 0, _GREENS)
 
     def _node_colour(self, node: Node) -> str:
         return self._colour(_sharing_class(node.sequences.count))
@@ -191,7 +196,8 @@ class _Drawing:
         ]
 
     def segments(self) -> list[mask.Segment]:
-        return [
+        folded = [mask.Segment(0, self._shape.packed_tokens, GREY, "Folded nodes")]
+        return (folded if self._shape.node_count > len(self._shape.nodes) else []) + [
             mask.Segment(
                 node.start,
                 node.start + node.size,

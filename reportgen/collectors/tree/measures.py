@@ -1,0 +1,131 @@
+"""What a comparison of two runs works on. A call of the packer counts as a step."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from statistics import stdev
+
+from reportgen.collector import Sampled
+from reportgen.collectors.tree.audit import Audit, sum_if_known
+from reportgen.collectors.tree.waste import by_call, grand_totals, rank_loads
+from reportgen.model import Breakdown
+
+_MAX_PARTS = 1000
+_LEAST_CALLS_FOR_SPREAD = 4
+"""The scatter of fewer says too little, and would excuse a real loss as noise."""
+_FAULTS = ("mask_wrong_cells", "wrong_positions", "wrong_tokens")
+_FROM_TOTALS = (
+    *_FAULTS,
+    *("trees", "sequences", "mask_true_cells", "compression_ratio"),
+    *("input_tokens", "packed_tokens", "saved_tokens", "ideal_packed_tokens"),
+    *("padded_tokens", "lost_tokens", "padding_tokens", "dummy_tokens"),
+)
+_SHARING = ("saved_tokens", "compression_ratio")
+
+Parts = Mapping[str, int]
+
+
+def _spread(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return stdev(known) if len(known) >= _LEAST_CALLS_FOR_SPREAD else None
+
+
+def _percent(part: int | None, whole: int) -> float | None:
+    return 100 * part / whole if part is not None and whole else None
+
+
+def _values(audits: Sequence[Audit]) -> dict[str, float | None]:
+    totals = grand_totals(audits)
+    values = {
+        "dumps": len(audits),
+        **{name: getattr(totals, name) for name in _FROM_TOTALS},
+        "dummy_trees": None if totals.trees is None else totals.micro_batches - totals.trees,
+        "padding_percent": _percent(
+            sum_if_known([totals.padding_tokens, totals.dummy_tokens]), totals.padded_tokens
+        ),
+        "rank_imbalance": rank_loads(audits)[1],
+    }
+    if blocks := totals.blocks:
+        values["computed_blocks"] = blocks.partial + blocks.full
+        for kind in ("empty", "partial", "full"):
+            values[f"{kind}_blocks_percent"] = _percent(getattr(blocks, kind), blocks.total)
+    return values
+
+
+def metrics(audits: Sequence[Audit]) -> dict[str, float | Sampled | None]:
+    calls = [_values(call) for call in by_call(audits)]
+    return {
+        # One fault is never noise, however many calls there are.
+        name: value
+        if value is None or name in _FAULTS
+        else Sampled(
+            value,
+            steps=len(calls),
+            spread=_spread([call.get(name) for call in calls]),
+            total=not name.endswith(("_percent", "_ratio", "_imbalance")),
+        )
+        for name, value in _values(audits).items()
+    }
+
+
+def _causes(audit: Audit) -> Parts:
+    totals = audit.row.totals
+    return {
+        "distinct tokens": (totals.packed_tokens or 0) - (totals.lost_tokens or 0),
+        "prefixes repeated in another tree": totals.lost_tokens or 0,
+        "padding": totals.padding_tokens or 0,
+        "dummy trees": totals.dummy_tokens or 0,
+    }
+
+
+def _sharers(audit: Audit) -> Parts:
+    saved: Counter[str] = Counter()
+    for sharers, tokens in audit.saved_by_sharers.items():
+        top = 1 << (sharers - 1).bit_length()
+        saved[f"prefixes of {f'{top // 2 + 1} to {top}' if top > 2 else 2} sequences"] += tokens
+    return saved
+
+
+def _by_rank(field: str) -> Callable[[Audit], Parts]:
+    return lambda audit: {f"rank {audit.row.rank or 0}": getattr(audit.row.totals, field)}
+
+
+def breakdowns(audits: Sequence[Audit]) -> dict[str, Breakdown]:
+    totals, calls = grand_totals(audits), by_call(audits)
+
+    def per_call(label: str, parts_of: Callable[[Audit], Parts], *explains: str) -> Breakdown:
+        parts: dict[str, list[int]] = defaultdict(lambda: [0] * len(calls))
+        for step, call in enumerate(calls):
+            for audit in call:
+                for name, tokens in parts_of(audit).items():
+                    parts[name][step] += tokens
+        kept = sorted(parts, key=lambda name: -sum(parts[name]))[:_MAX_PARTS]
+        return Breakdown(
+            label,
+            "count",
+            {name: sum(parts[name]) / len(calls) for name in kept},
+            {name: spread for name in kept if (spread := _spread(parts[name])) is not None},
+            steps=len(calls),
+            complete=len(kept) == len(parts),
+            explains=explains,
+        )
+
+    found = {}
+    if totals.nodes is not None:
+        found["saved_by_sharers"] = per_call("Tokens saved, by how widely shared", _sharers, *_SHARING)
+    if totals.packed_tokens is not None:
+        found |= {
+            "computed_by_cause": per_call(
+                "Computed tokens by cause", _causes, "padded_tokens", "packed_tokens"
+            ),
+            "lost_by_rank": per_call("Sharing lost, by rank", _by_rank("lost_tokens"), "lost_tokens"),
+            "saved_by_rank": per_call("Tokens saved, by rank", _by_rank("saved_tokens"), *_SHARING),
+        }
+    return found
+
+
+def conditions(audits: Sequence[Audit]) -> dict[str, str]:
+    capacities = sorted({audit.capacity for audit in audits})
+    return {
+        "tree capacity": ", ".join(map(str, capacities[:8])) + (", …" if capacities[8:] else ""),
+        "ranks": str(len({audit.row.rank for audit in audits})),
+    }
