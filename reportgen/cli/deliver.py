@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from reportgen.cli.progress import show_progress
 from reportgen.cli.verdict import print_verdict
 from reportgen.config import Config
-from reportgen.config.rules import BaselineChoice
+from reportgen.config.rules import BaselineChoice, baseline_problem
 from reportgen.errors import ReportgenError, UsageError
 from reportgen.files import resolve, write_all_atomically
 from reportgen.model import Document
@@ -95,6 +95,8 @@ def deliver(
 
 def _with_baseline(config: Config, typed: str) -> Config:
     """The config's choice among an archive's runs holds for another archive too."""
+    if problem := baseline_problem(typed):
+        raise UsageError(f"--baseline: {problem}")
     path = os.path.abspath(resolve(Path.cwd(), typed))  # noqa: PTH100  (resolving would rename a link)
     choice = replace(config.baseline, path=path) if config.baseline else BaselineChoice(path=path)
     return dataclasses.replace(config, settings=replace(config.settings, baseline=choice))

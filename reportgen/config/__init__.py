@@ -11,6 +11,7 @@ import yaml
 from reportgen.config.branding import logo_url
 from reportgen.config.judging import read_budgets, read_ignores
 from reportgen.config.reader import INVALID, Entry, Reader
+from reportgen.config.rules import baseline_problem
 from reportgen.config.sections import read_sections
 from reportgen.config.settings import Config, SectionConfig, Settings
 from reportgen.config.source import Source, read_source
@@ -63,6 +64,8 @@ def _read(source: Source, base: Path, path: Path | None) -> Config:
         templates=_templates(reader, entries, settings, base),
         budgets=budgets,
     )
+    if config.baseline and (problem := baseline_problem(config.baseline.path)):
+        reader.mistake(entries["baseline"].value, f"baseline: {problem}")
     if reader.mistakes:
         raise ConfigError(reader.mistakes)
     return config

@@ -33,12 +33,15 @@ def read_budgets(
         except ValueError as error:
             reader.mistake(entries["metric"].value, str(error))
             continue
+        problems = {bound: _limit_problem(text, bound, unit) for bound, text in limits.items()}
         for bound, text in limits.items():
-            if problem := _limit_problem(text, bound, unit):
-                reader.mistake(entries[bound].value, f"{bound}: {problem}")
+            if problems[bound]:
+                reader.mistake(entries[bound].value, f"{bound}: {problems[bound]}")
             budgets.append(
                 Budget(section, metric, bound, text.strip(), rule.name, rule.per_step, rule.allow_noise)
             )
+        if unit is not None and not any(problems.values()) and _is_impossible(rule, unit):
+            reader.mistake(node, f"min is above max, so no value can hold the budget on {rule.metric}")
     return tuple(rules), tuple(dict.fromkeys(budgets))
 
 
@@ -128,3 +131,9 @@ def _limit_problem(text: str, bound: Bound, unit: str | None) -> str | None:
         else:
             return None
     return problems[0]
+
+
+def _is_impossible(rule: BudgetRule, unit: str) -> bool:
+    if rule.min is None or rule.max is None:
+        return False
+    return read_limit(rule.min, "min", unit).number > read_limit(rule.max, "max", unit).number

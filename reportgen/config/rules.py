@@ -1,5 +1,6 @@
 """The keys of `baseline:`, `budgets:` and `ignore:`, and how their limits and patterns are read."""
 
+import re
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta
@@ -32,6 +33,10 @@ class BaselineChoice(Options, frozen=True):
     ] = 1
     series: Annotated[str | None, Meta(description="The archive's series, if not this run's own.")] = None
 
+    def __post_init__(self) -> None:
+        if self.run.lower().startswith("median"):
+            raise ValueError("for a median, write `median_of: 7` in place of `run`")
+
 
 class BudgetRule(Options, frozen=True):
     metric: Annotated[str, Meta(description="SECTION.METRIC, or SECTION.BREAKDOWN together with `name`.")]
@@ -59,11 +64,22 @@ class IgnoreRule(Options, frozen=True):
     ] = None
     section: Annotated[str | None, Meta(description="Only in the section with this id.")] = None
 
+    def __post_init__(self) -> None:
+        if not self.reason.strip():
+            raise ValueError("the reason is blank; say why the finding is accepted")
+
 
 class Limit(NamedTuple):
     number: float
     of_baseline: bool
     """`number` is a percentage of the baseline's value."""
+
+
+def baseline_problem(path: str) -> str | None:
+    """What would otherwise look like a first night, every night."""
+    if re.match(r"[A-Za-z][\w+.-]+://", path):
+        return "reportgen makes no requests; download the report first, and give its path"
+    return "it must name one report or one archive, without a *" if "*" in path else None
 
 
 def read_limit(text: str, bound: Bound, unit: str) -> Limit:

@@ -1,0 +1,66 @@
+"""Runs made by hand, so that each test shows the numbers that it is about."""
+
+from datetime import UTC, datetime, timedelta
+
+from reportgen.archive import store
+from reportgen.judge import judge
+from reportgen.judge.baseline import BaselineRun, Found
+from reportgen.model import FORMAT, Baseline, Breakdown, Budget, Document, Finding, Metric, Section
+from reportgen.outputs.stored import to_json
+from tests.support import ROOT
+
+SAMPLES = ROOT / "configs" / "inputs"
+SEGMENTER = SAMPLES / "mlir" / "segmenter_final.mlir"
+WORSE_SEGMENTER = SAMPLES / "mlir" / "segmenter_worse_final.mlir"
+
+
+def size(value, better="lower"):
+    return Metric(value, "bytes", better, "Size", key=True)
+
+
+def timed(value, spread=None, steps=4, total=False):
+    return Metric(value, "us", "lower", "Step time", spread=spread, steps=steps, total=total, key=True)
+
+
+def parts(values, unit="us", explains=("time",), **more):
+    return Breakdown(
+        "Parts", unit, values, explains=explains, **({"steps": 4} if unit == "us" else {}) | more
+    )
+
+
+def finding(subject, severity="error", code="probe.found"):
+    return Finding(severity, code, subject, f"Found `{subject}`.", "Look at it.")
+
+
+def section(metrics=None, *, id="a", collector="made", findings=(), **more):
+    return Section(id, collector, "ok", (), metrics or {}, tuple(findings), {}, **more)
+
+
+def failed_section(id="a"):
+    return Section(id, "made", "failed", (), {}, (), {}, error="a.json: it is cut off")
+
+
+def run(*sections, night=0, verdict="pass", series=None, title="Nightly", **more):
+    created = (datetime(2026, 1, 1, tzinfo=UTC) + timedelta(days=night)).strftime("%Y-%m-%dT%H:%M:%SZ")
+    commit = f"c0ffee{night:02}"
+    return Document(FORMAT, title, "reportgen", created, series, commit, verdict, sections, **more)
+
+
+def as_baseline(*sections):
+    return Found(BaselineRun(Baseline("old.html", "", "2026-01-01T00:00:00Z"), sections))
+
+
+def judged(old, new, *budgets, ignores=(), **more):
+    """`old` and `new` are sections. Without `old` there is no baseline."""
+    return judge(run(new, **more), as_baseline(old) if old else Found(), budgets, ignores)
+
+
+def budget(bound, limit, metric="time", **more):
+    return Budget("a", metric, bound, limit, **more)
+
+
+def keep(folder, document):
+    """Adds a run to the archive in `folder`."""
+    path = folder.with_name("night.json")
+    path.write_bytes(to_json(document))
+    return store.add(folder, path).run
