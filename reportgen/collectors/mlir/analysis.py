@@ -53,6 +53,9 @@ class Analysis:
         used = round_up(self.activations.used_bytes, self.module.chip.alignment_bytes)
         return max(self.declared_bytes, used)
 
+    def steps_from_peak(self, first_step: int, last_step: int) -> int:
+        return max(first_step - self.peak_step, self.peak_step - last_step, 0)
+
     @property
     def doubt(self) -> str:
         """Why a smaller placement, if there were one, would not be proven. Empty when it would."""

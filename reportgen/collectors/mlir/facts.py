@@ -6,7 +6,7 @@ from reportgen.model import Record
 
 Role = Literal["activation", "input", "output", "scratch", "weight"]
 RegionKind = Literal["activations", "io", "private", "l2", "weights"]
-Fault = Literal["overlap", "outside"]
+Fault = Literal["overwritten", "overwrites", "outside"]
 Strategy = Literal["real", "first_fit", "largest_first", "search"]
 LocalRole = Literal["loaded", "weight", "computed", "stored", "scratch"]
 
@@ -135,7 +135,7 @@ class Replay(Record, frozen=True):
     """The smaller of the compiler's two strategies gives the declared size."""
     block_count: int
     blocks: tuple[BlockFacts, ...]
-    """The largest."""
+    """All, or those nearest the peak."""
     layouts: tuple[Layout, ...]
     seed: int
     orders_tried: int
@@ -144,6 +144,8 @@ class Replay(Record, frozen=True):
     doubt: str = ""
     placement: Placement | None = None
     """Where a saving is proven."""
+    window: tuple[int, int] | None = None
+    """The first and last step that `blocks` cover, where they are not all."""
 
 
 class LayerWeights(Record, frozen=True):

@@ -1,4 +1,4 @@
-"""Cuts the replayed layouts down to their largest blocks. The better placement is kept whole."""
+"""Cuts the replayed layouts down to the blocks round the peak. The better placement is kept whole."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -24,9 +24,14 @@ def replay_facts(analysis: Analysis, most_pieces: int) -> facts.Replay | None:
         return None
     blocks, members = replayed.blocks, replayed.members
     sized = [index for index, block in enumerate(blocks) if block.size_bytes]
-    largest = sorted(sized, key=lambda index: -blocks[index].size_bytes)
-    piece_counts = list(accumulate(len(replayed.outlines[index]) for index in largest))
-    shown = sorted(largest[: max(bisect_right(piece_counts, most_pieces), 1)], reverse=True)
+    away = [analysis.steps_from_peak(block.first_step, block.last_step) for block in blocks]
+    nearest = sorted(sized, key=lambda index: (away[index], -blocks[index].size_bytes))
+    piece_counts = list(accumulate(len(replayed.outlines[index]) for index in nearest))
+    count = max(bisect_right(piece_counts, most_pieces), 1)
+    shown, window = sorted(nearest[:count], reverse=True), None
+    if count < len(nearest):
+        peak, reach = analysis.peak_step, max(away[nearest[count]] - 1, 0)
+        window = max(peak - reach, 0), min(peak + reach, len(analysis.live_bytes) - 1)
     real = replayed.offsets["real"]
     layouts = [
         facts.Layout(
@@ -66,6 +71,7 @@ def replay_facts(analysis: Analysis, most_pieces: int) -> facts.Replay | None:
         saving_bytes=analysis.saving_bytes,
         doubt=analysis.doubt,
         placement=placement,
+        window=window,
     )
 
 

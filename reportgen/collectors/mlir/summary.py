@@ -23,14 +23,14 @@ _GRID_COLUMNS, _GRID_ROWS = 48, 24
 class Room:
     """How many of each the facts of one module may list."""
 
-    tensors: int = 5_000
-    weights: int = 400
-    timeline_points: int = 800
+    tensors: int = 2_500
+    weights: int = 300
+    timeline_points: int = 600
     peak_rows: int = 60
     ranked_rows: int = 20
-    layer_rows: int = 200
+    layer_rows: int = 150
     block_pieces: int = 240
-    group_rows: int = 150
+    group_rows: int = 100
     group_charts: int = 64
     local_buffers: int = 1_200
 
@@ -73,7 +73,8 @@ def in_detail(analysis: Analysis, name: str, room: Room) -> facts.ModuleFacts:
     weights = sorted(analysis.regions[-1].tensors, key=lambda tensor: -tensor.size_bytes)
     listed = {*list(faults)[: room.tensors // 2], *(tensor for tensor, _ in shares), *largest, *longest}
     ends = [tensor for tensor in by_size if tensor.role in ("input", "output")][: room.tensors // 4]
-    for tensor in (*ends, *by_size):
+    near_peak = sorted(by_size, key=lambda t: analysis.steps_from_peak(t.first_step, t.last_step))
+    for tensor in (*ends, *near_peak[: room.tensors // 2], *by_size):
         if len(listed) >= room.tensors:
             break
         listed.add(tensor)
@@ -112,9 +113,10 @@ def weights_by_layer(analysis: Analysis) -> list[facts.LayerWeights]:
 
 
 def _faults(analysis: Analysis) -> dict[Tensor, facts.Fault]:
-    faults: dict[Tensor, facts.Fault] = {
-        tensor: "overlap" for pair in analysis.overlaps.pairs for tensor in pair
-    }
+    faults: dict[Tensor, facts.Fault] = {}
+    for older, younger in analysis.overlaps.pairs:
+        faults.setdefault(older, "overwritten")
+        faults.setdefault(younger, "overwrites")
     for tensor, _ in analysis.outside:
         faults.setdefault(tensor, "outside")
     return faults

@@ -6,7 +6,7 @@ from reportgen.views.mlir import allocator, groups, maps, tables
 from reportgen.views.mlir.keys import Keys
 
 # Bars that stand alone in a picture before any zoom, over the whole section.
-_BARS = 900
+_BARS = 700
 
 
 def view(facts: MemoryFacts, page: Page) -> dict[str, object]:
@@ -35,7 +35,7 @@ def _module(
         "longest_lived": tables.ranked(module.longest_lived, keys),
         "weights": tables.weights(module),
         "strategies": allocator.strategies(module),
-        "layouts": allocator.layouts(module, keys, bars // 8),
+        "layouts": allocator.layouts(module, keys, bars // 5),
         "placement": allocator.placement(module, keys),
         "groups": groups.table(module, keys, page),
         "group_charts": groups.charts(module, keys),

@@ -24,7 +24,8 @@ _PARTS = (
     Kind("declared but unused", palette.GREY),
 )
 _NEGLIGIBLE = 0.01
-_PLACEMENT_ROWS = 250
+_WIDEST_SHARED_SCALE = 2
+_PLACEMENT_ROWS = 200
 
 
 def verdict(module: ModuleFacts) -> str:
@@ -113,7 +114,13 @@ def layouts(module: ModuleFacts, keys: Keys, most_alone: int) -> list[tuple[str,
     replay = module.replay
     if not replay or not replay.blocks:
         return []
-    y = Axis(0, max(layout.size_bytes for layout in replay.layouts) * 1.14, "bytes")
+    sizes = [layout.size_bytes for layout in replay.layouts]
+    top = max(size for size in sizes if size <= _WIDEST_SHARED_SCALE * sizes[0])
+    x = (
+        Axis(replay.window[0], replay.window[1] + 1, "index", "timestep")
+        if replay.window
+        else timesteps(module)
+    )
     kinds = [Kind("", colour) for colour in palette.SERIES]
     drawn = []
     for layout in replay.layouts:
@@ -132,10 +139,11 @@ def layouts(module: ModuleFacts, keys: Keys, most_alone: int) -> list[tuple[str,
             for number, (block, offset) in enumerate(zip(replay.blocks, layout.offsets, strict=True))
             for piece in block.pieces or [Patch(block.first_step, block.last_step, 0, block.size_bytes)]
         ]
-        title = _TITLES[layout.strategy]
+        title = _TITLES[layout.strategy] + (", on its own scale" if layout.size_bytes > top else "")
+        y = Axis(0, max(top, layout.size_bytes) * 1.14, "bytes")
         marks = [Mark(human(layout.size_bytes, "bytes"), y=layout.size_bytes)]
         chart = gantt(
-            bars, timesteps(module), y, kinds, title,
+            bars, x, y, kinds, title,
             marks=marks, noun="block", height=170, width=HALF, most_alone=most_alone,
         )  # fmt: skip
         drawn.append((f"{keys.prefix}-layout-{layout.strategy}", title, chart))

@@ -1,5 +1,6 @@
 """Memory over time, and the address map of each region."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from reportgen.collectors.mlir.facts import ModuleFacts, RegionFacts, TensorFacts
@@ -20,10 +21,12 @@ _KINDS = {
     "scratch": Kind("scratch buffer", palette.YELLOW),
     "input": Kind("input", palette.GREEN),
     "output": Kind("output", palette.ORANGE),
-    "fault": Kind("at fault", palette.RED),
+    "outside": Kind("outside the region", palette.RED),
+    "overwritten": Kind("overwritten while live", palette.RED),
+    # Dark, as it lies on top of its victim.
+    "overwrites": Kind("writes over another", "#6b2500"),
 }
 _KIND = {name: index for index, name in enumerate(_KINDS)}
-_FAULTS = {"overlap": "Overlaps another live tensor", "outside": "Lies outside the declared region"}
 # A capacity further off than this would flatten the picture.
 _MOST_HEAD_ROOM = 4
 
@@ -47,7 +50,7 @@ def over_time(module: ModuleFacts, capacity: int | None) -> Chart | None:
     steps = [*range(0, module.steps, timeline.stride), module.steps]
     highest = [*timeline.highest_offsets, timeline.highest_offsets[-1]]
     live = [*timeline.live_bytes, timeline.live_bytes[-1]]
-    top, marks = _limits(region, capacity)
+    top, marks, lines = _limits(region, capacity)
     peak_tip = (
         f"Peak: {exact(region.peak_live_bytes, 'bytes')}\nstep {peak.step}, {one_line(peak.layer, 200)}"
     )
@@ -60,7 +63,8 @@ def over_time(module: ModuleFacts, capacity: int | None) -> Chart | None:
         from_zero(top, "bytes"),
         "Live bytes and the highest address of the activation region at each timestep",
         points=[Point(peak.step + 0.5, region.peak_live_bytes, peak_tip, palette.BLUE, shape="diamond")],
-        marks=[*marks, Mark(f"peak {human(region.peak_live_bytes, 'bytes')}", x=peak.step + 0.5)],
+        marks=[Mark(f"peak {human(region.peak_live_bytes, 'bytes')}", x=peak.step + 0.5), *marks],
+        legend=lines,
     )
 
 
@@ -75,9 +79,9 @@ def address_map(
         )
     ]
     bars += [_bar(tensor, region, keys) for tensor in region.tensors if tensor.size_bytes]
-    top, marks = _limits(region, capacity if main else None)
+    top, marks, lines = _limits(region, capacity if main else None)
     if main and module.peak:
-        marks.append(Mark("peak", x=module.peak.step + 0.5))
+        marks.insert(0, Mark("peak", x=module.peak.step + 0.5))
     bottom = min([0, *(bar.low for bar in bars)])
     chart = gantt(
         bars,
@@ -90,20 +94,21 @@ def address_map(
         height=420 if main else min(60 + 24 * len(bars), 280),
         most_alone=most_alone // (2 if main else 6),
     )
+    chart = replace(chart, legend=[*chart.legend, *lines])
     hint = f"{counted(region.tensor_count, 'tensor')}, {human(region.used_bytes, 'bytes')}"
     if region.tensor_count == len(region.tensors) == 1:
         hint = f"{one_line(region.tensors[0].name, 80)}, {human(region.used_bytes, 'bytes')}"
     caption = "Weights stay in memory throughout; a bar shows when one is read. " * (region.kind == "weights")
     if len(region.tensors) < region.tensor_count:
         caption += (
-            f"{len(region.tensors):,} of {region.tensor_count:,} tensors are listed: those at fault, at the peak "
+            f"{len(region.tensors):,} of {region.tensor_count:,} tensors are listed: those at fault, round the peak "
             "and the largest. Grey shows where the others lie. Every figure and check covers all."
         )
     return Map(region, chart, hint, caption, any(tensor.fault for tensor in region.tensors))
 
 
-def _limits(region: RegionFacts, capacity: int | None) -> tuple[int, list[Mark]]:
-    """The top of the picture, and the lines that cross it."""
+def _limits(region: RegionFacts, capacity: int | None) -> tuple[int, list[Mark], list[Kind]]:
+    """The top of the picture, and its lines. One below the top is named in the legend, clear of the data."""
     top = max(region.used_bytes, region.declared_bytes or 0, 1)
     marks = []
     if region.declared_bytes:
@@ -116,12 +121,14 @@ def _limits(region: RegionFacts, capacity: int | None) -> tuple[int, list[Mark]]
             Mark(label if in_reach else f"{label}, far above this scale", y=line, colour=palette.RED)
         )
         top = max(top, line)
-    return top, marks
+    lower = [mark for number, mark in enumerate(marks) if mark.y != top or (number and marks[0].y == top)]
+    legend = [Kind(f"dashed: {mark.label}", mark.colour) for mark in lower]
+    return top, [mark._replace(label="") if mark in lower else mark for mark in marks], legend
 
 
 def _bar(tensor: TensorFacts, region: RegionFacts, keys: Keys) -> Bar:
     in_place = tensor.role == "activation" and tensor.family is not None
-    kind = "fault" if tensor.fault else "family" if in_place else tensor.role
+    kind = tensor.fault or ("family" if in_place else tensor.role)
     low = tensor.address - region.start
     return Bar(
         start=tensor.first_step,
@@ -151,5 +158,5 @@ def _tip(tensor: TensorFacts, keys: Keys) -> str:
         first = keys.tensors.get(tensor.family)
         lines.append(f"in place, in the family of {one_line(first.name, 80)}" if first else "in place")
     if tensor.fault:
-        lines.append(_FAULTS[tensor.fault])
+        lines.append(f"Fault: {_KINDS[tensor.fault].label}")
     return "\n".join([*lines, way_back(tensor.value, tensor.location, tensor.line)])

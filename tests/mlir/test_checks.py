@@ -1,0 +1,175 @@
+"""Each diagnosis, on a module that has the fault and one that has not."""
+
+import pytest
+
+from tests.mlir.writing import EXAMPLES, PAGE, START, WEIGHTS, at, errors, module, op, read, tensors
+
+
+def chain(last_page, mode="basic"):
+    """x, a and b lie on pages 0, 1 and 2, and each is read only by the next."""
+    steps = [("a", "x", 1), ("b", "a", 2), ("c", "b", last_page)]
+    lines = [op(name, "tpu.Relu", source, at(page)) for name, source, page in steps]
+    return module(*lines, pages=3, returns="c", mode=mode)
+
+
+@pytest.mark.parametrize(
+    ("page", "mode", "found"),
+    [
+        (1, "basic", []),
+        (2, "basic", [("mlir.overlap", "b and c")]),
+        (0, "basic", [("mlir.overlap", "x and c")]),
+        (0, "in_reuse", []),
+        (3, "basic", [("mlir.out_of_region", "c")]),
+    ],
+)
+def test_bytes_may_be_used_again_only_after_their_last_reader(collected, page, mode, found):
+    assert errors(collected(chain(page, mode))) == found
+
+
+def test_one_shared_byte_is_an_overlap(collected):
+    for start, expected in ((PAGE, 0), (PAGE - 1, 1)):
+        text = module(op("a", "tpu.Cast", "x", f"tensor<9xi8, {START + start} : i64>"), pages=2, returns="a")
+        assert collected(text).metrics["overlaps"] == expected
+
+
+def test_an_activation_that_strays_onto_a_weight_is_two_errors(collected):
+    weight = op("w", "top.Weight", "", f"tensor<1024xf32, {START - PAGE} : i64>")
+    found = collected(module(weight, op("a", "tpu.Conv2D", "x w", at(-1)), pages=1, returns="a"))
+    assert errors(found) == [("mlir.overlap", "w and a"), ("mlir.out_of_region", "a")]
+
+
+def test_a_weight_past_its_region_is_an_error(collected):
+    weight = op("w", "top.Weight", "", f"tensor<1024xf32, {WEIGHTS - PAGE} : i64>")
+    assert errors(collected(module(weight, pages=1, returns="x"))) == [("mlir.out_of_region", "w")]
+
+
+@pytest.mark.parametrize(
+    "kind", ["Reshape", "Slice", "Concat", "Identity", "AutoIncrease", "BatchNormTrain", "C2CAllReduce"]
+)
+def test_an_in_place_op_shares_bytes_with_its_operand_but_not_with_a_stranger(collected, kind):
+    def text(page):
+        made = [op("a", "tpu.Relu", "x", at(1)), op("b", "tpu.Relu", "x", at(2))]
+        return module(*made, op("view", f"tpu.{kind}", "a", at(page)), pages=3, returns="a b view")
+
+    clean = collected(text(1))
+    assert errors(clean) == [] and clean.metrics["peak_live_bytes"] == 3 * PAGE
+    assert errors(collected(text(2))) == [("mlir.overlap", "b and view")]
+
+
+def test_a_weight_shown_as_an_activation_stays_among_the_weights(collected):
+    kind = f"tensor<1024xf32, {WEIGHTS} : i64>"
+    lines = [op("w", "top.Weight", "", kind), op("a", "tpu.Weight2Activation", "w", kind)]
+    found = collected(module(*lines, pages=1, returns="a"))
+    assert errors(found) == [] and found.metrics["peak_live_bytes"] == PAGE
+
+
+@pytest.mark.parametrize(("second", "found"), [(3, []), (2, [("mlir.overlap", "a and b")])])
+def test_two_parts_of_one_concatenation_may_not_overlap(collected, second, found):
+    parts = [op("a", "tpu.Relu", "x", at(1, 2)), op("b", "tpu.Relu", "x", at(second, 2))]
+    assert (
+        errors(collected(module(*parts, op("c", "tpu.Concat", "a b", at(1, 4)), pages=5, returns="c")))
+        == found
+    )
+
+
+def test_a_view_keeps_its_bytes_live_after_its_base_is_last_read(collected):
+    lines = [op("a", "tpu.Relu", "x", at(1, 2)), op("view", "tpu.Slice", "a", at(2))]
+    for page, found in ((1, []), (2, [("mlir.overlap", "view and b")])):
+        text = module(*lines, op("b", "tpu.Relu", "x", at(page)), pages=3, returns="view b")
+        assert errors(collected(text)) == found
+
+
+def test_branches_may_share_bytes_with_each_other(collected):
+    def branch(name):
+        lines = [op(name, "tpu.Relu", "x", at(2)), op(f"{name}2", "tpu.Relu", name, at(1))]
+        return "{\n" + "\n".join(lines) + f'\n"tpu.Yield"(%{name}2) : (none) -> ()\n}}'
+
+    found = collected(
+        module(f'%r = "tpu.If"(%x) ({branch("a")}, {branch("b")}) : (none) -> {at(1)}', pages=3, returns="r")
+    )
+    assert errors(found) == [] and found.metrics["peak_live_bytes"] == 3 * PAGE
+
+
+@pytest.mark.parametrize(("page", "found"), [(4, []), (1, [("mlir.overlap", "kept and b")])])
+def test_what_a_loop_reads_lives_through_its_body(collected, page, found):
+    body = [
+        op("a", "tpu.Relu", "kept", at(3)),
+        op("b", "tpu.Relu", "a", at(page)),
+        op("c", "tpu.Relu", "b", at(2)),
+    ]
+    loop = ['%r = "tpu.Loop"(%x) ({', *body, '"tpu.Yield"(%c) : (none) -> ()', f"}}) : (none) -> {at(2)}"]
+    assert errors(collected(module(op("kept", "tpu.Relu", "x", at(1)), *loop, pages=5, returns="r"))) == found
+
+
+def test_same_addr_allows_an_output_over_an_input_that_is_done_with(collected):
+    assert "same_addr" in collected(chain(0)).findings[0].remedy
+    assert errors(collected(chain(0), same_addr="0:0")) == []
+    lines = [op("c", "tpu.Relu", "x", at(0)), op("late", "tpu.Relu", "x", at(1))]
+    assert errors(collected(module(*lines, pages=2, returns="c"), same_addr="0:0")) == [
+        ("mlir.overlap", "x and c")
+    ]
+
+
+def test_all_overlaps_are_counted_and_few_are_named(collected):
+    names = [f"t{n}" for n in range(300)]
+    found = collected(
+        module(*(op(n, "tpu.Relu", "x", at(1)) for n in names), pages=2, returns=" ".join(names))
+    )
+    assert found.metrics["overlaps"] == 300 * 299 // 2
+    assert len(found.findings) <= 21 and found.findings[-1].subject == "other tensors"
+
+
+def test_the_allocation_splits_into_peak_alignment_and_fragmentation(collected):
+    small = f"tensor<100xi8, {START + 3 * PAGE} : i64>"
+    metrics = collected(module(op("a", "tpu.Cast", "x", small), pages=4, returns="a")).metrics
+    parts = ("allocated", "peak_live", "alignment", "fragmentation", "lower_bound")
+    assert [metrics[f"{part}_bytes"] for part in parts] == [
+        4 * PAGE,
+        PAGE + 100,
+        PAGE - 100,
+        2 * PAGE,
+        2 * PAGE,
+    ]
+    # The compiler would not have left that hole, so nothing is proven about it.
+    assert metrics["saving_bytes"] is None
+
+
+@pytest.mark.parametrize(
+    ("capacity", "cause"),
+    [(8_650_752, None), (8_650_751, "The allocator is the cause"), (7_077_887, "The model is the cause")],
+)
+def test_passing_the_capacity_is_an_error_that_names_the_cause(capacity, cause):
+    """At its peak the U-Net holds 32 and 16 channels of 256² in f16, and its input in f32: 7,077,888 bytes."""
+    found = read(EXAMPLES / "segmenter_no_groups_final.mlir", capacity=capacity)
+    assert errors(found) == ([("mlir.capacity", "activations")] if cause else [])
+    assert not cause or cause in found.findings[0].message
+
+
+def test_weights_count_for_the_layer_that_reads_them_even_inside_a_group():
+    layers = {
+        each.layer: each.size_bytes
+        for each in read(EXAMPLES / "segmenter_final.mlir").facts.modules[0].weights
+    }
+    assert layers["down3.act2_Relu"] == 128 * 128 * 9 * 2 + 128 * 4
+
+
+def test_a_sliced_group_counts_rows_that_two_slices_load_twice(collected):
+    def local(n, rows):
+        return f"ginfo = #tpu.lg<out_addr = {8 * n}, out_size = 8, c_slice = [2], h_slice = {rows}, id = {n}>"
+
+    group = [
+        '%g = "tpu.Group"(%x) ({',
+        op("in", "tpu.Load", "x", "tensor<2x10xf16>", local(0, [6, 6])),
+        op("mid", "tpu.Conv2D", "in", "tensor<2x10xf32>", local(1, [5, 5])),
+        op("out", "tpu.Store", "mid", at(1), local(2, [5, 5])),
+        '"tpu.Yield"(%out) : (none) -> ()',
+        f"}}) {{flow = [-1, 0, -2, 1, -3, 2], hsecs = 2 : i64}} : (none) -> {at(1)}",
+    ]
+    found = collected(module(*group, pages=2, returns="g"))
+    (facts,) = found.facts.modules[0].groups
+    assert (facts.slices, facts.loaded_bytes, facts.stored_bytes) == ({"h": 2}, 2 * 12 * 2, 2 * 10 * 4)
+    assert [(b.role, b.first_timestep, b.last_timestep) for b in facts.buffers] == [
+        ("loaded", 0, 1),
+        ("stored", 1, 2),
+    ]
+    assert found.metrics["timesteps"] == 2 and tensors(found)["%g"].inner_op == "tpu.Conv2D"

@@ -1,0 +1,103 @@
+"""The fast algorithms against plain ones, on random modules."""
+
+import random
+from itertools import combinations
+
+from reportgen.collectors.mlir.analysis import analyse
+from reportgen.collectors.mlir.modules import read_modules
+from reportgen.collectors.mlir.options import MlirOptions
+from reportgen.limits import Limits
+from tests.mlir.writing import EXAMPLES, PAGE, START, at, module, op, read, save
+
+
+def random_module(seed, reuse):
+    """Its text, and for each tensor its first and last step, its pages, and the tensors whose bytes it shows."""
+    generator = random.Random(seed)
+    made, lines, top = {"x": [0, 0, range(1), {"x"}]}, [], 1
+
+    def add(kind, operands, pages, shows=None):
+        name, step = f"t{len(made)}", len(made)
+        for operand in operands:
+            made[operand][1] = step
+        made[name] = [step, step, pages, shows or {name}]
+        lines.append(op(name, kind, " ".join(operands), at(pages.start, len(pages))))
+        return name
+
+    for _ in range(generator.randint(1, 14)):
+        source, size, choice = generator.choice(list(made)[-5:]), generator.randint(1, 4), generator.random()
+        start = generator.randrange(12) if reuse else top
+        if choice < 0.2 and len(made[source][3]) == 1:
+            add("tpu.Slice", [source], made[source][2][-size:], made[source][3])
+        elif choice < 0.4 and not reuse:
+            parts = [
+                add("tpu.Relu", [source], range(start + n * size, start + (n + 1) * size)) for n in (0, 1)
+            ]
+            add("tpu.Concat", parts, range(start, start + 2 * size), set(parts))
+        else:
+            add("tpu.Add", [source, generator.choice(list(made))], range(start, start + size))
+        top += 2 * size
+    made["x"][1] = len(made) - 1
+    return module(*lines, pages=max(top, 16), returns=list(made)[-1]), made
+
+
+def clashes(made):
+    return sum(
+        a[0] <= b[1] and b[0] <= a[1] and bool(set(a[2]) & set(b[2])) and not a[3] & b[3]
+        for a, b in combinations(made.values(), 2)
+    )
+
+
+def test_live_bytes_and_overlaps_agree_with_counting_page_by_page(collected, fuzz_seeds):
+    seen = set()
+    for seed in fuzz_seeds:
+        text, made = random_module(seed, reuse=True)
+        found = collected(text, search_steps=0)
+        live = [
+            {page for first, last, pages, _ in made.values() if first <= step <= last for page in pages}
+            for step in range(len(made))
+        ]
+        facts = found.facts.modules[0]
+        assert facts.timeline.live_bytes == tuple(PAGE * len(pages) for pages in live), seed
+        assert facts.timeline.highest_offsets == tuple(PAGE * (max(pages) + 1) for pages in live), seed
+        assert sum(found.breakdowns["peak_tensors"].values.values()) == PAGE * max(map(len, live)), seed
+        assert found.metrics["overlaps"] == clashes(made), seed
+        seen.add(bool(clashes(made)))
+    assert seen == {False, True}
+
+
+def test_every_strategy_gives_a_sound_placement_and_the_search_never_loses(tmp_path, fuzz_seeds):
+    for seed in fuzz_seeds:
+        text, made = random_module(seed, reuse=False)
+        (parsed,) = read_modules(save(tmp_path, text), "final.mlir", Limits())
+        analysis = analyse(parsed, MlirOptions(path=("final.mlir",), search_steps=30, seed=seed))
+        replayed = analysis.replayed
+        for strategy in ("first_fit", "largest_first", "search"):
+            moved = {}
+            for tensors, old, new in zip(
+                replayed.members, replayed.offsets["real"], replayed.offsets[strategy], strict=True
+            ):
+                for tensor in tensors:
+                    first, last, pages, shows = made[tensor.name]
+                    start = (tensor.address - START - old + new) // PAGE
+                    moved[tensor.name] = [first, last, range(start, start + len(pages)), shows]
+            assert moved.keys() == made.keys() and clashes(moved) == 0, (seed, strategy)
+            assert PAGE * max(each[2].stop for each in moved.values()) <= replayed.size_bytes(strategy)
+        assert replayed.verified
+        assert (
+            analysis.allocation.lower_bound_bytes <= replayed.size_bytes("search") <= replayed.compiler_bytes
+        )
+
+
+def test_the_search_is_seeded_and_bounded_by_steps(shared):
+    def replay(**options):
+        return read(shared / "mlir" / "attention_two_cores.mlir", **options).facts.modules[0].replay
+
+    assert replay(seed=1) == replay(seed=1)
+    assert replay(seed=1).orders_tried != replay(seed=2).orders_tried
+    assert replay(search_steps=7).orders_tried == 7
+    assert all(replay(seed=seed).layouts[-1].size_bytes <= 6_995_968 for seed in range(5))
+
+
+def test_no_steps_mean_no_search():
+    found = read(EXAMPLES / "segmenter_no_groups_final.mlir", search_steps=0)
+    assert found.metrics["saving_bytes"] == 0 and found.facts.modules[0].replay.placement is None
