@@ -105,7 +105,7 @@ def amount(change: Change) -> str:
 def relative(change: Change) -> str:
     """`+23%`, or the amount where a percentage would say nothing or mislead."""
     percent = change.percent
-    if percent is None or change.unit == "percent" or abs(percent) < 0.05 or not math.isfinite(percent):
+    if percent is None or change.unit == "percent" or abs(percent) < 0.05:
         return amount(change)
     if percent >= 900:
         return f"×{human(percent / 100 + 1)}"
@@ -136,15 +136,15 @@ def distinct(first: float | None, second: float | None, unit: str) -> tuple[str,
     if first is None or second is None or first == second or shown[0] != shown[1]:
         return shown
     factor, name = next((step for step in SCALES.get(unit, ()) if shown[0].endswith(f" {step[1]}")), (1, ""))
-    if name and (places := _places((first - second) / factor)) <= _MOST_PLACES:
+    if name and (places := _places(first - second, factor)) <= _MOST_PLACES:
         return f"{first / factor:,.{places}f} {name}", f"{second / factor:,.{places}f} {name}"
     digits = _places(first - second)
     return exact(round(first, digits), unit), exact(round(second, digits), unit)
 
 
-def _places(difference: float) -> int:
+def _places(difference: float, factor: float = 1) -> int:
     """How many decimals show a difference."""
-    return max(0, -math.floor(math.log10(abs(difference))))
+    return max(0, -math.floor(math.log10(abs(difference)) - math.log10(factor)))
 
 
 def movement(change: Change) -> str:

@@ -115,8 +115,10 @@ class Change(Record, frozen=True):
 
     @property
     def percent(self) -> float | None:
-        """None from a baseline of zero."""
-        return 100 * self.delta / abs(self.old) if self.old and self.new is not None else None
+        """None from a baseline of zero, or as good as zero."""
+        if self.old is None or self.new is None or abs(self.old) <= 1e-15 * abs(self.delta):
+            return None
+        return 100 * self.delta / abs(self.old)
 
     @property
     def moved(self) -> bool:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from reportgen.changes import a_step, code, distinct, movement, relative
 from reportgen.config.rules import RELATIVE, Limit, matches, read_limit
-from reportgen.judge.noise import Sample, change_between, sample_of, sample_of_parts
+from reportgen.judge.noise import Sample, change_between, comparable, sample_of, sample_of_parts
 from reportgen.judge.parts import direction
 from reportgen.model import Breakdown, Budget, BudgetResult, Change, Document, Section
 from reportgen.units import counted, exact, human
@@ -26,7 +26,8 @@ def check_budget(budget: Budget, document: Document, before: Mapping[str, Sectio
     try:
         if section is None or section.status == "failed":
             raise _UnmeasuredError("its section could not be collected", "")
-        change = _metric(budget, old, section) if budget.part is None else _part(budget, old, section)
+        measure = _metric if budget.part is None else _part
+        change = measure(budget, old and comparable(old), comparable(section))
         limit = _limit(budget, change.unit)
     except _UnmeasuredError as error:
         why, remedy = error.args

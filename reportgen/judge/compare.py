@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from reportgen.changes import code
 from reportgen.judge.baseline import BaselineRun
-from reportgen.judge.noise import change_between, sample_of
+from reportgen.judge.noise import change_between, comparable, sample_of
 from reportgen.judge.parts import explain
 from reportgen.model import Change, Comparison, Difference, Document, Finding, Metric, Section, SectionChanges
 from reportgen.text import one_line
@@ -27,7 +27,7 @@ def counterparts(sections: Sequence[Section], earlier: Sequence[Section]) -> dic
 
 def compare(document: Document, baseline: BaselineRun, before: Mapping[str, Section]) -> Document:
     changes = {
-        section.id: _changes(before[section.id], section)
+        section.id: _changes(comparable(before[section.id]), comparable(section))
         for section in document.sections
         if section.id in before and section.status == before[section.id].status == "ok"
     }

@@ -6,7 +6,7 @@ from statistics import median, median_low
 
 from msgspec.structs import replace
 
-from reportgen.judge.noise import Sample, sample_of
+from reportgen.judge.noise import Sample, comparable, sample_of
 from reportgen.model import Breakdown, Metric, Section
 
 # Turns a median absolute deviation into a standard deviation, for normal noise.
@@ -18,7 +18,7 @@ def median_sections(runs: Sequence[Sequence[Section]]) -> tuple[Section, ...]:
     merged = []
     for newest in runs[-1]:
         alike = [
-            section
+            comparable(section)
             for run in runs
             for section in run
             if (section.id, section.collector, section.status) == (newest.id, newest.collector, "ok")
@@ -87,5 +87,5 @@ def _median_sample(samples: Sequence[Sample]) -> Sample:
     within = median(spreads) if spreads else None
     between = _MAD_TO_SIGMA * median(abs(sample.value - value) for sample in samples)
     # Restated as the spread of one step that would scatter whole runs this much.
-    as_steps = between * math.sqrt(max(steps or 1, 1))
+    as_steps = between * math.sqrt(steps or 1)
     return Sample(value, steps, max(within or 0, as_steps) if between else within)

@@ -3,11 +3,14 @@
 import math
 from typing import NamedTuple
 
-from reportgen.model import Better, Breakdown, Change, Metric, Outcome
+from msgspec.structs import replace
+
+from reportgen.model import Better, Breakdown, Change, Metric, Outcome, Section
 
 STANDARD_ERRORS = 3
 SMALLEST_TIME_CHANGE = 0.01
 """Two runs differ by this share even when the steps inside each agree."""
+_LARGEST_NUMBER = 1e100
 
 
 class Sample(NamedTuple):
@@ -17,8 +20,27 @@ class Sample(NamedTuple):
     """Of one step, on the scale of `value`."""
 
 
+def comparable(section: Section) -> Section:
+    """Without the numbers that no measurement gives, on which arithmetic would overflow."""
+
+    def sound(value: float, spread: float | None, steps: int | None) -> bool:
+        return abs(value) < _LARGEST_NUMBER and all(
+            0 <= (each or 0) < _LARGEST_NUMBER for each in (spread, steps)
+        )
+
+    return replace(
+        section,
+        metrics={name: m for name, m in section.metrics.items() if sound(m.value, m.spread, m.steps)},
+        breakdowns={
+            key: parts
+            for key, parts in section.breakdowns.items()
+            if all(sound(value, parts.spreads.get(name), parts.steps) for name, value in parts.values.items())
+        },
+    )
+
+
 def sample_of(metric: Metric, *, per_step: bool = False) -> Sample:
-    steps = metric.steps if metric.steps and metric.steps > 0 else None
+    steps = metric.steps or None
     if not (metric.total and steps):
         return Sample(metric.value, steps, metric.spread)
     if per_step:
@@ -37,13 +59,13 @@ def noise_between(old: Sample, new: Sample, unit: str) -> float | None:
     """Three standard errors of the difference. A run with a single step borrows the other's spread."""
     known = [sample.spread for sample in (old, new) if sample.spread is not None]
     errors = [
-        (max(known) if sample.spread is None else sample.spread) / math.sqrt(max(sample.steps or 1, 1))
+        (max(known) if sample.spread is None else sample.spread) / math.sqrt(sample.steps or 1)
         for sample in (old, new)
         if known
     ]
     timed = unit == "us" and (old.steps or new.steps)
     noise = max(STANDARD_ERRORS * math.hypot(*errors), SMALLEST_TIME_CHANGE * abs(old.value) if timed else 0)
-    return noise if 0 < noise < math.inf else None
+    return noise or None
 
 
 def outcome_of(old: float, new: float, better: Better, noise: float | None = None) -> Outcome:

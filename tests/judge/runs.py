@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from reportgen.archive import store
+from reportgen.config.rules import IgnoreRule
 from reportgen.judge import judge
 from reportgen.judge.baseline import BaselineRun, Found
 from reportgen.model import FORMAT, Baseline, Breakdown, Budget, Document, Finding, Metric, Section
@@ -64,3 +65,36 @@ def keep(folder, document):
     path = folder.with_name("night.json")
     path.write_bytes(to_json(document))
     return store.add(folder, path).run
+
+
+def eventful(text="conv1", count=1):
+    """A run in which everything happens, with `text` in every field that an input or a config can fill."""
+
+    def side(scale, subject, index):
+        return section(
+            {
+                "time": Metric(1000 * scale, "us", "lower", text, text, key=True),
+                text: Metric(scale, text, None),
+            },
+            id=f"a{index or ''}",
+            title=text,
+            findings=[
+                Finding("error", "probe.found", subject, f"{text} `{text}`", text),
+                Finding("warning", text, text, text, text),
+            ],
+            breakdowns={"ops": Breakdown(text, "us", {text: 900 * scale, subject: 5}, explains=("time",))},
+            conditions={text: subject},
+        )
+
+    broken = Section("b", "made", "failed", (), {}, (), {}, error=text)
+    new = run(*(side(2, f"{text}!", index) for index in range(count)), broken, title=text, series=text)
+    old = tuple(side(1, f"{text}?", index) for index in range(count))
+    budgets = [
+        budget("max_increase", "5%"),
+        budget("max", "1 s"),
+        budget("max", "1", "ops", part=text),
+        budget("max", "1", "ops", part=f"no {text}"),
+        budget("max", text, "ops", part=text),
+    ]
+    baseline = Found(BaselineRun(Baseline(text, "the pinned run", text, text), old))
+    return judge(new, baseline, budgets * count, [IgnoreRule(code=text, reason=text)])
