@@ -39,6 +39,8 @@ def run(folder: Path, repeat: int) -> None:
     metrics = json.loads(data.read_bytes())["sections"][0]["metrics"]
     assert metrics["mask_wrong_cells"]["value"] == 0
     print(f"reportgen build --no-cache: {ours}")
+    terminal = [*REPORTGEN, "tree", "--dump-dir", folder, "--call", 1]
+    print(f"reportgen tree, the same checks without page and SHA-256: {measure(terminal, repeat=repeat)}")
     for name, density in _DENSITY_PASSES.items():
         peer = measure([sys.executable, "-c", _TORCH.format(density=density), dump], repeat=repeat)
         assert int(peer.output.split()[-1]) == metrics["mask_true_cells"]["value"]

@@ -18,9 +18,12 @@ WRONGLY_TRUE = RED
 WRONGLY_FALSE = "#7a1f8f"
 
 _LEFT, _TOP, _SIDE, _STRIP = 84, 50, 412, 10
+_EDGE = "#33404f"
 _SHADES = 31
 _STAND_IN_SIDE = 32
 _MOST_RINGS = 6
+_MOST_SIGNS = 128
+_FEW_SQUARES = 64
 _RING = 11
 # Even the faintest share is well apart from EMPTY, as one true cell makes attention pay for its block.
 _COLOURS = (
@@ -178,7 +181,9 @@ def _signs(rows: Sequence[str]) -> svg.Child:
     """A plus or a minus on each wrong cell, for those who cannot tell the colours apart."""
     strokes = {"+": "h.6m-.3-.3v.6", "-": "h.6"}
     wrong = [(x, y, mark) for y, row in enumerate(rows) for x, mark in enumerate(row) if mark in strokes]
-    path = "".join(f"M{x}.2 {y}.5{strokes[mark]}" for x, y, mark in wrong[:128])
+    path = (
+        "".join(f"M{x}.2 {y}.5{strokes[mark]}" for x, y, mark in wrong) if len(wrong) <= _MOST_SIGNS else ""
+    )
     return svg.element("path", d=path, stroke="#fff", stroke_width=0.14)
 
 
@@ -227,8 +232,8 @@ def _segment(segment: Segment, scale: float) -> svg.Child:
         svg.tip(segment.tip),
         d=f"M{start} {near}V{far}h{length}V{near}zM{near} {start}H{far}v{length}H{near}z",
         fill=segment.colour,
-        stroke="#33404f",
-        stroke_width=0.4,
+        stroke=_EDGE,
+        stroke_width=min(0.4, (segment.stop - segment.start) * scale / 6),
         data_key=segment.key or None,
         data_pick=segment.lights or None,
     )
@@ -253,5 +258,5 @@ def _rings(wrong: Sequence[int], side: int, square: float) -> Iterator[svg.Child
                 yield svg.element(
                     "circle", cx=x, cy=y, r=_RING, fill="none", stroke=colour, stroke_width=width
                 )
-            if len(centres) == _MOST_RINGS:
+            if len(centres) == _MOST_RINGS or len(wrong) > _FEW_SQUARES:
                 return

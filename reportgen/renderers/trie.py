@@ -86,7 +86,7 @@ def _box(box: Box, frame: Frame, lane_height: float) -> svg.Child:
         height=max(height, 0.01),
         fill=box.colour,
         stroke=RED if box.faulty else "#33404f",
-        stroke_width=3 if box.faulty else 0.5,
+        stroke_width=3 if box.faulty else min(0.5, width / 6),
         vector_effect="non-scaling-stroke",
         data_key=box.key or None,
         data_pick=box.lights or None,

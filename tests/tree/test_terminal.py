@@ -48,7 +48,9 @@ def test_it_shows_rank_0_of_a_call_with_its_faults(tmp_path):
 
 @pytest.mark.parametrize(("flags", "charset"), [(["--ascii"], "utf-8"), ([], "ascii"), ([], "cp1252")])
 def test_it_falls_back_to_ascii(tmp_path, flags, charset):
-    Packed(FORK).save(tmp_path)
+    packed = Packed(FORK)
+    packed.mbs[0]["奖励"] = 1.0
+    packed.save(tmp_path)
     result = tree(tmp_path, "--call", "1", *flags, charset=charset)
     assert result.stdout_bytes.isascii() and "`-- [30-44] 15 toks x 1 seq" in result.output
 

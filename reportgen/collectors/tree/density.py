@@ -26,11 +26,11 @@ class Density:
         squares = range(start // self.cell, (stop - 1) // self.cell + 1)
         return [(at, max(start, at * self.cell), min(stop, (at + 1) * self.cell)) for at in squares]
 
-    def add_band(self, top: int, band: NDArray[np.bool_], sign: int = 1) -> None:
+    def add_band(self, top: int, band: NDArray[np.bool_]) -> None:
         """Counts at most 255 rows, so that their column sums fit in bytes."""
         for square, start, stop in self._pieces(top, top + len(band)):
             columns = band[start - top : stop - top].view(np.uint8).sum(axis=0, dtype=np.uint8)
-            self.counts[square] += sign * np.add.reduceat(columns, self.edges, dtype=np.int64)
+            self.counts[square] += np.add.reduceat(columns, self.edges, dtype=np.int64)
 
     def add_trie(self, trie: Trie) -> None:
         """Counts the mask that a trie implies, without building it."""

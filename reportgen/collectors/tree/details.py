@@ -71,7 +71,8 @@ def _fair_share(demands: Sequence[int], supply: int) -> int:
 
 
 def _micro_batch(index: int, batch: BatchAudit, display: TokenDisplay, nodes: int, paths: int) -> MicroBatch:
-    positions = [at for fault in batch.faults for at in (fault.position, fault.column) if at is not None]
+    positions = [fault.position for fault in batch.faults if fault.position is not None]
+    positions += [fault.column for fault in batch.faults if fault.kind == "leak" and fault.column is not None]
     return MicroBatch(
         index,
         batch.size,

@@ -1,6 +1,6 @@
 """Streams a dumped mask in bands and holds every cell against the trie."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,8 @@ from reportgen.collectors.tree.trie import Integers, Layout, Trie
 CROP_SIDE = 32
 _BAND_ROWS = 128
 Cells = NDArray[np.bool_]
+Bits = NDArray[np.uint8]
+"""Cells, eight to a byte."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class DumpedMask:
             values = values == 0 if self._additive else values != 0
         return values
 
-    def bands(self) -> Iterator[tuple[int, NDArray[np.uint8]]]:
+    def bands(self) -> Iterator[tuple[int, Bits]]:
         """The first row of each band, and its cells as bits."""
         tops = range(0, self.size, _BAND_ROWS)
         if not 0 < self.tensor.strides[0] < self.tensor.strides[1]:
@@ -64,17 +66,17 @@ class DumpedMask:
         return Crop(top, left, tuple("".join(line) for line in marks))
 
 
-def _cells(bits: NDArray[np.uint8], size: int) -> Cells:
+def _cells(bits: Bits, size: int) -> Cells:
     return np.unpackbits(bits, axis=1, count=size).view(np.bool_)
 
 
-def _correct_bits(layout: Layout, top: int) -> NDArray[np.uint8]:
+def _band_bits(layout: Layout, top: int, relation: Callable[[Integers | slice, slice], Cells]) -> Bits:
     """The rows of one node differ only in the band's own columns, so one row of each node is worked out."""
     band = slice(top, top + _BAND_ROWS)
     begins_node = np.diff(layout.owner[band], prepend=-2) != 0
-    first_rows = np.packbits(layout.sees(top + np.flatnonzero(begins_node)), axis=1)
-    bits: NDArray[np.uint8] = first_rows[np.cumsum(begins_node) - 1]
-    bits[:, top // 8 : band.stop // 8] = np.packbits(layout.sees(band, band), axis=1)
+    first_rows = np.packbits(relation(top + np.flatnonzero(begins_node), slice(None)), axis=1)
+    bits: Bits = first_rows[np.cumsum(begins_node) - 1]
+    bits[:, top // 8 : band.stop // 8] = np.packbits(relation(band, band), axis=1)
     return bits
 
 
@@ -88,9 +90,15 @@ class _Densities:
         for density in self._distinct:
             density.add_trie(trie)
 
-    def add_band(self, top: int, band: Cells, sign: int = 1) -> None:
-        for density in self._distinct:
-            density.add_band(top, band, sign)
+    def add_band(self, top: int, bits: Bits) -> None:
+        if bits.any():
+            cells = _cells(bits, self.paid.size)
+            for density in self._distinct:
+                density.add_band(top, cells)
+
+    def correct(self, too_many: "_Densities", too_few: "_Densities") -> None:
+        for own, more, fewer in zip(self._distinct, too_many._distinct, too_few._distinct, strict=True):
+            own.counts += more.counts - fewer.counts
 
     def summary(self, dumped: bool, wrong: NDArray[Any] | None = None, *faults: Fault) -> MaskSummary:
         return MaskSummary(
@@ -106,13 +114,14 @@ class _WrongCells:
         self.rows, self.columns = np.zeros(size, np.bool_), np.zeros(size, np.bool_)
         self.first_column = 0
 
-    def add(self, rows: Integers, cells: Cells) -> None:
-        if count := int(np.count_nonzero(cells)):
+    def add(self, top: int, bits: Bits) -> None:
+        if bits.any():
+            cells = _cells(bits, len(self.columns))
             if not self.count:
                 self.first_column = int(cells.argmax()) % len(self.columns)
-            self.count += count
-            self.rows[rows] = cells.any(axis=1)
-            self.columns |= cells.any(axis=0)
+            self.count += int(np.count_nonzero(cells))
+            self.rows[top : top + len(bits)] = bits.any(axis=1)
+            self.columns |= _cells(np.bitwise_or.reduce(bits, keepdims=True), len(self.columns))[0]
 
     def fault(self, tree: int, layout: Layout, mask: DumpedMask) -> Fault:
         rows = np.flatnonzero(self.rows)
@@ -129,10 +138,11 @@ class _WrongCells:
         )
 
 
-def _by_kind(layout: Layout, rows: Integers, extra: Cells, missing: Cells) -> dict[FaultKind, Cells]:
+def _by_kind(layout: Layout, top: int, extra: Bits, missing: Bits) -> dict[FaultKind, Bits]:
     real = layout.owner >= 0
-    between_tokens = extra & real & real[rows, None]
-    future = between_tokens & layout.seen_by(rows)
+    between_tokens = extra & np.packbits(real)
+    between_tokens[~real[top : top + _BAND_ROWS]] = 0
+    future = between_tokens & _band_bits(layout, top, layout.seen_by)
     return {
         "leak": between_tokens ^ future,
         "future": future,
@@ -145,23 +155,22 @@ def check_mask(mask: DumpedMask, layout: Layout, tree: int, granularity: int) ->
     """A band that matches costs one comparison of bits: the trie already tells its density."""
     size = layout.size
     densities = _Densities(size, granularity, layout.trie)
-    too_many, too_few = (Density.for_picture(size, granularity) for _ in range(2))
+    too_many, too_few = _Densities(size, granularity), _Densities(size, granularity)
     wrong: dict[FaultKind, _WrongCells] = {}
     for top, found in mask.bands():
-        correct = _correct_bits(layout, top)
+        correct = _band_bits(layout, top, layout.sees)
         if np.array_equal(found, correct):
             continue
-        extra, missing = _cells(found & ~correct, size), _cells(correct & ~found, size)
-        for cells, sign, marked in ((extra, 1, too_many), (missing, -1, too_few)):
-            densities.add_band(top, cells, sign)
-            marked.add_band(top, cells)
-        rows = np.flatnonzero((found != correct).any(axis=1))
-        for kind, cells in _by_kind(layout, top + rows, extra[rows], missing[rows]).items():
-            wrong.setdefault(kind, _WrongCells(kind, size)).add(top + rows, cells)
+        extra, missing = found & ~correct, correct & ~found
+        too_many.add_band(top, extra)
+        too_few.add_band(top, missing)
+        for kind, bits in _by_kind(layout, top, extra, missing).items():
+            wrong.setdefault(kind, _WrongCells(kind, size)).add(top, bits)
+    if not wrong:
+        return densities.summary(dumped=True)
+    densities.correct(too_many, too_few)
     faults = [cells.fault(tree, layout, mask) for cells in wrong.values() if cells.count]
-    return densities.summary(
-        True, (too_many.counts > 0) + 2 * (too_few.counts > 0) if faults else None, *faults
-    )
+    return densities.summary(True, (too_many.drawn.counts > 0) + 2 * (too_few.drawn.counts > 0), *faults)
 
 
 def implied_mask(layout: Layout, granularity: int) -> MaskSummary:
@@ -174,6 +183,6 @@ def survey_mask(mask: DumpedMask, granularity: int) -> tuple[MaskSummary, int]:
     densities = _Densities(mask.size, granularity)
     tokens = 0
     for top, bits in mask.bands():
-        densities.add_band(top, _cells(bits, mask.size))
+        densities.add_band(top, bits)
         tokens += int(bits.any(axis=1).sum())
     return densities.summary(dumped=True), tokens

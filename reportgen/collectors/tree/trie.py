@@ -163,14 +163,15 @@ class Layout:
             self._after[place] = number + below[index]
             number += node.size
 
-    def sees(self, rows: Integers | slice, columns: slice = slice(None)) -> NDArray[np.bool_]:
+    def sees(self, rows: Integers | slice, columns: slice) -> NDArray[np.bool_]:
         """That part of the correct mask."""
         row = self._first[rows, None]
         return (self._first[columns] <= row) & (row < self._after[columns])
 
-    def seen_by(self, rows: Integers) -> NDArray[np.bool_]:
-        """Those rows of the correct mask's transpose."""
-        return (self._first[rows, None] <= self._first) & (self._first < self._after[rows, None])
+    def seen_by(self, rows: Integers | slice, columns: slice) -> NDArray[np.bool_]:
+        """That part of the correct mask's transpose."""
+        column = self._first[columns]
+        return (self._first[rows, None] <= column) & (column < self._after[rows, None])
 
     def sequences_at(self, positions: Integers) -> Ids:
         return sequences_through(self.trie[index] for index in np.unique(self.owner[positions]) if index >= 0)

@@ -17,12 +17,12 @@ _RULES: dict[Check, tuple[str, str, str]] = {
 
 def answer(facts: TreeFacts) -> str:
     dumps = counted(facts.dump_count, "dump")
-    unreadable = facts.unreadable_count and not facts.faulty_count
+    wrong = "wrong or damaged" if facts.unreadable_count else "wrong"
     if facts.faulty_count == facts.dump_count == 1:
-        return "No: the dump is wrong."
+        return f"No: the dump is {wrong}."
     if facts.faulty_count:
-        return f"No: {facts.faulty_count:,} of {dumps} {'is' if facts.faulty_count == 1 else 'are'} wrong."
-    if unreadable:
+        return f"No: {facts.faulty_count:,} of {dumps} {'is' if facts.faulty_count == 1 else 'are'} {wrong}."
+    if facts.unreadable_count:
         return (
             f"Unknown: {counted(facts.unreadable_count, 'dump')} could not be read. The rest show no fault."
         )

@@ -34,7 +34,7 @@ class DumpView:
 
 def _status(row: DumpRow) -> Text:
     if row.faulty:
-        return Text("wrong", "error")
+        return Text("damaged" if row.totals.wrong_tokens is None else "wrong", "error")
     if row.unchecked:
         reasons = "; ".join(f"{each.check}: {each.reason}" for each in row.unchecked)
         lacking = "" if row.totals.wrong_tokens is None else ", ".join(row.unchecked_names)
@@ -131,7 +131,9 @@ def dump_view(detail: DumpDetail, number: int, page: Page) -> DumpView:
 
 def _lead(detail: DumpDetail, drawn: int) -> str:
     row = detail.row
-    parts = ["This dump is wrong." if row.faulty else "" if row.unchecked else "Every check holds."]
+    parts = [
+        f"This dump is {_status(row).text}." if row.faulty else "" if row.unchecked else "Every check holds."
+    ]
     if row.totals.wrong_tokens is None:
         parts.append(f"Nothing could be checked: {row.unchecked[0].reason}.")
     else:

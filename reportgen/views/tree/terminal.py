@@ -183,4 +183,5 @@ def dump_text(detail: DumpDetail, findings: Sequence[Finding], glyphs: Glyphs, s
         ),
         _verdict_text(detail, findings),
     ]
-    return "\n\n".join(parts)
+    text = "\n\n".join(parts)
+    return text.encode("ascii", "backslashreplace").decode("ascii") if glyphs is ASCII else text

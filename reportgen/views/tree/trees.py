@@ -9,7 +9,7 @@ from reportgen.collectors.tree.facts import FAULT_NAMES, Fault, MaskPicture, Mic
 from reportgen.model import Finding
 from reportgen.renderers import mask, trie
 from reportgen.renderers.palette import GREY, RED, ramp
-from reportgen.renderers.svg import Chart, Kind, fitted
+from reportgen.renderers.svg import Chart, Kind
 from reportgen.text import one_line
 from reportgen.units import counted, human
 from reportgen.views.kit import Column, Table, Text
@@ -83,11 +83,13 @@ def _mask(picture: MaskPicture, index: int, drawing: "_Drawing | None") -> Figur
         drawing.rows() if drawing else (),
     )
     caption = f"Each square is {picture.cell:,} × {picture.cell:,} cells."
+    if not picture.dumped:
+        caption = f"No mask was dumped; this is the trie's. {caption}"
     if drawing:
         caption += " The strips on its edges are the trie's nodes."
     if picture.wrong:
-        caption += " Rings point at wrong cells."
-    return Figure("Mask" if picture.dumped else "Mask that the trie implies; none was dumped", chart, caption)
+        caption += " A ring points at the first wrong cells."
+    return Figure("Mask" if picture.dumped else "Implied mask", chart, caption)
 
 
 def _crop(fault: Fault) -> Figure | None:
@@ -105,6 +107,11 @@ def _range(node: Node) -> str:
 def _tokens(node: Node) -> str:
     more = "…" if node.size > len(node.tokens) > 0 else ""
     return (node.text or " ".join(map(str, node.tokens)) + (" " if more else "")) + more
+
+
+def _opening(node: Node, length: int) -> str:
+    text = _tokens(node)
+    return text if len(text) <= length else f"{text[: length - 1]}…"
 
 
 def _sharing_class(sequences: int) -> int:
@@ -148,7 +155,7 @@ class _Drawing:
             *([f"Tokens: {one_line(_tokens(node), 200)}"] if node.tokens else []),
             *(["A fault begins here."] if node.faulty else []),
         ]
-        texts = [f"{amount}: {fitted(_tokens(node), room)}" for room in (420, 210, 100) if node.text]
+        texts = [f"{amount}: {_opening(node, length)}" for length in (64, 32, 16, 8) if node.text]
         return trie.Box(
             node.depth,
             node.size,
@@ -170,7 +177,9 @@ class _Drawing:
             for each in sorted({_sharing_class(node.sequences.count) for node in shape.nodes})
         ]
         legend += [Kind("folded", GREY)] if folded else []
-        legend += [Kind("outlined: holds a fault", RED)] if any(node.faulty for node in shape.nodes) else []
+        legend += (
+            [Kind("outlined: where a fault begins", RED)] if any(node.faulty for node in shape.nodes) else []
+        )
         ends = [
             trie.LaneEnd(
                 at.lane, at.length, f"#{at.id}", self._lanes.of_lane(at.lane), self._lanes.lit_by(at.lane)
