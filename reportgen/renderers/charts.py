@@ -159,11 +159,11 @@ def heat_map(
 
 
 def _label_room(labels: Sequence[str], most: float) -> float:
-    return min(max((svg.text_width(one_line(label, 300)) for label in labels), default=0), most) + 10
+    return min(max((svg.text_width(one_line(label, 300)) for label in labels), default=0), most) + 16
 
 
 def _row_label(label: str, left: float, middle: float) -> svg.Child:
-    shown = svg.fitted(label, left - 9)
+    shown = svg.fitted(label, left - 15)
     drawn = svg.text(shown, left - 8, middle, "end")
     return drawn if shown == label else svg.element("g", svg.tip(label), drawn)
 

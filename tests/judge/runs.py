@@ -74,7 +74,7 @@ def eventful(text="conv1", count=1):
         return section(
             {
                 "time": Metric(1000 * scale, "us", "lower", text, text, key=True),
-                text: Metric(scale, text, None),
+                text: Metric(scale, text[:40], None),
             },
             id=f"a{index or ''}",
             title=text,

@@ -22,7 +22,7 @@ def nights(tmp_path_factory):
     shutil.copy(SEGMENTER, folder / "final.mlir")
     first = run_cli("build", "config.yaml", "-o", "old.html", "--json", "old.json", cwd=folder)
     shutil.copy(WORSE_SEGMENTER, folder / "final.mlir")
-    outputs = "-o new.html --json new.json --markdown out/new.md --junit out/new.xml".split()
+    outputs = ["-o", "new.html", "--json", "new.json", "--markdown", "out/new.md", "--junit", "out/new.xml"]
     second = run_cli("build", "config.yaml", *outputs, cwd=folder)
     (folder / "final.mlir").unlink()
     return folder, first, second

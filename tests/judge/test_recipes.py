@@ -38,7 +38,8 @@ def test_actionlint_accepts_the_workflow():
     succeeds(program("actionlint"), GITHUB)
 
 
-def test_the_jenkinsfile_is_valid_groovy(tmp_path):
+def test_the_jenkinsfile_is_valid_groovy(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAVA_HOME", str(Path(program("java")).resolve().parents[1]))
     succeeds(program("groovyc"), "-d", tmp_path, shutil.copy(JENKINS, tmp_path / "Jenkinsfile.groovy"))
 
 
