@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from reportgen.archive import layout
 from reportgen.archive.records import Catalog, Run, Trend
+from reportgen.errors import InputError
 from reportgen.model import Document, Metric, Section
-from reportgen.summary import headline
+from reportgen.summary import main_cause
 from reportgen.text import one_line, stored_name
 
 _LARGEST_VALUE = 1e24
@@ -30,26 +31,37 @@ def series_of(document: Document) -> str:
     return stored_name(document.series or layout.DEFAULT_SERIES)
 
 
+def created_of(document: Document, name: str) -> str:
+    try:
+        return layout.timestamp(layout.moment(document.created))
+    except (ValueError, OverflowError):
+        raise InputError(
+            f'{name}: its "created" is "{one_line(document.created, 40)}", not a time such as '
+            "2026-01-31T02:00:00Z; rebuild the report"
+        ) from None
+
+
 def entry_for(run: Run, document: Document) -> Entry:
     described = replace(
         run,
         verdict=document.verdict,
         commit=document.commit and one_line(document.commit, 100),
-        headline=one_line(headline(document), 200),
+        headline=one_line(main_cause(document), 260),
     )
-    trends = {
-        stored_name(f"{section.id}.{name}"): _trend(section, name, metric)
-        for section in document.sections
-        for name, metric in section.metrics.items()
+    metrics = ((section, *named) for section in document.sections for named in section.metrics.items())
+    trends = (
+        _trend(section, name, metric, place)
+        for place, (section, name, metric) in enumerate(metrics)
         if abs(metric.value) < _LARGEST_VALUE and math.isfinite(metric.value)
-    }
-    return Entry(described, series_of(document), trends)
+    )
+    return Entry(described, series_of(document), {trend.identity: trend for trend in trends})
 
 
-def _trend(section: Section, name: str, metric: Metric) -> Trend:
+def _trend(section: Section, name: str, metric: Metric, place: int) -> Trend:
     # A night that profiled more steps is not a slower night.
     steps = metric.steps if metric.total and metric.steps and 0 < metric.steps < _LARGEST_VALUE else None
     return Trend(
+        name=stored_name(f"{section.id}.{name}"),
         section=one_line(section.id, 100),
         label=one_line(metric.label or name, 100),
         unit=one_line(metric.unit, 20),
@@ -57,6 +69,7 @@ def _trend(section: Section, name: str, metric: Metric) -> Trend:
         values=[metric.value / steps if steps else metric.value],
         per_step=steps is not None,
         key=metric.key,
+        place=place,
     )
 
 

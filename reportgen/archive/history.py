@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from reportgen.archive.records import Catalog, Run, Trend
 from reportgen.archive.steps import Step, find_steps
+from reportgen.text import one_line
 from reportgen.units import counted, human, signed
 
 Direction = Literal["worse", "better", "changed"]
@@ -14,7 +15,6 @@ Direction = Literal["worse", "better", "changed"]
 class Shift(NamedTuple):
     """A step change of one metric."""
 
-    name: str
     trend: Trend
     step: Step
     run: Run
@@ -48,7 +48,7 @@ class Shift(NamedTuple):
 
 def shifts_of(catalog: Catalog, name: str) -> list[Shift]:
     trend = catalog.trends[name]
-    return [Shift(name, trend, step, catalog.runs[step.index]) for step in find_steps(trend.values)]
+    return [Shift(trend, step, catalog.runs[step.index]) for step in find_steps(trend.values)]
 
 
 def title_of(trend: Trend) -> str:
@@ -57,6 +57,11 @@ def title_of(trend: Trend) -> str:
 
 def when(run: Run) -> str:
     return f"{run.created[:10]} {run.created[11:16]}"
+
+
+def short_commit(commit: str) -> str:
+    """The start of a hash; a tag or a branch stays as it is."""
+    return commit[:12] if not commit.strip("0123456789abcdef") else one_line(commit, 40)
 
 
 def tick_dates(runs: Sequence[Run]) -> list[str]:

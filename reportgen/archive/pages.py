@@ -8,7 +8,7 @@ import msgspec
 
 from reportgen.archive import history, layout
 from reportgen.archive.records import Catalog
-from reportgen.archive.view import Extent, Series, SeriesView, overview, short_commit
+from reportgen.archive.view import Extent, Series, SeriesView, overview
 from reportgen.files import write_atomically
 from reportgen.outputs.html import page_head
 from reportgen.templating import environment
@@ -77,16 +77,26 @@ def _index(everything: list[Series]) -> tuple[bytes, bool]:
     """The page, and whether it leaves nothing out. Series share its size; the failing come first."""
     newest_first = sorted(everything, key=lambda each: each.catalog.runs[-1].created, reverse=True)
     shown = sorted(newest_first, key=lambda each: each.catalog.runs[-1].verdict == "pass")[:_MOST_SECTIONS]
-    count = max(len(shown), 1)
-    extent = Extent(*(max(most // count, least) for most, least in zip(_INDEX, _LEAST, strict=True)))
+    runs = _share([len(each.catalog.runs) for each in shown], _INDEX.runs)
+    charts = _share([len(each.catalog.trends) for each in shown], _INDEX.charts)
+    extent = Extent(runs, charts, runs, max(_INDEX.nights // max(len(shown), 1), _LEAST.nights))
     while True:
         views = [SeriesView(each, extent) for each in shown]
         page = _page(everything, views, "")
         if len(page) <= LARGEST_INDEX_BYTES or not shown:
             return page, bool(views) and all(view.whole for view in views)
-        if extent == _LEAST:
+        if _smaller(extent) == extent:
             shown = shown[: len(shown) // 2]
         extent = _smaller(extent)
+
+
+def _share(needs: list[int], total: int) -> int:
+    """The most that each may have, when those that need less leave the rest to the others."""
+    for served, need in enumerate(sorted(needs)):
+        if need * (len(needs) - served) > total:
+            return total // (len(needs) - served)
+        total -= need
+    return max(needs, default=0)
 
 
 def _smaller(extent: Extent) -> Extent:
@@ -111,7 +121,6 @@ def _page(everything: Sequence[Series], views: Sequence[SeriesView], root: str) 
         generator=f"reportgen {__version__}",
         ui_for=lambda prefix: ui_macros(jinja, prefix, Detail(table_rows=_OWN_PAGE.runs)),
         history=history,
-        short_commit=short_commit,
         own_page=layout.series_page_path,
     )
     return page.encode("utf-8")

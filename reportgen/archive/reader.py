@@ -135,6 +135,11 @@ def read_report(path: Path, remedy: str) -> bytes:
         raise InputError(f"{path}: {reason(error)}; {remedy}") from None
 
 
+def is_json(content: bytes) -> bool:
+    """Under a byte order mark and in UTF-16 too."""
+    return content[:2048].lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{")
+
+
 def decode_report(content: bytes, name: str) -> tuple[str, Document]:
     """The digest of a report's data, whatever it is wrapped in, and its document."""
     stored = stored_json(content, name, default_limits())

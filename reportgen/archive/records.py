@@ -32,6 +32,8 @@ class Run(Record, frozen=True):
 class Trend(Record, frozen=True):
     """One metric over a series. Its description is that of the newest run that has it."""
 
+    name: str
+    """As in budgets."""
     section: str
     label: str
     unit: str
@@ -40,6 +42,13 @@ class Trend(Record, frozen=True):
     """One for each run, None where it was not measured."""
     per_step: bool = False
     key: bool = False
+    place: int = 0
+    """Among the metrics of its report."""
+
+    @property
+    def identity(self) -> str:
+        """A metric that changes its unit starts a new trend, as the two cannot share an axis."""
+        return f"{self.name} {self.unit}{' per step' if self.per_step else ''}"
 
 
 class Catalog(Record, frozen=True):
@@ -48,4 +57,4 @@ class Catalog(Record, frozen=True):
     series: str
     runs: tuple[Run, ...] = ()
     trends: dict[str, Trend] = {}  # noqa: RUF012
-    """By the metric's name in budgets."""
+    """By their `identity`."""

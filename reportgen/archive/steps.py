@@ -12,6 +12,7 @@ _Floats = NDArray[np.float64]
 
 _SIGMAS = 4.5
 _SPIKE_SIGMAS = 3.5
+_SMALLEST_JUMP_SIGMAS = 2.5
 _FEWEST_NOISY_RUNS = 6
 _SMALLEST_NOISY_CHANGE = 0.01
 _WINDOWS = (1, 2, 4, 8, 16, 32, 64)
@@ -38,21 +39,32 @@ def find_steps(values: Sequence[float | None]) -> list[Step]:
         return []
     # Noise grows with the level, and is even on a log scale.
     scaled = np.log(measured) if measured.min() > 0 else measured
-    noise = float(np.sort(np.abs(np.diff(scaled)))[(len(scaled) - 2) * 3 // 4]) / _UPPER_QUARTILE
+    noise = _noise(scaled, 1)
+    if noise:
+        # A machine stays slow for days, so neighbours agree better than the noise would have it.
+        noise = max(noise, _noise(scaled, min(1 + len(scaled) // 40, 6)))
     if noise and len(measured) < _FEWEST_NOISY_RUNS:
         return []
     if noise:
-        cuts = _cuts(_without_spikes((scaled - scaled.mean()) / noise, _SPIKE_SIGMAS))
+        cleaned = _without_spikes((scaled - scaled.mean()) / noise, _SPIKE_SIGMAS)
+        cuts = _cuts(cleaned)
     else:
         cuts = (np.flatnonzero(np.diff(_without_spikes(measured, 0))) + 1).tolist()
     edges = [0, *cuts, len(measured)]
+    starts = [*places[edges[:-1]].tolist(), int(places[-1]) + 1]
     levels = [float(np.median(measured[start:end])) for start, end in pairwise(edges)]
     return [
-        Step(int(places[cut]), before, after, end - cut)
-        for cut, end, (before, after) in zip(cuts, edges[2:], pairwise(levels), strict=True)
+        Step(starts[place], before, after, starts[place + 1] - starts[place])
+        for place, (before, after) in enumerate(pairwise(levels), 1)
         if abs(after - before) > (_SMALLEST_NOISY_CHANGE * abs(before) if noise else 0)
-        and not (noise and _is_drift(scaled, edges, cut))
+        and (not noise or _is_abrupt(cleaned, edges, place))
     ]
+
+
+def _noise(values: _Floats, lag: int) -> float:
+    """The standard deviation, unmoved by steps. Zero for an exact metric, which mostly repeats itself."""
+    distances = np.sort(np.abs(values[lag:] - values[:-lag]))
+    return float(distances[(len(distances) - 1) * 3 // 4]) / _UPPER_QUARTILE
 
 
 def _without_spikes(values: _Floats, tolerance: float) -> _Floats:
@@ -71,8 +83,8 @@ def _without_spikes(values: _Floats, tolerance: float) -> _Floats:
 def _cuts(values: _Floats) -> list[int]:
     """`values` are in deviations. Windows of every size propose cuts; the weakest goes until all stand out."""
     sums = np.concatenate(([0.0], np.cumsum(values)))
-    # Few runs give a poor idea of the noise.
-    threshold = _SIGMAS * (1 + 8 / len(values))
+    # Few runs give a poor idea of the noise, and many give chance many tries.
+    threshold = max(_SIGMAS * (1 + 8 / len(values)), math.log(len(values)))
     edges = [0, *sorted(_proposals(sums, threshold * 0.8)), len(values)]
     for _ in range(2):
         while len(edges) > 2:
@@ -110,13 +122,20 @@ def _strength(
     return strengths
 
 
-def _is_drift(values: _Floats, edges: list[int], cut: int) -> bool:
-    """Whether, once both sides may slope, little of the jump between their levels is left."""
-    place = edges.index(cut)
-    sides = values[edges[place - 1] : cut], values[cut : edges[place + 1]]
+def _is_abrupt(values: _Floats, edges: list[int], place: int) -> bool:
+    """Cuts also fall along a slope or a slow wave. This tells a jump from those."""
+    sides = [values[start:end] for start, end in pairwise(edges[place - 1 : place + 2])]
+    jump = float(sides[1].mean() - sides[0].mean())
+    scatter = float(np.concatenate([side - side.mean() for side in sides]).std())
     offsets = [np.arange(len(side)) - (len(side) - 1) / 2 for side in sides]
     if not (spread := sum(float(offset @ offset) for offset in offsets)):
-        return False
+        return True
+    # What is left of the jump once both sides may share a slope, and its standard error.
     slope = sum(float(offset @ side) for offset, side in zip(offsets, sides, strict=True)) / spread
-    jump = float(sides[1].mean() - sides[0].mean())
-    return bool(jump and slope * (len(sides[0]) + len(sides[1])) / 2 / jump > 0.55)
+    distance = (len(sides[0]) + len(sides[1])) / 2
+    left = (jump - slope * distance) * math.copysign(1, jump)
+    error = math.sqrt(1 / len(sides[0]) + 1 / len(sides[1]) + distance**2 / spread)
+    if left >= _SIGMAS * error * max(scatter, 1) and left >= _SMALLEST_JUMP_SIGMAS * max(scatter, 1):
+        return True
+    # A jump too small to prove itself so gets the benefit of the doubt only where it stands alone.
+    return len(edges) == 3 and left > abs(jump) * 0.6 and abs(jump) >= _SMALLEST_JUMP_SIGMAS * max(scatter, 1)

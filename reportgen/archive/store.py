@@ -15,11 +15,20 @@ from filelock import FileLock, Timeout
 from msgspec.structs import replace
 
 from reportgen.archive import layout
-from reportgen.archive.catalog import entry_for, keeping, name_of, read_catalog, series_of, with_entries
+from reportgen.archive.catalog import (
+    created_of,
+    entry_for,
+    keeping,
+    name_of,
+    read_catalog,
+    series_of,
+    with_entries,
+)
 from reportgen.archive.pages import is_foreign, write_pages
 from reportgen.archive.reader import (
     decode_report,
     is_intact,
+    is_json,
     load_run,
     names_in,
     read_report,
@@ -29,8 +38,6 @@ from reportgen.archive.reader import (
 from reportgen.archive.records import Acceptance, Catalog, Run
 from reportgen.errors import InputError, ReportgenError, UsageError, reason
 from reportgen.files import write_atomically
-from reportgen.model import Document
-from reportgen.text import one_line
 
 LOCK_WAIT_S = 600
 _LEFTOVER = re.compile(
@@ -49,14 +56,14 @@ class Added(NamedTuple):
 def add(folder: Path, report: Path) -> Added:
     content = read_report(report, "give the path of a report or its JSON")
     data_digest, document = decode_report(content, str(report))
-    created = _created(document, report)
+    created = created_of(document, str(report))
     slug = layout.slug(series_of(document))
     with locked(folder, create=True):
         catalogs = _read(folder)
         catalog = catalogs.get(slug, Catalog(slug))
         same_data = [run for run in catalog.runs if run.data_digest == data_digest]
         kept = next((run for run in catalog.runs if name_of(run).digest == layout.digest(content)), None)
-        if not kept and _is_json(content):
+        if not kept and is_json(content):
             kept = next((run for run in same_data if is_intact(folder, run)), None)
         run = kept or _new_run(catalog, slug, created, content)
         if new := not (kept and is_intact(folder, kept)):
@@ -64,7 +71,7 @@ def add(folder: Path, report: Path) -> Added:
             run = replace(run, bytes=len(content), data_digest=data_digest, missing=False)
         try:
             # A page holds its JSON, so one night is not counted twice.
-            outdone = [old for old in same_data if old.path.endswith(".json") and not _is_json(content)]
+            outdone = [old for old in same_data if old.path.endswith(".json") and not is_json(content)]
             if acceptance := next((old.accepted for old in outdone if old.accepted), None):
                 run = _write_acceptance(folder, run, acceptance)
             catalogs[slug] = with_entries(catalog, [entry_for(run, document)])
@@ -141,25 +148,10 @@ def require_archive(folder: Path) -> None:
         raise InputError(f"{folder}: no archive is there; check --dir, or start one with `archive add`")
 
 
-def _is_json(content: bytes) -> bool:
-    """Under a byte order mark and in UTF-16 too."""
-    return content[:2048].lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{")
-
-
-def _created(document: Document, report: Path) -> str:
-    try:
-        return layout.timestamp(layout.moment(document.created))
-    except (ValueError, OverflowError):
-        raise InputError(
-            f'{report}: its "created" is "{one_line(document.created, 40)}", not a time such as '
-            "2026-01-31T02:00:00Z; rebuild the report"
-        ) from None
-
-
 def _new_run(catalog: Catalog, slug: str, created: str, content: bytes) -> Run:
     turn = max((name_of(run).turn + 1 for run in catalog.runs if run.created == created), default=0)
     run_id = layout.run_id(created, turn, content)
-    return Run(run_id, f"{layout.RUNS}/{slug}/{run_id}.{'json' if _is_json(content) else 'html'}", created)
+    return Run(run_id, f"{layout.RUNS}/{slug}/{run_id}.{'json' if is_json(content) else 'html'}", created)
 
 
 def _write_acceptance(folder: Path, run: Run, acceptance: Acceptance) -> Run:
@@ -185,7 +177,9 @@ def _publish(
     except ReportgenError:
         if not without:
             raise
-        # On a full disk, deleting is what makes room for the rest.
+        # On a full disk, deleting is what makes room for the rest. The reports stand in for a catalog.
+        for slug in {run.path.split("/")[1] for run in without}:
+            _write_catalog(folder, slug, Catalog(slug))
         _delete_runs(folder, without)
         _publish(folder, catalogs, redraw=redraw)
     _delete_runs(folder, without)

@@ -7,16 +7,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 from reportgen.archive import history, layout
-from reportgen.archive.history import Direction, Shift, when
+from reportgen.archive.history import Direction, Shift, short_commit, when
 from reportgen.archive.reader import current_baseline
 from reportgen.archive.records import Catalog, Run, Trend
 from reportgen.renderers import palette, svg
 from reportgen.renderers.axes import Mark
-from reportgen.renderers.trend import Cell, strip, trend
+from reportgen.renderers.trend import OUTCOME_COLOURS, Cell, strip, trend
 from reportgen.text import one_line
 from reportgen.views.kit import Column, Table, Text
 
-DIRECTION_COLOURS = {"worse": palette.RED, "better": palette.GREEN, "changed": palette.GREY}
 _STRIP_RUNS = 60
 _MOST_MARKS = 8
 _OPEN_CHARTS = 6
@@ -44,7 +43,6 @@ class Night(NamedTuple):
 
 
 class Panel(NamedTuple):
-    name: str
     anchor: str
     trend: Trend
     chart: svg.Chart
@@ -84,9 +82,9 @@ class Series:
         ]
 
 
-def _gravity(shift: Shift) -> tuple[int, bool, float]:
+def _gravity(shift: Shift) -> tuple[int, bool, int]:
     order = ("worse", "better", "changed").index(shift.direction)
-    return order, not shift.trend.key, -abs(shift.share or 100)
+    return order, not shift.trend.key, shift.trend.place
 
 
 @dataclass(frozen=True)
@@ -128,18 +126,21 @@ class SeriesView:
         """Of the metrics that get a chart: the key ones first, then those that stepped, then those that vary."""
         shifts, start = self.series.shifts, len(self.runs) - len(self.charted)
         ranks = {
-            name: (not each.key, -shifts[name][-1].step.index if shifts[name] else 0, len(values) == 1)
+            name: (not each.key, not shifts[name], len(values) == 1, each.place)
             for name, each in self.series.catalog.trends.items()
             if (values := set(each.values[start:]) - {None})
         }
         return {
-            name: f"{self.series.slug}--trend-{layout.slug(name.replace('.', '--', 1))}"
+            name: f"{self.series.slug}--trend-{layout.slug(name.replace('.', '-').replace(' ', '-'))}"
             for name in sorted(ranks, key=ranks.__getitem__)[: self.extent.charts]
         }
 
     def groups(self) -> list[Group]:
         dates = history.tick_dates(self.charted)
-        by_section = defaultdict(list)
+        trends = sorted(
+            (self.series.catalog.trends[name] for name in self.anchors), key=lambda each: each.place
+        )
+        by_section: dict[str, list[Panel]] = {each.section: [] for each in trends}
         for name in self.anchors:
             by_section[self.series.catalog.trends[name].section].append(self._panel(name, dates))
         return [Group(name, each[:_OPEN_CHARTS], each[_OPEN_CHARTS:]) for name, each in by_section.items()]
@@ -148,13 +149,13 @@ class SeriesView:
         each, shifts = self.series.catalog.trends[name], self.series.shifts[name]
         start = len(self.runs) - len(dates)
         marks = [
-            Mark(dates[index], x=index, colour=DIRECTION_COLOURS[shift.direction])
+            Mark(dates[index], x=index, colour=OUTCOME_COLOURS[shift.direction])
             for shift in reversed(shifts[-_MOST_MARKS:])
             if (index := shift.step.index - start) > 0
         ]
         label = f"{history.title_of(each)} over {len(dates):,} runs"
         chart = trend(each.values[start:], dates, each.unit, label, marks)
-        return Panel(name, self.anchors[name], each, chart, each.values[-1], shifts[-1] if shifts else None)
+        return Panel(self.anchors[name], each, chart, each.values[-1], shifts[-1] if shifts else None)
 
     def hover_runs(self) -> list[tuple[str, str, str]]:
         """For the script: each charted run's tick, hover text and link."""
@@ -177,7 +178,7 @@ class SeriesView:
                 Column("Verdict"),
                 Column("Commit", code=True),
                 Column("Summary"),
-                Column("Steps", "count", help="How many metrics moved to a new level with this run."),
+                Column("Step changes", "count", help="How many metrics moved to a new level with this run."),
             ],
             [
                 [
@@ -198,12 +199,7 @@ class SeriesView:
             parts.append("The baseline")
         if run.accepted:
             parts.append(": ".join(filter(None, ["Accepted", one_line(run.accepted.reason, 200)])))
-        return " · ".join([*parts, run.headline])
-
-
-def short_commit(commit: str) -> str:
-    """The start of a hash; a tag or a branch stays as it is."""
-    return commit[:12] if not commit.strip("0123456789abcdef") else one_line(commit, 40)
+        return " · ".join([*parts, run.headline.replace("`", "")])
 
 
 def verdict_cell(run: Run) -> Text:

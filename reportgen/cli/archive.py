@@ -162,15 +162,15 @@ def _ago(age: str) -> datetime:
     unit = found[2] if found else ""
     hours = found and _HOURS.get(unit[:-1] if len(unit) > 3 and unit.endswith("s") else unit)
     if not found or not hours:
-        raise UsageError(f'--older-than "{one_line(age, 40)}" is not an age; write it as 36h, 90d, 12w or 1y')
+        raise UsageError(f'--older-than "{one_line(age, 40)}" is not an age such as 36h, 90d, 12w or 1y')
     return datetime.now(UTC) - timedelta(hours=min(int(found[1]) * hours, 1000 * _HOURS["y"]))
 
 
 def _row(run: Run, is_baseline: bool) -> str:
     flags = {"baseline": is_baseline, "accepted": run.accepted, "missing": run.missing}
     notes = "".join(f"[{flag}] " for flag, holds in flags.items() if holds)
-    verdict = (run.verdict or "?").upper()
-    return f"  {when(run)}  {verdict:4}  {(run.commit or '-')[:12]:12}  {run.id}  {notes}{run.headline}"
+    verdict, headline = (run.verdict or "?").upper(), run.headline.replace("`", "")
+    return f"  {when(run)}  {verdict:4}  {(run.commit or '-')[:12]:12}  {run.id}  {notes}{headline}"
 
 
 def _say(line: str) -> None:

@@ -8,14 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from reportgen.renderers import svg
-from reportgen.renderers.axes import Axis, Frame, Mark
-from reportgen.renderers.palette import BLUE
+from reportgen.renderers.axes import TICK_SPACING_Y, Axis, Frame, Mark, ticks
+from reportgen.renderers.palette import BLUE, GREEN, GREY, RED
 from reportgen.renderers.svg import Chart
 
+OUTCOME_COLOURS = {"worse": RED, "better": GREEN, "changed": GREY}
 _WIDTH, _HEIGHT = 344, 124
 _Y_STEPS = 1000
 _MOST_DOTS = 45
-_DATE_SPACING = 100
+_DATES = 2.6
 _STRIP_HEIGHT = 30
 
 
@@ -34,16 +35,20 @@ def trend_axes(values: Sequence[float | None], unit: str) -> tuple[Axis, Axis]:
     low, high = float(np.nanmin(measured)), float(np.nanmax(measured))
     whole = unit in ("count", "index", "bytes", "address")
     span = max((high - low) * 1.5, max(abs(low), abs(high)) * 0.1, 2.5 if whole else 1e-6 if high else 1)
-    # More room above than below, for the labels of marks.
-    bottom = low - (span - (high - low)) * 0.35
-    bottom = max(bottom, -span * 0.04) if low >= 0 else bottom
+    for widened in (span * 1.15**power for power in range(8)):
+        # More room above than below, for the labels of marks.
+        bottom = low - (widened - (high - low)) * 0.35
+        bottom = max(bottom, -widened * 0.04) if low >= 0 else bottom
+        y = Axis(bottom, bottom + widened, unit)
+        if len(ticks(y, _HEIGHT / TICK_SPACING_Y)) > 1:
+            break
     margin = max(len(values) * 0.02, 0.5)
-    return Axis(-margin, len(values) - 1 + margin, "index"), Axis(bottom, bottom + span, unit)
+    return Axis(-margin, len(values) - 1 + margin, "index"), y
 
 
-def date_ticks(dates: Sequence[str], width: float) -> list[tuple[float, str]]:
+def date_ticks(dates: Sequence[str], most: float) -> list[tuple[float, str]]:
     """At even strides back from the newest run, clear of the edge."""
-    stride = max(1, math.ceil(len(dates) * _DATE_SPACING / width))
+    stride = max(1, math.ceil(len(dates) / most))
     return [(index, dates[index]) for index in range(len(dates) - 1 - stride // 4, -1, -stride)]
 
 
@@ -52,7 +57,7 @@ def trend(
 ) -> Chart:
     """Runs stand at even distances, however far apart in time. The line breaks where a value is None."""
     frame = Frame.around(*trend_axes(values, unit), _WIDTH, _HEIGHT)
-    frame = replace(frame, x_ticks=date_ticks(dates, frame.width))
+    frame = replace(frame, x_ticks=date_ticks(dates, _DATES))
     picture = frame.picture(label, zoom="x", shapes=_line(values, frame), marks=marks)
     # The hover text has three digits.
     rounded = np.array(values, dtype=np.float64)

@@ -1,6 +1,6 @@
 // A trend's x axis counts runs. This names them by date, and lets a point lead to its report.
 (() => {
-  const DATE_SPACING = 100;
+  const DATES = 2.6;
   const unpacked = new Map();
 
   RG.painters.trend = class extends RG.PlotPainter {
@@ -19,7 +19,7 @@
     // By the rule of date_ticks in reportgen/renderers/trend.py.
     xTicks = ({ low, high }) => {
       const [first, last] = [Math.max(0, Math.ceil(low)), Math.min(this.runs.length - 1, Math.floor(high))];
-      const stride = Math.max(1, Math.ceil(((last - first + 1) * DATE_SPACING) / this.area.width));
+      const stride = Math.max(1, Math.ceil((last - first + 1) / DATES));
       const ticks = [];
       for (let index = last - Math.floor(stride / 4); index >= first; index -= stride) ticks.push([index, this.runs[index][0]]);
       return ticks;

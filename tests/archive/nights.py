@@ -3,8 +3,10 @@
 from datetime import UTC, datetime, timedelta
 
 from reportgen import Report
-from reportgen.archive import store
+from reportgen.archive import layout, store
+from reportgen.archive.catalog import series_of
 from reportgen.model import FORMAT, Document, Metric, Section
+from reportgen.outputs.stored import to_json
 
 FIRST_NIGHT = datetime(2026, 1, 1, 2, tzinfo=UTC)
 
@@ -35,10 +37,6 @@ def save(folder, night, metrics=None, *, suffix=".json", **changes):
 
 def fill(archive, documents):
     """The same archive as from adding each, with the index drawn once."""
-    from reportgen.archive import layout
-    from reportgen.archive.catalog import series_of
-    from reportgen.outputs.stored import to_json
-
     for each in documents:
         content = to_json(each)
         folder = archive / "runs" / layout.slug(series_of(each))

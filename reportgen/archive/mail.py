@@ -1,0 +1,67 @@
+"""What an archive adds to an email: since when the verdict stands, and the trends behind it."""
+
+from pathlib import Path
+
+from reportgen.archive import history, layout
+from reportgen.archive.catalog import created_of, entry_for, keeping, series_of, with_entries
+from reportgen.archive.reader import read_series
+from reportgen.archive.records import Catalog, Run
+from reportgen.changes import code, ranked_changes
+from reportgen.model import Document
+from reportgen.outputs.email.content import Figure, History
+from reportgen.renderers.axes import Mark
+from reportgen.renderers.raster import trend_png
+from reportgen.renderers.trend import OUTCOME_COLOURS
+from reportgen.units import counted, human
+
+_MOST_TRENDS = 2
+_CHARTED_RUNS = 90
+
+
+def history_up_to(folder: Path, document: Document, data_digest: str) -> History:
+    """The same whether or not the run has been added yet."""
+    layout.is_archive(folder)
+    created = created_of(document, "the report")
+    catalog = keeping(
+        read_series(folder, layout.slug(series_of(document))),
+        lambda run: run.created <= created and run.data_digest != data_digest,
+    )
+    if not catalog.runs:
+        return History()
+    last = layout.run_id(created, len(catalog.runs), b"")
+    catalog = with_entries(catalog, [entry_for(Run(last, f"{last}.html", created), document)])
+    measured = {trend.name: trend for trend in catalog.trends.values() if trend.values[-1] is not None}
+    wanted = [
+        *(f"{result.budget.section}.{result.budget.metric}" for result in document.budgets if result.failed),
+        *(f"{moved.section.id}.{moved.name}" for moved in ranked_changes(document)),
+        *(f"{result.budget.section}.{result.budget.metric}" for result in document.budgets),
+        *sorted(measured, key=lambda name: (not measured[name].key, measured[name].place)),
+    ]
+    # The metrics of a section tend to move together, so each section gets one chart.
+    by_section: dict[str, str] = {}
+    for trend in filter(None, map(measured.get, wanted)):
+        by_section.setdefault(trend.section, trend.identity)
+    figures = [_figure(catalog, identity) for identity in list(by_section.values())[:_MOST_TRENDS]]
+    return History(history.streak_text(catalog.runs), figures)
+
+
+def _figure(catalog: Catalog, name: str) -> Figure:
+    trend, shifts = catalog.trends[name], history.shifts_of(catalog, name)
+    values, dates = trend.values[-_CHARTED_RUNS:], history.tick_dates(catalog.runs[-_CHARTED_RUNS:])
+    marks = [
+        Mark(dates[index], x=index, colour=OUTCOME_COLOURS[shift.direction])
+        for shift in shifts
+        if (index := shift.step.index - len(catalog.runs) + len(dates)) > 0
+    ]
+    caption = ""
+    for shift in shifts[-1:]:
+        commit = f", commit {code(history.short_commit(shift.run.commit))}" if shift.run.commit else ""
+        caption = f"{shift.levels} ({shift.amount}) began with the run of {history.when(shift.run)}{commit}."
+    measured = [value for value in values if value is not None]
+    low, high, now = (human(value, trend.unit) for value in (min(measured), max(measured), measured[-1]))
+    return Figure(
+        f"{history.title_of(trend)} in {code(trend.section)}",
+        caption,
+        f"Between {low} and {high} over {counted(len(values), 'run')}, and now {now}",
+        trend_png(values, dates, trend.unit, marks),
+    )

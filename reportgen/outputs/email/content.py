@@ -1,0 +1,229 @@
+"""What an email says of a report. Its plain and its HTML body are both written from this."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import NamedTuple
+
+from reportgen import changes, summary
+from reportgen.model import Breakdown, Document, Section
+from reportgen.renderers import palette
+from reportgen.renderers.raster import BarRow, Png, bars_png
+from reportgen.renderers.trend import OUTCOME_COLOURS
+from reportgen.text import one_line
+from reportgen.units import human
+
+_SEVERITY_WORDS = {"error": "Error", "warning": "Warning", "info": "Note"}
+_BUDGET_BADGES = {
+    "broken": ("Broken", "error"),
+    "unmeasured": ("Unknown", "error"),
+    "skipped": ("Skipped", "info"),
+}
+_MOST_CHARTS = 2
+_MOST_BARS = 5
+_MOST_TILES = 6
+
+
+class Figure(NamedTuple):
+    title: str
+    caption: str
+    alt: str
+    """All that the picture says, for the plain body and for readers that block pictures."""
+    png: Png
+
+    @property
+    def content_id(self) -> str:
+        return f"{sha256(self.png.content).hexdigest()[:16]}@reportgen.invalid"
+
+
+class History(NamedTuple):
+    """What an archive adds."""
+
+    streak: str = ""
+    figures: Sequence[Figure] = ()
+
+
+class Item(NamedTuple):
+    """A budget, a finding or a failed section."""
+
+    badge: str
+    tone: str
+    message: str
+    remedy: str = ""
+    source: str = ""
+
+
+class ChangeRow(NamedTuple):
+    label: str
+    section: str
+    old: str
+    new: str
+    amount: str
+    outcome: str
+    cause: str
+
+
+class Card(NamedTuple):
+    title: str
+    tiles: list[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Content:
+    document: Document
+    first_line: str
+    cause: str
+    counts: str
+    baseline: str
+    unlike: list[str]
+    budgets: list[Item]
+    held: int
+    changes: list[ChangeRow]
+    findings: list[Item]
+    cards: list[Card]
+    figures: list[Figure]
+    explained: bool
+    """Whether the figures show the causes of changes, or else what the sections are made of."""
+    history: History
+
+
+def content_of(document: Document, history: History) -> Content:
+    moved = changes.ranked_changes(document)
+    causes = _cause_figures(moved)
+    comparison = document.comparison
+    return Content(
+        document=document,
+        first_line=summary.first_line(document, 400),
+        cause=one_line(summary.main_cause(document), 400),
+        counts=summary.headline(document),
+        baseline=changes.describe_baseline(comparison.baseline) if comparison else "",
+        unlike=list(_unlike(document)),
+        budgets=list(_budgets(document)),
+        held=sum(result.status == "held" for result in document.budgets),
+        changes=list(_change_rows(moved)),
+        findings=list(_findings(document)),
+        cards=[_card(section) for section in document.sections if section.metrics],
+        figures=causes or _composition_figures(document),
+        explained=bool(causes),
+        history=history,
+    )
+
+
+def _unlike(document: Document) -> Iterator[str]:
+    for section_id, each in document.comparison.sections.items() if document.comparison else ():
+        for difference in each.unlike:
+            yield (
+                f"The runs of {changes.code(section_id)} are not alike: {one_line(difference.name, 60)} was "
+                f"{changes.code(difference.old)} and is {changes.code(difference.new)}."
+            )
+
+
+def _budgets(document: Document) -> Iterator[Item]:
+    for result in summary.ranked_budgets(document):
+        if result.status != "held":
+            message = f"{result.message} {summary.budget_cause(document, result)}".rstrip()
+            yield Item(*_BUDGET_BADGES[result.status], message, result.remedy, result.budget.name)
+
+
+def _change_rows(moved: Sequence[changes.Moved]) -> Iterator[ChangeRow]:
+    told = set()
+    for each in moved:
+        # Several metrics often have one cause, which is said once.
+        cause = changes.cause_clause(each.changes, each.name)
+        yield ChangeRow(
+            each.change.label + (", per step" if each.change.per_step else ""),
+            each.section.id,
+            *changes.from_to(each.change),
+            changes.relative(each.change),
+            each.change.outcome,
+            "" if (each.section.id, cause) in told else cause,
+        )
+        told.add((each.section.id, cause))
+
+
+def _findings(document: Document) -> Iterator[Item]:
+    for section in document.sections:
+        if section.status == "failed":
+            message = f"{changes.code(section.id)} could not be collected."
+            yield Item("Failed", "error", f"{message} {section.error or ''}")
+    for owner, finding in summary.ranked_findings(document):
+        source = " · ".join(filter(None, [finding.history, owner and owner.id, finding.code]))
+        if finding.ignored is None:
+            yield Item(
+                _SEVERITY_WORDS[finding.severity], finding.severity, finding.message, finding.remedy, source
+            )
+        else:
+            yield Item(
+                "Accepted", "info", f"{finding.message} Accepted because: {finding.ignored}", "", source
+            )
+    for owner, finding in summary.fixed_findings(document):
+        yield Item("Fixed", "good", finding.message, "", f"{owner and owner.id} · {finding.code}")
+
+
+def _card(section: Section) -> Card:
+    metrics = list(summary.key_metrics(section).items())[:_MOST_TILES]
+    return Card(
+        section.title or section.id,
+        [(metric.label or name, human(metric.value, one_line(metric.unit, 20))) for name, metric in metrics],
+    )
+
+
+def _cause_figures(moved: Sequence[changes.Moved]) -> list[Figure]:
+    """One for each section, of the breakdown that explains its gravest change."""
+    causes: dict[str, tuple[Section, changes.Cause]] = {}
+    for each in moved:
+        if found := changes.cause(each.changes, each.name):
+            causes.setdefault(each.section.id, (each.section, found))
+    return [_cause_figure(*pair) for pair in list(causes.values())[:_MOST_CHARTS]]
+
+
+def _cause_figure(section: Section, cause: changes.Cause) -> Figure:
+    parts = cause.explanation.parts
+    rows = [
+        BarRow(
+            part.label,
+            part.new or 0,
+            "{} to {} ".format(*changes.from_to(part)) + changes.part_movement(part),
+            OUTCOME_COLOURS.get(part.outcome, palette.BLUE),
+            part.old or None,
+        )
+        for part in parts[:_MOST_BARS]
+    ]
+    # The largest parts that stayed give the scale. They are known only where all that moved are named.
+    breakdown = section.breakdowns.get(cause.key)
+    if breakdown and all(part.label in breakdown.values or not part.new for part in parts):
+        named = {part.label for part in parts}
+        rows += [row for row in _largest(breakdown) if row.label not in named]
+    rows = rows[:_MOST_BARS]
+    notes = [
+        "A thin grey bar is the baseline." if any(row.before for row in rows) else "",
+        "The blue ones did not move beyond their noise." if len(rows) > len(parts) else "",
+    ]
+    title = f"{cause.explanation.label} in {changes.code(section.id)}"
+    return _bars(title, " ".join(filter(None, notes)), rows)
+
+
+def _composition_figures(document: Document) -> list[Figure]:
+    firsts = [
+        (section.id, breakdown)
+        for section in document.sections
+        if (breakdown := next((each for each in section.breakdowns.values() if each.values), None))
+    ]
+    return [
+        _bars(
+            f"{breakdown.label} in {changes.code(section_id)}",
+            "The largest, per step." if breakdown.steps else "The largest.",
+            _largest(breakdown),
+        )
+        for section_id, breakdown in firsts[:_MOST_CHARTS]
+    ]
+
+
+def _largest(breakdown: Breakdown) -> list[BarRow]:
+    parts = sorted(breakdown.values.items(), key=lambda part: -part[1])[:_MOST_BARS]
+    return [BarRow(name, value, human(value, breakdown.unit)) for name, value in parts]
+
+
+def _bars(title: str, caption: str, rows: list[BarRow]) -> Figure:
+    alt = "; ".join(f"{one_line(row.label, 80)}: {one_line(row.text, 80)}" for row in rows)
+    return Figure(title, caption, alt, bars_png(rows))

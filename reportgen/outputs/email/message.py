@@ -1,0 +1,163 @@
+"""Writes the MIME message: two bodies, their charts, and the report."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from email.charset import Charset
+from email.header import Header
+from email.headerregistry import Address
+from email.message import EmailMessage, MIMEPart
+from email.policy import SMTP
+from email.utils import format_datetime
+from functools import partial
+from hashlib import sha256
+from textwrap import fill
+from typing import NamedTuple
+
+from reportgen.model import Document
+from reportgen.outputs.email.content import Content, History, content_of
+from reportgen.templating import environment
+from reportgen.text import one_line
+
+LARGEST_BODY_BYTES = 95_000
+"""As it is sent, in quoted-printable. Gmail clips at 102,400."""
+# Headers with text from a report are encoded here; the library would decode and obey an encoded word in one.
+_POLICY = SMTP.clone(refold_source="none")
+_LONGEST_SUBJECT = 160
+
+
+@dataclass(frozen=True)
+class Envelope:
+    sender: Address
+    recipients: Sequence[Address]
+    date: datetime
+    subject: str | None = None
+
+
+class Attachment(NamedTuple):
+    name: str
+    content: bytes
+
+
+class _Room(NamedTuple):
+    rows: int
+    """Of each list."""
+    characters: int
+    """Of each message."""
+
+
+_ROOMS = (_Room(10, 700), _Room(6, 400), _Room(3, 200), _Room(1, 60))
+
+
+def write_email(
+    document: Document,
+    envelope: Envelope,
+    report: Attachment,
+    history: History | None = None,
+    link: str | None = None,
+) -> bytes:
+    """The same arguments give the same bytes."""
+    content = content_of(document, history or History())
+    name = (re.sub(r"[^A-Za-z0-9._-]+", "-", report.name.removesuffix(".html")).strip("-.") or "report")[:50]
+    for body in _ever_shorter(content, f"{name}.html", link):
+        if sum(len(part.as_bytes()) for part in body.iter_parts()) <= LARGEST_BODY_BYTES:
+            break
+    page = list(body.iter_parts())[-1]
+    for cid, figure in {
+        each.content_id: each for each in (*content.figures, *content.history.figures)
+    }.items():
+        filename = f"chart-{cid[:6]}.png"
+        page.add_related(
+            figure.png.content, "image", "png", cid=f"<{cid}>", disposition="inline", filename=filename
+        )
+    attached = MIMEPart(_POLICY)
+    attached.set_content(report.content, "text", "html", filename=f"{name}.html", params={"charset": "utf-8"})
+
+    message = EmailMessage(_POLICY)
+    for header, value in _headers(content, envelope, report):
+        message.set_raw(header, value)
+    message.make_mixed()
+    message.attach(body)  # type: ignore[arg-type]
+    message.attach(attached)  # type: ignore[arg-type]
+    for number, part in enumerate(each for each in message.walk() if each.is_multipart()):
+        # Neither base64 nor quoted-printable can hold "=_".
+        part.set_boundary(f"=_reportgen_{number}_")
+        if part.get_content_subtype() == "related":
+            part.set_param("type", "text/html")
+    return message.as_bytes()
+
+
+def _ever_shorter(content: Content, attachment: str, link: str | None) -> Iterator[MIMEPart]:
+    jinja = environment()
+    for room in _ROOMS:
+        variables = {
+            "mail": content,
+            "document": content.document,
+            "most": room.rows,
+            "clip": partial(one_line, limit=room.characters),
+            "name": partial(one_line, limit=min(room.characters, 100)),
+            "wrapped": _wrapped,
+            "attachment": attachment,
+            "link": link,
+        }
+        body = MIMEPart(_POLICY)
+        body.set_content(jinja.get_template("email/body.txt").render(variables), cte="quoted-printable")
+        html = jinja.get_template("email/body.html").render(variables)
+        body.add_alternative(html, subtype="html", cte="quoted-printable")
+        yield body
+
+
+def _wrapped(text: str, lead: str = "") -> str:
+    """For the plain body. What follows `lead` hangs under it."""
+    return fill(
+        lead + text.replace("`", ""),
+        76,
+        subsequent_indent=" " * len(lead),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _headers(content: Content, envelope: Envelope, report: Attachment) -> list[tuple[str, str]]:
+    document = content.document
+    subject = envelope.subject
+    if subject is None:
+        subject = (
+            f"[{document.verdict.upper()}] {one_line(document.title, 60)}: {content.cause.replace('`', '')}"
+        )
+        if len(subject) > _LONGEST_SUBJECT:
+            subject = f"{subject[: _LONGEST_SUBJECT - 1].rstrip()}…"
+    headers = [
+        ("From", _mailbox(envelope.sender)),
+        ("To", ",\n ".join(map(_mailbox, envelope.recipients))),
+        ("Subject", _unstructured(one_line(subject, 500))),
+        ("Date", format_datetime(envelope.date)),
+    ]
+    identity = sha256(ascii(headers).encode("ascii") + report.content).hexdigest()[:32]
+    return [
+        *headers,
+        ("Message-ID", f"<{identity}@{envelope.sender.domain}>"),
+        # Keeps out-of-office replies from answering every night.
+        ("Auto-Submitted", "auto-generated"),
+        ("X-Reportgen-Verdict", document.verdict),
+        ("MIME-Version", "1.0"),
+    ]
+
+
+def _is_plain(text: str) -> bool:
+    return text.isascii() and "=?" not in text
+
+
+def _unstructured(text: str) -> str:
+    charset = Charset("us-ascii" if _is_plain(text) else "utf-8")
+    return Header(text, charset, header_name="Subject").encode(splitchars=" ")
+
+
+def _mailbox(address: Address) -> str:
+    if _is_plain(address.display_name):
+        text = str(address)
+    else:
+        text = f"{Header(address.display_name, 'utf-8', header_name='From').encode()}\n <{address.addr_spec}>"
+    # A name before the @ has no encoding, and travels as UTF-8.
+    return text.encode("utf-8").decode("ascii", "surrogateescape")
