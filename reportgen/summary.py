@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
-from reportgen.changes import cause_clause, movement, ranked_changes
+from reportgen.changes import cause_clause, code, movement, ranked_changes
 from reportgen.model import SEVERITIES, BudgetResult, Document, Finding, Metric, Section
 from reportgen.text import one_line
 from reportgen.units import counted
@@ -98,17 +98,29 @@ def main_cause(document: Document) -> str:
     """The one thing to know about a run, as a sentence with names in backticks."""
     for section in document.sections:
         if section.status == "failed":
-            return f"Section `{section.id}` could not be collected: {one_line(section.error or '', 200)}"
-    for result in ranked_budgets(document)[:1]:
-        if result.failed:
-            return f"{result.message} {budget_cause(document, result)}".rstrip()
-    for _, finding in failing_findings(document)[:1]:
-        return finding.message
-    for moved in ranked_changes(document)[:1]:
-        if moved.change.outcome == "worse":
-            cause = cause_clause(moved.changes, moved.name)
-            return f"{moved.change.label} in `{moved.section.id}` {movement(moved.change)}. {cause}".rstrip()
-    return _all_is_well(document)
+            return f"Section {code(section.id)} could not be collected: {one_line(section.error or '', 200)}"
+    if broken := next((result for result in ranked_budgets(document) if result.failed), None):
+        unlike = _unlike(document, broken.budget.section) if broken.status == "broken" else ""
+        return _joined(broken.message, budget_cause(document, broken), unlike)
+    if failing := failing_findings(document):
+        return failing[0].finding.message
+    moved = next(iter(ranked_changes(document)), None)
+    if moved is None or moved.change.outcome == "changed":
+        return _all_is_well(document)
+    story = f"{moved.change.label} in {code(moved.section.id)} {movement(moved.change)}."
+    if moved.change.outcome == "better":
+        return _joined(_all_is_well(document), story)
+    return _joined(story, cause_clause(moved.changes, moved.name), _unlike(document, moved.section.id))
+
+
+def _joined(*sentences: str) -> str:
+    return " ".join(filter(None, sentences))
+
+
+def _unlike(document: Document, section_id: str) -> str:
+    changes = document.changes(section_id)
+    names = [difference.name for difference in changes.unlike] if changes else []
+    return f"The runs differ in {', '.join(names[:3])}." if names else ""
 
 
 def budget_cause(document: Document, result: BudgetResult) -> str:
@@ -123,7 +135,7 @@ def budget_cause(document: Document, result: BudgetResult) -> str:
 
 def budget_tally(document: Document) -> str:
     """`1 budget broken, 3 held, 1 not checked for want of a baseline`."""
-    counts = Counter(result.status for result in document.budgets)
+    counts: Counter[str] = Counter(result.status for result in document.budgets)
     present = [(counts[status], words) for status, words in _BUDGET_WORDS.items() if counts[status]]
     return ", ".join(
         f"{f'{count:,}' if index else counted(count, 'budget')} {words}"

@@ -52,7 +52,8 @@ def _read(source: Source, base: Path, path: Path | None) -> Config:
     # These two are read entry by entry, so that one wrong entry does not hide the mistakes of the next.
     rules, budgets = read_budgets(reader, entries.pop("budgets", None), declared)
     ignores = read_ignores(reader, entries.pop("ignore", None), declared)
-    values = reader.fields(entries, Settings, others=["sections"]) | {"budgets": rules, "ignore": ignores}
+    values = reader.fields(entries, Settings, others=["sections"])
+    values.update(budgets=rules, ignore=ignores)
     settings = Settings(**{key: value for key, value in values.items() if value is not INVALID})
     config = Config(
         path=path,

@@ -69,7 +69,13 @@ def _rules(
             reader.mistake(node, f"an entry of {key} must be like {_EXAMPLES[key]}")
         elif (entries := reader.entries(node, f"an entry of {key}")) is not None:
             rule = reader.struct(node, entries, struct)
-            if rule is not INVALID:
+            if rule is INVALID:
+                continue
+            # Elsewhere a blank means the default. Here that would drop a limit, or accept more findings.
+            blank = [name for name in entries if getattr(rule, name, "") is None]
+            for name in blank:
+                reader.mistake(entries[name].key, f'"{name}" has no value; give it one, or remove it')
+            if not blank:
                 yield rule, node, entries
 
 

@@ -75,7 +75,7 @@ def _metric(budget: Budget, old: Section | None, new: Section) -> Change:
         metric.label or budget.metric,
         metric.unit,
         metric.better,
-        earlier and sample_of(earlier, per_step=per_step),
+        sample_of(earlier, per_step=per_step) if earlier else None,
         sample_of(metric, per_step=per_step),
         per_step=per_step,
     )

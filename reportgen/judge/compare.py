@@ -15,7 +15,7 @@ from reportgen.text import one_line
 def counterparts(sections: Sequence[Section], earlier: Sequence[Section]) -> dict[str, Section]:
     """By id. When one section of a collector is left over on each side, it was renamed."""
     by_identity = {(section.id, section.collector): section for section in earlier}
-    pairs = {new.id: old for new in sections if (old := by_identity.get((new.id, new.collector)))}
+    pairs = {each.id: same for each in sections if (same := by_identity.get((each.id, each.collector)))}
     taken = {old.id for old in pairs.values()}
     for collector in {section.collector for section in sections}:
         new = [each for each in sections if each.collector == collector and each.id not in pairs]
@@ -85,8 +85,8 @@ def _metric_change(name: str, old: Metric | None, new: Metric | None) -> Change:
         described.label or name,
         described.unit,
         described.better,
-        old and sample_of(old, per_step=per_step),
-        new and sample_of(new, per_step=per_step),
+        sample_of(old, per_step=per_step) if old else None,
+        sample_of(new, per_step=per_step) if new else None,
         per_step=per_step,
     )
     return replace(change, summed_steps=summed[0]) if len(summed) == 2 and not per_step else change

@@ -2,6 +2,7 @@ import random
 import statistics
 
 import pytest
+from msgspec.structs import replace
 
 from reportgen.changes import brief, cause, cause_clause, from_to, movement
 from reportgen.judge import judge
@@ -185,6 +186,10 @@ def test_unlike_conditions_warn():
     (warning,) = judged(old, new).findings
     assert (warning.severity, warning.code, warning.subject) == ("warning", "baseline.unlike", "a")
     assert "hardware `A100`, now `H100`." in warning.message
+    slower = replace(new, metrics={"m": size(2)})
+    assert first_line(judged(replace(old, metrics={"m": size(1)}), slower)).endswith(
+        "The runs differ in hardware."
+    )
     assert judged(old, new).verdict == "pass"
     assert judged(old, new, fail_on="warning").verdict == "fail"
     assert judged(old, old).findings == ()
