@@ -1,6 +1,7 @@
 """What a document says in a few words. The page, the terminal and every other output share them."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from reportgen.changes import cause_clause, code, movement, ranked_changes
@@ -133,9 +134,9 @@ def budget_cause(document: Document, result: BudgetResult) -> str:
     return cause_clause(changes, result.budget.metric) if change and (change.delta > 0) == upper else ""
 
 
-def budget_tally(document: Document) -> str:
+def budget_tally(results: Sequence[BudgetResult]) -> str:
     """`1 budget broken, 3 held, 1 not checked for want of a baseline`."""
-    counts: Counter[str] = Counter(result.status for result in document.budgets)
+    counts: Counter[str] = Counter(result.status for result in results)
     present = [(counts[status], words) for status, words in _BUDGET_WORDS.items() if counts[status]]
     return ", ".join(
         f"{f'{count:,}' if index else counted(count, 'budget')} {words}"
@@ -148,7 +149,7 @@ def _all_is_well(document: Document) -> str:
     if document.comparison and document.comparison.sections:
         sentences.append("No metric got worse.")
     if document.budgets:
-        sentences.append(f"{budget_tally(document)}.")
+        sentences.append(f"{budget_tally(document.budgets)}.")
     counts = headline(document)
     return " ".join(sentences) or f"{counts[0].upper()}{counts[1:]}."
 
