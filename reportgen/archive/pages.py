@@ -18,7 +18,7 @@ from reportgen.views.section import ui_macros
 
 LARGEST_INDEX_BYTES = 1_900_000
 _SIGNATURE = b'id="reportgen-archive"'
-_INDEX = Extent(runs=1200, charts=240, charted_runs=1200, nights=60)
+_INDEX = Extent(runs=1200, charts=240, charted_runs=1200, nights=400)
 _LEAST = Extent(runs=10, charts=3, charted_runs=30, nights=3)
 _OWN_PAGE = Extent(runs=100_000, charts=2000, charted_runs=5000, nights=1000)
 _MOST_SECTIONS = 24

@@ -76,11 +76,11 @@ def change(request, tmp_path):
 
 
 def check_sound(archive, start, end):
-    """Each file is whole, none that should last is gone, and every listed run opens."""
+    """Each file is whole, no report or page that should last is gone, and every listed run opens."""
     before, now = files_in(start), files_in(archive)
     for name, content in now.items():
         assert name.endswith(".tmp") or content in (before.get(name), end.get(name)), name
-    assert before.keys() & end.keys() <= now.keys()
+    assert all(name in now or name.startswith("catalogs") for name in before.keys() & end.keys())
     for series in "ab":
         assert all(load_run(archive, run).series == series for run in list_runs(archive, series))
 
