@@ -78,7 +78,7 @@ def test_the_wheel_zooms_and_search_finds_a_layer(open_page, unet):
     point_at(page, "image")
     page.mouse.wheel(0, -300)
     page.wait_for_selector(f"{MAP}.zoomed")
-    page.locator(MAP).get_by_role("button", name="Show the whole chart").click()
+    page.locator(MAP).get_by_role("button", name="Reset").click()
     page.get_by_label("Search the report").fill("down3.act1_")
     page.locator(".results button", has_text="Activations").click()
     page.wait_for_selector(f"{MAP}.zoomed")
@@ -137,6 +137,7 @@ def test_text_from_the_file_stays_text(open_page, tmp_path):
     page = open_page(report)
     browsing.open_folds(page)
     assert HOSTILE[0] in page.locator("#m--m0-peak-tensors").inner_text()
+    assert page.locator(".contents a[href^='#m--']").all_inner_texts() == ["Modules"]
     assert HOSTILE[1] in page.locator("#m--m1-group-table").inner_text()
     assert page.locator("#m img").count() == 0 and browsing.overflow_px(page) == 0
 

@@ -9,7 +9,10 @@ from tests.mlir.writing import COMPILED, EXAMPLES, errors, read, save, tensors
 from tests.support import check_case, expected_cases
 
 CLEAN = sorted(
-    path for folder in (COMPILED, EXAMPLES) for path in folder.glob("*.mlir") if "lstm" not in path.name
+    path
+    for folder in (COMPILED, EXAMPLES)
+    for path in folder.glob("*.mlir")
+    if not path.name.startswith(("lstm", "same_addr"))
 )
 
 
@@ -44,6 +47,13 @@ def test_scratch_space_over_an_output_of_an_earlier_subnet_is_an_overlap():
         "Yh_LSTM": "overwritten",
         "v_TopK_buffer_idx": "overwrites",
     }
+
+
+def test_a_build_with_same_addr_is_clean_once_the_section_says_so():
+    (finding,) = read(COMPILED / "same_addr.mlir").findings
+    assert "no later op reads" in finding.message and "`same_addr`" in finding.remedy
+    assert errors(read(COMPILED / "same_addr.mlir", same_addr="0:0")) == []
+    assert errors(read(COMPILED / "same_addr.mlir", same_addr="1:0")) == [("mlir.overlap", "x and o_Add")]
 
 
 @pytest.mark.parametrize(

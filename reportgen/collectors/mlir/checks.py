@@ -45,9 +45,12 @@ def overlaps(case: Case) -> Iterator[Finding]:
         # An output is the name that its user knows.
         writer, *others = sorted(writers, key=lambda tensor: tensor.role != "output")
         shared = min(victim.end, writer.end) - max(victim.address, writer.address)
+        stake = f"which is live until step {victim.last_step}, so results can be wrong"
+        if victim.role == "input" and max(victim.read_at, default=0) < writers[0].first_step:
+            stake = "which no later op reads, but which the caller expects to find intact"
         message = (
             f"{_describe(writer)} is written at step {writer.first_step} over {human(shared, 'bytes')} of "
-            f"{_describe(victim)}, which is live until step {victim.last_step}, so results can be wrong."
+            f"{_describe(victim)}, {stake}."
         )
         if others:
             message += f" It is also overwritten by {_listed(others)}."

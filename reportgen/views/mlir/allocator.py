@@ -25,7 +25,7 @@ _PARTS = (
 )
 _NEGLIGIBLE = 0.01
 _WIDEST_SHARED_SCALE = 2
-_PLACEMENT_ROWS = 200
+_PLACEMENT_ROWS = 300
 
 
 def verdict(module: ModuleFacts) -> str:

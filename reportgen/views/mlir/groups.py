@@ -103,6 +103,8 @@ def _bars(group: GroupFacts, place: int, key: str) -> Iterator[Bar]:
     first, last = buffer.first_timestep, buffer.last_timestep
     readers = [other for other, reader in enumerate(group.buffers) if place in reader.operands]
     lights = " ".join(f"{key}b{other}" for other in (*buffer.operands, *readers))
+    if first == last + 1:
+        first, last = 0, group.timesteps - 1
     for start, end in [(first, last + 1)] if first <= last else [(first, group.timesteps), (0, last + 1)]:
         low, high = buffer.address, buffer.address + buffer.size_bytes
         yield Bar(

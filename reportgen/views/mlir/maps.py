@@ -14,7 +14,7 @@ from reportgen.units import counted, exact, human
 from reportgen.views.mlir.keys import Keys, op_of, way_back
 
 _KINDS = {
-    "rest": Kind("smaller tensors, not listed", palette.GREY),
+    "rest": Kind("tensors not listed", palette.GREY),
     "weight": Kind("weight", palette.SKY),
     "activation": Kind("activation", palette.BLUE),
     "family": Kind("in-place family", palette.PURPLE),
@@ -73,7 +73,15 @@ def address_map(
 ) -> Map:
     main = region.kind == "activations"
     bars = [
-        Bar(first, last + 1, offset, offset + size, "", _KIND["rest"], "Smaller tensors lie in this area")
+        Bar(
+            first,
+            last + 1,
+            offset,
+            offset + size,
+            "",
+            _KIND["rest"],
+            "Tensors that are not listed lie in this area",
+        )
         for first, last, offset, size in (
             (p.first_step, p.last_step, p.offset, p.size_bytes) for p in region.rest
         )
