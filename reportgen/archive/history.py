@@ -6,8 +6,10 @@ from typing import Literal, NamedTuple
 
 from reportgen.archive.records import Catalog, Run, Trend
 from reportgen.archive.steps import Step, find_steps
+from reportgen.changes import from_to, relative
+from reportgen.model import Change
 from reportgen.text import one_line
-from reportgen.units import counted, human, signed
+from reportgen.units import counted
 
 Direction = Literal["worse", "better", "changed"]
 
@@ -27,28 +29,22 @@ class Shift(NamedTuple):
         return "worse" if (self.step.after > self.step.before) == (self.trend.better == "lower") else "better"
 
     @property
-    def share(self) -> float | None:
-        """Of the level before, in percent."""
-        before, after = self.step.before, self.step.after
-        return (after - before) / abs(before) * 100 if before else None
-
-    @property
     def amount(self) -> str:
-        """`+19.7%`, or the difference where a percentage would mislead or round to nothing."""
-        if self.trend.unit == "percent":
-            return f"{signed(self.step.after - self.step.before)} points"
-        if self.share is None or abs(self.share) < 0.1:
-            return signed(self.step.after - self.step.before, self.trend.unit)
-        return signed(self.share, "percent")
+        """`+19.7%`."""
+        return relative(self._change)
 
     @property
     def levels(self) -> str:
-        return f"{human(self.step.before, self.trend.unit)} → {human(self.step.after, self.trend.unit)}"
+        return "{} → {}".format(*from_to(self._change))
+
+    @property
+    def _change(self) -> Change:
+        return Change(self.trend.label, self.trend.unit, self.step.before, self.step.after, self.direction)
 
 
 def shifts_of(catalog: Catalog, name: str) -> list[Shift]:
     trend = catalog.trends[name]
-    return [Shift(trend, step, catalog.runs[step.index]) for step in find_steps(trend.values)]
+    return [Shift(trend, step, catalog.runs[step.start]) for step in find_steps(trend.values)]
 
 
 def title_of(trend: Trend) -> str:

@@ -51,7 +51,7 @@ def _figure(catalog: Catalog, name: str) -> Figure:
     marks = [
         Mark(dates[index], x=index, colour=OUTCOME_COLOURS[shift.direction])
         for shift in shifts
-        if (index := shift.step.index - len(catalog.runs) + len(dates)) > 0
+        if (index := shift.step.start - len(catalog.runs) + len(dates)) > 0
     ]
     caption = ""
     for shift in shifts[-1:]:

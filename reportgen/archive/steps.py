@@ -21,8 +21,8 @@ _UPPER_QUARTILE = 1.1503 * math.sqrt(2)
 
 
 class Step(NamedTuple):
-    index: int
-    """Of the first run at the new level."""
+    start: int
+    """The index of the first run at the new level."""
     before: float
     after: float
     """The medians of the two levels."""

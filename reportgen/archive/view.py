@@ -18,7 +18,7 @@ from reportgen.views.kit import Column, Table, Text
 
 _STRIP_RUNS = 60
 _MOST_MARKS = 8
-_OPEN_CHARTS = 6
+_CHARTS_IN_A_ROW = 3
 
 
 class Extent(NamedTuple):
@@ -74,7 +74,7 @@ class Series:
         by_index = defaultdict(list)
         for shifts in self.shifts.values():
             for shift in shifts:
-                by_index[shift.step.index].append(shift)
+                by_index[shift.step.start].append(shift)
         runs = self.catalog.runs
         return [
             Night(runs[index], runs[index - 1], sorted(by_index[index], key=_gravity))
@@ -123,10 +123,10 @@ class SeriesView:
 
     @cached_property
     def anchors(self) -> dict[str, str]:
-        """Of the metrics that get a chart: the key ones first, then those that stepped, then those that vary."""
+        """Of the metrics that get a chart: those that vary first, and of them the key ones."""
         shifts, start = self.series.shifts, len(self.runs) - len(self.charted)
         ranks = {
-            name: (not each.key, not shifts[name], len(values) == 1, each.place)
+            name: (len(values) == 1, not each.key, not shifts[name], each.place)
             for name, each in self.series.catalog.trends.items()
             if (values := set(each.values[start:]) - {None})
         }
@@ -143,7 +143,7 @@ class SeriesView:
         by_section: dict[str, list[Panel]] = {each.section: [] for each in trends}
         for name in self.anchors:
             by_section[self.series.catalog.trends[name].section].append(self._panel(name, dates))
-        return [Group(name, each[:_OPEN_CHARTS], each[_OPEN_CHARTS:]) for name, each in by_section.items()]
+        return [_group(name, panels) for name, panels in by_section.items()]
 
     def _panel(self, name: str, dates: list[str]) -> Panel:
         each, shifts = self.series.catalog.trends[name], self.series.shifts[name]
@@ -151,7 +151,7 @@ class SeriesView:
         marks = [
             Mark(dates[index], x=index, colour=OUTCOME_COLOURS[shift.direction])
             for shift in reversed(shifts[-_MOST_MARKS:])
-            if (index := shift.step.index - start) > 0
+            if (index := shift.step.start - start) > 0
         ]
         label = f"{history.title_of(each)} over {len(dates):,} runs"
         chart = trend(each.values[start:], dates, each.unit, label, marks)
@@ -200,6 +200,13 @@ class SeriesView:
         if run.accepted:
             parts.append(": ".join(filter(None, ["Accepted", one_line(run.accepted.reason, 200)])))
         return " · ".join([*parts, run.headline.replace("`", "")])
+
+
+def _group(section: str, panels: list[Panel]) -> Group:
+    """One row of charts is open, or two where there is movement to fill the second."""
+    moving = sum(len(set(panel.trend.values) - {None}) > 1 for panel in panels[: _CHARTS_IN_A_ROW + 1])
+    count = _CHARTS_IN_A_ROW * (2 if moving > _CHARTS_IN_A_ROW else 1)
+    return Group(section, panels[:count], panels[count:])
 
 
 def verdict_cell(run: Run) -> Text:

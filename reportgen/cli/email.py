@@ -23,7 +23,9 @@ from reportgen.text import one_line
 from reportgen.units import human
 
 _PATH = click.Path(readable=False, path_type=Path)
-_HOST_AND_PORT = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|((?:[\w-]{1,63}\.)*[\w-]{1,63}\.?)):([0-9]{1,5})")
+_HOST_AND_PORT = re.compile(
+    r"(?:\[([0-9a-fA-F:]{2,39})\]|((?:[\w-]{1,63}\.)*[\w-]{1,63}\.?)):(\d{1,5})", re.ASCII
+)
 
 
 @click.command("email", context_settings={"show_default": True})

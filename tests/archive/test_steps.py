@@ -7,7 +7,7 @@ TRIALS = 200
 
 
 def starts(values):
-    return [step.index for step in find_steps(list(values))]
+    return [step.start for step in find_steps(list(values))]
 
 
 def share_right(make, expected):

@@ -147,7 +147,7 @@ def _findings(document: Document) -> Iterator[Item]:
             message = f"{changes.code(section.id)} could not be collected."
             yield Item("Failed", "error", f"{message} {section.error or ''}")
     for owner, finding in summary.ranked_findings(document):
-        source = " · ".join(filter(None, [finding.history, owner and owner.id, finding.code]))
+        source = " · ".join(filter(None, [finding.history, owner.id if owner else "", finding.code]))
         if finding.ignored is None:
             yield Item(
                 _SEVERITY_WORDS[finding.severity], finding.severity, finding.message, finding.remedy, source
@@ -181,7 +181,7 @@ def _cause_figure(section: Section, cause: changes.Cause) -> Figure:
     parts = cause.explanation.parts
     rows = [
         BarRow(
-            part.label,
+            part.label + changes.copies(part),
             part.new or 0,
             "{} to {} ".format(*changes.from_to(part)) + changes.part_movement(part),
             OUTCOME_COLOURS.get(part.outcome, palette.BLUE),
