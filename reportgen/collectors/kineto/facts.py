@@ -14,7 +14,10 @@ PathKind = Literal["host", "launch", "compute", "communication", "copy", "gap"]
 Level = Literal["minimal", "standard", "maximal"]
 Feature = Literal["steps", "device", "shapes", "stacks", "modules", "memory", "counters"]
 
-BAR_KINDS = ("step", "annotation", "operator", "runtime", "compute", "communication", "copy", "wait")
+BAR_KINDS = ("step", "annotation", "operator", "runtime", "compute", "communication", "copy", "wait", "other")
+LONGEST_BAR_NAME = 160
+OUTSIDE_OPERATORS = "(Python, outside any operator)"
+"""Stands for a name where the host is in no operator and no annotation."""
 
 
 class Split(Record, frozen=True):
@@ -53,6 +56,7 @@ class Step(Record, frozen=True):
     rank: int
     """The slowest."""
     split: Split
+    """Of the time from the end of the step before to its own end, as the mean of the rank's devices."""
 
 
 class Stream(Record, frozen=True):
@@ -85,6 +89,7 @@ class Rank(Record, frozen=True):
     idle: Idle | None = None
     launches: Launches | None = None
     step_median_us: float | None = None
+    collective_us: float = 0
 
 
 class StepGrid(Record, frozen=True):
@@ -125,7 +130,9 @@ class Op(Record, frozen=True):
     """Of the backward operators that it gave rise to."""
     backward_device_us: float = 0
     source: str = ""
-    """The frame under which it spent most."""
+    """The user's frame under which it spent most. For a backward operator, that of its forward one."""
+    step_us: float | None = None
+    """Self time in one step of one rank."""
 
 
 class Annotation(Record, frozen=True):
@@ -145,6 +152,7 @@ class Kernel(Record, frozen=True):
     """The operator that launched most of its time."""
     launch: str = ""
     """Grid, block and the like of the launches that took most."""
+    step_us: float | None = None
 
 
 class ModuleOp(Record, frozen=True):
@@ -157,7 +165,10 @@ class ModuleOp(Record, frozen=True):
 
 
 class Module(Record, frozen=True):
-    """Times are those of its operators, without Python between them, and include its submodules."""
+    """Times are those of its operators, without Python between them, and include its submodules.
+
+    Where the trace has steps, only what ran in one counts.
+    """
 
     path: tuple[str, ...]
     """From the root. Eager frames give `("Net_0", "Conv2d_3")`: a class, numbered in the order of first
@@ -206,6 +217,7 @@ class Shape(Record, frozen=True):
     concrete: str = ""
     """Those of the calls that took most."""
     flops: float | None = None
+    """Of all these calls."""
     extra: str = ""
     """Keyword arguments and other metadata."""
     record_ids: str = ""
@@ -224,6 +236,29 @@ class Collective(Record, frozen=True):
     """Of one call."""
     dtype: str = ""
     group_size: int | None = None
+    fastest_us: float = 0
+    """The call with the least waiting for other ranks in it."""
+
+    @property
+    def bytes_per_second(self) -> float | None:
+        return (
+            self.size_bytes * self.count / self.total_us * 1e6 if self.size_bytes and self.total_us else None
+        )
+
+    @property
+    def best_bytes_per_second(self) -> float | None:
+        return self.size_bytes / self.fastest_us * 1e6 if self.size_bytes and self.fastest_us else None
+
+    @property
+    def bus_bytes_per_second(self) -> float | None:
+        """What the links carried at best. An all-reduce sends each byte twice, and a rank keeps its own part."""
+        best, name = self.best_bytes_per_second, self.name.lower().replace("_", "")
+        if not best or not self.group_size:
+            return None
+        sent = 1 - 1 / self.group_size
+        if "allreduce" in name:
+            return best * 2 * sent
+        return best * sent if any(word in name for word in ("gather", "scatter", "alltoall")) else best
 
 
 class Counter(Record, frozen=True):
@@ -302,7 +337,9 @@ class Lane(Record, frozen=True):
     durations_ns: tuple[int, ...]
     rows: tuple[int, ...]
     labels: tuple[int, ...]
-    """An index into `Timeline.names`, or for a bar of merged events minus their number."""
+    """An index into `Timeline.names`."""
+    merged: tuple[int, ...]
+    """How many short events a bar stands for; 0 where it is one event's own."""
 
 
 class Timeline(Record, frozen=True):
@@ -316,6 +353,8 @@ class Timeline(Record, frozen=True):
     merged: int
     """Events in merged bars. The rest lie inside another bar, or on a lane that was left out."""
     longest_merged_us: float
+    start_us: float = 0
+    end_us: float = 0
     lanes_left_out: int = 0
 
 
@@ -348,10 +387,14 @@ class KinetoFacts(Record, frozen=True):
     rank_count: int
     step_count: int
     """Steps that ran an operator."""
+    samples: int
+    """Those steps, counted once for each rank that has them; without steps, the ranks."""
     cpu_self_us: float
     device_us: float
     """Summed durations of everything in `kernels`, listed or not."""
     ops: tuple[Op, ...]
+    split: Split = Split()
+    """Summed over `samples`."""
     steps: tuple[Step, ...] = ()
     grid: StepGrid | None = None
     straggler: Straggler | None = None
@@ -361,6 +404,8 @@ class KinetoFacts(Record, frozen=True):
     """Parents first, each followed by its descendants, in the order of their first calls."""
     flame: tuple[Frame, ...] = ()
     shapes: tuple[Shape, ...] = ()
+    products: tuple[Shape, ...] = ()
+    """The shapes whose FLOPs are known."""
     collectives: tuple[Collective, ...] = ()
     counters: tuple[Counter, ...] = ()
     arguments: tuple[Argument, ...] = ()
@@ -368,9 +413,10 @@ class KinetoFacts(Record, frozen=True):
     idle_during: tuple[Share, ...] = ()
     """What the host was doing while the device waited for it."""
     details: tuple[Detail, ...] = ()
+    idle: Idle | None = None
     left_out: dict[str, int] = {}
     """By the name of a field above, how many of its smallest rows are missing, at least."""
 
     def per_step(self, total_us: float) -> float:
         """A total as the mean of one step on one rank; of one rank's whole run where there are no steps."""
-        return total_us / max(self.step_count, 1) / self.rank_count
+        return total_us / self.samples

@@ -1,0 +1,99 @@
+"""Traces of torch.profiler: where a step's time goes, and why it is slow."""
+
+from reportgen.collector import Collector, MetricSpec, lazy
+from reportgen.collectors.kineto import sniff
+from reportgen.collectors.kineto.facts import KinetoFacts
+from reportgen.collectors.kineto.options import KinetoOptions
+from reportgen.files import find_files
+
+
+def _time(label: str, help: str, key: bool = False) -> MetricSpec:
+    return MetricSpec(label, "us", "lower", help, key)
+
+
+def _count(label: str, help: str) -> MetricSpec:
+    return MetricSpec(label, "count", None, help)
+
+
+COLLECTOR = Collector(
+    title="Profiler trace",
+    options=KinetoOptions,
+    facts=KinetoFacts,
+    metrics={
+        "step_median_us": _time(
+            "Median step", "From a step's start until its device work ends, on its slowest rank.", key=True
+        ),
+        "step_p95_us": _time(
+            "95th percentile step", "The step time that one step in twenty passes.", key=True
+        ),
+        "gpu_busy_percent": MetricSpec(
+            "GPU busy",
+            "percent",
+            "higher",
+            "The share of the steps' time in which a kernel or copy ran.",
+            key=True,
+        ),
+        "gpu_kernel_us": _time("Kernel time", "The summed durations of all kernels.", key=True),
+        "cpu_self_us": _time(
+            "Operator time", "Host time in operators, less that of what is nested in them.", key=True
+        ),
+        "peak_memory_bytes": MetricSpec(
+            "Peak memory",
+            "bytes",
+            "lower",
+            "The most allocated on one accelerator, or without one on the host.",
+            key=True,
+        ),
+        "gpu_busy_us": _time("GPU busy time", "Time in which at least one kernel, copy or memset ran."),
+        "gpu_idle_us": _time("GPU idle time", "The gaps between a device's first event and its last."),
+        "gpu_host_wait_us": _time(
+            "Waiting for the host", "GPU idle time before work that was not yet launched."
+        ),
+        "gpu_copy_us": _time("Copies", "The summed durations of copies and memsets."),
+        "comm_us": _time("Communication", "The summed durations of NCCL kernels."),
+        "exposed_comm_us": _time("Exposed communication", "Time in collectives with no compute beside them."),
+        "comm_overlap_percent": MetricSpec(
+            "Communication hidden",
+            "percent",
+            "higher",
+            "The share of time in collectives that compute overlaps.",
+        ),
+        "flops": MetricSpec(
+            "FLOPs", "flops", None, "In matrix products, convolutions and attention, from their shapes."
+        ),
+        "gpu_kernels": _count("Kernels", "Kernel launches that ran."),
+        "cpu_ops": _count("Operators", "Operator calls, nested ones too."),
+        "steps": _count("Steps", "Distinct ProfilerStep ranges."),
+        "ranks": _count("Ranks", "Ranks that have a trace."),
+        "events": _count("Events", "Entries of traceEvents in all files."),
+    },
+    findings={
+        "kineto.straggler": "One rank holds up the others.",
+        "kineto.input_stall": "The step waits for its input.",
+        "kineto.host_sync": "The host waits for the device, which then runs dry.",
+        "kineto.launch_bound": "Runs of tiny kernels finish faster than they are launched.",
+        "kineto.host_bound": "The device waits for the host, for none of the narrower reasons.",
+        "kineto.exposed_communication": "Collectives run with no compute beside them.",
+        "kineto.fp32_matmul": "Matrix products run in float32, without tensor cores.",
+        "kineto.pageable_copy": "Copies go through pageable host memory.",
+        "kineto.outlier_step": "One step takes far longer than the others.",
+        "kineto.heavy_capture": "What the profiler recorded is likely to distort the times.",
+        "kineto.repaired": "A trace was not valid and was mended.",
+        "kineto.truncated": "A trace breaks off, so its totals are too low.",
+        "kineto.damaged": "Some events of a trace could not be read.",
+        "kineto.unreadable": "One of several files could not be read.",
+        "kineto.missing_ranks": "The job has more ranks than there are traces.",
+        "kineto.duplicate_rank": "A second trace of the same rank and steps was left out.",
+        "kineto.joined": "Traces of one rank with different steps were added up.",
+        "kineto.mixed_jobs": "The traces name different world sizes.",
+        "kineto.not_in_trace": "The option steps or ranks names one that the traces lack.",
+    },
+    breakdowns=("kernels", "ops", "modules", "annotations", "device"),
+    inputs=lambda options, base: find_files(base, options.path, sniff.has_trace_name, "trace"),
+    collect=lazy("reportgen.collectors.kineto.collect:collect"),
+    view=lazy("reportgen.views.kineto:view"),
+    template="sections/kineto.html",
+    recognise=sniff.recognise,
+    sections_for=sniff.sections_for,
+    cacheable=lambda options: True,
+)

@@ -1,0 +1,119 @@
+"""Steps across ranks: the slowest rank of each, the grid of all, and the straggler."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from reportgen.collectors.kineto.facts import Split, Step, StepGrid, Straggler
+from reportgen.collectors.kineto.merged import File, Merged
+from reportgen.collectors.kineto.rank import vocabulary
+from reportgen.collectors.kineto.rank.totals import excesses
+from reportgen.collectors.kineto.reading.tables import Array
+
+STRAGGLER_SHARE = 0.1
+_MOST_GRID_RANKS = 64
+_MOST_GRID_CELLS = 384
+
+
+def split_of(parts: Array) -> Split:
+    return Split(*parts.round(3).tolist())
+
+
+@dataclass(frozen=True)
+class Across:
+    """A row for each rank and a column for each step; NaN where a rank lacks the step."""
+
+    ranks: list[int]
+    numbers: list[int]
+    wall_us: Array
+    split_us: Array
+
+    @classmethod
+    def of(cls, merged: Merged) -> "Across":
+        ranks = sorted(merged.by_rank)
+        numbers = sorted({number for file in merged.files for number in file.steps.numbers})
+        wall, split = (
+            np.full((len(ranks), len(numbers)), np.nan),
+            np.full((len(ranks), len(numbers), 5), np.nan),
+        )
+        for row, rank in enumerate(ranks):
+            for file in merged.by_rank[rank]:
+                if file.steps.numbers:
+                    columns = np.searchsorted(numbers, file.steps.numbers)
+                    wall[row, columns], split[row, columns] = file.steps.wall_us, file.steps.split_us
+        return cls(ranks, numbers, wall, split)
+
+    @property
+    def slowest_us(self) -> Array:
+        return np.asarray(np.nanmax(self.wall_us, axis=0))
+
+    def steps(self, most: int) -> tuple[Step, ...]:
+        steps = []
+        for column in self._columns(most):
+            row = int(np.nanargmax(self.wall_us[:, column]))
+            wall = round(float(self.wall_us[row, column]), 3)
+            steps.append(
+                Step(self.numbers[column], wall, self.ranks[row], split_of(self.split_us[row, column]))
+            )
+        return tuple(steps)
+
+    def _columns(self, most: int) -> list[int]:
+        """Of too many, the slowest few and an even sample."""
+        if len(self.numbers) <= most:
+            return list(range(len(self.numbers)))
+        slowest = np.argsort(-self.slowest_us, kind="stable")[: max(most // 4, 1)].tolist()
+        return sorted(
+            {*slowest, *np.linspace(0, len(self.numbers) - 1, most - len(slowest)).astype(int).tolist()}
+        )
+
+    def grid(self, straggler: Straggler | None) -> StepGrid | None:
+        if len(self.ranks) < 2 or not self.numbers:
+            return None
+        rows = list(range(min(len(self.ranks), _MOST_GRID_RANKS)))
+        if straggler and self.ranks.index(straggler.rank) not in rows:
+            rows[-1] = self.ranks.index(straggler.rank)
+        columns = self._columns(min(_MOST_GRID_CELLS // len(rows), 40))
+        known = ~np.isnan(self.wall_us)
+        return StepGrid(
+            tuple(self.ranks[row] for row in rows),
+            tuple(self.numbers[column] for column in columns),
+            tuple(
+                tuple(round(float(self.wall_us[r, c]), 3) if known[r, c] else None for c in columns)
+                for r in rows
+            ),
+            tuple(
+                tuple(split_of(self.split_us[r, c]) if known[r, c] else None for c in columns) for r in rows
+            ),
+        )
+
+    def straggler(self, merged: Merged) -> Straggler | None:
+        """The rank that comes last to a collective spends least time in it. That needs no common clock."""
+        common = ~np.isnan(self.wall_us).any(axis=0)
+        if len(self.ranks) < 2 or not common.any():
+            return None
+        wall, in_collectives = self.wall_us[:, common], self.split_us[:, common, 1:3].sum(axis=2)
+        for lateness, waited_for in ((-in_collectives, True), (wall, False)):
+            row = int(np.median(lateness, axis=1).argmax())
+            delay = float(np.median(lateness[row] - np.median(np.delete(lateness, row, axis=0), axis=0)))
+            if delay > 0 and delay >= STRAGGLER_SHARE * np.median(wall.max(axis=0)):
+                times = _against_others(merged, self.ranks[row])
+                return Straggler(self.ranks[row], round(delay, 3), waited_for, excesses(times, delay / 5))
+        return None
+
+
+def _activities(files: list[File]) -> dict[str, float]:
+    mean: dict[str, float] = Counter()  # type: ignore[assignment]
+    for file in files:
+        for name, time in file.activities.items():
+            mean[name] += time / len(files)
+    return mean
+
+
+def _against_others(merged: Merged, rank: int) -> dict[str, tuple[float, float]]:
+    others = [_activities(files) for other, files in merged.by_rank.items() if other != rank]
+    return {
+        name: (time, float(np.median([each[name] for each in others])))
+        for name, time in _activities(merged.by_rank[rank]).items()
+        if not (vocabulary.is_collective_kernel(name) or vocabulary.is_host_collective(name))
+    }

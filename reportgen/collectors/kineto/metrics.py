@@ -1,0 +1,121 @@
+"""What a comparison of runs needs: metrics with their spread, breakdowns and conditions."""
+
+import math
+from hashlib import sha256
+from statistics import stdev
+
+import numpy as np
+
+from reportgen.collector import Sampled
+from reportgen.collectors.kineto.across import Across
+from reportgen.collectors.kineto.facts import KinetoFacts
+from reportgen.collectors.kineto.merged import Merged
+from reportgen.collectors.kineto.rank.steps import Moments
+from reportgen.model import Breakdown
+
+_STEP = ("step_median_us", "step_p95_us")
+_MOST_PARTS = {"kernels": 300, "ops": 1000, "annotations": 100, "modules": 500}
+_DEVICE_PARTS = ("compute", "compute beside communication", "exposed communication", "copies", "idle")
+
+
+def metrics(merged: Merged, across: Across, facts: KinetoFacts) -> dict[str, float | Sampled | None]:
+    steps = len(across.numbers) or None
+    found: dict[str, float | Sampled | None] = {
+        "ranks": facts.rank_count,
+        "events": merged.tallies.events,
+        "steps": len(frozenset().union(*(file.steps.marked for file in merged.files))),
+        "peak_memory_bytes": merged.peak_bytes,
+    }
+    for name, total in merged.totals.items():
+        found[name] = Sampled(
+            round(total, 3), steps, _spread(list(merged.step_totals[name].values())), total=True
+        )
+    if steps:
+        wall = across.slowest_us
+        for name, percentile in zip(_STEP, (50, 95), strict=True):
+            found[name] = Sampled(
+                round(float(np.percentile(wall, percentile)), 3), steps, _spread(wall.tolist())
+            )
+    overlapped, exposed = (sum(file.row.split.parts[part] for file in merged.files) for part in (1, 2))
+    if overlapped + exposed:
+        found["comm_overlap_percent"] = round(100 * overlapped / (overlapped + exposed), 4)
+    if facts.device_kind == "gpu" and (whole := sum(facts.split.parts)):
+        turns = np.concatenate([file.steps.split_us for file in merged.files])
+        shares = 100 - 100 * turns[:, 4] / turns.sum(axis=1).clip(1e-3)
+        busy = round(100 - 100 * facts.split.idle_us / whole, 4)
+        found["gpu_busy_percent"] = Sampled(busy, steps, _spread(shares.tolist()) if steps else None)
+    return found
+
+
+def _spread(values: list[float]) -> float | None:
+    return round(stdev(values), 3) if len(values) > 1 else None
+
+
+def breakdowns(merged: Merged, across: Across) -> dict[str, Breakdown]:
+    """Per step and rank. With a device, host time in operators is mostly waiting, and explains no step."""
+    on_device = merged.device_kind != "cpu"
+    device_time = ("gpu_kernel_us", "gpu_busy_us", "gpu_copy_us", "comm_us") if on_device else ()
+    described = {
+        "kernels": ("Kernels", (*_STEP, *device_time)),
+        "ops": ("Operators, self time on the host", ("cpu_self_us", *(() if on_device else _STEP))),
+        "modules": (
+            f"Modules, own {'device' if on_device else 'host'} time",
+            (*_STEP, *(device_time[:2] or ("cpu_self_us",))),
+        ),
+        "annotations": (
+            "Annotated ranges on the host",
+            ("gpu_idle_us", "gpu_host_wait_us", *(() if on_device else _STEP)),
+        ),
+    }
+    found = {
+        key: _breakdown(merged, across, merged.moments[key], _MOST_PARTS[key], *described[key])
+        for key in described
+        if merged.moments.get(key)
+    }
+    if on_device:
+        splits = [file.steps.split_us for file in merged.files]
+        totals = np.sum([split.sum(axis=0) for split in splits], axis=0).tolist()
+        squares = np.sum([split.var(axis=0) * len(split) for split in splits], axis=0).tolist()
+        parts = dict(zip(_DEVICE_PARTS, map(Moments, totals, squares), strict=True))
+        found["device"] = _breakdown(
+            merged, across, parts, len(parts), "Device time", (*_STEP, "gpu_busy_percent", "exposed_comm_us")
+        )
+    return found
+
+
+def _breakdown(
+    merged: Merged,
+    across: Across,
+    parts: dict[str, Moments],
+    most: int,
+    label: str,
+    explains: tuple[str, ...],
+) -> Breakdown:
+    kept = sorted(parts.items(), key=lambda item: -item[1].total_us)[:most]
+    samples = merged.samples
+    freedom = samples - len(merged.files)
+    return Breakdown(
+        label,
+        "us",
+        {name: round(moments.total_us / samples, 3) for name, moments in kept},
+        {name: round(math.sqrt(moments.squares / freedom), 3) for name, moments in kept} if freedom else {},
+        len(across.numbers) or None,
+        len(kept) == len(parts),
+        explains,
+    )
+
+
+def conditions(merged: Merged, facts: KinetoFacts) -> dict[str, str]:
+    capture = facts.capture
+    recorded = ", ".join(feature for feature in capture.features if feature not in ("steps", "device"))
+    found = {
+        "hardware": ", ".join(sorted({file.row.device for file in merged.files})[:4]),
+        "ranks": f"{facts.rank_count} of {max(merged.files[0].header.world_size or 0, facts.rank_count)}",
+        "capture level": f"{capture.level} ({recorded})" if recorded else capture.level,
+    }
+    if merged.input_shapes:
+        digest = sha256(repr(sorted(merged.input_shapes)).encode()).hexdigest()[:6]
+        found["shapes"] = (
+            f"{len(merged.input_shapes)} distinct in forward products and convolutions, digest {digest}"
+        )
+    return found

@@ -1,0 +1,1 @@
+"""The analyses of one trace. `summary.summarise` runs them all."""

@@ -1,0 +1,122 @@
+"""A trace with its events tied together: nesting, launches, backward operators and steps."""
+
+from functools import cached_property
+
+import numpy as np
+
+from reportgen.collectors.kineto.facts import DeviceKind, WorkKind
+from reportgen.collectors.kineto.rank import vocabulary
+from reportgen.collectors.kineto.rank.arrays import find, members, pick, sums
+from reportgen.collectors.kineto.rank.backward import forward_operators
+from reportgen.collectors.kineto.rank.nesting import Forest
+from reportgen.collectors.kineto.rank.steps import ByStep, find_steps
+from reportgen.collectors.kineto.reading.tables import Array, Kind, Trace
+
+WORK_KINDS: tuple[WorkKind, ...] = ("compute", "communication", "copy", "wait")
+COMPUTE, COMMUNICATION, COPY, WAIT = range(4)
+
+
+class Linked:
+    """Attributes named `host_…` and `work_…` are columns beside the trace's tables of that name."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        host, calls, work = trace.host, trace.calls, trace.work
+        self.tree, self.frame_tree = Forest(host), Forest(trace.frames)
+        self.is_step = trace.named(host, vocabulary.step_number)
+        self.is_operator = (host.kind == Kind.OPERATOR) & ~self.is_step
+        self.is_annotation = (host.kind == Kind.ANNOTATION) & ~self.is_step
+        self.host_self = self.tree.less_children(host.duration)
+        self.host_operator = self.tree.nearest(self.is_operator)
+        self.call_host = self.tree.holding(calls.lane, calls.start, calls.start + 1)
+
+        self.work_call = find(calls.correlation, work.correlation)
+        self.work_host = pick(self.call_host, self.work_call)
+        self.work_operator = pick(self.host_operator, self.work_host)
+        self.work_kind = self._work_kinds()
+        self.work_time = np.where(self.work_kind == WAIT, 0, work.duration)
+        self.work_launched = np.where(self.work_call >= 0, pick(calls.start, self.work_call), work.start)
+        self.host_device = sums(self.work_operator, self.work_time, len(host))
+        """The time of the work that each operator launched itself."""
+
+        self.steps = find_steps(trace, self.is_step, self.is_operator)
+        self.host_step = self.steps.at(host.start)
+        self.work_step = self.steps.at(self.work_launched)
+
+    def _work_kinds(self) -> Array:
+        trace, work = self.trace, self.trace.work
+        kinds = np.where(np.isin(work.kind, (Kind.COPY, Kind.FILL)), COPY, COMPUTE).astype(np.int8)
+        kinds[(work.kind == Kind.KERNEL) & trace.named(work, vocabulary.is_collective_kernel)] = COMMUNICATION
+        if (on_mtia := work.kind == Kind.MTIA).any():
+            for kind in (COPY, WAIT):
+                named = trace.named(
+                    work, lambda name, kind=kind: vocabulary.mtia_kind(name) == WORK_KINDS[kind]
+                )  # type: ignore[misc]
+                kinds[on_mtia & named] = kind
+        return kinds
+
+    @cached_property
+    def device_kind(self) -> DeviceKind:
+        kinds = self.trace.work.kind[self.work_kind != WAIT]
+        return "cpu" if not len(kinds) else "mtia" if (kinds == Kind.MTIA).all() else "gpu"
+
+    @cached_property
+    def devices(self) -> dict[int | str, Array]:
+        """The rows of each device's work, waits aside, in order of start."""
+        work, ids = self.trace.work, list(dict.fromkeys(pid for pid, _ in self.trace.lanes))
+        numbers = {pid: number for number, pid in enumerate(ids)}
+        of_lane = np.array([numbers[pid] for pid, _ in self.trace.lanes])
+        rows = np.flatnonzero(self.work_kind != WAIT)
+        rows = rows[np.argsort(work.start[rows], kind="stable")]
+        return {ids[device]: rows[own] for device, own in members(of_lane[work.lane[rows]])}
+
+    @cached_property
+    def step_end(self) -> Array:
+        """When the last work that each step launched ends, or the step itself."""
+        end = self.steps.host_end.copy()
+        launched = (self.work_step >= 0) & (self.work_call >= 0) & (self.work_kind != WAIT)
+        np.maximum.at(end, self.work_step[launched], self.trace.work.end[launched])
+        return end
+
+    @cached_property
+    def step_turns(self) -> tuple[Array, Array]:
+        """Each step's own stretch of time. A host that runs ahead starts a step before the last one ends."""
+        end = np.maximum.accumulate(self.step_end)
+        return np.maximum(self.steps.start, np.append(0, end[:-1])), end
+
+    @cached_property
+    def host_called(self) -> Array:
+        """The operator as its caller knows it: the outermost `aten::` one, or else the nearest."""
+        aten = self.tree.outermost(
+            self.is_operator & self.trace.named(self.trace.host, lambda name: name.startswith("aten::"))
+        )
+        return np.where(aten >= 0, aten, self.host_operator)
+
+    @cached_property
+    def host_frame(self) -> Array:
+        host = self.trace.host
+        return self.frame_tree.holding(host.lane, host.start, host.end)
+
+    @cached_property
+    def _backward(self) -> tuple[Array, Array]:
+        return forward_operators(self.trace, self.tree, self.is_operator)
+
+    @property
+    def host_backward(self) -> Array:
+        """The backward operator that each event lies in."""
+        return self._backward[0]
+
+    @property
+    def host_forward(self) -> Array:
+        """The forward operator that gave rise to that one."""
+        return self._backward[1]
+
+    @cached_property
+    def is_host_collective(self) -> Array:
+        return self.trace.named(self.trace.host, vocabulary.is_host_collective)
+
+    def by_step(self, name: Array, step: Array, time: Array) -> ByStep:
+        return ByStep(self.trace.names, name, step, time, len(self.steps))
+
+    def host_name(self, row: int) -> str:
+        return self.trace.names[self.trace.host.name[row]] if row >= 0 else ""

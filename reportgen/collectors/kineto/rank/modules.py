@@ -1,0 +1,119 @@
+"""Time by module, from TorchScript's `Module Hierarchy` or the eager `nn.Module:` frames."""
+
+import re
+from collections import defaultdict
+
+import numpy as np
+
+from reportgen.collectors.kineto.facts import Module, ModuleOp
+from reportgen.collectors.kineto.rank.arrays import grouped, largest, pick, sums, us
+from reportgen.collectors.kineto.rank.linked import Linked
+from reportgen.collectors.kineto.rank.paths import Paths
+from reportgen.collectors.kineto.rank.steps import ByStep
+from reportgen.collectors.kineto.reading.tables import Array
+from reportgen.text import stored_name
+
+_PREFIX = "nn.Module: "
+_SCRIPTED = re.compile(r"([^.()]*)\(([^()]*)\)::[^.]*\.?")
+_MOST_MODULES = 3000
+_MOST_OPS = 12
+
+
+class Modules:
+    def __init__(self, run: Linked) -> None:
+        self._run, self._paths = run, Paths()
+        self._types: dict[tuple[str, ...], str] = {}
+        trace, host = run.trace, run.trace.host
+        self._is_call = trace.named(trace.frames, lambda name: name.startswith(_PREFIX))
+        names = [name.removeprefix(_PREFIX) for name in trace.names]
+        self._frame_module = self._paths.of_forest(run.frame_tree, names, self._is_call)
+        self._eager_count = len(self._paths.nodes)
+        own = pick(self._frame_module, run.host_frame)
+        if host.hierarchy.any():
+            stated = self._paths.of_texts(host.hierarchy, trace.details, self._parsed)
+            stated = pick(stated, run.tree.nearest(stated >= 0))
+            own = np.where(stated >= 0, stated, own)
+        self.found = bool(self._paths.nodes)
+        self.host_module = self._charged(own) if self.found else own
+
+    def _parsed(self, hierarchy: str) -> list[str]:
+        """`TOP(Net)::forward.head(Linear)::forward.` in torch, and `net.head` in some forks."""
+        if "::" not in hierarchy:
+            return [stored_name(part) for part in hierarchy.split(".") if part]
+        path: list[str] = []
+        for name, type_ in _SCRIPTED.findall(hierarchy[:4000]):
+            if type_ and name != "SELF":
+                path.append(stored_name(type_ if name == "TOP" else name))
+                self._types[tuple(path)] = stored_name(type_)
+        return path
+
+    def _charged(self, own: Array) -> Array:
+        """Backward work goes to the module of its forward operator, unless it recomputes a module itself."""
+        run = self._run
+        call = pick(run.frame_tree.nearest(self._is_call), run.host_frame)
+        recomputed = pick(run.trace.frames.start, call) > pick(run.trace.host.start, run.host_backward)
+        return np.where((run.host_backward < 0) | recomputed, own, pick(own, run.host_forward))
+
+    def name(self, module: int) -> str:
+        return stored_name("/".join(self._paths.path(module)))
+
+    def by_step(self) -> ByStep:
+        """Without submodules, so that the parts add up. Device time, where there is a device."""
+        run = self._run
+        time = run.host_self * run.is_operator if run.device_kind == "cpu" else run.host_device
+        names = [self.name(module) for module in range(len(self._paths.nodes))]
+        return ByStep(names, self.host_module, run.host_step, time, len(run.steps))
+
+    def rows(self) -> list[Module]:
+        if not self.found:
+            return []
+        run, paths, count = self._run, self._paths, len(self._paths.nodes)
+        counted = run.is_operator & (run.host_step >= 0) & (self.host_module >= 0)
+        forward, backward = (
+            np.flatnonzero(counted & side) for side in (run.host_backward < 0, run.host_backward >= 0)
+        )
+        times = [
+            paths.rolled_up(sums(self.host_module[rows], time[rows], count))
+            for rows in (forward, backward)
+            for time in (run.host_self, run.host_device)
+        ]
+        called = self._is_call & (run.steps.at(run.trace.frames.start) >= 0)
+        calls, ops = sums(self._frame_module[called], None, count), self._ops(forward)
+        rows = []
+        for module in sorted(largest(np.sum(times, axis=0), _MOST_MODULES)):
+            path, eager = paths.path(module), module < self._eager_count
+            rows.append(
+                Module(
+                    path,
+                    re.sub(r"_[0-9]+$", "", path[-1]) if eager else self._types.get(path, ""),
+                    int(calls[module]) if eager else None,
+                    us(times[0][module]),
+                    us(times[1][module]),
+                    us(times[2][module]),
+                    us(times[3][module]),
+                    tuple(ops[module]),
+                )
+            )
+        return rows
+
+    def _ops(self, rows: Array) -> dict[int, list[ModuleOp]]:
+        run, names = self._run, self._run.trace.names
+        called = run.host_called[rows]
+        module, name = self.host_module[rows], run.trace.host.name[called]
+        first, pair = grouped(module, name)
+        calls, on_host, on_device = (
+            sums(pair, values, len(first))
+            for values in (called == rows, run.host_self[rows], run.host_device[rows])
+        )
+        groups = defaultdict(list)
+        for group in largest(on_host + on_device, len(first)):
+            groups[int(module[first[group]])].append(group)
+        ops: dict[int, list[ModuleOp]] = defaultdict(list)
+        for each, own in groups.items():
+            ops[each] = [
+                ModuleOp(
+                    names[name[first[group]]], int(calls[group]), us(on_host[group]), us(on_device[group])
+                )
+                for group in sorted(own[:_MOST_OPS], key=first.__getitem__)
+            ]
+        return ops

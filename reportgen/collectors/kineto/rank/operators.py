@@ -1,0 +1,83 @@
+"""Operators, annotations and device work, by name."""
+
+import numpy as np
+
+from reportgen.collectors.kineto.facts import Annotation, Kernel, Op
+from reportgen.collectors.kineto.rank.arrays import heaviest, largest, maxima, pick, sums, us
+from reportgen.collectors.kineto.rank.linked import WORK_KINDS, Linked
+from reportgen.collectors.kineto.rank.stacks import Stacks
+from reportgen.collectors.kineto.rank.values import listed, parsed
+from reportgen.collectors.kineto.reading.tables import Array, Kind
+from reportgen.text import shorten
+
+MOST_NAMES = 5000
+_LAUNCH = ("grid {}", "block {}", "{} registers", "{} B shared", "{}% occupancy", "{} bytes")
+
+
+def _ranked(count: Array, weight: Array) -> list[int]:
+    return [name for name in largest(np.where(count > 0, weight, -np.inf), MOST_NAMES) if count[name]]
+
+
+def operators(run: Linked, stacks: Stacks) -> list[Op]:
+    host, names = run.trace.host, run.trace.names
+    rows = np.flatnonzero(host.kind == Kind.OPERATOR)
+    name, own, launched = host.name[rows], run.host_self[rows], run.host_device[rows]
+    count, self_ns, total, device = (
+        sums(name, values, len(names)) for values in (None, own, host.duration[rows], launched)
+    )
+    forward = pick(host.name, run.host_forward[rows])
+    backward_host, backward_device = (sums(forward, values, len(names)) for values in (own, launched))
+    source = heaviest(name, stacks.host_source[rows], own + launched, len(names))
+    return [
+        Op(
+            names[each],
+            int(count[each]),
+            us(self_ns[each]),
+            us(total[each]),
+            us(device[each]),
+            us(backward_host[each]),
+            us(backward_device[each]),
+            stacks.source_name(source[each]),
+        )
+        for each in _ranked(count, self_ns + device)
+    ]
+
+
+def annotations(run: Linked, inclusive_device: Array) -> list[Annotation]:
+    host, names, rows = run.trace.host, run.trace.names, np.flatnonzero(run.is_annotation)
+    count, total, device = (
+        sums(host.name[rows], values, len(names))
+        for values in (None, host.duration[rows], inclusive_device[rows])
+    )
+    return [
+        Annotation(names[each], int(count[each]), us(total[each]), us(device[each]))
+        for each in _ranked(count, total)
+    ]
+
+
+def kernels(run: Linked) -> list[Kernel]:
+    trace, work, names = run.trace, run.trace.work, run.trace.names
+    duration = work.duration
+    count, total = (sums(work.name, values, len(names)) for values in (None, duration))
+    longest, kind = maxima(work.name, duration, len(names)), maxima(work.name, run.work_kind, len(names))
+    operator = heaviest(work.name, pick(trace.host.name, run.work_operator), duration, len(names))
+    launch = heaviest(work.name, work.launch, duration, len(names))
+    return [
+        Kernel(
+            names[each],
+            WORK_KINDS[kind[each]],
+            int(count[each]),
+            us(total[each]),
+            us(longest[each]),
+            names[operator[each]] if operator[each] >= 0 else "",
+            _launch_text(trace.details[launch[each]]),
+        )
+        for each in _ranked(count, total)
+    ]
+
+
+def _launch_text(detail: str) -> str:
+    values = ("×".join(map(str, listed(value))) or value for value in parsed(detail, len(_LAUNCH)))
+    return shorten(
+        ", ".join(form.format(value) for form, value in zip(_LAUNCH, values, strict=True) if value), 200
+    )

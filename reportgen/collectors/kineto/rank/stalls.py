@@ -1,0 +1,143 @@
+"""Measures what each known fault costs on one rank. `diagnoses` decides whether it is worth a finding."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from reportgen.collectors.kineto.facts import Sync
+from reportgen.collectors.kineto.rank import vocabulary
+from reportgen.collectors.kineto.rank.activity import driving_lanes
+from reportgen.collectors.kineto.rank.arrays import grouped, largest, pick, sums, us
+from reportgen.collectors.kineto.rank.device import BACK_TO_BACK_NS, Gaps, launch_delays
+from reportgen.collectors.kineto.rank.intervals import Intervals
+from reportgen.collectors.kineto.rank.linked import COPY, Linked
+from reportgen.collectors.kineto.rank.stacks import Stacks
+from reportgen.collectors.kineto.reading.tables import Array, Kind, Spans
+
+TINY_NS = 20_000
+_LONGEST_LAUNCH_GAP_NS = 250_000
+SHORTEST_RUN = 10
+_MOST_SYNCS = 200
+
+
+class Stake(NamedTuple):
+    """One culprit's cost. Both numbers add up over ranks."""
+
+    time_us: float
+    calls: int
+
+
+Stakes = dict[str, Stake]
+"""By the culprit's name."""
+
+
+def _by_name(run: Linked, name: Array, time: Array, nameless: str = "") -> Stakes:
+    first, group = grouped(name)
+    count, total = (sums(group, values, len(first)) for values in (None, time))
+    return {
+        run.trace.names[name[first[each]]] if name[first[each]] >= 0 else nameless: Stake(
+            us(total[each]), int(count[each])
+        )
+        for each in largest(total, 500)
+    }
+
+
+def _outermost_inputs(run: Linked) -> tuple[Spans, Array]:
+    """Annotations say it best; Python frames serve where there are none."""
+    lanes = driving_lanes(run)
+    for spans, tree in ((run.trace.host, run.tree), (run.trace.frames, run.frame_tree)):
+        named = run.trace.named(spans, lambda name: vocabulary.is_input_pipeline(name.rpartition("): ")[2]))
+        named &= np.isin(spans.lane, lanes) & (run.steps.at(spans.start) >= 0)
+        if named.any():
+            return spans, np.flatnonzero(tree.outermost(named) == np.arange(len(spans)))
+    return run.trace.host, np.zeros(0, np.int64)
+
+
+def input_stalls(run: Linked, busy: Intervals) -> tuple[Stakes, Intervals]:
+    """The time in which the input pipeline ran and the device did not, and when it ran."""
+    spans, rows = _outermost_inputs(run)
+    start, end = spans.start[rows], spans.end[rows]
+    hidden = 0 if run.device_kind == "cpu" else busy.within(start, end)
+    return _by_name(run, spans.name[rows], end - start - hidden), Intervals.union(start, end)
+
+
+def blocking_calls(run: Linked) -> Array:
+    """On the threads that drive the device, in order of their end."""
+    calls = run.trace.calls
+    rows = np.flatnonzero(
+        run.trace.named(calls, vocabulary.is_blocking_call) & np.isin(calls.lane, driving_lanes(run))
+    )
+    return np.asarray(rows[np.argsort(calls.end[rows], kind="stable")])
+
+
+def syncs(run: Linked, busy: Intervals, loading: Intervals, stacks: Stacks) -> list[Sync]:
+    """Had it not waited, the host could have worked ahead for as long. The stake is the idle time in that
+    much time after the wait, apart from what the input pipeline is blamed for."""
+    calls, rows = run.trace.calls, blocking_calls(run)
+    if run.device_kind == "cpu" or not len(rows):
+        return []
+    end, blocked = calls.end[rows], calls.duration[rows]
+    reach = np.minimum(end + blocked, np.append(end[1:], busy.end[-1]).clip(end))
+    idle = busy.gaps(int(busy.start[0]), int(busy.end[-1])) - loading
+    stake = idle.within(end, reach) * (run.steps.at(calls.start[rows]) >= 0)
+    inside = run.call_host[rows]
+    called = pick(run.host_called, inside)
+    source = pick(stacks.host_source, called)
+    first, group = grouped(pick(run.trace.host.name, called), calls.name[rows], source)
+    count, waited, lost = (sums(group, values, len(first)) for values in (None, blocked, stake))
+    return [
+        Sync(
+            run.host_name(called[first[each]]),
+            run.trace.names[calls.name[rows[first[each]]]],
+            int(count[each]),
+            us(waited[each]),
+            us(lost[each]),
+            stacks.source_name(source[first[each]]),
+        )
+        for each in largest(lost + waited / 1000, _MOST_SYNCS)
+    ]
+
+
+def tiny_kernels(run: Linked, devices: list[Gaps]) -> Stakes:
+    """The gaps in runs of short kernels, each of which started as soon as it was launched."""
+    work, rows, idle = run.trace.work, [], []
+    for order, gaps in zip(run.devices.values(), devices, strict=True):
+        gap = np.zeros(len(work), np.int64)
+        gap[gaps.next_work] = gaps.end - gaps.start
+        bound = (work.duration[order] < TINY_NS) & (run.work_call[order] >= 0) & (run.work_step[order] >= 0)
+        bound &= (launch_delays(run, order) < BACK_TO_BACK_NS) & (gap[order] < _LONGEST_LAUNCH_GAP_NS)
+        stretch = np.cumsum(~bound)
+        rows.append(order[bound & (np.bincount(stretch, bound)[stretch] >= SHORTEST_RUN)])
+        idle.append(gap[rows[-1]])
+    if not rows:
+        return {}
+    found = np.concatenate(rows)
+    operator = pick(run.trace.host.name, pick(run.host_called, run.work_host[found]))
+    return _by_name(
+        run, np.where(operator >= 0, operator, work.name[found]), np.concatenate(idle) / len(rows)
+    )
+
+
+def _work_by_operator(run: Linked, chosen: Array) -> Stakes:
+    rows = np.flatnonzero(chosen & (run.work_step >= 0))
+    operator = pick(run.trace.host.name, run.work_operator[rows])
+    name = np.where(operator >= 0, operator, run.trace.work.name[rows])
+    return _by_name(run, name, run.work_time[rows] / max(len(run.devices), 1))
+
+
+def fp32_products(run: Linked) -> Stakes:
+    """Devices before Volta have nothing faster to offer."""
+    work, major = run.trace.work, run.trace.header.compute_major
+    if major is not None and major < 7:
+        return {}
+    return _work_by_operator(
+        run, (work.kind == Kind.KERNEL) & run.trace.named(work, vocabulary.is_fp32_product)
+    )
+
+
+def pageable_copies(run: Linked) -> Stakes:
+    work = run.trace.work
+    rows = np.flatnonzero(
+        (run.work_kind == COPY) & run.trace.named(work, vocabulary.is_pageable_copy) & (run.work_step >= 0)
+    )
+    return _by_name(run, work.name[rows], run.work_time[rows] / max(len(run.devices), 1))

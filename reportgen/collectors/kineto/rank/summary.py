@@ -1,0 +1,175 @@
+"""Reduces one trace to a small summary. This is the task that runs in parallel, here or on a cluster."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from reportgen.collectors.kineto import facts
+from reportgen.collectors.kineto.rank import device, operators, stalls
+from reportgen.collectors.kineto.rank.activity import host_activity
+from reportgen.collectors.kineto.rank.arrays import sums, us
+from reportgen.collectors.kineto.rank.collectives import collectives
+from reportgen.collectors.kineto.rank.detail import Drawn, detail
+from reportgen.collectors.kineto.rank.intervals import Intervals
+from reportgen.collectors.kineto.rank.linked import Linked
+from reportgen.collectors.kineto.rank.memory import peak_bytes
+from reportgen.collectors.kineto.rank.modules import Modules
+from reportgen.collectors.kineto.rank.shapes import input_shapes, shapes
+from reportgen.collectors.kineto.rank.stacks import Flame, Stacks
+from reportgen.collectors.kineto.rank.steps import Moments
+from reportgen.collectors.kineto.rank.totals import (
+    Outlier,
+    StepTable,
+    Total,
+    outlier,
+    step_table,
+    time_by_name,
+    totals,
+)
+from reportgen.collectors.kineto.reading.tables import Header, Tallies, Trace
+from reportgen.collectors.kineto.reading.trace import read_trace
+from reportgen.collectors.kineto.sniff import rank_in_name
+from reportgen.errors import InputError
+from reportgen.limits import Limits
+from reportgen.model import Record
+
+
+class Task(NamedTuple):
+    path: Path
+    name: str
+    limits: Limits
+    drawn: Drawn | None
+    """Whether and how it gets a timeline."""
+    cores: int = 1
+
+
+class Unreadable(NamedTuple):
+    name: str
+    error: InputError
+
+
+@dataclass(frozen=True)
+class Summary:
+    row: facts.Rank
+    header: Header
+    tallies: Tallies
+    cut_off: bool
+    device_kind: facts.DeviceKind
+    features: set[facts.Feature]
+    python_frames: int
+    steps: StepTable
+    totals: dict[str, Total]
+    peak_bytes: int | None
+    outlier: Outlier | None
+    detail: facts.Detail | None
+    tables: dict[str, list[Record]] = field(repr=False)
+    """Rows, by the field of the facts that they go to."""
+    shape_groups: int = 0
+    input_shapes: frozenset[str] = frozenset()
+    flame: Flame = field(default_factory=dict)
+    moments: dict[str, dict[str, Moments]] = field(default_factory=dict)
+    """By breakdown and name."""
+    stakes: dict[str, stalls.Stakes] = field(default_factory=dict)
+    """By fault."""
+
+
+def summarise_file(task: Task, progress: Callable[[int], None] | None = None) -> Summary | Unreadable:
+    try:
+        trace = read_trace(task.path, task.name, task.limits, task.cores, progress)
+    except InputError as error:
+        return Unreadable(task.name, error)
+    return summarise(trace, task.name, task.drawn)
+
+
+def summarise(trace: Trace, file: str, drawn: Drawn | None) -> Summary:
+    rank = trace.header.rank if trace.header.rank is not None else rank_in_name(Path(file).name) or 0
+    run = Linked(trace)
+    stacks, modules, uses = Stacks(run), Modules(run), device.uses(run)
+    gaps = [device.gaps(run, rows) for rows in run.devices.values()]
+    busy, steps = device.any_busy(uses), step_table(run, uses)
+    inclusive_device = run.tree.with_descendants(sums(run.work_host, run.work_time, len(trace.host)))
+    by_shape = shapes(run, inclusive_device)
+    input_stalls, loading = stalls.input_stalls(run, busy)
+    by_name = time_by_name(run)
+    moments = by_name | ({"modules": modules.by_step()} if modules.found else {})
+    return Summary(
+        row=_row(run, rank, file, uses, gaps, steps),
+        header=trace.header,
+        tallies=trace.tallies,
+        cut_off=trace.cut_off,
+        device_kind=run.device_kind,
+        features=_features(run, modules),
+        python_frames=len(trace.frames),
+        steps=steps,
+        totals=totals(run, uses, gaps, by_shape.host_flops),
+        peak_bytes=peak_bytes(trace.allocations),
+        outlier=outlier(run, rank, list(by_name.values())),
+        detail=detail(run, rank, modules, drawn) if drawn and drawn.wants(rank) else None,
+        tables={
+            "ops": [*operators.operators(run, stacks)],
+            "annotations": [*operators.annotations(run, inclusive_device)],
+            "kernels": [*operators.kernels(run)],
+            "modules": [*modules.rows()],
+            "shapes": [*by_shape.rows],
+            "products": [*by_shape.products],
+            "collectives": [*collectives(run)],
+            "syncs": [*stalls.syncs(run, busy, loading, stacks)],
+            "idle_during": [*_idle_during(run, gaps)],
+        },
+        shape_groups=by_shape.groups,
+        input_shapes=input_shapes(run),
+        flame=stacks.flame(),
+        moments={key: times.moments(operators.MOST_NAMES) for key, times in moments.items()},
+        stakes={
+            "input": input_stalls,
+            "tiny": stalls.tiny_kernels(run, gaps),
+            "fp32": stalls.fp32_products(run),
+            "pageable": stalls.pageable_copies(run),
+        },
+    )
+
+
+def _row(
+    run: Linked, rank: int, file: str, uses: list[device.Use], gaps: list[device.Gaps], steps: StepTable
+) -> facts.Rank:
+    known = run.trace.header.devices
+    names = dict.fromkeys(known[str(pid)] for pid in run.devices if str(pid) in known)
+    idle = np.sum([(each.idle.host_us, each.idle.kernel_us, each.idle.other_us) for each in gaps], axis=0)
+    return facts.Rank(
+        rank,
+        file,
+        run.trace.tallies.events,
+        ", ".join(list(names)[:3]) or run.device_kind.upper(),
+        facts.Split(*map(us, np.sum([use.whole for use in uses], axis=0))),
+        facts.Idle(*idle.round(3).tolist()) if gaps else None,
+        device.launches(run),
+        round(float(np.median(steps.wall_us)), 3) if steps.numbers else None,
+        round(float(steps.collective_us.mean()), 3),
+    )
+
+
+def _features(run: Linked, modules: Modules) -> set[facts.Feature]:
+    trace = run.trace
+    present: dict[facts.Feature, object] = {
+        "steps": run.steps.numbers,
+        "device": run.device_kind != "cpu",
+        "shapes": trace.host.inputs.any(),
+        "stacks": len(trace.frames) or trace.host.stack.any(),
+        "modules": modules.found,
+        "memory": len(trace.allocations.start),
+        "counters": trace.tallies.counters,
+    }
+    return {feature for feature, found in present.items() if found}
+
+
+def _idle_during(run: Linked, devices: list[device.Gaps]) -> list[facts.Share]:
+    if not devices:
+        return []
+    waits = Intervals.union(
+        np.concatenate([gaps.start[gaps.for_host] for gaps in devices]),
+        np.concatenate([gaps.end[gaps.for_host] for gaps in devices]),
+    )
+    return [facts.Share(name, us(time)) for name, time in host_activity(run, waits).most_common(500)]

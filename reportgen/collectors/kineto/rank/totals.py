@@ -1,0 +1,145 @@
+"""One rank's figures for each step and for its whole trace."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from reportgen.collectors.kineto.facts import OUTSIDE_OPERATORS, Excess
+from reportgen.collectors.kineto.rank.arrays import sums
+from reportgen.collectors.kineto.rank.device import Gaps, Use
+from reportgen.collectors.kineto.rank.intervals import Intervals
+from reportgen.collectors.kineto.rank.linked import Linked
+from reportgen.collectors.kineto.rank.steps import ByStep
+from reportgen.collectors.kineto.reading.tables import Array, Kind
+
+_FEWEST_STEPS = 3
+_OUTLIER_RATIO = 1.5
+_OUTLIER_DEVIATIONS = 5
+
+
+@dataclass(frozen=True)
+class StepTable:
+    """Without `numbers`, one row stands for the whole trace."""
+
+    numbers: list[int]
+    marked: frozenset[int]
+    wall_us: Array
+    split_us: Array
+
+    @property
+    def collective_us(self) -> Array:
+        return np.asarray(self.split_us[:, 1] + self.split_us[:, 2])
+
+
+class Total(NamedTuple):
+    whole: float
+    by_step: Array
+
+
+class Outlier(NamedTuple):
+    rank: int
+    step: int
+    time_us: float
+    usual_us: float
+    causes: tuple[Excess, ...]
+
+
+def step_table(run: Linked, uses: list[Use]) -> StepTable:
+    steps = run.steps
+    if steps.numbers:
+        split = np.mean([use.split(*run.step_turns) for use in uses], axis=0)
+    else:
+        split = np.mean([use.whole for use in uses], axis=0, keepdims=True)
+    return StepTable(steps.numbers, steps.marked, (run.step_end - steps.start) / 1000, split / 1000)
+
+
+def totals(run: Linked, uses: list[Use], gaps: list[Gaps], flops: Array) -> dict[str, Total]:
+    """By metric. Those that this trace cannot measure are missing."""
+    trace, work, turns = run.trace, run.trace.work, run.step_turns
+
+    def total(step: Array, rows: Array, values: Array | None = None, scale: float = 1000) -> Total:
+        if values is None:
+            return Total(int(rows.sum()), sums(step[rows], None, len(run.steps)))
+        return Total(
+            float(values[rows].sum()) / scale, sums(step[rows], values[rows], len(run.steps)) / scale
+        )
+
+    def covered(sets: list[Intervals]) -> Total:
+        return Total(
+            sum(each.total for each in sets) / 1000,
+            np.sum([each.within(*turns) for each in sets], axis=0) / 1000,
+        )
+
+    is_op = trace.host.kind == Kind.OPERATOR
+    found = {
+        "cpu_ops": total(run.host_step, is_op),
+        "cpu_self_us": total(run.host_step, is_op, run.host_self),
+    }
+    if flops.any():
+        found["flops"] = total(run.host_step, is_op, flops, scale=1)
+    if run.device_kind == "gpu":
+        is_kernel = work.kind == Kind.KERNEL
+        is_nccl = is_kernel & trace.named(work, lambda name: name.startswith("nccl"))
+        found |= {
+            "gpu_kernels": total(run.work_step, is_kernel),
+            "gpu_kernel_us": total(run.work_step, is_kernel, run.work_time),
+            "gpu_busy_us": covered([use.busy for use in uses]),
+            "gpu_idle_us": covered([Intervals(each.start, each.end) for each in gaps]),
+            "gpu_host_wait_us": covered(
+                [Intervals(each.start[each.for_host], each.end[each.for_host]) for each in gaps]
+            ),
+            "gpu_copy_us": total(run.work_step, np.isin(work.kind, (Kind.COPY, Kind.FILL)), run.work_time),
+            "comm_us": total(run.work_step, is_nccl, run.work_time),
+        }
+    if run.device_kind == "gpu" or any(len(use.communication.start) for use in uses):
+        found["exposed_comm_us"] = covered([use.communication - use.compute for use in uses])
+    return found
+
+
+def time_by_name(run: Linked) -> dict[str, ByStep]:
+    """By breakdown. A step's own time, outside all that is named, counts among the annotations."""
+    host, work, names = run.trace.host, run.trace.work, run.trace.names
+    marked = np.flatnonzero(run.is_annotation | run.is_step)
+    is_step = run.is_step[marked]
+    annotations = ByStep(
+        [*names, OUTSIDE_OPERATORS],
+        np.where(is_step, len(names), host.name[marked]),
+        run.host_step[marked],
+        np.where(is_step, run.host_self[marked], host.duration[marked]),
+        len(run.steps),
+    )
+    return {
+        "ops": run.by_step(np.where(run.is_operator, host.name, -1), run.host_step, run.host_self),
+        "kernels": run.by_step(work.name, run.work_step, run.work_time),
+        "annotations": annotations,
+    }
+
+
+def excesses(times: dict[str, tuple[float, float]], at_least: float) -> tuple[Excess, ...]:
+    """The few names whose time most exceeds their usual one."""
+    ranked = sorted(times.items(), key=lambda item: item[1][1] - item[1][0])[:3]
+    return tuple(
+        Excess(name, round(time, 3), round(usual, 3))
+        for name, (time, usual) in ranked
+        if time - usual >= at_least
+    )
+
+
+def outlier(run: Linked, rank: int, by_name: list[ByStep]) -> Outlier | None:
+    """Judged by each step's own turn, as a host that runs ahead makes later steps look longer."""
+    if len(run.steps.numbers) < _FEWEST_STEPS:
+        return None
+    start, end = run.step_turns
+    time = (end - start) / 1000
+    worst = int(time.argmax())
+    others = np.delete(time, worst)
+    usual = float(np.median(others))
+    if time[worst] <= max(
+        usual * _OUTLIER_RATIO, usual + _OUTLIER_DEVIATIONS * np.median(np.abs(others - usual))
+    ):
+        return None
+    parts = {name: pair for times in by_name for name, pair in times.in_step(worst).items()}
+    return Outlier(
+        rank, run.steps.numbers[worst], float(time[worst]), usual, excesses(parts, (time[worst] - usual) / 5)
+    )

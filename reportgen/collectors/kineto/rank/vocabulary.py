@@ -1,0 +1,27 @@
+"""What names mean, across CUDA, ROCm, MTIA and versions of torch."""
+
+import re
+
+step_number = re.compile(r"ProfilerStep#([0-9]{1,15})$").match
+is_backward = re.compile(r"autograd::engine::evaluate_function|[\w:() ]*Backward").match
+is_collective_kernel = re.compile(r"nccl|rccl|msccl|(void )?(nccl|rccl|msccl)\w*Kernel").match
+is_host_collective = re.compile(r"(gloo|mpi|ucc|oneccl_bindings_for_pytorch):").match
+is_device_collective_call = re.compile(r"nccl:").match
+is_blocking_call = re.compile(
+    r"(cuda|cu|hip)((Device|Stream|Event|Ctx|Thread)Synchronize|Memcpy(2D|[DH]to[DH]|WithStream)?|Free)(_\w+)?$"
+    r"|synchronize"
+).match
+is_input_pipeline = re.compile(
+    r"data_?load(er|ing)?\b|enumerate\(Data|DataLoaderIter|(load|next|get|fetch)[_ -](batch|data)|train_dataloader_next",
+    re.IGNORECASE,
+).search
+is_pageable_copy = re.compile(r"Memcpy.*Pageable").match
+_FP32_PRODUCT = re.compile(r"sgemm|gemm_f32f32_f32f32|^Cijk_\w{4}_\w{4}_(SB?|S_B)_")
+
+
+def is_fp32_product(kernel: str) -> bool:
+    return _FP32_PRODUCT.search(kernel) is not None and "tf32" not in kernel
+
+
+def mtia_kind(name: str) -> str:
+    return "copy" if name.startswith("dma") else "wait" if name.startswith("event_") else "compute"

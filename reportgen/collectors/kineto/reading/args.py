@@ -1,0 +1,122 @@
+"""Columns from the `args` of many events at once. Some Kineto forks write every value as a string."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from itertools import repeat
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from reportgen.collectors.kineto.reading.events import Event
+from reportgen.collectors.kineto.reading.tables import Array, Seen, Tallies
+from reportgen.text import shorten, stored_name
+
+_ENCODER = msgspec.json.Encoder()
+# CUPTI's and ROCm's metrics, and the events of Linux perf.
+_COUNTER = re.compile(
+    r"[a-z0-9]+__\w+(\.\w+)+$|kineto__|(SQ|TCC|TCP|GRBM)_[A-Z]|(?i:(cpu[-_]|ref-|bus-)?cycles$|instructions$"
+    r"|(cache|branch|l1|llc|dtlb|itlb)[-_\w]*(misses|references|loads|stores|instructions)$|branches$"
+    r"|page[-_]?faults$|context[-_]switches$|stalled[-_]cycles)"
+)
+
+
+class Index(dict[Any, int]):
+    """Numbers things in the order of their first appearance."""
+
+    def __missing__(self, key: Any) -> int:
+        self[key] = number = len(self)
+        return number
+
+    def of(self, keys: Iterable[Any]) -> Array:
+        return np.fromiter(map(self.__getitem__, keys), np.int32)
+
+
+def integer(value: Any, default: int = -1) -> int:
+    with suppress(TypeError, ValueError, OverflowError):
+        number = int(value, 16) if isinstance(value, str) and value.startswith("0x") else int(value)
+        return number if abs(number) < 2**63 else number % 2**63
+    return default
+
+
+def integers(values: Sequence[Any], default: int = -1) -> Array:
+    try:
+        return np.fromiter(values, np.int64, len(values))
+    except (TypeError, ValueError, OverflowError):
+        return np.array([integer(value, default) for value in values], np.int64)
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else _ENCODER.encode(value).decode()
+
+
+@lru_cache(maxsize=4096)
+def _is_counter(key: str) -> bool:
+    return len(key) < 200 and _COUNTER.match(key) is not None
+
+
+class Args:
+    """The `args` of events of one table. What is never asked for is `unknown`."""
+
+    def __init__(self, events: Sequence[Event], details: Index) -> None:
+        self._events = events
+        self._args = [event.args for event in events]
+        self._details = details
+        self._present: set[str] = set().union(*self._args)
+        self._asked: set[str] = set()
+
+    def _column(self, key: str, default: Any) -> Iterable[Any]:
+        self._asked.add(key)
+        if key not in self._present:
+            return repeat(default, len(self._args))
+        return map(dict.get, self._args, repeat(key), repeat(default))
+
+    def integers(self, key: str, default: int = -1) -> Array:
+        return integers(list(self._column(key, default)), default)
+
+    def text(self, key: str) -> Array:
+        if key not in self._present:
+            return np.zeros(len(self._args), np.int32)
+        return self._details.of(map(as_text, self._column(key, "")))
+
+    def json(self, *keys: str) -> Array:
+        """The values of several keys as one JSON list, or nothing where all are missing."""
+        if self._present.isdisjoint(keys):
+            return np.zeros(len(self._args), np.int32)
+        rows = list(zip(*(self._column(key, None) for key in keys), strict=True))
+        self._details.setdefault(_ENCODER.encode([None] * len(keys)), 0)
+        return self._details.of(_ENCODER.encode_lines(rows).splitlines())
+
+    def unknown(self, ignored: frozenset[str], tallies: Tallies, keep: bool) -> Array:
+        """Tallies the keys that are left, and with `keep` gives each event's as `key=value` text."""
+        extra = np.zeros(len(self._args), np.int32)
+        unknown = self._present - self._asked - ignored
+        for row, event in enumerate(self._events if unknown else ()):
+            if not unknown.isdisjoint(event.args):
+                keys = [key for key in event.args if key in unknown and not _counted(event, key, tallies)]
+                for key in keys:
+                    _note(event, key, tallies)
+                if keep and keys:
+                    pairs = (f"{key}={shorten(as_text(event.args[key]), 120)}" for key in keys[:20])
+                    extra[row] = self._details[shorten(", ".join(pairs), 600)]
+        return extra
+
+
+def _counted(event: Event, key: str, tallies: Tallies) -> bool:
+    if event.cat == "cuda_profiler_range" or _is_counter(key):
+        with suppress(TypeError, ValueError, OverflowError):
+            if math.isfinite(value := float(event.args[key])) and abs(value) < 1e30:
+                tallies.count((stored_name(event.name), stored_name(key)), 1, value)
+                return True
+    return False
+
+
+def _note(event: Event, key: str, tallies: Tallies) -> None:
+    place = (shorten(event.cat, 100), stored_name(key))
+    seen = tallies.arguments.get(place) or tallies.arguments.setdefault(place, Seen(stored_name(event.name)))
+    seen.count += 1
+    if seen.wants_values:
+        seen.note(shorten(as_text(event.args[key]), 80))

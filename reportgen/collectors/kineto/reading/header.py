@@ -1,0 +1,50 @@
+"""What a trace says beside its events: rank, devices and software."""
+
+import re
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+
+import msgspec
+
+from reportgen.collectors.kineto.reading.args import as_text, integer
+from reportgen.collectors.kineto.reading.repair import mendings
+from reportgen.collectors.kineto.reading.tables import Header
+from reportgen.collectors.kineto.sniff import stated_place
+from reportgen.text import shorten
+
+_SOFTWARE = re.compile(r"\w{1,30}_version|backend")
+
+
+def read_header(text: bytes) -> Header:
+    """`text` is the file with an empty list of events."""
+    if text.lstrip().startswith(b"["):
+        return Header()
+    for attempt, version in enumerate(chain([text], mendings(text))):
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):
+            return _header(msgspec.json.decode(version, type=dict[str, Any]), repaired=attempt > 0)
+    return Header(*stated_place(text), repaired=True)
+
+
+def _header(fields: dict[str, Any], repaired: bool) -> Header:
+    place, listed = fields.get("distributedInfo"), fields.get("deviceProperties")
+    place = place if isinstance(place, dict) else {}
+    devices = [device for device in listed if isinstance(device, dict)] if isinstance(listed, list) else []
+    software = [(key, value) for key, value in (fields | place).items() if _SOFTWARE.fullmatch(key)]
+    return Header(
+        rank=_natural(place.get("rank")),
+        world_size=_natural(place.get("world_size")),
+        devices={
+            as_text(device.get("id", index)): shorten(as_text(device["name"]), 100)
+            for index, device in enumerate(devices)
+            if "name" in device
+        },
+        compute_major=_natural(devices[0].get("computeMajor")) if devices else None,
+        software={key: shorten(as_text(value), 60) for key, value in software[:8]},
+        repaired=repaired,
+    )
+
+
+def _natural(value: Any) -> int | None:
+    number = integer(value)
+    return number if 0 <= number < 10**9 else None

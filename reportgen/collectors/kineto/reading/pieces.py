@@ -1,0 +1,109 @@
+"""Cuts a trace's text between events, without parsing it, into pieces that can be decoded apart."""
+
+import re
+from collections.abc import Iterator
+
+from reportgen.collectors.kineto.reading.repair import mend_strings
+from reportgen.collectors.kineto.reading.stream import Stream
+from reportgen.errors import InputError
+
+PIECE_BYTES = 1 << 20
+
+EVENTS_START = re.compile(rb'\A\s*\[|"traceEvents"\s*:\s*\[')
+_NESTED = rb"\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\}"
+# Before an object with the key "ph". No valid string can hold this, as its quotes would be escaped.
+BETWEEN_EVENTS = re.compile(
+    rb'\}[\s,]*+(?=\{\s*+(?="\w++"\s*+:)(?:[^{}"]++|"(?!ph"\s*+:)|' + _NESTED + rb')*+"ph"\s*+:)'
+)
+_STRUCTURE = re.compile(rb'"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)|[\[\]{}]', re.DOTALL)
+
+
+class Pieces:
+    """Iterating gives runs of whole events. Afterwards the attributes describe the rest of the file."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self.header = b""
+        """The file without its events."""
+        self.cut_off = False
+        """It ends among the events."""
+
+    def __iter__(self) -> Iterator[bytes]:
+        blocks = self._stream.blocks()
+        text = self._after_header(blocks)
+        next_try = PIECE_BYTES
+        for block in blocks:
+            text += block
+            if len(text) < next_try:
+                continue
+            if cut := _late_boundary(text):
+                self._check_size(cut[0] - 2 * PIECE_BYTES)
+                yield bytes(memoryview(text)[: cut[0] + 1])
+                del text[: cut[1]]
+                next_try = PIECE_BYTES
+            else:
+                self._check_size(len(text))
+                next_try = 2 * len(text)
+        yield from self._last_pieces(bytes(text))
+
+    def _check_size(self, size: int) -> None:
+        self._stream.limits.check("record_bytes", size, f"{self._stream.name}: the size of one event")
+
+    def _after_header(self, blocks: Iterator[bytes]) -> bytearray:
+        name, text = self._stream.name, bytearray()
+        for block in blocks:
+            searched = max(len(text) - 1000, 0)
+            text += block
+            if text[:1000].lstrip()[:1] not in (b"{", b"[", b""):
+                break
+            if start := EVENTS_START.search(text, searched):
+                self.header = bytes(text[: start.end()])
+                return text[start.end() :]
+            self._stream.limits.check("record_bytes", len(text), f'{name}: the text before "traceEvents"')
+        if self._stream.broken:
+            raise InputError(
+                f"{name}: its gzip data breaks off before the first event; copy or record it again"
+            )
+        what = 'it has no "traceEvents" list' if text.strip() else "the file is empty"
+        raise InputError(f"{name}: {what}; give a trace that torch.profiler's export_chrome_trace wrote")
+
+    def _last_pieces(self, text: bytes) -> Iterator[bytes]:
+        if cuts := list(BETWEEN_EVENTS.finditer(text)):
+            yield text[: cuts[-1].start() + 1]
+            text = text[cuts[-1].end() :]
+        self._check_size(len(text))
+        whole, end = _end_of_events(text)
+        if end is None or not _is_trailer(text[end:]):
+            # A stray quote may hide the end. The trailer's own strings are mended later.
+            mended = mend_strings(text)
+            if (found := _end_of_events(mended))[1] is not None or found[0] > whole:
+                text, (whole, end) = mended, found
+        self.cut_off = end is None
+        self.header += b"]}" if end is None else text[end:]
+        if events := text[: whole if end is None else end].strip(b" \t\r\n,"):
+            yield events
+
+
+def _late_boundary(text: bytearray) -> tuple[int, int] | None:
+    for reach in (1 << 12, 1 << 17, len(text)):
+        if found := BETWEEN_EVENTS.search(text, max(len(text) - reach, 0)):
+            return found.span()
+    return None
+
+
+def _end_of_events(text: bytes) -> tuple[int, int | None]:
+    """Where the last whole event ends, and where the list's closing bracket stands."""
+    depth = whole = 0
+    for token in _STRUCTURE.finditer(text):
+        if token[0] in (b"{", b"["):
+            depth += 1
+        elif token[0] == b"]" and depth <= 0:
+            return whole, token.start()
+        elif token[0] in (b"}", b"]"):
+            depth -= 1
+            whole = token.end() if depth == 0 else whole
+    return whole, None
+
+
+def _is_trailer(text: bytes) -> bool:
+    return re.match(rb'\]\s*(?:\Z|\}|,\s*")', text) is not None

@@ -1,0 +1,65 @@
+"""A trace file as blocks of UTF-8, whether it is gzipped or not."""
+
+import codecs
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import BinaryIO
+
+from isal import isal_zlib
+
+from reportgen.errors import InputError, reason
+from reportgen.limits import Limits
+
+BLOCK_BYTES = 1 << 20
+_GZIP = b"\x1f\x8b"
+
+
+class Stream:
+    def __init__(self, path: Path, name: str, limits: Limits) -> None:
+        self.path, self.name, self.limits = path, name, limits
+        self.read_bytes = 0
+        self.broken = False
+        """The gzip data ended early or failed its check. What came before was delivered."""
+
+    def blocks(self) -> Iterator[bytes]:
+        blocks = self._expanded()
+        first = next(blocks, b"")
+        if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            decoder = codecs.getincrementaldecoder("utf-16")("replace")
+            yield from (decoder.decode(block).encode() for block in chain([first], blocks))
+        else:
+            yield first.removeprefix(codecs.BOM_UTF8)
+            yield from blocks
+
+    def _expanded(self) -> Iterator[bytes]:
+        try:
+            with self.path.open("rb") as file:
+                packed = file.peek(2).startswith(_GZIP)
+                size = 0
+                for block in self._inflated(file) if packed else iter(lambda: file.read(BLOCK_BYTES), b""):
+                    size += len(block)
+                    self.read_bytes = file.tell() if file.seekable() else size
+                    self.limits.check_expansion(self.read_bytes, size, self.name)
+                    yield block
+        except OSError as error:
+            raise InputError(f"{self.name}: {reason(error)}") from None
+
+    def _inflated(self, file: BinaryIO) -> Iterator[bytes]:
+        """Unlike `gzip.open`, this gives up no byte that precedes a cut."""
+        inflater, data, block = isal_zlib.decompressobj(31), b"", b""
+        while (data := data or file.read(BLOCK_BYTES // 16)) or block:
+            if inflater.eof:
+                data, block = data.lstrip(b"\0"), b""
+                if not data:
+                    continue
+                inflater = isal_zlib.decompressobj(31)
+            try:
+                block = inflater.decompress(data, BLOCK_BYTES)
+            except isal_zlib.error:
+                self.broken = True
+                return
+            data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+            if block:
+                yield block
+        self.broken = not inflater.eof

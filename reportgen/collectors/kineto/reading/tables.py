@@ -1,0 +1,193 @@
+"""A trace as columns. Times are whole nanoseconds; text is an index into one of the trace's two lists."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Columns = dict[str, Array]
+Lane = tuple[int | str, int | str]
+"""A pid and a tid: a thread, or a device's stream."""
+
+MOST_KEYS = 20_000
+_SAMPLES = 4
+
+
+class Kind(IntEnum):
+    OPERATOR = 0
+    ANNOTATION = 1
+    FRAME = 2
+    CALL = 3
+    KERNEL = 4
+    COPY = 5
+    FILL = 6
+    MTIA = 7
+    WAIT = 8
+    OTHER = 9
+
+
+def _absent() -> Any:
+    return field(default_factory=lambda: np.zeros(0, np.int32))
+
+
+@dataclass(frozen=True)
+class Spans:
+    """Events with a duration, by lane, then start, the longer first. Only some tables have the later columns."""
+
+    start: Array = _absent()
+    end: Array = _absent()
+    lane: Array = _absent()
+    name: Array = _absent()
+    kind: Array = _absent()
+    correlation: Array = _absent()
+    """Of calls and device work; like the next three, -1 where the event has none."""
+    sequence: Array = _absent()
+    forward_thread: Array = _absent()
+    record_id: Array = _absent()
+    inputs: Array = _absent()
+    """JSON of dimensions, types and strides. This and the rest index `Trace.details`, where 0 is nothing."""
+    concrete: Array = _absent()
+    extra: Array = _absent()
+    stack: Array = _absent()
+    hierarchy: Array = _absent()
+    launch: Array = _absent()
+    collective: Array = _absent()
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    @property
+    def duration(self) -> Array:
+        return self.end - self.start  # type: ignore[no-any-return]
+
+
+DETAIL_COLUMNS = ("inputs", "concrete", "extra", "stack", "hierarchy", "launch", "collective")
+
+
+@dataclass(frozen=True)
+class Flows:
+    """The ends of the arrows from forward to backward operators."""
+
+    start: Array = _absent()
+    lane: Array = _absent()
+    id: Array = _absent()
+    finishes: Array = _absent()
+
+
+@dataclass(frozen=True)
+class Allocations:
+    """In order of time. A release has a negative size."""
+
+    start: Array = _absent()
+    lane: Array = _absent()
+    device_type: Array = _absent()
+    device_id: Array = _absent()
+    size: Array = _absent()
+    address: Array = _absent()
+    allocated: Array = _absent()
+    reserved: Array = _absent()
+
+
+@dataclass
+class Seen:
+    """What was seen of one key of `args`."""
+
+    example: str
+    count: int = 0
+    values: list[str] = field(default_factory=list)
+
+    @property
+    def wants_values(self) -> bool:
+        return len(self.values) < _SAMPLES
+
+    def note(self, value: str) -> None:
+        if self.wants_values and value not in self.values:
+            self.values.append(value)
+
+
+@dataclass
+class Tallies:
+    """What is counted while reading rather than kept by event."""
+
+    events: int = 0
+    repaired: int = 0
+    lost: int = 0
+    repaired_example: str = ""
+    categories: Counter[str] = field(default_factory=Counter)
+    arguments: dict[tuple[str, str], Seen] = field(default_factory=dict)
+    """By category and key."""
+    counters: dict[tuple[str, str], tuple[int, float]] = field(default_factory=dict)
+    """Count and total, by event name and counter."""
+    thread_names: dict[Lane, str] = field(default_factory=dict)
+
+    def count(self, key: tuple[str, str], times: int, total: float) -> None:
+        if key in self.counters or len(self.counters) < MOST_KEYS:
+            before = self.counters.get(key, (0, 0.0))
+            self.counters[key] = (before[0] + times, before[1] + total)
+
+    def add(self, other: "Tallies") -> None:
+        self.events += other.events
+        self.repaired += other.repaired
+        self.lost += other.lost
+        self.repaired_example = self.repaired_example or other.repaired_example
+        self.categories.update(other.categories)
+        self.thread_names.update(other.thread_names)
+        for key, counted in other.counters.items():
+            self.count(key, *counted)
+        for key, seen in other.arguments.items():
+            if key in self.arguments or len(self.arguments) < MOST_KEYS:
+                mine = self.arguments.setdefault(key, Seen(seen.example))
+                mine.count += seen.count
+                for value in seen.values:
+                    mine.note(value)
+
+
+@dataclass(frozen=True)
+class Header:
+    rank: int | None = None
+    world_size: int | None = None
+    devices: dict[str, str] = field(default_factory=dict)
+    """Names by id."""
+    compute_major: int | None = None
+    software: dict[str, str] = field(default_factory=dict)
+    repaired: bool = False
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Times count from the first event."""
+
+    header: Header
+    tallies: Tallies
+    cut_off: bool
+    names: list[str]
+    details: list[str]
+    lanes: list[Lane]
+    host: Spans
+    """Operators and annotations."""
+    frames: Spans
+    calls: Spans
+    """Into the device's runtime or driver."""
+    work: Spans
+    """On a device."""
+    others: Spans
+    flows: Flows
+    allocations: Allocations
+
+    @cached_property
+    def length(self) -> int:
+        tables = (self.host, self.frames, self.calls, self.work, self.others)
+        return max(int(spans.end.max(initial=0)) for spans in tables)
+
+    def named(self, spans: Spans, test: Callable[[str], object]) -> Array:
+        """Which spans have a name that passes, asking once for each name."""
+        passes = np.zeros(len(self.names), bool)
+        used = np.flatnonzero(np.bincount(spans.name))
+        passes[used] = [bool(test(self.names[name])) for name in used.tolist()]
+        return passes[spans.name]

@@ -1,0 +1,141 @@
+"""Reads a whole trace. This process decompresses and cuts while others decode."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from itertools import accumulate, chain, islice
+from pathlib import Path
+
+import numpy as np
+
+from reportgen.collectors.kineto.parallel import in_processes
+from reportgen.collectors.kineto.reading.args import Index
+from reportgen.collectors.kineto.reading.columns import Piece, read_piece
+from reportgen.collectors.kineto.reading.header import read_header
+from reportgen.collectors.kineto.reading.pieces import Pieces
+from reportgen.collectors.kineto.reading.stream import Stream
+from reportgen.collectors.kineto.reading.tables import (
+    DETAIL_COLUMNS,
+    Allocations,
+    Array,
+    Columns,
+    Flows,
+    Spans,
+    Tallies,
+    Trace,
+)
+from reportgen.errors import InputError
+from reportgen.limits import Limits
+
+MOST_DECODERS = 6
+"""About as many as one decompressing process can feed."""
+PIECES_ALONE = 24
+"""A shorter trace is decoded before other processes would have started."""
+_SPAN_TABLES = ("host", "frames", "calls", "work", "others")
+
+
+def read_trace(
+    path: Path, name: str, limits: Limits, cores: int = 1, progress: Callable[[int], None] | None = None
+) -> Trace:
+    """`progress` hears the number of events so far."""
+    stream = Stream(path, name, limits)
+    pieces, joined = Pieces(stream), _Joined()
+    try:
+        for piece in _decoded(iter(pieces), cores):
+            joined.add(piece, lambda text: _check_nesting(text, name, limits))
+            limits.check("items", joined.tallies.events, f"{name}: its number of events")
+            if progress:
+                progress(joined.tallies.events)
+        header = read_header(pieces.header)
+    except RecursionError:
+        limits.check("nesting", 1000, f"{name}: the nesting of an event")
+        raise InputError(
+            f"{name}: an event is nested too deeply to be read; record the trace again"
+        ) from None
+    cut_off = pieces.cut_off or stream.broken
+    if not any(joined.has(table) for table in (*_SPAN_TABLES, "allocations")):
+        why = "it breaks off before its first timed event" if cut_off else "it has no event with a duration"
+        raise InputError(
+            f"{name}: {why}; record again, and see that the profiler's schedule has active steps"
+        )
+    tables = joined.tables()
+    return Trace(
+        header,
+        joined.tallies,
+        cut_off,
+        list(joined.names),
+        list(joined.details),
+        list(joined.lanes),
+        **{table: Spans(**tables[table]) for table in _SPAN_TABLES},
+        flows=Flows(**tables["flows"]),
+        allocations=Allocations(**tables["allocations"]),
+    )
+
+
+def _decoded(texts: Iterator[bytes], cores: int) -> Iterator[Piece]:
+    first = list(islice(texts, PIECES_ALONE if cores > 1 else 0))
+    processes = min(cores, MOST_DECODERS) if len(first) == PIECES_ALONE else 1
+    released = (first.pop(0) for _ in range(len(first)))
+    return in_processes(read_piece, chain(released, texts), processes)
+
+
+def _check_nesting(detail: str, name: str, limits: Limits) -> None:
+    if detail.startswith("[") and detail.count("[") > limits.nesting:
+        depth = max(accumulate(1 if bracket == "[" else -1 for bracket in re.findall(r"[][]", detail)))
+        limits.check("nesting", depth, f"{name}: the nesting of an event")
+
+
+class _Joined:
+    """Pieces, with their text numbered alike."""
+
+    def __init__(self) -> None:
+        self.names, self.details, self.lanes = Index(), Index({"": 0}), Index()
+        self.tallies = Tallies()
+        self._parts: dict[str, dict[str, list[Array]]] = defaultdict(lambda: defaultdict(list))
+
+    def has(self, table: str) -> bool:
+        return any(map(len, self._parts[table].get("start", ())))
+
+    def add(self, piece: Piece, check_detail: Callable[[str], None]) -> None:
+        self.tallies.add(piece.tallies)
+        details = np.zeros(max(piece.details, default=0) + 1, np.int32)
+        for number, text in piece.details.items():
+            if text not in self.details:
+                check_detail(text)
+            details[number] = self.details[text]
+        renumbered = {"name": self.names.of(piece.names), "lane": self.lanes.of(piece.lanes)}
+        renumbered |= dict.fromkeys(DETAIL_COLUMNS, details)
+        for table, columns in piece.tables.items():
+            for key, column in columns.items():
+                self._parts[table][key].append(
+                    _compact(renumbered[key][column] if key in renumbered else column)
+                )
+
+    def tables(self) -> dict[str, Columns]:
+        starts = [part for table in self._parts.values() for part in table.get("start", ()) if len(part)]
+        origin = min(int(part.min()) for part in starts)
+        del starts
+        return {table: self._table(table, origin) for table in (*_SPAN_TABLES, "flows", "allocations")}
+
+    def _table(self, table: str, origin: int) -> Columns:
+        parts = self._parts.pop(table, {})
+        if not parts:
+            return {}
+        columns = {key: np.concatenate(parts.pop(key)) for key in ("start", "end", "lane") if key in parts}
+        for key in columns.keys() & {"start", "end"}:
+            columns[key] -= origin
+        if "end" in columns:
+            order = np.lexsort((-columns["end"], columns["start"], columns["lane"]))
+        else:
+            order = np.argsort(columns["start"], kind="stable")
+        for key in [*columns, *parts]:
+            column = columns[key] if key in columns else _compact(np.concatenate(parts.pop(key)))
+            columns[key] = column[order] if any(column.strides) else column
+        return columns
+
+
+def _compact(column: Array) -> Array:
+    """A column of one value, as most are in a trace without shapes or stacks, takes no memory."""
+    if len(column) > 1 and column[0] == column[-1] and (column == column[0]).all():
+        return np.broadcast_to(column[:1].copy(), len(column))
+    return column

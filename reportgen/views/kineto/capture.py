@@ -1,0 +1,94 @@
+"""What the profiler recorded, what it did not, and everything that has no other place."""
+
+from typing import NamedTuple
+
+from reportgen.collectors.kineto.facts import Feature, KinetoFacts
+from reportgen.views.kineto.common import named, table, total_rows
+from reportgen.views.kit import Column, Table
+
+
+class _Addition(NamedTuple):
+    views: str
+    argument: str
+    cost: str
+
+
+_STACKS = "High where the host is the limit: every Python call is traced"
+_ADDITIONS: dict[Feature, _Addition] = {
+    "steps": _Addition(
+        "Time per step, outliers, stragglers",
+        "schedule=schedule(wait=1, warmup=1, active=5)",
+        "None; call the profiler's step() after each step",
+    ),
+    "device": _Addition(
+        "Kernels, idle time, launches",
+        "activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]",
+        "Microseconds a launch",
+    ),
+    "shapes": _Addition(
+        "Operators by shape, strides, FLOP/s", "record_shapes=True", "Microseconds an operator"
+    ),
+    "stacks": _Addition("Flame graph, source lines", "with_stack=True", _STACKS),
+    "modules": _Addition("Time by module", "with_stack=True, with_modules=True", _STACKS),
+    "memory": _Addition(
+        "Memory over time and at its peak", "profile_memory=True", "Microseconds an allocation"
+    ),
+    "counters": _Addition(
+        "Hardware counters",
+        'experimental_config=torch.profiler._ExperimentalConfig(performance_events=["cycles", "instructions"])',
+        "The highest; on a GPU (profiler_metrics=) kernels are replayed",
+    ),
+}
+_OVERHEAD = {"minimal": "1–3%", "standard": "5–10%", "maximal": "15–60%"}
+
+
+def view(facts: KinetoFacts) -> dict[str, object]:
+    capture = facts.capture
+    missing = [each for feature, each in _ADDITIONS.items() if feature not in capture.features]
+    columns = [
+        Column("Missing view"),
+        Column("Argument of torch.profiler.profile", code=True),
+        Column("Cost"),
+    ]
+    return {
+        "overhead": _OVERHEAD[capture.level],
+        "missing": Table(columns, [[each.views, each.argument, each.cost] for each in missing])
+        if missing
+        else None,
+        "categories": Table(
+            [Column("Category", code=True), Column("Events", "count", bar=True)],
+            list(capture.categories.items()),
+        ),
+        "counters": _counters(facts) if facts.counters else None,
+        "arguments": _arguments(facts) if facts.arguments else None,
+    }
+
+
+def _counters(facts: KinetoFacts) -> Table:
+    columns = [
+        Column("Counter", code=True),
+        Column("Operator or kernel", code=True),
+        Column("Calls", "count"),
+        Column("Total", "count"),
+        Column("A call", "count"),
+    ]
+    rows = [
+        [each.counter, named(each.owner), each.count, each.total, round(each.total / each.count, 3)]
+        for each in facts.counters
+    ]
+    return Table(columns, rows, total_rows=total_rows(facts, "counters"))
+
+
+def _arguments(facts: KinetoFacts) -> Table:
+    columns = [
+        Column("Key", code=True),
+        Column("Category", code=True),
+        Column("Events", "count"),
+        Column("First values", code=True),
+        Column("First seen on", code=True),
+    ]
+    rows = [
+        [each.key, each.category, each.count, each.values, named(each.example, 50)]
+        for each in facts.arguments
+    ]
+    return table(columns, rows, total=total_rows(facts, "arguments"))

@@ -1,0 +1,71 @@
+"""What the parts of the section share: colours, names and the keys that tie tables to the timeline."""
+
+import re
+import zlib
+from collections.abc import Sequence
+
+from reportgen.collectors.kineto.facts import LONGEST_BAR_NAME, KinetoFacts
+from reportgen.renderers import palette
+from reportgen.renderers.svg import Kind
+from reportgen.text import shorten
+from reportgen.views.kit import Cell, Column, Table, Text
+
+COMPUTE, COMMUNICATION, COPY, HOST = palette.BLUE, palette.ORANGE, palette.GREEN, palette.PURPLE
+SPLIT_KINDS = (
+    Kind("Compute", COMPUTE),
+    Kind("Overlapped communication", palette.SKY),
+    Kind("Exposed communication", COMMUNICATION),
+    Kind("Copies", COPY),
+    Kind("Idle", palette.GREY),
+)
+_NOISE = re.compile(r"^void |\bat::native::|\(anonymous namespace\)::|\bc10::|autograd::engine::")
+
+
+def split_kinds(facts: KinetoFacts) -> Sequence[Kind]:
+    if facts.device_kind != "cpu":
+        return SPLIT_KINDS
+    return (Kind("Operators", COMPUTE), *SPLIT_KINDS[1:4], Kind("Outside operators", palette.GREY))
+
+
+def brief(name: str, limit: int = 70) -> str:
+    """C++ names without their namespaces. Of a long one the start says most."""
+    name = _NOISE.sub("", name) or name
+    return name if len(name) <= limit else f"{name[: limit - 1]}…"
+
+
+def named(name: str, limit: int = 70) -> Text | None:
+    shown = brief(name, limit)
+    return Text(shown, tip=shorten(name, 600) if shown != name else "") if name else None
+
+
+def key(name: str) -> str:
+    return f"{zlib.crc32(shorten(name, LONGEST_BAR_NAME).encode('utf-8', 'replace')):x}"
+
+
+def share(part: float, whole: float) -> float | None:
+    return round(100 * part / whole, 3) if whole else None
+
+
+def rounded(value: float | None) -> float | None:
+    return None if value is None else round(value, 3)
+
+
+def table(
+    columns: Sequence[Column],
+    rows: Sequence[Sequence[Cell]],
+    *,
+    total: int = 0,
+    names: Sequence[str] = (),
+) -> Table:
+    """Without the columns that are empty or zero throughout. Choosing a row lights its name in the timeline."""
+    kept = [index for index in range(len(columns)) if index == 0 or any(row[index] for row in rows)]
+    return Table(
+        [columns[index] for index in kept],
+        [[row[index] for index in kept] for row in rows],
+        total_rows=max(total, len(rows)),
+        keys=[key(name) for name in names],
+    )
+
+
+def total_rows(facts: KinetoFacts, field: str) -> int:
+    return len(getattr(facts, field)) + facts.left_out.get(field, 0)

@@ -1,0 +1,95 @@
+"""The tables of operators, kernels and annotations."""
+
+from reportgen.collectors.kineto.facts import KinetoFacts
+from reportgen.views.kineto.common import named, share, table, total_rows
+from reportgen.views.kit import Column, Table
+
+_OP_ROWS = 70
+_KERNEL_ROWS = 50
+
+
+def view(facts: KinetoFacts) -> dict[str, object]:
+    return {
+        "ops": _ops(facts) if facts.ops else None,
+        "kernels": _kernels(facts) if facts.kernels else None,
+        "annotations": _annotations(facts) if facts.annotations else None,
+    }
+
+
+def _ops(facts: KinetoFacts) -> Table:
+    on_device = facts.device_kind != "cpu"
+    columns = [
+        Column("Operator", layer=True),
+        Column("Calls", "count"),
+        Column("Self", "us", bar=True, help="On the host, without nested operators."),
+        Column("Share", "percent", help="Of all self time."),
+        Column("Self a step", "us", help="In one step of one rank: what a budget on this operator judges."),
+        Column("Total", "us", help="On the host, with nested operators."),
+        Column("Device", "us", bar=True, help="The kernels and copies that it launched itself."),
+        Column(
+            "Its backward",
+            "us",
+            help=f"{'Device' if on_device else 'Host'} time of the backward operators that it gave rise to.",
+        ),
+        Column("Source", code=True, help="The function of your own code under which it spent most."),
+    ]
+    ops = facts.ops[:_OP_ROWS]
+    rows = [
+        [
+            named(op.name, 48),
+            op.count,
+            op.self_us,
+            share(op.self_us, facts.cpu_self_us),
+            op.step_us,
+            op.total_us,
+            op.device_us or None,
+            (op.backward_device_us if on_device else op.backward_host_us) or None,
+            named(op.source, 48),
+        ]
+        for op in ops
+    ]
+    return table(columns, rows, total=total_rows(facts, "ops"), names=[op.name for op in ops])
+
+
+def _kernels(facts: KinetoFacts) -> Table:
+    columns = [
+        Column("Kernel or copy", code=True),
+        Column("Calls", "count"),
+        Column("Total", "us", bar=True),
+        Column("Share", "percent"),
+        Column("A step", "us", help="In one step of one rank: what a budget on this kernel judges."),
+        Column("Longest", "us"),
+        Column("Launched by", code=True),
+        Column("Launch", help="That of the launches that took most time."),
+    ]
+    kernels = facts.kernels[:_KERNEL_ROWS]
+    rows = [
+        [
+            named(kernel.name, 64),
+            kernel.count,
+            kernel.total_us,
+            share(kernel.total_us, facts.device_us),
+            kernel.step_us,
+            kernel.max_us,
+            named(kernel.op, 32),
+            named(kernel.launch, 20),
+        ]
+        for kernel in kernels
+    ]
+    return table(columns, rows, total=total_rows(facts, "kernels"), names=[kernel.name for kernel in kernels])
+
+
+def _annotations(facts: KinetoFacts) -> Table:
+    columns = [
+        Column("Range", code=True),
+        Column("Calls", "count"),
+        Column("Host", "us", bar=True),
+        Column("Device", "us", bar=True, help="What was launched inside it, on its own thread."),
+    ]
+    rows = [
+        [named(each.name, 90), each.count, each.total_us, each.device_us or None]
+        for each in facts.annotations
+    ]
+    return table(
+        columns, rows, total=total_rows(facts, "annotations"), names=[each.name for each in facts.annotations]
+    )

@@ -1,0 +1,134 @@
+"""The timeline and the critical path of each drawn rank."""
+
+from itertools import accumulate
+from typing import NamedTuple
+
+from reportgen.collectors.kineto.facts import BAR_KINDS, CriticalPath, Detail, KinetoFacts, Timeline
+from reportgen.renderers import palette
+from reportgen.renderers.axes import Axis
+from reportgen.renderers.charts import Row, stacked_bars
+from reportgen.renderers.gantt import Bar, Lane, gantt
+from reportgen.renderers.svg import Chart, Kind
+from reportgen.units import counted, human
+from reportgen.views.kineto.common import COMMUNICATION, COMPUTE, COPY, HOST, brief, key, named, share, table
+from reportgen.views.kit import Column, Table
+
+_BARS = {
+    "step": Kind("Step", "#4d5866"),
+    "annotation": Kind("Annotation", palette.SKY),
+    "operator": Kind("Operator", HOST),
+    "runtime": Kind("Runtime call", palette.YELLOW),
+    "compute": Kind("Kernel", COMPUTE),
+    "communication": Kind("Communication", COMMUNICATION),
+    "copy": Kind("Copy", COPY),
+    "wait": Kind("Wait", palette.GREY),
+    "other": Kind("Other", "#8c6d46"),
+}
+_PATH = {
+    "host": Kind("Host", HOST),
+    "launch": Kind("Launch delay", palette.YELLOW),
+    "compute": Kind("Compute", COMPUTE),
+    "communication": Kind("Communication", COMMUNICATION),
+    "copy": Kind("Copies", COPY),
+    "gap": Kind("Gaps", palette.GREY),
+}
+_ALONE = 500
+_PATH_ROWS = 12
+
+
+class DrawnRank(NamedTuple):
+    detail: Detail
+    title: str
+    chart: Chart
+    caption: str
+    path_chart: Chart | None
+    path_table: Table | None
+
+
+def view(facts: KinetoFacts) -> dict[str, object]:
+    return {"drawn": [_drawn(facts, detail) for detail in facts.details], "path_lead": _path_lead(facts)}
+
+
+def _drawn(facts: KinetoFacts, detail: Detail) -> DrawnRank:
+    late = " (the straggler)" if facts.straggler and facts.straggler.rank == detail.rank else ""
+    path = detail.critical_path
+    return DrawnRank(
+        detail,
+        f"Rank {detail.rank}{late}" if facts.rank_count > 1 else "",
+        _chart(detail.timeline, _ALONE // len(facts.details)),
+        _caption(detail.timeline),
+        path and _path_chart(path),
+        path and _path_table(path),
+    )
+
+
+def _chart(timeline: Timeline, most_alone: int) -> Chart:
+    names = [(brief(name, 160), key(name)) for name in timeline.names]
+    bars, lanes, first_row = [], [], 0
+    for lane in timeline.lanes:
+        columns = zip(
+            accumulate(lane.gaps_ns), lane.durations_ns, lane.rows, lane.labels, lane.merged, strict=True
+        )
+        for start, duration, row, label, merged in columns:
+            name, lit_by = (counted(merged, "short event"), "") if merged else names[label]
+            place = (start / 1000, (start + duration) / 1000, first_row + row, first_row + row + 1)
+            bars.append(Bar(*place, name, timeline.kinds[label], key=lit_by))
+        lanes.append(Lane(lane.name, max(lane.rows) + 1))
+        first_row += lanes[-1].rows
+    return gantt(
+        bars,
+        Axis(timeline.start_us, timeline.end_us, "us"),
+        lanes,
+        [_BARS[kind] for kind in BAR_KINDS],
+        "Timeline of threads and streams",
+        row_height=16,
+        most_alone=most_alone,
+    )
+
+
+def _caption(timeline: Timeline) -> str:
+    if timeline.single == timeline.events:
+        return f"Zooming reaches each of its {counted(timeline.events, 'event')}."
+    text = f"Zooming reaches the longest {timeline.single:,} of {counted(timeline.events, 'event')} singly."
+    if timeline.merged:
+        text += (
+            f" {timeline.merged:,} of at most {human(timeline.longest_merged_us, 'us')} stay merged in runs."
+        )
+    if hidden := timeline.events - timeline.single - timeline.merged:
+        lanes = (
+            f", or on one of {counted(timeline.lanes_left_out, 'quieter lane')}"
+            if timeline.lanes_left_out
+            else ""
+        )
+        text += f" {hidden:,} are not drawn, being too short or too deeply nested{lanes}."
+    return f"{text} `steps:` and `ranks:` give fewer events more room."
+
+
+def _path_lead(facts: KinetoFacts) -> str:
+    whole = "the median step" if facts.step_count else "the trace"
+    return f"The chain of events that set the length of {whole}. Only what is on it can shorten it."
+
+
+def _path_chart(path: CriticalPath) -> Chart:
+    times = {str(kind): time for kind, time in path.by_kind.items()}
+    row = Row(
+        "Whole trace" if path.step is None else f"Step {path.step}", [times.get(kind, 0) for kind in _PATH]
+    )
+    return stacked_bars([row], list(_PATH.values()), "us", "What the critical path consists of")
+
+
+def _path_table(path: CriticalPath) -> Table:
+    parts = path.parts[:_PATH_ROWS]
+    return table(
+        [
+            Column("On the path", code=True),
+            Column("Kind"),
+            Column("Time", "us", bar=True),
+            Column("Share", "percent"),
+        ],
+        [
+            [named(part.name), _PATH[part.kind].label, part.time_us, share(part.time_us, path.length_us)]
+            for part in parts
+        ],
+        names=[part.name for part in parts],
+    )
