@@ -14,7 +14,7 @@ _GAP = 20
 _FRAME_HEAD = 26
 _FRAME_FOOT = 14
 _WIDEST_ROW = 300
-_WIDEST_HEADING = 280
+_WIDEST_HEADING = 320
 _STEP_GAP = 10
 _PADDING = 8
 
@@ -46,13 +46,18 @@ def dag(
     ]
     layout = lay_out(widths, [box.band for box in boxes], edges, svg.WIDE - 60)
     bands = {layout.ranks[node]: box.band for node, box in enumerate(boxes)}
+    travel: defaultdict[int, float] = defaultdict(float)
+    for upper, lower in (leg for edge in edges for leg in pairwise(_way(layout, *edge))):
+        travel[upper.rank] = max(travel[upper.rank], abs(layout.x[upper] - layout.x[lower]))
     tops, extents, y = [], defaultdict(list), 4.0
     for rank in range(len(bands)):
         framed = bands[rank] in frames
         y += _FRAME_HEAD * (framed and bands.get(rank - 1) != bands[rank])
         tops.append(y)
         extents[bands[rank]].append(y)
-        y += _BOX_HEIGHT + _GAP + _FRAME_FOOT * (framed and bands.get(rank + 1) != bands[rank])
+        # Edges that travel far sideways need more height to be told apart.
+        y += _BOX_HEIGHT + _GAP + min(max(travel[rank] - 120, 0) / 6, 36)
+        y += _FRAME_FOOT * (framed and bands.get(rank + 1) != bands[rank])
     # Headings stand in a margin of their own, clear of the edges.
     side = 20 + max(
         (svg.text_width(svg.fitted(heading, _WIDEST_HEADING)) for heading in frames.values()), default=0
@@ -144,8 +149,7 @@ def _edges(
     heads: dict[str, None] = {}
     for source, target in edges:
         first, last = layout.ranks[source], layout.ranks[target]
-        way = [*(Item(rank, source) for rank in range(first, last)), Item(last, target)]
-        for upper, lower in pairwise(way):
+        for upper, lower in pairwise(_way(layout, source, target)):
             x0, x1 = layout.x[upper], layout.x[lower]
             if upper.rank == first:
                 x0 = _port(x0, widths[source], x1)
@@ -163,6 +167,11 @@ def _edges(
             "path", d="".join(pieces), fill="none", stroke=INK, stroke_opacity=0.5, stroke_width=1.25
         )
         yield svg.element("path", d="".join(heads), fill_opacity=0.65)
+
+
+def _way(layout: Layout, source: int, target: int) -> list[Item]:
+    last = layout.ranks[target]
+    return [*(Item(rank, source) for rank in range(layout.ranks[source], last)), Item(last, target)]
 
 
 def _port(middle: float, width: float, towards: float) -> float:

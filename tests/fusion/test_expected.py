@@ -1,14 +1,25 @@
+"""The answers in ../shared that need torch alone. test_torchvision.py has the others."""
+
 import pytest
 
-from tests.support import check_case, expected_cases
+from tests.fusion.building import collected
+from tests.support import SHARED, check_case, expected_cases
 
-pytest.importorskip("torch")
+CASES = [
+    case
+    for case in expected_cases("fusion")
+    if not case.values[0] or ":" in case.values[0]["section"]["model"]
+]
 
 
-def own_models(case):
-    return case.values[0] is None or ":" in case.values[0]["section"]["model"]
-
-
-@pytest.mark.parametrize("case", list(filter(own_models, expected_cases("fusion"))))
+@pytest.mark.parametrize("case", CASES)
 def test_matches_the_independent_answers(case):
-    check_case(case)
+    section = {key: value for key, value in case["section"].items() if key != "collector"}
+    result = collected(base=SHARED / "fusion", **section)
+    assert {name: result.metrics[name] for name in case["metrics"]} == case["metrics"]
+    assert [finding for finding in result.findings if finding.severity != "info"] == []
+
+
+@pytest.mark.parametrize("case", CASES[:1])
+def test_matches_through_the_whole_pipeline(case):
+    assert "a100 (the default)" in check_case(case).html()

@@ -84,6 +84,6 @@ COLLECTOR = Collector(
         "measured_time",
     ),
     recognise=lazy("reportgen.collectors.fusion.pt2:is_archive"),
-    sections_for=lambda paths: [{"model": path} for path in paths],
+    sections_for=lambda paths: [{"model": f"./{path}" if path.isidentifier() else path} for path in paths],
     cacheable=lambda options: options.is_archive and not options.measure and not options.inductor,
 )

@@ -1,9 +1,10 @@
 """What kind of work each ATen operator is. Modules, functions and methods all arrive here as these."""
 
+from collections.abc import Mapping
 from functools import cache
 
 from reportgen.collectors.fusion.facts import Kind
-from reportgen.collectors.fusion.trace import Call, Constant, Value
+from reportgen.collectors.fusion.trace import Call, Constant, Value, values_in
 
 
 def _names(text: str) -> frozenset[str]:
@@ -65,7 +66,7 @@ _BY_KIND: dict[Kind, frozenset[str]] = {
     "reduction": _names("""
         all amax amin aminmax any argmax argmin cosine_similarity count_nonzero cummax cummin cumprod cumsum diff
         linalg_norm linalg_vector_norm logsumexp max mean min nanmean nansum norm prod std std_mean sum var
-        var_mean
+        var_mean cross_entropy_loss l1_loss mse_loss nll_loss nll_loss_nd
     """),
     "copy": RESHAPES
     | _names("""
@@ -134,13 +135,20 @@ def split_target(target: str) -> tuple[str, bool]:
 
 def kind_of(call: Call) -> Kind:
     name, _ = split_target(call.target)
-    if not all(value.sized for value in (*call.inputs, *call.outputs)):
+    if not call.outputs or not all(value.sized for value in (*call.inputs, *call.outputs)):
         return "unknown"
     if name in ("max", "min") and "other" in call.args:
         return "pointwise"
     kind = _KINDS.get(name, "unknown")
     # Without running statistics a batch norm reduces over the batch, as other normalisations do.
     return "normalisation" if kind == "batch_norm" and call.args.get("training") else kind
+
+
+def works_without_result(target: str, args: Mapping[str, object]) -> bool:
+    """Whether a call that returns no tensor may still compute, as a custom kernel that writes in place does."""
+    namespace, _, name = target.partition(".")
+    has_tensors = any(values_in(tuple(args.values())))
+    return has_tensors and (namespace not in ("aten", "prim") or name.startswith("_foreach"))
 
 
 def is_known(call: Call) -> bool:
@@ -168,7 +176,7 @@ def is_transposed(convolution: Call) -> bool:
 def is_view(call: Call) -> bool:
     """Whether the outputs are the input's own memory, so that nothing moves."""
     name, _ = split_target(call.target)
-    if not call.inputs:
+    if not call.inputs or not call.outputs:
         return False
     source, result = call.inputs[0], call.outputs[0]
     if name in DROPOUTS:

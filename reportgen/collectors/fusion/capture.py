@@ -21,6 +21,12 @@ from reportgen.errors import InputError
 def capture(
     model: nn.Module, example: Example, dtype: torch.dtype | None, name_file: Callable[[Path], str]
 ) -> Trace:
+    if any(isinstance(module, torch.jit.ScriptModule) for module in model.modules()):
+        raise InputError(
+            "TorchScript can be neither traced nor exported; give the model before it is scripted"
+        )
+    if any(map(nn.parameter.is_lazy, model.parameters())):
+        raise InputError("the model has lazy layers without a size; call it once first")
     with quietly(), _without_fast_paths():
         try:
             return trace_symbolically(Twin(model, example, dtype))
@@ -30,13 +36,19 @@ def capture(
             # A fresh twin, as a failed trace can leave proxies in the model's attributes.
             trace = trace_by_export(Twin(model, example, dtype))
         except (Exception, SystemExit) as error:
-            raise InputError(
-                f"the model cannot be captured. torch.export stopped at {blame(error, name_file)}. Symbolic "
-                f"tracing stopped at {symbolic_failure}. Check the shapes and dtypes of the inputs, and that no "
-                "branch or loop depends on a tensor's values"
-            ) from None
+            raise InputError(_why_not(symbolic_failure, blame(error, name_file))) from None
     trace.fallback_reason = symbolic_failure
     return trace
+
+
+def _why_not(symbolic_failure: str, export_failure: str) -> str:
+    if export_failure.endswith(symbolic_failure):
+        return f"the model cannot be captured: {export_failure}. Check the shapes and dtypes of the inputs"
+    return (
+        f"the model cannot be captured. torch.export stopped at {export_failure}. Symbolic tracing stopped at "
+        f"{symbolic_failure}. Check the shapes and dtypes of the inputs, and that no branch or loop depends on "
+        "a tensor's values"
+    )
 
 
 @contextmanager

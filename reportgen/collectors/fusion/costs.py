@@ -14,7 +14,7 @@ _TAPS = {"nearest": 0, "bicubic": 16, "trilinear": 8, "bilinear": 4, "linear": 2
 
 
 def macs_of(call: Call, kind: Kind) -> int:
-    result = call.outputs[0]
+    result = call.result
     if kind == "convolution":
         # Each element on the dense side meets one filter's worth of weights.
         dense = call.args["input"] if aten.is_transposed(call) else result
@@ -33,7 +33,7 @@ def macs_of(call: Call, kind: Kind) -> int:
 def pointwise_flops_of(call: Call, kind: Kind) -> int:
     """The work besides multiply-adds. Moving, casting and filling count as none."""
     name, _ = aten.split_target(call.target)
-    elements = call.outputs[0].elements
+    elements = call.result.elements
     if kind == "pointwise":
         return 0 if name in aten.FILLS or name in aten.CASTS else elements
     if kind in ("batch_norm", "normalisation"):

@@ -9,6 +9,7 @@ from torch import fx, nn
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 
+from reportgen.collectors.fusion.aten import works_without_result
 from reportgen.collectors.fusion.facts import Node
 from reportgen.collectors.fusion.tensors import known, named_arguments, tensors_in, value_of
 from reportgen.collectors.fusion.trace import GRAPH_WRAPPERS, Call, Opaque, Source, Trace, Value, values_in
@@ -74,10 +75,11 @@ def _walk(module: fx.GraphModule, operands: Sequence[object], trace: Trace, root
             results[node] = _walk(subgraph, [results[each] for each in inner], trace, root)
         else:
             results[node] = _described(node.meta.get("val"))
-            if outputs := tuple(values_in(results[node])):
-                is_aten = isinstance(node.target, torch._ops.OpOverload)
-                target = str(node.target) if is_aten else f"higher_order.{node.target.__name__}"
-                args = named_arguments(node.target, node.args, node.kwargs, results.__getitem__)
+            outputs = tuple(values_in(results[node]))
+            is_operator = isinstance(node.target, torch._ops.OpOverload)
+            target = str(node.target) if is_operator else f"higher_order.{node.target.__name__}"
+            args = named_arguments(node.target, node.args, node.kwargs, results.__getitem__)
+            if outputs or works_without_result(target, args):
                 trace.calls.append(Call(target, args, outputs, _module(node, root, trace), len(trace.nodes)))
                 trace.nodes.append(Node(node.name, target))
     return ()

@@ -100,8 +100,6 @@ def lower(trace: Trace) -> Lowered:
     used = {value for call in trace.calls for value in call.inputs}.union(trace.outputs)
     operators, positions = [], []
     for position, call in enumerate(trace.calls):
-        if not call.outputs:
-            continue
         if aten.is_view(call):
             bases = (
                 call.inputs if len(call.inputs) == len(call.outputs) else call.inputs[:1] * len(call.outputs)
@@ -127,7 +125,7 @@ def _operator(call: Call, memory: _Memory, used: set[Value]) -> Operator:
     macs = costs.macs_of(call, kind)
     flops = 2 * macs + costs.pointwise_flops_of(call, kind)
     reads = memory.read(costs.reads_of(call, kind))
-    result = call.outputs[0]
+    result = call.result
     target = call.inputs[0] if aten.split_target(call.target)[1] else call.args.get("out")
     if isinstance(target, Value):
         write, surrounding = memory.overwrite(target, result, costs.written_bytes(call, result))

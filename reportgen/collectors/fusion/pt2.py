@@ -12,8 +12,9 @@ from typing import Any
 
 import msgspec
 
+from reportgen.collectors.fusion.aten import works_without_result
 from reportgen.collectors.fusion.facts import Node
-from reportgen.collectors.fusion.options import InputSpec
+from reportgen.collectors.fusion.options import InputSpec, names_archive
 from reportgen.collectors.fusion.trace import (
     GRAPH_WRAPPERS,
     Call,
@@ -73,6 +74,9 @@ MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError
 
 
 def is_archive(path: Path) -> bool:
+    # As a section's `model`, a file called `net.py:build` would name code, which `quick` must not run.
+    if not names_archive(f"./{path.name}"):
+        return False
     try:
         with zipfile.ZipFile(path) as archive:
             return bool(_programs(archive.namelist()))
@@ -190,12 +194,12 @@ class _Reader:
                 inner = [key for each in block["inputs"] for key in _tensor_names(each)]
                 operands = dict(zip(inner, values_in(list(args.values())), strict=True))
                 scope.update(zip(made, self._walk(block, operands, depth + 1), strict=True))
-            elif made:
+            elif made or works_without_result(target, args):
                 outputs = tuple(_value(graph["tensor_values"][key]) for key in made)
                 scope.update(zip(made, outputs, strict=True))
                 module = self._trace.enter(_module_stack(node))
                 self._trace.calls.append(Call(target, args, outputs, module, len(self._trace.nodes)))
-                self._trace.nodes.append(Node(str(node.get("name") or made[0]), target))
+                self._trace.nodes.append(Node(str(node.get("name") or (made or [target])[0]), target))
         return [scope[key] for output in graph["outputs"] for key in _tensor_names(output)]
 
 

@@ -56,7 +56,7 @@ def replay_of(trace: Trace, operator_at: Mapping[int, int], device: torch.device
         if position in operator_at:
             operator_of[node.name] = operator_at[position]
         returns = function._schema.returns
-        if len(returns) > 1 or isinstance(returns[0].type, torch.ListType):
+        if len(returns) != 1 or isinstance(returns[0].type, torch.ListType):
             for place, value in enumerate(call.outputs):
                 nodes[value] = graph.call_function(operator.getitem, (node, place))
         else:

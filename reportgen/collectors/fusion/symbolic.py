@@ -29,10 +29,10 @@ def _work(trace: Trace) -> list[tuple[str, tuple[int, ...]]]:
     """The operators that depend on an input. Tracing may fold the others into constants."""
     live, work = set(trace.inputs), []
     for call in trace.calls:
-        if call.outputs and live.intersection(call.inputs):
+        if live.intersection(call.inputs):
             live.update(call.outputs)
             if not aten.is_view(call) and not aten.is_creation(call):
-                work.append((aten.label_of(call), call.outputs[0].shape))
+                work.append((aten.label_of(call), call.result.shape))
     return work
 
 
@@ -77,7 +77,8 @@ class _Recorder(TorchDispatchMode):
             return func(*args, **kwargs or {})
         named = named_arguments(func, args, kwargs or {}, self.value)
         result = func(*args, **kwargs or {})
-        if outputs := tuple(self._remember(tensor) for tensor in tensors_in(result)):
+        outputs = tuple(self._remember(tensor) for tensor in tensors_in(result))
+        if outputs or aten.works_without_result(str(func), named):
             self.trace.calls.append(
                 Call(str(func), named, outputs, self.modules[-1], len(self.trace.nodes) - 1)
             )

@@ -73,6 +73,11 @@ class Call:
     def inputs(self) -> list[Value]:
         return list(values_in(tuple(self.args.values())))
 
+    @property
+    def result(self) -> Value:
+        """Its first output; of a call that only changes its arguments, the first of those."""
+        return (self.outputs or self.inputs)[0]
+
 
 @dataclass(frozen=True, slots=True)
 class Source:

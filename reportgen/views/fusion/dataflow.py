@@ -6,6 +6,7 @@ from dataclasses import replace
 from reportgen.collectors.fusion.facts import FusionFacts
 from reportgen.renderers.dag import Box, Step, dag
 from reportgen.renderers.svg import Chart
+from reportgen.text import one_line
 from reportgen.units import counted
 from reportgen.views.fusion import words
 from reportgen.views.fusion.repeats import Stretch, feeders
@@ -20,9 +21,9 @@ def dataflow_chart(facts: FusionFacts, parts: Sequence[Stretch], keys: Mapping[o
     box_of: dict[int, tuple[int, int]] = {}
     for band, part in enumerate(parts):
         for position in part.shown[: MOST_BOXES - len(boxes)]:
-            for copy in range(part.copies):
-                box_of[position + copy * part.length] = len(boxes), copy
-            boxes.append(_box(facts, position, band, keys))
+            for copy, same in enumerate(range(position, part.end, part.length)):
+                box_of[same] = len(boxes), copy
+            boxes.append(_box(facts, position, part.module, keys)._replace(band=band))
     edges = {
         (box_of[source][0], box)
         for position, (box, copy) in box_of.items()
@@ -31,11 +32,7 @@ def dataflow_chart(facts: FusionFacts, parts: Sequence[Stretch], keys: Mapping[o
         if source in box_of
         and (boxes[box_of[source][0]].band != boxes[box].band or box_of[source][1] == copy)
     }
-    frames = {
-        band: f"{words.short(part.module)} ×{part.copies:,}".strip()
-        for band, part in enumerate(parts)
-        if part.copies > 1
-    }
+    frames = {band: _heading(part) for band, part in enumerate(parts) if part.copies > 1}
     chart = dag(
         boxes, sorted(edges), frames, f"Dataflow between {counted(facts.totals.subgraphs, 'subgraph')}"
     )
@@ -45,6 +42,11 @@ def dataflow_chart(facts: FusionFacts, parts: Sequence[Stretch], keys: Mapping[o
         legend=[kind for kind in words.BOUNDS.values() if any(box.colour == kind.colour for box in boxes)],
         note=f"The last {counted(hidden, 'subgraph')} did not fit; --dot writes them all." if hidden else "",
     )
+
+
+def _heading(part: Stretch) -> str:
+    remark = " (the last ends below)" if part.missing else ""
+    return f"×{part.copies:,} {one_line(part.module, 40 - len(remark))}{remark}".strip()
 
 
 def _uncrossed(parts: Sequence[Stretch], fed_by: Sequence[Mapping[int, int]]) -> list[Stretch]:
@@ -62,7 +64,7 @@ def _uncrossed(parts: Sequence[Stretch], fed_by: Sequence[Mapping[int, int]]) ->
     return merged
 
 
-def _box(facts: FusionFacts, position: int, band: int, keys: Mapping[object, str]) -> Box:
+def _box(facts: FusionFacts, position: int, within: str, keys: Mapping[object, str]) -> Box:
     subgraph = facts.subgraphs[position]
     operators = [facts.graph.operators[index] for index in subgraph.operators]
     steps, written = [], set[int]()
@@ -70,7 +72,9 @@ def _box(facts: FusionFacts, position: int, band: int, keys: Mapping[object, str
         steps.append(Step(operator.label, any(read.tensor in written for read in operator.reads)))
         written = {write.tensor for write in operator.writes}
     name = words.short(operators[0].name)
-    tail = name if len(name) <= _LONGEST_TITLE else "…" + name[-_LONGEST_TITLE:].split(".", 1)[-1]
+    tail = name.removeprefix(f"{within}.")
+    if len(tail) > _LONGEST_TITLE:
+        tail = ".".join(tail.split(".")[-2:])
     tensors = facts.graph.tensors
     reads_input = any(tensors[read.tensor].role == "input" for each in operators for read in each.reads)
     ends = ["input"] * reads_input + ["output"] * (subgraph.ending.cause == "output")
@@ -80,5 +84,4 @@ def _box(facts: FusionFacts, position: int, band: int, keys: Mapping[object, str
         colour=words.BOUNDS[subgraph.bound].colour,
         tip=words.hover(name, subgraph) + f"\nResult: {words.result_of(operators[-1])}",
         key=keys.get(subgraph.likeness, ""),
-        band=band,
     )

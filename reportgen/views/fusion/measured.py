@@ -17,6 +17,8 @@ from reportgen.views.fusion.profiled import Timings, profiled_timings
 from reportgen.views.kit import Cell, Column, Page, Table
 
 _ROWS = 60
+_LEAST_SHARE = 1e-4
+"""Of the longest estimate. Smaller ones would squeeze the chart, and are in the table alone."""
 
 
 class Measured(NamedTuple):
@@ -40,7 +42,8 @@ def measured(facts: FusionFacts, page: Page) -> Measured | None:
             [operator.measured_us for operator in facts.graph.operators],
             f"On {words.short(run.device)} the operators took {human(run.total_us, 'us')} "
             f"± {human(run.spread_us, 'us')}, unfused and with made-up weights: the median of {run.runs} runs. The "
-            f"estimates are for `{words.short(facts.hardware.name)}`; set `hardware` to what was measured to compare like with like.",
+            f"estimates are for `{words.short(facts.hardware.name)}`; "
+            "to compare like with like, set `hardware` to what was measured.",
         )
     else:
         return None
@@ -69,6 +72,7 @@ def _timed(facts: FusionFacts, operators_us: Sequence[float | None]) -> list[_Ti
 
 
 def _chart(timed: Sequence[_Timed]) -> Chart | None:
+    least_us = max(each.alike.first.time_us for each in timed) * _LEAST_SHARE
     points = [
         Point(
             alike.first.time_us,
@@ -81,7 +85,7 @@ def _chart(timed: Sequence[_Timed]) -> Chart | None:
             key=alike_key(alike),
         )
         for alike, measured_us, _ in timed
-        if measured_us > 0 and alike.first.time_us > 0
+        if measured_us > 0 and alike.first.time_us > least_us
     ]
     if not points:
         return None

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from reportgen.collectors.fusion.facts import FusionFacts
 
 _LONGEST_BLOCK = 400
+_SHORTEST_RUN = 4
 
 
 class Stretch(NamedTuple):
@@ -19,6 +20,8 @@ class Stretch(NamedTuple):
     copies: int = 1
     module: str = ""
     """The module that holds the first copy, if one does."""
+    missing: int = 0
+    """How many subgraphs the last copy lacks at its end, where it fuses with what follows."""
 
     @property
     def shown(self) -> range:
@@ -26,7 +29,7 @@ class Stretch(NamedTuple):
 
     @property
     def end(self) -> int:
-        return self.start + self.length * self.copies
+        return self.start + self.length * self.copies - self.missing
 
 
 def feeders(facts: FusionFacts) -> list[dict[int, int]]:
@@ -55,7 +58,11 @@ def stretches(facts: FusionFacts) -> list[Stretch]:
     while gaps:
         low, high, runs = gaps.pop()
         clipped = [(max(start, low), min(end, high), length) for start, end, length in runs]
-        runs = [(start, end, length) for start, end, length in clipped if end - start >= 2 * length]
+        runs = [
+            (start, end, length)
+            for start, end, length in clipped
+            if end - start >= max(2 * length, _SHORTEST_RUN)
+        ]
         runs.sort(key=lambda run: (-((run[1] - run[0]) // run[2] - 1) * run[2], run[2]))
         blocks = (_aligned(facts, *run) for run in runs)
         if block := next((each for each in blocks if _wired_alike(each, fed_by)), None):
@@ -82,6 +89,9 @@ def _periodic_runs(facts: FusionFacts) -> Iterator[tuple[int, int, int]]:
 def _aligned(facts: FusionFacts, start: int, end: int, length: int) -> Stretch:
     """Where a run leaves a choice, its block starts where a module does."""
     copies, slack = divmod(end - start, length)
+    if slack >= 0.75 * length:
+        module = _common_module(facts, range(start, start + length))
+        return Stretch(start, length, copies + 1, module, missing=length - slack)
     blocks = [
         Stretch(first, length, copies, _common_module(facts, range(first, first + length)))
         for first in range(start, start + slack + 1)
@@ -97,8 +107,8 @@ def _common_module(facts: FusionFacts, positions: Sequence[int]) -> str:
 
 def _wired_alike(block: Stretch, fed_by: Sequence[dict[int, int]]) -> bool:
     def wiring(first: int) -> list[set[int]]:
-        inside = range(first, first + block.length)
+        inside = range(first, min(first + block.length, block.end))
         return [{source - first for source in fed_by[position] if source in inside} for position in inside]
 
     model = wiring(block.start)
-    return all(wiring(first) == model for first in range(block.start + block.length, block.end, block.length))
+    return all(all(map(eq, wiring(first), model)) for first in range(block.start, block.end, block.length))

@@ -12,6 +12,8 @@ from reportgen.units import human
 from reportgen.views.kit import Cell, Table, Text
 
 _ASCII = str.maketrans("│─┐┤┘┌├└┼█×µ…", "|-+++++++#xu~")
+_ROOMY = 100
+_NARROWEST_COLUMN = 8
 
 
 class Span(NamedTuple):
@@ -63,14 +65,15 @@ def table_lines(table: Table, screen: Screen, most_rows: int | None = None) -> l
     ]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     texts = [place for place, column in enumerate(columns) if column.unit is None]
-    while (
-        sum(widths) + 2 * len(widths) > screen.width + 2
-        and widths[widest := max(texts, key=widths.__getitem__)] > 8
-    ):
+    gap = "  " if screen.width >= _ROOMY else " "
+    while sum(widths) + len(gap) * (len(widths) - 1) > screen.width:
+        widest = max(texts, key=widths.__getitem__)
+        if widths[widest] <= _NARROWEST_COLUMN:
+            break
         widths[widest] -= 1
     cells.insert(1, ["─" * width for width in widths])
     rows = [
-        "  ".join(
+        gap.join(
             screen.show(Span(text), width, column.unit is not None)
             for text, width, column in zip(row, widths, columns, strict=True)
         ).rstrip()

@@ -30,8 +30,8 @@ _ENDINGS: dict[Cause, str] = {
     "unfused": "the strategy fuses nothing",
     "output": "it is a model output",
     "unused": "nothing reads its result",
-    "fork": "fork: several users",
-    "join": "join: {} has another input",
+    "fork": "several read its result (a fork)",
+    "join": "{} has another input (a join)",
     "alone": "{} stands alone",
     "kind": "{} does not fuse with it",
     "heavy": "{} opens its own kernel",
@@ -100,5 +100,6 @@ def hover(title: str, subgraph: Subgraph) -> str:
 
 
 def call_of(node: Node) -> str:
-    """Such as `layer1_0_conv1: Conv2d`."""
-    return short(node.name if node.name == node.target else f"{node.name}: {node.target}")
+    """Such as `layer1_0_conv1: Conv2d`, or `add_3: aten.add` without the overload."""
+    target = ".".join(node.target.split(".")[:2])
+    return short(node.name if node.name == target else f"{node.name}: {target}")

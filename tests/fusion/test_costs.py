@@ -1,0 +1,138 @@
+"""What counts as an operator, and what it costs. Bytes are worked out by hand; MACs come from torch's counter."""
+
+import pytest
+
+from reportgen.collectors.fusion.diagnoses import unknown_operators
+from reportgen.fusion import partition
+from tests.fusion.building import Fn, collected, counted_macs, exported, nn, patterns, torch
+
+F = nn.functional
+X, SEQUENCE, IMAGE = torch.zeros(4, 8), torch.zeros(2, 5, 8), torch.zeros(2, 4, 8, 8)
+X_BYTES = 4 * 8 * 4
+
+
+@torch.library.custom_op("reportgen_test::blur", mutates_args=())
+def blur(x: torch.Tensor) -> torch.Tensor:
+    return x * 2
+
+
+blur.register_fake(torch.empty_like)
+
+
+@torch.library.custom_op("reportgen_test::scale_in_place", mutates_args=("x",))
+def scale_in_place(x: torch.Tensor) -> None:
+    x.mul_(2)
+
+
+HEAVY = {
+    "conv1d": (nn.Conv1d(5, 6, 3, stride=2), SEQUENCE),
+    "conv3d": (nn.Conv3d(2, 4, 2, groups=2), IMAGE),
+    "circular": (nn.Conv2d(4, 4, 3, padding="same", padding_mode="circular"), IMAGE),
+    "transposed": (nn.ConvTranspose2d(4, 6, 3, stride=2, groups=2), IMAGE),
+    "broadcast matmul": (Fn(lambda model, a, b: a @ b.t()), SEQUENCE, X),
+    "baddbmm": (Fn(lambda model, a: torch.baddbmm(a[:, :, :5], a, a.mT)), SEQUENCE),
+    "einsum": (Fn(lambda model, a: torch.einsum("...ij,...kj->...ik", a, a)), SEQUENCE),
+    "tensordot": (Fn(lambda model, a, b: torch.tensordot(a, b, ([2], [1]))), SEQUENCE, X),
+    "lstm": (nn.LSTM(8, 6, 2, bidirectional=True), SEQUENCE),
+    "gru cell": (nn.GRUCell(8, 6), X),
+    "grouped attention": (
+        Fn(
+            lambda model, q: F.scaled_dot_product_attention(
+                q, q[:, :2], q[:, :2], is_causal=True, enable_gqa=True
+            )
+        ),
+        IMAGE,
+    ),
+    "decoder layer": (nn.TransformerDecoderLayer(8, 2, 16, batch_first=True), SEQUENCE, torch.zeros(2, 7, 8)),
+}
+
+
+@pytest.mark.parametrize("name", HEAVY)
+def test_macs_are_those_that_torch_counts(name):
+    assert partition(*HEAVY[name]).totals.macs == counted_macs(*HEAVY[name]) > 0
+
+
+@pytest.mark.parametrize(
+    "relu", [nn.ReLU(), nn.ReLU(inplace=True), F.relu, torch.relu, lambda x: x.relu(), lambda x: x.relu_()]
+)
+def test_modules_functions_and_methods_count_alike(relu):
+    result = partition(Fn(lambda model, x: model.relu(x + 1), relu=relu), X)
+    assert patterns(result) == ["Add_ReLU"]
+    assert (result.subgraphs[0].unfused_bytes, result.subgraphs[0].external_bytes) == (
+        4 * X_BYTES,
+        2 * X_BYTES,
+    )
+
+
+def test_views_identity_and_dropout_are_no_operators_and_break_no_chain():
+    def forward(model, x):
+        return model.idle(x.exp().view(x.shape[0], 2, 4).transpose(0, 1).float()).tanh()
+
+    assert patterns(partition(Fn(forward, idle=nn.Sequential(nn.Identity(), nn.Dropout())), X)) == [
+        "Exp_Tanh"
+    ]
+
+
+def test_a_reshape_is_an_operator_only_when_it_copies():
+    assert patterns(partition(Fn(lambda model, x: x.reshape(-1).exp()), X)) == ["Exp"]
+    assert patterns(partition(Fn(lambda model, x: x.t().reshape(-1).exp()), X)) == ["Copy_Exp"]
+
+
+@pytest.mark.parametrize(
+    ("model", "example", "expected"),
+    [
+        (nn.Sequential(nn.BatchNorm1d(8)), X, 2 * X_BYTES + 4 * 8 * 4),
+        (nn.Embedding(1000, 8), torch.zeros(3, dtype=torch.int64), 3 * 8 + 2 * 3 * 8 * 4),
+        (Fn(lambda model, x: x.half()), X, X_BYTES + X_BYTES // 2),
+        (Fn(lambda model, x: x > 0), X, X_BYTES + 32),
+        (Fn(lambda model, x: x[:1].expand(4, 8).exp()), X, X_BYTES // 4 + X_BYTES),
+        (Fn(lambda model, x: x * x), X, 2 * X_BYTES),
+    ],
+    ids=["batch norm", "embedding", "cast", "mask", "broadcast", "read twice"],
+)
+def test_bytes_of_one_operator(model, example, expected):
+    assert partition(model, example).totals.external_bytes == expected
+
+
+def test_flops_are_twice_the_macs_plus_the_pointwise_work():
+    assert partition(nn.Sequential(nn.Linear(8, 3), nn.Tanh()), X).totals.flops == 2 * 4 * 8 * 3 + 4 * 3
+
+
+def test_the_roofline_decides_bound_and_time():
+    def subgraph(peak):
+        return partition(nn.Linear(8, 8, bias=False), X, hardware={"peak": peak, "bandwidth": 1e6}).subgraphs[
+            0
+        ]
+
+    # 512 FLOP over 512 bytes.
+    assert (subgraph(0.5e6).bound, subgraph(0.5e6).time_us) == ("compute", pytest.approx(1024))
+    assert (subgraph(2e6).bound, subgraph(2e6).time_us) == ("memory", pytest.approx(512))
+
+
+def test_a_preset_gives_the_peak_of_the_dtype_that_does_the_work():
+    assert partition(nn.Linear(8, 8), X).facts.hardware.peak_flops_per_s == 19.5e12
+    assert partition(nn.Linear(8, 8).half(), X.half()).facts.hardware.peak_flops_per_s == 312e12
+
+
+def _changes_its_argument(model, x):
+    scale_in_place(y := x + 1)
+    return y.relu()
+
+
+@pytest.mark.parametrize(
+    ("forward", "target", "said"),
+    [
+        (lambda model, x: blur(x + 1).relu(), "reportgen_test.blur", "no cost rule"),
+        (_changes_its_argument, "reportgen_test.scale_in_place", "no cost rule"),
+        (lambda model, x: x[x > 0], "aten.index", "depends on the data"),
+    ],
+)
+def test_an_unknown_operator_is_listed_and_stands_alone(forward, target, said, tmp_path):
+    archive = exported(tmp_path / "model.pt2", Fn(forward), X)
+    for facts in (partition(Fn(forward), X).facts, collected(archive).facts):
+        (finding,) = unknown_operators(facts)
+        assert (finding.severity, finding.subject) == ("warning", target)
+        assert said in finding.message
+        (subgraph,) = (each for each in facts.subgraphs if each.bound == "unknown")
+        assert (len(subgraph.operators), subgraph.intensity) == (1, None)
+        assert subgraph.external_bytes >= X_BYTES

@@ -1,0 +1,39 @@
+import pytest
+
+from reportgen.errors import InputError
+from tests.fusion.building import collected
+from tests.support import check_case, expected_cases
+
+torchvision = pytest.importorskip("torchvision", reason="needs a torchvision that matches torch")
+
+CASES = [
+    case
+    for case in expected_cases("fusion")
+    if not case.values[0] or ":" not in case.values[0]["section"]["model"]
+]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_matches_the_independent_answers(case):
+    check_case(case)
+
+
+@pytest.mark.parametrize(
+    "name", ["resnet18", "resnet50", "mobilenet_v2", "efficientnet_b0", "vit_b_16", "convnext_tiny", "swin_t"]
+)
+def test_counts_what_torchvision_publishes(name):
+    published = torchvision.models.get_model_weights(name).DEFAULT.meta
+    metrics = collected(name).metrics
+    assert round(metrics["macs"] / 1e9, 3) == published["_ops"]
+    assert metrics["parameters"] == published["num_params"]
+    assert metrics["unknown_operators"] == 0
+
+
+def test_a_backbone_is_not_downloaded(monkeypatch):
+    monkeypatch.setattr(torchvision.models._api, "load_state_dict_from_url", pytest.fail)
+    assert collected("lraspp_mobilenet_v3_large").metrics["macs"] > 0
+
+
+def test_a_misspelt_name_gets_the_nearest():
+    with pytest.raises(InputError, match='did you mean "resnet18"'):
+        collected("resnet_18")
