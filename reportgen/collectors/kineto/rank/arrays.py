@@ -1,6 +1,7 @@
 """Grouping and look-ups on columns. A row number of -1 means none."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -68,7 +69,7 @@ def find(keys: Array, wanted: Array) -> Array:
 def runs(column: Array) -> Iterator[tuple[int, slice]]:
     """Each stretch of equal values."""
     edges = [0, *(np.flatnonzero(column[1:] != column[:-1]) + 1).tolist(), len(column)]
-    for low, high in zip(edges, edges[1:], strict=False) if len(column) else ():
+    for low, high in pairwise(edges) if len(column) else ():
         yield int(column[low]), slice(low, high)
 
 

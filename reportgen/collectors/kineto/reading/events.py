@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from decimal import Decimal
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import msgspec
@@ -53,7 +53,7 @@ def decode(piece: bytes) -> Decoded:
     events: list[Event] = []
     repaired, lost, example = 0, 0, ""
     cuts = [(0, 0), *(found.span() for found in BETWEEN_EVENTS.finditer(piece)), (len(piece), 0)]
-    for (_, start), (end, _) in zip(cuts, cuts[1:], strict=False):
+    for (_, start), (end, _) in pairwise(cuts):
         text = piece[start : end + 1]
         for attempt, version in enumerate(chain([text], mendings(text))):
             if (found := _events(b"[" + version + b"]")) is not None:

@@ -32,32 +32,32 @@ class Kind(IntEnum):
     OTHER = 9
 
 
-def _absent() -> Any:
-    return field(default_factory=lambda: np.zeros(0, np.int32))
+def _absent() -> Array:
+    return np.zeros(0, np.int32)
 
 
 @dataclass(frozen=True)
 class Spans:
     """Events with a duration, by lane, then start, the longer first. Only some tables have the later columns."""
 
-    start: Array = _absent()
-    end: Array = _absent()
-    lane: Array = _absent()
-    name: Array = _absent()
-    kind: Array = _absent()
-    correlation: Array = _absent()
+    start: Array = field(default_factory=_absent)
+    end: Array = field(default_factory=_absent)
+    lane: Array = field(default_factory=_absent)
+    name: Array = field(default_factory=_absent)
+    kind: Array = field(default_factory=_absent)
+    correlation: Array = field(default_factory=_absent)
     """Of calls and device work; like the next three, -1 where the event has none."""
-    sequence: Array = _absent()
-    forward_thread: Array = _absent()
-    record_id: Array = _absent()
-    inputs: Array = _absent()
+    sequence: Array = field(default_factory=_absent)
+    forward_thread: Array = field(default_factory=_absent)
+    record_id: Array = field(default_factory=_absent)
+    inputs: Array = field(default_factory=_absent)
     """JSON of dimensions, types and strides. This and the rest index `Trace.details`, where 0 is nothing."""
-    concrete: Array = _absent()
-    extra: Array = _absent()
-    stack: Array = _absent()
-    hierarchy: Array = _absent()
-    launch: Array = _absent()
-    collective: Array = _absent()
+    concrete: Array = field(default_factory=_absent)
+    extra: Array = field(default_factory=_absent)
+    stack: Array = field(default_factory=_absent)
+    hierarchy: Array = field(default_factory=_absent)
+    launch: Array = field(default_factory=_absent)
+    collective: Array = field(default_factory=_absent)
 
     def __len__(self) -> int:
         return len(self.start)
@@ -74,24 +74,24 @@ DETAIL_COLUMNS = ("inputs", "concrete", "extra", "stack", "hierarchy", "launch",
 class Flows:
     """The ends of the arrows from forward to backward operators."""
 
-    start: Array = _absent()
-    lane: Array = _absent()
-    id: Array = _absent()
-    finishes: Array = _absent()
+    start: Array = field(default_factory=_absent)
+    lane: Array = field(default_factory=_absent)
+    id: Array = field(default_factory=_absent)
+    finishes: Array = field(default_factory=_absent)
 
 
 @dataclass(frozen=True)
 class Allocations:
     """In order of time. A release has a negative size."""
 
-    start: Array = _absent()
-    lane: Array = _absent()
-    device_type: Array = _absent()
-    device_id: Array = _absent()
-    size: Array = _absent()
-    address: Array = _absent()
-    allocated: Array = _absent()
-    reserved: Array = _absent()
+    start: Array = field(default_factory=_absent)
+    lane: Array = field(default_factory=_absent)
+    device_type: Array = field(default_factory=_absent)
+    device_id: Array = field(default_factory=_absent)
+    size: Array = field(default_factory=_absent)
+    address: Array = field(default_factory=_absent)
+    allocated: Array = field(default_factory=_absent)
+    reserved: Array = field(default_factory=_absent)
 
 
 @dataclass

@@ -1,0 +1,164 @@
+"""The Kineto section beside Holistic Trace Analysis, on long traces and on many ranks.
+
+python -m benchmarks.kineto [headline] [growth] [ranks] [agreement] [--hta PYTHON] [--folder DIR]
+"""
+
+import argparse
+import gzip
+import json
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from isal import igzip
+
+from benchmarks.measure import REPORTGEN, Run, machine, measure
+
+ROOT = Path(__file__).parent.parent
+PUBLIC = ROOT.parent / "shared" / "data" / "kineto" / "public"
+LARGE = PUBLIC / "large.json.gz"
+OWN = ROOT / "configs" / "inputs" / "kineto" / "train.json.gz"
+EVENTS_IN_A_TILE = 216_000
+
+_HTA = Path(__file__).with_name("kineto_hta.py")
+_MOVING = re.compile(r'("(?:ts|id|correlation|External id|Sequence number)": |ProfilerStep#)([0-9]+)')
+
+
+@cache
+def _template(source: Path) -> tuple[dict, list[str], dict[str, int], int]:
+    """The header, the events' text cut at each number that a tile shifts, those shifts, and the event count."""
+    trace = json.loads(gzip.decompress(source.read_bytes()))
+    events = trace.pop("traceEvents")
+    parts = _MOVING.split(json.dumps(events)[1:-1])
+    numbers: dict[str, list[int]] = {}
+    for key, number in zip(parts[1::3], parts[2::3], strict=True):
+        numbers.setdefault(key, []).append(int(number))
+    shifts = {key: max(values) - min(values) + 1 for key, values in numbers.items()}
+    shifts['"ts": '] += 1000
+    ids = [key for key in ('"id": ', '"correlation": ', '"External id": ') if key in numbers]
+    shifts |= dict.fromkeys(ids, max(max(numbers[key]) for key in ids) + 1)
+    return trace, parts, shifts, len(events)
+
+
+def _tiles(source: Path, count: int) -> Iterator[str]:
+    _, parts, shifts, _ = _template(source)
+    for tile in range(count):
+        moved = parts.copy()
+        moved[2::3] = [
+            str(int(number) + tile * shifts[key])
+            for key, number in zip(parts[1::3], parts[2::3], strict=True)
+        ]
+        yield (", " if tile else "") + "".join(moved)
+
+
+def generate(folder: Path, tiles: int = 10, rank: int = 0, ranks: int = 1) -> Path:
+    """`large.json.gz` repeated in time. Without ../shared, the example trace to as many events."""
+    path = folder / f"rank{rank}.json.gz"
+    if not path.exists():
+        source = LARGE if LARGE.exists() else OWN
+        header, _, _, events = _template(source)
+        header = header | {"distributedInfo": {"rank": rank, "world_size": ranks}}
+        folder.mkdir(parents=True, exist_ok=True)
+        with igzip.open(
+            partial := path.with_suffix(".partial"), "wt", encoding="utf-8", compresslevel=2
+        ) as file:
+            file.write(json.dumps(header)[:-1] + ', "traceEvents": [')
+            file.writelines(_tiles(source, tiles * round(EVENTS_IN_A_TILE / events)))
+            file.write("]}")
+        partial.replace(path)
+    return path
+
+
+def _build(traces: Path, repeat: int = 1, **options: object) -> tuple[Run, dict, float]:
+    """The run, the section, and the page's size in MB."""
+    config, page, data = (traces.with_suffix(suffix) for suffix in (".yaml", ".html", ".out"))
+    section = {"id": "step", "collector": "kineto", "path": traces.name, **options}
+    config.write_text(json.dumps({"sections": [section]}), encoding="utf-8")
+    run = measure([*REPORTGEN, "build", config, "-o", page, "--json", data, "--no-cache"], repeat=repeat)
+    return run, json.loads(data.read_bytes())["sections"][0], page.stat().st_size / 1e6
+
+
+def _hta(python: str, traces: Path, *flags: str) -> tuple[Run, dict]:
+    run = measure([python, _HTA, traces, *flags])
+    return run, json.loads(next(line for line in run.output.splitlines() if line.startswith('{"idle_us"')))
+
+
+def _figures(section: dict) -> dict[str, object]:
+    splits = [rank["split"] for rank in section["data"]["ranks"]]
+    hidden = [(split.get("overlapped_us", 0), split.get("exposed_us", 0)) for split in splits]
+    return {
+        "idle_us": section["metrics"]["gpu_idle_us"]["value"],
+        "kernel_us": section["metrics"]["gpu_kernel_us"]["value"],
+        "overlap_percent": [
+            round(100 * both / (both + alone), 2) if both + alone else None for both, alone in hidden
+        ],
+    }
+
+
+def headline(folder: Path, hta: str | None) -> None:
+    traces = generate(folder / "x10").parent
+    ours, section, page_mb = _build(traces, repeat=3)
+    print(f"reportgen: {ours}, page {page_mb:.2f} MB, {section['metrics']['events']['value']:,} events")
+    print(f"  {_figures(section)}")
+    if hta:
+        theirs, answers = _hta(hta, traces)
+        print(f"HTA: {theirs}, {theirs.seconds / ours.seconds:.1f} times as long\n  {answers}")
+
+
+def growth(folder: Path, hta: str | None) -> None:
+    for tiles in (1, 5, 10, 20, 43):
+        path = generate(folder / f"x{tiles}", tiles)
+        run, section, page_mb = _build(path.parent)
+        events, size = section["metrics"]["events"]["value"], int.from_bytes(path.read_bytes()[-4:], "little")
+        print(
+            f"{size / 1e6:,.0f} MB, {events:,} events: {run}, {run.seconds / events * 1e6:.2f} µs an event, page {page_mb:.2f} MB"
+        )
+
+
+def ranks(folder: Path, hta: str | None) -> None:
+    for count, executor in ((8, "local"), (64, "local"), (64, "dask")):
+        for rank in range(count):
+            generate(folder / f"ranks{count}", 1, rank, count)
+        run, section, page_mb = _build(folder / f"ranks{count}", executor=executor)
+        print(
+            f"{count} ranks, {executor}: {run}, {section['metrics']['events']['value']:,} events, page {page_mb:.2f} MB"
+        )
+
+
+def agreement(folder: Path, hta: str | None) -> None:
+    if not hta or not PUBLIC.exists():
+        print("agreement needs --hta and ../shared")
+        return
+    for name in ("large", "before", "after", "two_ranks", "nccl", "alexnet", "amd_mi250"):
+        (traces := folder / name).mkdir(parents=True, exist_ok=True)
+        for path in (PUBLIC / name).glob("*.gz") if name == "two_ranks" else [PUBLIC / f"{name}.json.gz"]:
+            shutil.copyfile(path, traces / path.name)
+        section = _build(traces)[1]
+        idles = [stream["idle"] for detail in section["data"]["details"] for stream in detail["streams"]]
+        causes = {
+            cause: round(sum(idle.get(f"{cause}_us", 0) for idle in idles), 3)
+            for cause in ("host", "kernel", "other")
+        }
+        print(
+            f"{name}\n  reportgen {_figures(section)} {causes}\n  HTA       {_hta(hta, traces, '--idle')[1]}"
+        )
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (headline, growth, ranks, agreement)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; all by default")
+    parser.add_argument("--hta", help="the Python of an environment with HolisticTraceAnalysis==0.5.0")
+    parser.add_argument("--folder", type=Path, help="keeps the generated traces for another run")
+    arguments = parser.parse_args()
+    print(machine())
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in arguments.parts or parts:
+            parts[name](arguments.folder or Path(scratch), arguments.hta)
+
+
+if __name__ == "__main__":
+    main()
