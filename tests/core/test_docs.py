@@ -52,9 +52,9 @@ def test_links_land(page):
         assert target.exists(), name
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8"))
-            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], (
-                name
-            )
+            assert anchor in [
+                re.sub(r"\]\(.*?\)|[^\w -]", "", each.lower()).replace(" ", "-") for each in headings
+            ], name
 
 
 def test_the_config_reference_is_current():
