@@ -69,6 +69,7 @@ def _trend(section: Section, name: str, metric: Metric, place: int) -> Trend:
         values=[metric.value / steps if steps else metric.value],
         per_step=steps is not None,
         key=metric.key,
+        help=one_line(metric.help, 300),
         place=place,
     )
 

@@ -42,6 +42,7 @@ class Trend(Record, frozen=True):
     """One for each run, None where it was not measured."""
     per_step: bool = False
     key: bool = False
+    help: str = ""
     place: int = 0
     """Among the metrics of its report."""
 

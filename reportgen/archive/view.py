@@ -35,6 +35,7 @@ class Night(NamedTuple):
 
     run: Run
     previous: Run
+    """The last in which they were all still at the old level."""
     shifts: list[Shift]
 
     @property
@@ -63,6 +64,7 @@ class Series:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
         self.slug = layout.slug(catalog.series)
+        self.sections = len({each.section for each in catalog.trends.values()})
 
     @cached_property
     def shifts(self) -> dict[str, list[Shift]]:
@@ -77,9 +79,13 @@ class Series:
                 by_index[shift.step.start].append(shift)
         runs = self.catalog.runs
         return [
-            Night(runs[index], runs[index - 1], sorted(by_index[index], key=_gravity))
-            for index in sorted(by_index, reverse=True)
+            Night(runs[index], runs[min(map(_last_measured, shifts))], sorted(shifts, key=_gravity))
+            for index, shifts in sorted(by_index.items(), reverse=True)
         ]
+
+
+def _last_measured(shift: Shift) -> int:
+    return next(index for index in reversed(range(shift.step.start)) if shift.trend.values[index] is not None)
 
 
 def _gravity(shift: Shift) -> tuple[int, bool, int]:

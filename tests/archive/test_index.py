@@ -65,6 +65,15 @@ def test_it_is_accessible_and_nothing_overflows(month, open_page, options):
     assert (overflow_px(page), label_collisions(page), serious_violations(page)) == (0, [], [])
 
 
+def test_the_commits_round_a_step_span_the_nights_that_did_not_measure_it(tmp_path):
+    metrics = [{"a": 5}] * 4 + [{"b": 1}] * 2 + [{"a": 9}] * 2
+    html = check_links(fill(tmp_path, map(document, range(1, 9), metrics)) / "index.html")
+    assert re.search(r"Began with.*?(\d{4})c{8}.*?old level.*?(\d{4})c{8}", html, re.DOTALL).groups() == (
+        "0007",
+        "0004",
+    )
+
+
 def test_several_series_get_an_overview_and_pages_of_their_own(tmp_path):
     archive = fill(tmp_path, [*noisy(30, series="main"), *noisy(3, series="Dev / 7B")])
     index = check_links(archive / "index.html")

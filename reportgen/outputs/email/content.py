@@ -197,7 +197,7 @@ def _cause_figure(section: Section, cause: changes.Cause) -> Figure:
     rows = rows[:_MOST_BARS]
     notes = [
         "A thin grey bar is the baseline." if any(row.before for row in rows) else "",
-        "The blue ones did not move beyond their noise." if len(rows) > len(parts) else "",
+        "The blue ones are the largest of the rest." if len(rows) > len(parts) else "",
     ]
     title = f"{cause.explanation.label} in {changes.code(section.id)}"
     return _bars(title, " ".join(filter(None, notes)), rows)
