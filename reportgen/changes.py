@@ -10,6 +10,7 @@ from reportgen.units import SCALES, counted, exact, human, signed
 _OUTCOMES = ("worse", "better", "changed")
 _LONGEST_NAME = 70
 _MOST_CAUSES = 3
+_LARGE_PERCENT = 5
 _MOST_PLACES = 3
 # Parts that together moved less than this share of the metric's move are no cause of it.
 _SMALLEST_SHARE = 0.1
@@ -30,18 +31,19 @@ class Cause(NamedTuple):
 
 
 def ranked_changes(document: Document) -> list[Moved]:
-    """The metrics that moved beyond their noise: worse before better, and a card's metrics before the rest."""
+    """The metrics that moved beyond their noise, worse before better. A card's metrics lead, and among large
+    moves the order on the card decides, as the collector knows which matters most."""
     budgeted = {(result.budget.section, result.budget.metric) for result in document.budgets if result.failed}
 
-    def rank(moved: Moved) -> tuple[int, bool, bool, bool, float]:
-        metric = moved.section.metrics.get(moved.name)
-        percent = moved.change.percent
+    def rank(moved: Moved) -> tuple[int, bool, bool, float, float]:
+        card = [name for name, metric in moved.section.metrics.items() if metric.key]
+        size = math.inf if moved.change.percent is None else abs(moved.change.percent)
         return (
             _OUTCOMES.index(moved.change.outcome),
             (moved.section.id, moved.name) not in budgeted,
-            not (metric and metric.key),
-            cause(moved.changes, moved.name) is None,
-            -math.inf if percent is None else -abs(percent),
+            moved.name not in card,
+            card.index(moved.name) if moved.name in card and size >= _LARGE_PERCENT else math.inf,
+            -size,
         )
 
     found = [
@@ -68,10 +70,16 @@ def cause(changes: SectionChanges, name: str) -> Cause | None:
         if sum(_share(part, change) for part in parts) >= _SMALLEST_SHARE:
             notable = [part for part in parts if abs(part.delta) >= _SMALLEST_SHARE * abs(parts[0].delta)]
             candidates.append(Cause(key, explanation, notable[:_MOST_CAUSES]))
-    shares = [min(1, _share(candidate.parts[0], change)) for candidate in candidates]
+    shares = [_accounted(candidate.explanation, change) for candidate in candidates]
     return next(
         (each for each, share in zip(candidates, shares, strict=True) if share >= max(shares) / 2), None
     )
+
+
+def _accounted(explanation: Explanation, whole: Change) -> float:
+    """All parts together, so that one host operator which only waited does not outrank many slower kernels."""
+    net = sum(_share(part, whole) for part in explanation.parts if part.unit == whole.unit)
+    return min(1, max(_SMALLEST_SHARE, net))
 
 
 def _share(part: Change, whole: Change) -> float:
@@ -87,7 +95,10 @@ def cause_clause(changes: SectionChanges, name: str, most: int = 1) -> str:
         return ""
     parts = found.parts[:most]
     named = "; ".join(f"{code(part.label)}{copies(part)} {part_movement(part)}" for part in parts)
-    return f"Largest cause{'s' if parts[1:] else ''}: {named}."
+    # A bare count, or a figure in another unit than the metric's, needs its heading to make sense.
+    bare = parts[0].unit == "count" or parts[0].unit != changes.metrics[name].unit
+    where = f" under “{one_line(found.explanation.label, _LONGEST_NAME)}”" if bare else ""
+    return f"Largest cause{'s' if parts[1:] else ''}: {named}{where}."
 
 
 def code(name: str, limit: int = _LONGEST_NAME) -> str:

@@ -114,6 +114,15 @@ def main_cause(document: Document) -> str:
     return _joined(story, cause_clause(moved.changes, moved.name), _unlike(document, moved.section.id))
 
 
+def why_it_passes(document: Document) -> str:
+    """For a pass whose main cause is a change for the worse."""
+    moved = next(iter(ranked_changes(document)), None)
+    if document.verdict == "fail" or moved is None or moved.change.outcome != "worse":
+        return ""
+    targets = {(result.budget.section, result.budget.metric) for result in document.budgets}
+    return "Its budget allows that." if (moved.section.id, moved.name) in targets else "No budget limits it."
+
+
 def _joined(*sentences: str) -> str:
     return " ".join(filter(None, sentences))
 

@@ -36,18 +36,16 @@ def check_budget(budget: Budget, document: Document, before: Mapping[str, Sectio
 
     subject = f"{change.label if budget.part is None else code(budget.part)} in {code(budget.section)}"
     if budget.bound not in RELATIVE:
-        return _absolute(budget, subject, change, limit)
-    if change.old is None:
+        result = _absolute(budget, subject, change, limit)
+    elif change.old is None:
         why = "there is no baseline" if before is None else "the baseline lacks it"
         return BudgetResult(
             budget, "skipped", f"The budget on {_target(budget)} was not checked: {why}.", change
         )
-    result = _relative(budget, subject, change, limit)
-    compared = document.changes(budget.section)
-    shown = compared.metrics.get(budget.metric) if compared and budget.part is None else None
-    if compared and compared.steps and shown and shown.per_step and not change.per_step:
-        return replace(result, remedy=_steps_differ(compared.steps, shown))
-    return result
+    else:
+        result = _relative(budget, subject, change, limit)
+    caveat = _steps_caveat(budget, document) if budget.part is None else _parts_caveat(budget, section)
+    return replace(result, remedy=f"{result.remedy} {caveat}".strip())
 
 
 def _target(budget: Budget) -> str:
@@ -154,8 +152,21 @@ def _relative(budget: Budget, subject: str, change: Change, limit: Limit) -> Bud
     return BudgetResult(budget, "broken", f"{message} {noise}.", change, remedy)
 
 
-def _steps_differ(steps: tuple[int, int], per_step: Change) -> str:
+def _steps_caveat(budget: Budget, document: Document) -> str:
+    compared = document.changes(budget.section)
+    if budget.per_step or not (compared and compared.steps and compared.metrics[budget.metric].per_step):
+        return ""
     return (
-        f"This is a sum over {counted(steps[1], 'step')}, and over {steps[0]:,} in the baseline; per step the "
-        f"change is {relative(per_step)}. Give the budget `per_step: true` to judge that."
+        f"This is a sum over {counted(compared.steps[1], 'step')}, and over {compared.steps[0]:,} in the baseline; "
+        f"per step the change is {relative(compared.metrics[budget.metric])}. "
+        "Give the budget `per_step: true` to judge that."
+    )
+
+
+def _parts_caveat(budget: Budget, section: Section) -> str:
+    breakdown = section.breakdowns[budget.metric]
+    if breakdown.complete or budget.part in breakdown.values:
+        return ""
+    return (
+        f"The report keeps the {len(breakdown.values):,} largest parts, so smaller matches are not counted."
     )

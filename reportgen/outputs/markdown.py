@@ -25,6 +25,7 @@ from reportgen.summary import (
     main_cause,
     ranked_budgets,
     ranked_findings,
+    why_it_passes,
 )
 from reportgen.text import one_line
 from reportgen.units import human
@@ -62,7 +63,7 @@ def to_markdown(document: Document) -> bytes:
 def _blocks(document: Document, most: int) -> Iterator[str]:
     verdict = "✅ Pass" if document.verdict == "pass" else "❌ Fail"
     yield f"## {verdict}: {_text(document.title, 200)}"
-    yield f"**Summary:** {_prose(main_cause(document))}"
+    yield f"**Summary:** {_prose(main_cause(document))} {why_it_passes(document)}".rstrip()
     yield " · ".join(_byline(document))
     yield from _budgets(document, most)
     yield from _changes(document, most)

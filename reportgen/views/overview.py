@@ -9,6 +9,8 @@ from reportgen.views import changes
 from reportgen.views.kit import Cell, Column, Detail, Quantity, Table, Text
 from reportgen.views.section import ui_macros
 
+_MOST_INPUTS = 50
+
 
 def page_variables(jinja: Environment, detail: Detail) -> dict[str, object]:
     """For templates/parts/. Macros that are asked for `whole` ignore `max_size`, which never sheds metrics."""
@@ -66,8 +68,9 @@ def inputs_table(document: Document) -> Table:
                 Text(file.sha256 or "unknown: the file could not be read", "muted"),
             ]
             for section in document.sections
-            for file in section.inputs
+            for file in section.inputs[:_MOST_INPUTS]
         ],
+        total_rows=sum(len(section.inputs) for section in document.sections),
         empty="No file was read.",
     )
 

@@ -115,6 +115,7 @@ def test_a_star_sums_kernels_unless_it_is_part_of_a_name():
     kernels = parts({"gemm<float*>": 10, "gemm<float*, half>": 20, "relu": 40})
     assert on_part(None, kernels, "gemm*", "max", "1 s").change.new == 30
     assert on_part(None, kernels, "gemm<float*>", "max", "1 s").change.new == 10
+    assert "are not counted" in on_part(None, parts({"gemm": 1}, complete=False), "ge*", "max", "1 s").remedy
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import statistics
 import pytest
 from msgspec.structs import replace
 
-from reportgen.changes import brief, cause, cause_clause, from_to, movement
+from reportgen.changes import brief, cause, cause_clause, from_to, movement, ranked_changes
 from reportgen.judge import judge
 from reportgen.model import Change, Metric
 from reportgen.summary import first_line, headline
@@ -153,6 +153,25 @@ def test_the_cause_comes_from_the_breakdown_that_accounts_for_the_change():
     )
     assert cause(judged(step(1000, 100, 800), step(2000, 1100, 1900)).changes("a"), "time").key == "operators"
     assert cause(judged(step(1000, 100, 800), step(2000, 130, 700)).changes("a"), "time") is None
+
+
+def test_an_operator_that_only_waits_is_not_blamed_for_many_slower_kernels():
+    def step(each):
+        kernels = parts(dict.fromkeys(["gemm", "conv", "norm", "softmax"], each))
+        breakdowns = {"kernels": kernels, "ops": parts({"aten::item": 4 * each})}
+        return section({"time": timed(4 * each, 0)}, breakdowns=breakdowns)
+
+    assert cause(judged(step(100), step(200)).changes("a"), "time").key == "kernels"
+
+
+def test_the_first_metric_of_the_card_leads_unless_it_barely_moved():
+    def lead(first):
+        document = judged(
+            section({"x": size(100), "y": size(100)}), section({"x": size(first), "y": size(900)})
+        )
+        return ranked_changes(document)[0].name
+
+    assert (lead(120), lead(101)) == ("x", "y")
 
 
 def test_a_sum_is_explained_by_parts_per_step():

@@ -1,0 +1,103 @@
+"""Each collector's breakdowns really explain a change that is known beforehand."""
+
+import gzip
+import json
+import re
+
+import pytest
+
+from reportgen.changes import cause, presence
+from reportgen.registry import working_collectors
+from reportgen.summary import first_line
+from tests.judge.runs import SAMPLES
+from tests.support import ROOT, build_report, check_page
+
+
+def compared(folder, collector, old, new, **settings):
+    head = {"id": "s", "collector": collector}
+    baseline = build_report(head | old).save(folder / "old.json")
+    report = build_report(head | new, baseline=str(baseline), **settings)
+    check_page(report)
+    return report.document
+
+
+def trace(path, steps, **lengths_us):
+    events = []
+    for step in range(steps):
+        start = time = step * 10_000
+        for name, length in lengths_us.items():
+            events.append({"cat": "cpu_op", "name": f"aten::{name}", "ts": time, "dur": length + step % 2})
+            time += length + 2
+        events.append(
+            {"cat": "user_annotation", "name": f"ProfilerStep#{step}", "ts": start, "dur": time - start}
+        )
+    events = [event | {"ph": "X", "pid": 1, "tid": 1} for event in events]
+    path.write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
+    return {"path": str(path)}
+
+
+def test_kineto_names_operators_per_step_when_the_step_counts_differ(tmp_path):
+    document = compared(
+        tmp_path,
+        "kineto",
+        trace(tmp_path / "a.json", 4, mm=1000, relu=500, sum=100),
+        trace(tmp_path / "b.json", 8, mm=1400, relu=500, copy_=200),
+        budgets=[
+            {"metric": "s.ops", "name": f"aten::{name}", "max_increase": "5%"} for name in ("mm", "relu")
+        ],
+    )
+    changes = document.changes("s")
+    assert [(part.label, part.delta, presence(part)) for part in changes.explanations["ops"].parts] == [
+        ("aten::mm", 400, ""),
+        ("aten::copy_", 200.5, "appeared"),
+        ("aten::sum", -100.5, "vanished"),
+    ]
+    assert (changes.metrics["cpu_self_us"].delta, changes.metrics["cpu_ops"].outcome) == (500, "same")
+    assert [result.status for result in document.budgets] == ["broken", "held"]
+    assert cause(changes, "step_median_us").parts[0].label == "aten::mm"
+
+
+def test_kineto_on_two_public_gpu_traces(tmp_path, shared):
+    paths = [shared / "kineto" / "public" / f"{name}.json.gz" for name in ("before", "after")]
+    document = compared(tmp_path, "kineto", *({"path": str(path)} for path in paths))
+    changes = document.changes("s")
+    largest = cause(changes, "step_median_us").parts[0]
+
+    def per_step(path):
+        events = json.loads(gzip.decompress(path.read_bytes()))["traceEvents"]
+        return sum(event["dur"] for event in events if event.get("name") == largest.label) / 6
+
+    assert largest.label == "Memcpy DtoD (Device -> Device)"
+    assert [largest.old, largest.new] == pytest.approx([per_step(path) for path in paths], rel=1e-4)
+    assert {"hardware", "shapes"} <= {difference.name for difference in changes.unlike}
+    assert first_line(document).startswith("PASS: Median step in s rose")
+
+
+def test_tree_names_the_sharing_that_was_lost(tmp_path):
+    document = compared(
+        tmp_path, "tree", *({"path": str(SAMPLES / "tree" / name)} for name in ("grpo", "scattered"))
+    )
+    changes = document.changes("s")
+    assert changes.metrics["input_tokens"].outcome == "same"
+    assert changes.metrics["compression_ratio"].outcome == changes.metrics["lost_tokens"].outcome == "worse"
+    assert cause(changes, "packed_tokens").parts[0].label == "prefixes repeated in another tree"
+    assert cause(changes, "compression_ratio")
+
+
+def test_fusion_names_the_subgraphs_that_changed(tmp_path):
+    pytest.importorskip("torch")
+    model = {"model": f"{SAMPLES / 'fusion' / 'models.py'}:decoder"}
+    old, new = (model | {"args": {"layers": 3, "fused_attention": fused}} for fused in (True, False))
+    found = cause(compared(tmp_path, "fusion", old, new).changes("s"), "fused_bytes")
+    assert "softmax" in found.parts[0].label and (presence(found.parts[0]), found.parts[0].members) == (
+        "appeared",
+        3,
+    )
+    assert any("Attention" in part.label and presence(part) == "vanished" for part in found.explanation.parts)
+
+
+@pytest.mark.parametrize("name", ["kineto", "mlir", "fusion", "tree"])
+def test_the_manual_lists_the_breakdowns_that_budgets_can_name(name):
+    manual = (ROOT / "docs" / "baselines.md").read_text("utf-8")
+    (row,) = (line for line in manual.splitlines() if line.startswith(f"| [{name}]"))
+    assert set(re.findall("`(.+?)`", row)) == set(working_collectors({name})[name].breakdowns)
