@@ -156,6 +156,12 @@ def test_a_large_module_keeps_the_peak_in_full_and_says_what_it_left_out(tmp_pat
     assert len(html) < 1_300_000
 
 
+def test_long_names_take_the_room_of_tensors_rather_than_grow_the_page(collected):
+    lines = [op(f"{'n' * 990}{n}", "tpu.Relu", "x", at(1)) for n in range(1000)]
+    region = collected(outer(inner(*lines, pages=2, returns="x"))).facts.modules[0].regions[0]
+    assert region.tensor_count == 1001 and len(region.tensors) < 300 and region.rest
+
+
 def test_a_stored_report_is_drawn_again_without_its_input(unet, tmp_path):
     assert reportgen.load(unet.save(tmp_path / "r.json")).html() == unet.html()
 

@@ -24,6 +24,7 @@ class Room:
     """How many of each the facts of one module may list."""
 
     tensors: int = 2_500
+    name_characters: int = 250_000
     weights: int = 300
     timeline_points: int = 600
     peak_rows: int = 60
@@ -74,8 +75,10 @@ def in_detail(analysis: Analysis, name: str, room: Room) -> facts.ModuleFacts:
     listed = {*list(faults)[: room.tensors // 2], *(tensor for tensor, _ in shares), *largest, *longest}
     ends = [tensor for tensor in by_size if tensor.role in ("input", "output")][: room.tensors // 4]
     near_peak = sorted(by_size, key=lambda t: analysis.steps_from_peak(t.first_step, t.last_step))
-    for tensor in (*ends, *near_peak[: room.tensors // 2], *by_size):
-        if len(listed) >= room.tensors:
+    characters = 0
+    for tensor in dict.fromkeys([*ends, *near_peak[: room.tensors // 2], *by_size]):
+        characters += len(tensor.name)
+        if len(listed) >= room.tensors or characters > room.name_characters:
             break
         listed.add(tensor)
     listed.update(weights[: room.weights])
