@@ -44,7 +44,7 @@ def lay_out(
     x: dict[Item, float] = {}
     left = right = room / 2
     for rank in sorted(rows):
-        wishes = []
+        wishes: list[tuple[float, int, float, float]] = []
         for node in rows[rank]:
             if ranks[node] == rank:
                 above = fmean([x[Item(rank - 1, source)] for source in sources[node]] or [room / 2])

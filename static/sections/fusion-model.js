@@ -4,13 +4,8 @@
   const sum = (items, value) => items.reduce((total, item) => total + value(item), 0);
   const ascending = (a, b) => a - b;
 
-  // In double quotes YAML reads JSON's escapes; it refuses some raw control characters, and ${ starts a variable.
-  const yamlText = (name) =>
-    /^[A-Za-z_]\w*[._]\w[\w.]*$/.test(name)
-      ? name
-      : JSON.stringify(name)
-          .replace(/[\u007f-\u00a0\u2028-\u202e\u2066-\u2069\ufeff-\uffff]/g, (found) => `\\u${found.charCodeAt(0).toString(16).padStart(4, "0")}`)
-          .replaceAll("${", () => "$${");
+  // YAML reads a JSON string as it is, but in a config ${ starts a variable.
+  const yamlText = (name) => (/^[A-Za-z_]\w*[._]\w[\w.]*$/.test(name) ? name : JSON.stringify(name).replaceAll("${", () => "$${"));
 
   class Graph {
     constructor(data) {

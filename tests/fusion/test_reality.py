@@ -93,7 +93,7 @@ def test_the_kernels_are_those_in_the_code_that_torch_compile_writes(tmp_path, m
     example = torch.zeros(4, 8)
     facts = collected(exported(tmp_path / "mlp.pt2", model, example), inductor=True).facts
     with torch.no_grad(), config.patch(compile_threads=1):
-        (code,) = get_code(torch.compile(model), example)
+        code = get_code(torch.compile(model), example)[0]
     launches = re.findall(r"^ +(extern_kernels\.mm|cpp_fused_\w+)\(", code, re.MULTILINE)
     assert (
         (facts.compiled.kernels, facts.compiled.library_calls)

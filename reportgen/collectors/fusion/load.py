@@ -75,7 +75,7 @@ def _blamed(step: str, job: Job) -> Iterator[None]:
 def _dropping_parameters() -> AbstractContextManager[object]:
     """Each parameter turns into a meta tensor as it is registered, before it is initialised."""
 
-    def to_meta(module: nn.Module, name: str, parameter: nn.Parameter) -> nn.Parameter | None:
+    def to_meta(module: nn.Module, name: str, parameter: nn.Parameter) -> Any:
         if parameter.is_meta or nn.parameter.is_lazy(parameter):
             return None
         return nn.Parameter(parameter.to("meta"), parameter.requires_grad)

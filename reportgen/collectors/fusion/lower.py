@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from reportgen.collectors.fusion import aten, costs
 from reportgen.collectors.fusion.facts import Access, Graph, Kind, Node, Operator, Tensor, Unknown
 from reportgen.collectors.fusion.trace import Call, Trace, Value
-from reportgen.text import NAME_LIMIT, stored_name
+from reportgen.text import NAME_LIMIT, printable, stored_name
 
 # Their further outputs (statistics, random state) serve the backward pass, and inference skips them.
 _ONE_RESULT = ("batch_norm", "normalisation", "attention")
@@ -166,7 +166,9 @@ def _names(operators: Sequence[Operator]) -> list[str]:
     for operator in operators:
         module = operator.module
         whole_module = len(labels[module]) == 1 and module not in parents
-        name = stem = module if whole_module else f"{module}.{operator.label.lower()}".removeprefix(".")
+        path = module if whole_module else f"{module}.{operator.label.lower()}".removeprefix(".")
+        # Spelt as it is shown, so that it can be typed into a config.
+        name = stem = printable(stored_name(path))
         while name in names:
             repeats[stem] += 1
             name = f"{stem}_{repeats[stem]}"

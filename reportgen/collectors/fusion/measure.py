@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.autograd import DeviceType
 from torch.profiler import ProfilerActivity, profile, record_function
 
 from reportgen.collectors.fusion.replay import Replay, made_up
@@ -32,7 +31,7 @@ class _Scoped(fx.Interpreter):
 def operator_times_us(replay: Replay, device: torch.device) -> dict[int, list[float]]:
     """For each operator, its time in each run: of its kernels on a GPU, of its ATen call on a CPU."""
     on_host = device.type == "cpu"
-    activities = [ProfilerActivity.CPU] if on_host else list(torch.profiler.supported_activities())
+    activities = [ProfilerActivity.CPU] if on_host else None
     # Otherwise the profiler logs each start and stop.
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     torch.manual_seed(0)
@@ -47,7 +46,7 @@ def operator_times_us(replay: Replay, device: torch.device) -> dict[int, list[fl
                 torch.accelerator.synchronize(device)
     times: defaultdict[int, list[float]] = defaultdict(list)
     for event in profiler.events() or ():
-        if event.name.startswith(_SCOPE) and event.device_type == DeviceType.CPU:
+        if event.name.startswith(_SCOPE) and event.device_type.name == "CPU":
             spent = (
                 call.cpu_time_total if on_host else call.device_time_total for call in event.cpu_children
             )

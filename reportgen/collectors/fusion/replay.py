@@ -46,7 +46,8 @@ def replay_of(trace: Trace, operator_at: Mapping[int, int], device: torch.device
     operator_of = {}
     for position, call in enumerate(trace.calls):
         function = _function(call, trusted=trace.method != "pt2")
-        args, kwargs = [], {}
+        args: list[Any] = []
+        kwargs = {}
         for place, parameter in enumerate(function._schema.arguments):
             if parameter.name in call.args and not parameter.kwarg_only and place == len(args):
                 args.append(live(call.args[parameter.name]))

@@ -53,11 +53,11 @@ class _Tracer(fx.Tracer):
         return lambda: list(tensors_in(self.root.forward(*example.args, **example.kwargs))), []
 
 
-class _Recorder(TorchDispatchMode):
+class _Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Under inference mode it sees operators whole (`linear`, `layer_norm`), as `torch.export` does."""
 
     def __init__(self, trace: Trace) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.trace = trace
         self.modules = [""]
         # Holding each tensor keeps its id from being used again.

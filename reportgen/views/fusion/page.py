@@ -16,7 +16,7 @@ _MOST_OPERATORS_AS_DOT = 2500
 
 
 def view(facts: FusionFacts, page: Page) -> dict[str, object]:
-    keys = {alike.first.likeness: charts.alike_key(alike) for alike in facts.costliest}
+    keys: dict[object, str] = {alike.first.likeness: charts.alike_key(alike) for alike in facts.costliest}
     parts = stretches(facts)
     subgraphs = tables.subgraphs(facts)
     scripted = page.detail.zoom_data and facts.complete

@@ -31,7 +31,7 @@ def profiled_timings(facts: FusionFacts, source: Section | None) -> Timings:
     if not trace.modules:
         return Timings((), f"{name} names no modules. Profile with `with_stack=True` to get measured times.")
     modules = _matching_modules(facts.graph.classes, trace.modules, "modules" in trace.left_out)
-    on_device = trace.device_us > 0
+    on_device = trace.device_kind != "cpu"
     per_call = {
         (path, op.name.replace("::", ".").removesuffix("_")): (op.device_us if on_device else op.host_us)
         / op.calls
@@ -69,7 +69,7 @@ def _matching_modules(
     ours: defaultdict[str, list[str]] = defaultdict(list)
     for path, kind in classes.items():
         ours[kind].append(path)
-    matched = {}
+    matched: dict[str, Module] = {}
     for kind, paths in ours.items():
         numbered = sorted(theirs[kind], key=lambda pair: pair[0])
         if len(numbered) == len(paths):
