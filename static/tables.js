@@ -43,7 +43,7 @@
 
     unfold(open) {
       this.figure.classList.toggle("unfolded", open);
-      if (this.toggle) this.toggle.textContent = open ? "Show fewer" : `Show all ${RG.fixed(this.rows.length, 0)} rows`;
+      if (this.toggle) this.toggle.textContent = open ? "Show fewer" : `Show ${RG.fixed(this.rows.length - FOLDED_ROWS, 0)} more`;
     }
 
     // The usual direction, then the other, then the order that the report gave.

@@ -79,4 +79,4 @@ def test_a_broken_template_is_named_with_its_line(tmp_path):
 def test_the_page_is_bounded_whatever_the_input():
     pages = [check_page(build_report(PROBE | {"count": count})) for count in (10_000, 50_000)]
     assert pages[1].count("<") < 1.1 * pages[0].count("<")
-    assert "These are the first 1,000 of 50,000 rows" in pages[1]
+    assert "The table holds the first 1,000 of 50,000 rows" in pages[1]
