@@ -89,16 +89,15 @@ def _share(part: Change, whole: Change) -> float:
     return part.delta * steps / whole.delta
 
 
-def cause_clause(changes: SectionChanges, name: str, most: int = 1) -> str:
-    """ "Largest cause: `aten::mm`, +8.1 ms a step.", or nothing."""
+def cause_clause(changes: SectionChanges, name: str) -> str:
+    """A sentence that names the largest part behind a metric's move, or nothing."""
     if not (found := cause(changes, name)):
         return ""
-    parts = found.parts[:most]
-    named = "; ".join(f"{code(part.label)}{copies(part)} {part_movement(part)}" for part in parts)
+    part = found.parts[0]
     # A bare count, or a figure in another unit than the metric's, needs its heading to make sense.
-    bare = parts[0].unit == "count" or parts[0].unit != changes.metrics[name].unit
+    bare = part.unit == "count" or part.unit != changes.metrics[name].unit
     where = f" under “{one_line(found.explanation.label, _LONGEST_NAME)}”" if bare else ""
-    return f"Largest cause{'s' if parts[1:] else ''}: {named}{where}."
+    return f"Largest cause: {code(part.label)}{copies(part)} {part_movement(part)}{where}."
 
 
 def code(name: str, limit: int = _LONGEST_NAME) -> str:
@@ -195,7 +194,7 @@ def steps_note(changes: SectionChanges) -> str:
 
 
 def describe_baseline(baseline: Baseline) -> str:
-    """ "the last passing run in `archive`, built 2026-01-30 02:00 UTC at commit `1a2b3c4d`"."""
+    """Which run, where it is kept, and its date and commit."""
     when = one_line(f"{baseline.created[:10]} {baseline.created[11:16]} UTC")
     commit = f", commit {code(baseline.commit[:12])}" if baseline.commit else ""
     where = f"{baseline.description} in " if baseline.description else ""

@@ -86,7 +86,7 @@ def test_tree_names_the_sharing_that_was_lost(tmp_path):
 
 def test_fusion_names_the_subgraphs_that_changed(tmp_path):
     pytest.importorskip("torch")
-    model = {"model": f"{SAMPLES / 'fusion' / 'models.py'}:decoder"}
+    model = {"model": f"{SAMPLES / 'fusion' / 'models.py'}:decoder", "strategy": "epilogue"}
     old, new = (model | {"args": {"layers": 3, "fused_attention": fused}} for fused in (True, False))
     found = cause(compared(tmp_path, "fusion", old, new).changes("s"), "fused_bytes")
     assert "softmax" in found.parts[0].label and (presence(found.parts[0]), found.parts[0].members) == (
