@@ -23,7 +23,8 @@ from reportgen.text import one_line
 LARGEST_BODY_BYTES = 95_000
 """As it is sent, in quoted-printable. Gmail clips at 102,400."""
 # Headers with text from a report are encoded here; the library would decode and obey an encoded word in one.
-_POLICY = SMTP.clone(refold_source="none")
+# Only the part of an address before its @ has no encoding, and travels as UTF-8.
+_POLICY = SMTP.clone(refold_source="none", utf8=True)
 _LONGEST_SUBJECT = 160
 
 
@@ -156,8 +157,5 @@ def _unstructured(text: str) -> str:
 
 def _mailbox(address: Address) -> str:
     if _is_plain(address.display_name):
-        text = str(address)
-    else:
-        text = f"{Header(address.display_name, 'utf-8', header_name='From').encode()}\n <{address.addr_spec}>"
-    # A name before the @ has no encoding, and travels as UTF-8.
-    return text.encode("utf-8").decode("ascii", "surrogateescape")
+        return str(address)
+    return f"{Header(address.display_name, 'utf-8', header_name='From').encode()}\n <{address.addr_spec}>"
