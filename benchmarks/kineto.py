@@ -114,7 +114,8 @@ def growth(folder: Path, hta: str | None) -> None:
         run, section, page_mb = _build(path.parent)
         events, size = section["metrics"]["events"]["value"], int.from_bytes(path.read_bytes()[-4:], "little")
         print(
-            f"{size / 1e6:,.0f} MB, {events:,} events: {run}, {run.seconds / events * 1e6:.2f} µs an event, page {page_mb:.2f} MB"
+            f"{size / 1e6:,.0f} MB, {events:,} events: {run}, {run.seconds / events * 1e6:.2f} µs an "
+            f"event, page {page_mb:.2f} MB"
         )
 
 

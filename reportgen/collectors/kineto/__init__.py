@@ -33,9 +33,9 @@ COLLECTOR = Collector(
             "The share of the steps' time in which a kernel or copy ran.",
             key=True,
         ),
-        "gpu_kernel_us": _time("Kernel time", "The summed durations of all kernels.", key=True),
+        "gpu_kernel_us": _time("Total kernel time", "The summed durations of all kernels.", key=True),
         "cpu_self_us": _time(
-            "Operator time", "Host time in operators, less that of what is nested in them.", key=True
+            "Total operator time", "Host time in operators, less that of what is nested in them.", key=True
         ),
         "peak_memory_bytes": MetricSpec(
             "Peak memory",

@@ -53,7 +53,8 @@ def _truncated(file: File) -> Finding:
         "error",
         "kineto.truncated",
         file.row.file,
-        f"`{file.row.file}` breaks off after {counted(file.row.events, 'event')}. Those are all counted, but its totals are too low.",
+        f"`{file.row.file}` breaks off after {counted(file.row.events, 'event')}. Those are all counted, "
+        "but its totals are too low.",
         "Let the job finish `export_chrome_trace` before it is stopped, and check the disk's free space and the copy.",
         "capture",
     )
@@ -64,7 +65,8 @@ def _damaged(file: File) -> Finding:
         "error",
         "kineto.damaged",
         file.row.file,
-        f"{counted(file.lost, 'event')} of `{file.row.file}` could not be read or had no valid time, so its totals may be too low.",
+        f"{counted(file.lost, 'event')} of `{file.row.file}` could not be read or had no valid time, so "
+        "its totals may be too low.",
         "Copy or record the trace again.",
         "capture",
     )
@@ -78,7 +80,8 @@ def _repaired(file: File) -> Finding:
         "kineto.repaired",
         file.row.file,
         f"`{file.row.file}` is not a valid trace as it stands: {' and '.join(places)} had to be repaired.{example}",
-        "Kineto does not escape the names that it writes. The figures are whole, but other viewers may refuse the file.",
+        "Kineto does not escape the names that it writes. The figures are whole, but other viewers may "
+        "refuse the file.",
         "capture",
     )
 
@@ -89,7 +92,8 @@ def _same_rank(merged: Merged) -> Iterator[Finding]:
             "error",
             "kineto.duplicate_rank",
             row.file,
-            f"`{row.file}` is left out: like `{merged.by_rank[row.rank][0].row.file}` it is a trace of rank {row.rank}, and it has no steps of its own.",
+            f"`{row.file}` is left out: like `{merged.by_rank[row.rank][0].row.file}` it is a trace of "
+            f"rank {row.rank}, and it has no steps of its own.",
             "Give each run a section of its own. If these are different ranks, put `rank<N>` in the files' names.",
         )
     if cycles := [rank for rank, files in merged.by_rank.items() if len(files) > 1]:
@@ -98,7 +102,8 @@ def _same_rank(merged: Merged) -> Iterator[Finding]:
             "warning",
             "kineto.joined",
             "cycles",
-            f"{counted(len(cycles), 'rank has', 'ranks have')} several traces with different steps, which are added up as cycles of one run: {names}.",
+            f"{counted(len(cycles), 'rank has', 'ranks have')} several traces with different steps, which "
+            f"are added up as cycles of one run: {names}.",
             "If they are different runs, give each a section of its own.",
         )
 
@@ -112,7 +117,8 @@ def _missing_ranks(merged: Merged, expected: int | None) -> Iterator[Finding]:
             "error" if expected else "warning",
             "kineto.missing_ranks",
             "ranks",
-            f"There {'is a trace' if found == 1 else 'are traces'} for {found:,} of {counted(size, 'rank')}; missing: {_some(missing, size - found)}.",
+            f"There {'is a trace' if found == 1 else 'are traces'} for {found:,} of "
+            f"{counted(size, 'rank')}; missing: {_some(missing, size - found)}.",
             "Export a trace on every rank into one folder. A straggler among the missing ranks cannot be seen.",
         )
 

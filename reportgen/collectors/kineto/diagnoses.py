@@ -87,7 +87,8 @@ def _straggler(evidence: Evidence) -> Iterator[Diagnosis]:
             "kineto.straggler",
             f"rank {late.rank}",
             f"Rank {late.rank} {effect} {evidence.cost(stake)}. {_against(late.causes, 'on the others')}",
-            "Even out that work between the ranks. If the same work is slower there, check that machine's disk, CPU and clocks.",
+            "Even out that work between the ranks. If the same work is slower there, check that "
+            "machine's disk, CPU and clocks.",
             "ranks",
         )
 
@@ -101,7 +102,8 @@ def _input_stall(evidence: Evidence) -> Iterator[Diagnosis]:
         "kineto.input_stall",
         name,
         f"{who} waits {evidence.cost(stake)} for input, in {_code(name)}{mean}.",
-        "Load ahead of the step: raise the DataLoader's `num_workers` and `prefetch_factor`, and decode in its workers.",
+        "Load ahead of the step: raise the DataLoader's `num_workers` and `prefetch_factor`, and decode "
+        "in its workers.",
         "annotations" if any(each.name == name for each in evidence.facts.annotations) else "timeline",
     )
 
@@ -116,7 +118,8 @@ def _host_sync(evidence: Evidence) -> Iterator[Diagnosis]:
             worst.op or worst.call,
             f"The host stops to wait for the device, which then idles {evidence.cost(stake)} until it gets work again. "
             f"The costliest wait is {_code(worst.op or worst.call)}{place}, {evidence.times(worst.count)}.",
-            "Keep results on the device and read them every few steps; `torch.cuda.set_sync_debug_mode('warn')` shows each place.",
+            "Keep results on the device and read them every few steps; "
+            "`torch.cuda.set_sync_debug_mode('warn')` shows each place.",
             "syncs",
         )
 
@@ -127,9 +130,12 @@ def _launch_bound(evidence: Evidence) -> Iterator[Diagnosis]:
         stake,
         "kineto.launch_bound",
         name,
-        f"The device idles {evidence.cost(stake)} in runs of kernels under {human(TINY_NS / 1000, 'us')} that finish faster "
-        f"than the host launches them: {human(evidence.facts.per_step(calls))} kernels, most idle before those of {_code(name)}.",
-        "Launch fewer: `torch.compile(mode='reduce-overhead')`, CUDA graphs, `fused=True` in the optimizer, or a larger batch.",
+        f"The device idles {evidence.cost(stake)} in runs of kernels under {human(TINY_NS / 1000, 'us')} "
+        "that finish faster "
+        f"than the host launches them: {human(evidence.facts.per_step(calls))} kernels, most idle before "
+        f"those of {_code(name)}.",
+        "Launch fewer: `torch.compile(mode='reduce-overhead')`, CUDA graphs, `fused=True` in the "
+        "optimizer, or a larger batch.",
         "idle",
     )
 
@@ -148,7 +154,8 @@ def _exposed_communication(evidence: Evidence) -> Iterator[Diagnosis]:
             "collectives",
             f"Communication runs with no compute beside it for {evidence.cost(stake)}{apart}; "
             f"{human(hidden, 'percent')} of it is hidden. The largest is {_code(facts.collectives[0].name)}.",
-            "Start it earlier (`bucket_cap_mb` in DDP, prefetching in FSDP) or send less (`no_sync()` while accumulating, bf16 gradients).",
+            "Start it earlier (`bucket_cap_mb` in DDP, prefetching in FSDP) or send less (`no_sync()` "
+            "while accumulating, bf16 gradients).",
             "collectives",
         )
 
@@ -160,7 +167,8 @@ def _fp32_products(evidence: Evidence) -> Iterator[Diagnosis]:
         "kineto.fp32_matmul",
         name,
         f"Matrix products run in full float32 for {evidence.cost(stake)}, most in {_code(name)}.",
-        "Use `torch.autocast`, or on Ampere and later `torch.set_float32_matmul_precision('high')`, so that they run on tensor cores.",
+        "Use `torch.autocast`, or on Ampere and later `torch.set_float32_matmul_precision('high')`, so "
+        "that they run on tensor cores.",
         "kernels",
     )
 
@@ -188,9 +196,10 @@ def _outlier_step(evidence: Evidence) -> Iterator[Diagnosis]:
             max((odd.time_us - odd.usual_us) * evidence.facts.rank_count, floor),
             "kineto.outlier_step",
             "steps",
-            f"Step {odd.step} takes {human(odd.time_us, 'us')}{where}, where the others take {human(odd.usual_us, 'us')}. "
-            + _against(odd.causes, "in the others"),
-            f"Set `steps: [{odd.step}]` to see it alone. Warm-up, recompilation, checkpoints and garbage collection are the usual causes.",
+            f"Step {odd.step} takes {human(odd.time_us, 'us')}{where}, where the others take "
+            f"{human(odd.usual_us, 'us')}. " + _against(odd.causes, "in the others"),
+            f"Set `steps: [{odd.step}]` to see it alone. Warm-up, recompilation, checkpoints and garbage "
+            "collection are the usual causes.",
             "steps",
         )
 
@@ -206,13 +215,15 @@ def _host_bound(evidence: Evidence) -> Iterator[Diagnosis]:
             + sum(sync.stake_us for sync in facts.syncs)
         )
         if evidence.share(waiting - named) >= _HOST_BOUND_SHARE:
+            apart = ", apart from the narrower causes" if evidence.share(named) >= MENTIONED_SHARE else ""
             yield Diagnosis(
                 waiting - named,
                 "kineto.host_bound",
                 "host",
-                f"The device has nothing to run for {evidence.cost(waiting)}, as the host is slower. "
+                f"The device waits for the host for {evidence.cost(waiting - named)}{apart}. "
                 f"Meanwhile the host spends most in {_code(facts.idle_during[0].name)}.",
-                "Take host work out of the step or compile it (`torch.compile`, CUDA graphs), or give each launch more work with a larger batch.",
+                "Take host work out of the step or compile it (`torch.compile`, CUDA graphs), or give "
+                "each launch more work with a larger batch.",
                 "idle",
             )
 

@@ -16,7 +16,7 @@ Feature = Literal["steps", "device", "shapes", "stacks", "modules", "memory", "c
 
 BAR_KINDS = ("step", "annotation", "operator", "runtime", "compute", "communication", "copy", "wait", "other")
 LONGEST_BAR_NAME = 160
-OUTSIDE_OPERATORS = "(Python, outside any operator)"
+OUTSIDE_OPERATORS = "(Python, in no operator)"
 """Stands for a name where the host is in no operator and no annotation."""
 
 
@@ -89,7 +89,6 @@ class Rank(Record, frozen=True):
     idle: Idle | None = None
     launches: Launches | None = None
     step_median_us: float | None = None
-    collective_us: float = 0
 
 
 class StepGrid(Record, frozen=True):

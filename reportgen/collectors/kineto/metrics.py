@@ -64,7 +64,7 @@ def breakdowns(merged: Merged, across: Across) -> dict[str, Breakdown]:
         ),
         "annotations": (
             "Annotated ranges on the host",
-            ("gpu_idle_us", "gpu_host_wait_us", *(() if on_device else _STEP)),
+            (*_STEP, "gpu_idle_us", "gpu_host_wait_us"),
         ),
     }
     found = {
@@ -115,7 +115,5 @@ def conditions(merged: Merged, facts: KinetoFacts) -> dict[str, str]:
     }
     if merged.input_shapes:
         digest = sha256(repr(sorted(merged.input_shapes)).encode()).hexdigest()[:6]
-        found["shapes"] = (
-            f"{len(merged.input_shapes)} distinct in forward products and convolutions, digest {digest}"
-        )
+        found["shapes"] = f"{len(merged.input_shapes)} distinct ({digest})"
     return found

@@ -18,7 +18,9 @@ SPLIT_KINDS = (
     Kind("Copies", COPY),
     Kind("Idle", palette.GREY),
 )
-_NOISE = re.compile(r"^void |\bat::native::|\(anonymous namespace\)::|\bc10::|autograd::engine::")
+_NOISE = re.compile(
+    r"^void |\bat::native::|\(anonymous namespace\)::|\bc10::|autograd::engine::|gpu_kernel_impl\w*<"
+)
 
 
 def split_kinds(facts: KinetoFacts) -> Sequence[Kind]:

@@ -18,6 +18,7 @@ _MOST_MEMORIES = 4
 
 class DrawnMemory(NamedTuple):
     title: str
+    peak_bytes: int
     chart: Chart
     holders: Table
 
@@ -212,4 +213,4 @@ def _memory(facts: KinetoFacts, detail: Detail, memory: Memory) -> DrawnMemory:
         Column("Of the peak", "percent"),
     ]
     title = f"Rank {detail.rank}, {memory.device}" if facts.rank_count > 1 else memory.device
-    return DrawnMemory(title, chart, table(columns, rows))
+    return DrawnMemory(title, memory.peak_bytes, chart, table(columns, rows))

@@ -23,8 +23,8 @@ def _products(facts: KinetoFacts) -> Table:
     ]
     rows = [
         [
-            named(shape.op, 40),
-            named(shape.inputs, 90),
+            named(shape.op, 60),
+            named(shape.inputs, 110),
             shape.count,
             shape.device_us or shape.host_us,
             shape.flops and shape.flops / shape.count,

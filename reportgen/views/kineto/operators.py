@@ -2,7 +2,7 @@
 
 from reportgen.collectors.kineto.facts import KinetoFacts
 from reportgen.views.kineto.common import named, share, table, total_rows
-from reportgen.views.kit import Column, Table
+from reportgen.views.kit import Column, Table, Text
 
 _OP_ROWS = 70
 _KERNEL_ROWS = 50
@@ -60,23 +60,28 @@ def _kernels(facts: KinetoFacts) -> Table:
         Column("A step", "us", help="In one step of one rank: what a budget on this kernel judges."),
         Column("Longest", "us"),
         Column("Launched by", code=True),
-        Column("Launch", help="That of the launches that took most time."),
+        Column("Grid", help="Of the launches that took most time. Hover for block, registers and occupancy."),
     ]
     kernels = facts.kernels[:_KERNEL_ROWS]
     rows = [
         [
-            named(kernel.name, 64),
+            named(kernel.name, 60),
             kernel.count,
             kernel.total_us,
             share(kernel.total_us, facts.device_us),
             kernel.step_us,
             kernel.max_us,
-            named(kernel.op, 32),
-            named(kernel.launch, 20),
+            named(kernel.op, 26),
+            _launch(kernel.launch),
         ]
         for kernel in kernels
     ]
     return table(columns, rows, total=total_rows(facts, "kernels"), names=[kernel.name for kernel in kernels])
+
+
+def _launch(launch: str) -> Text | None:
+    grid = launch.partition(",")[0].removeprefix("grid ").removesuffix("×1").removesuffix("×1")
+    return Text(grid if launch.startswith("grid") else "–", tip=launch) if launch else None
 
 
 def _annotations(facts: KinetoFacts) -> Table:

@@ -89,7 +89,7 @@ def _chart(timeline: Timeline, most_alone: int) -> Chart:
 def _caption(timeline: Timeline) -> str:
     if timeline.single == timeline.events:
         return f"Zooming reaches each of its {counted(timeline.events, 'event')}."
-    text = f"Zooming reaches the longest {timeline.single:,} of {counted(timeline.events, 'event')} singly."
+    text = f"Zooming reaches {timeline.single:,} of {counted(timeline.events, 'event')} singly, the longest first."
     if timeline.merged:
         text += (
             f" {timeline.merged:,} of at most {human(timeline.longest_merged_us, 'us')} stay merged in runs."
@@ -100,8 +100,9 @@ def _caption(timeline: Timeline) -> str:
             if timeline.lanes_left_out
             else ""
         )
-        text += f" {hidden:,} are not drawn, being too short or too deeply nested{lanes}."
-    return f"{text} `steps:` and `ranks:` give fewer events more room."
+        why = "too short or too deeply nested" if timeline.merged else "too deeply nested"
+        text += f" {hidden:,} are not drawn, being {why}{lanes}."
+    return f"{text} Narrow it with `steps:` or `ranks:` to reach more." if timeline.merged else text
 
 
 def _path_lead(facts: KinetoFacts) -> str:

@@ -1,7 +1,6 @@
 """Where in the user's code each operator was called: source lines and the flame graph."""
 
 import re
-from functools import cached_property
 
 import numpy as np
 
@@ -15,7 +14,8 @@ from reportgen.text import stored_name
 Flame = dict[tuple[str, ...], tuple[float, float, bool]]
 """Host time, device time and whether it is an operator, by path. Times include the descendants."""
 
-NO_FRAME = "(threads without Python frames)"
+NO_FRAME = "(no Python frame)"
+BACKWARD = "(backward)"
 _MOST_NODES = 1500
 _LIBRARY = re.compile(
     r"<(built-in|frozen|string)|nn\.Module: |(.*[/\\])?(torch[/\\]|(contextlib|functools|threading|runpy|typing)\.py)"
@@ -41,46 +41,51 @@ class Stacks:
             stack = pick(trace.host.stack, run.tree.nearest(trace.host.stack > 0), 0)
             stated = self._paths.of_texts(stack, trace.details, frames_of)
             self._host_path = np.where(self._host_path >= 0, self._host_path, stated)
-        self._source_names = Index()
+        sources = Index()
+        self.host_source = self._sources_of_host(sources)
+        """For `source_name`."""
+        self._sources: list[str] = list(sources)
 
-    @cached_property
-    def host_source(self) -> Array:
-        """For `source_name`. A backward operator takes the line of its forward one."""
+    def _sources_of_host(self, sources: Index) -> Array:
+        """The innermost frame outside torch. A backward operator takes that of its forward one."""
         own: list[int] = []
         for parent, name in self._paths.nodes:
             inherited = own[parent] if parent >= 0 else -1
-            own.append(inherited if _LIBRARY.match(name) else self._source_names[name])
+            own.append(inherited if _LIBRARY.match(name) else sources[name])
         if not own:
             return self._host_path
         source = pick(np.array(own), self._host_path)
         forward = pick(source, self._run.host_forward)
         return np.where(forward >= 0, forward, source)
 
-    @cached_property
-    def _sources(self) -> list[str]:
-        return list(self._source_names)
-
     def source_name(self, source: int) -> str:
         return self._sources[source] if source >= 0 else ""
 
+    def _leaves(self, rows: Array) -> Array:
+        """Autograd's threads have no Python frames, so their operators go under those of the forward pass."""
+        run, paths = self._run, self._paths
+        own, forward = self._host_path[rows], pick(self._host_path, run.host_forward[rows])
+        borrowed = (own < 0) & (forward >= 0)
+        path, name = np.where(borrowed, forward, own), run.trace.host.name[run.host_called[rows]]
+        first, group = grouped(path, name, borrowed)
+        leaves = []
+        for above, leaf, is_backward in zip(
+            *(each[first].tolist() for each in (path, name, borrowed)), strict=True
+        ):
+            if is_backward or above < 0:
+                above = paths.child(above, BACKWARD if is_backward else NO_FRAME)
+            leaves.append(paths.child(above, run.trace.names[leaf]))
+        return np.array(leaves, np.int64)[group]
+
     def flame(self) -> Flame:
-        run, paths, host = self._run, self._paths, self._run.trace.host
+        run, paths = self._run, self._paths
         if not paths.nodes:
             return {}
-        self.host_source  # noqa: B018  (Sources are settled before operators join the paths.)
         rows = np.flatnonzero(run.is_operator)
         in_operators = sums(run.host_frame[rows], run.host_self[rows], len(run.trace.frames))
         frame_self = np.maximum(run.frame_tree.less_children(run.trace.frames.duration) - in_operators, 0)
-        path, name = self._host_path[rows], host.name[run.host_called[rows]]
-        first, pair = grouped(path, name)
         frame_count = len(paths.nodes)
-        leaves = np.array(
-            [
-                paths.child(above if above >= 0 else paths.child(-1, NO_FRAME), run.trace.names[leaf])
-                for above, leaf in zip(path[first].tolist(), name[first].tolist(), strict=True)
-            ],
-            np.int64,
-        )[pair]
+        leaves = self._leaves(rows)
         count = len(paths.nodes)
         on_host = paths.rolled_up(
             sums(leaves, run.host_self[rows], count) + sums(self._frame_path, frame_self, count)
@@ -90,6 +95,6 @@ class Stacks:
         flame: Flame = {}
         for node in sorted(np.argsort(-share, kind="stable")[:_MOST_NODES].tolist()):
             if share[node] > 0:
-                is_operator = node >= frame_count and paths.nodes[node][1] != NO_FRAME
+                is_operator = node >= frame_count and paths.nodes[node][1] not in (NO_FRAME, BACKWARD)
                 flame[paths.path(node)] = (us(on_host[node]), us(on_device[node]), is_operator)
         return flame

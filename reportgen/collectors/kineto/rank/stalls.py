@@ -9,7 +9,7 @@ from reportgen.collectors.kineto.rank import vocabulary
 from reportgen.collectors.kineto.rank.activity import driving_lanes
 from reportgen.collectors.kineto.rank.arrays import grouped, largest, pick, sums, us
 from reportgen.collectors.kineto.rank.device import BACK_TO_BACK_NS, Gaps, launch_delays
-from reportgen.collectors.kineto.rank.intervals import Intervals
+from reportgen.collectors.kineto.rank.intervals import NEVER, Intervals
 from reportgen.collectors.kineto.rank.linked import COPY, Linked
 from reportgen.collectors.kineto.rank.stacks import Stacks
 from reportgen.collectors.kineto.reading.tables import Array, Kind, Spans
@@ -57,6 +57,9 @@ def input_stalls(run: Linked, busy: Intervals) -> tuple[Stakes, Intervals]:
     """The time in which the input pipeline ran and the device did not, and when it ran."""
     spans, rows = _outermost_inputs(run)
     start, end = spans.start[rows], spans.end[rows]
+    if not run.steps.numbers and busy.total:
+        # Without steps, shares are of the time from the first work to the last.
+        start, end = (times.clip(busy.start[0], busy.end[-1]) for times in (start, end))
     hidden = 0 if run.device_kind == "cpu" else busy.within(start, end)
     return _by_name(run, spans.name[rows], end - start - hidden), Intervals.union(start, end)
 
@@ -70,15 +73,15 @@ def blocking_calls(run: Linked) -> Array:
     return np.asarray(rows[np.argsort(calls.end[rows], kind="stable")])
 
 
-def syncs(run: Linked, busy: Intervals, loading: Intervals, stacks: Stacks) -> list[Sync]:
+def syncs(run: Linked, busy: Intervals, blamed: Intervals, stacks: Stacks) -> list[Sync]:
     """Had it not waited, the host could have worked ahead for as long. The stake is the idle time in that
-    much time after the wait, apart from what the input pipeline is blamed for."""
+    much time after the wait, apart from what other faults are `blamed` for."""
     calls, rows = run.trace.calls, blocking_calls(run)
     if run.device_kind == "cpu" or not len(rows):
         return []
     end, blocked = calls.end[rows], calls.duration[rows]
     reach = np.minimum(end + blocked, np.append(end[1:], busy.end[-1]).clip(end))
-    idle = busy.gaps(int(busy.start[0]), int(busy.end[-1])) - loading
+    idle = busy.gaps(int(busy.start[0]), int(busy.end[-1])) - blamed
     stake = idle.within(end, reach) * (run.steps.at(calls.start[rows]) >= 0)
     inside = run.call_host[rows]
     called = pick(run.host_called, inside)
@@ -98,7 +101,7 @@ def syncs(run: Linked, busy: Intervals, loading: Intervals, stacks: Stacks) -> l
     ]
 
 
-def tiny_kernels(run: Linked, devices: list[Gaps]) -> Stakes:
+def tiny_kernels(run: Linked, devices: list[Gaps]) -> tuple[Stakes, Intervals]:
     """The gaps in runs of short kernels, each of which started as soon as it was launched."""
     work, rows, idle = run.trace.work, [], []
     for order, gaps in zip(run.devices.values(), devices, strict=True):
@@ -110,12 +113,11 @@ def tiny_kernels(run: Linked, devices: list[Gaps]) -> Stakes:
         rows.append(order[bound & (np.bincount(stretch, bound)[stretch] >= SHORTEST_RUN)])
         idle.append(gap[rows[-1]])
     if not rows:
-        return {}
-    found = np.concatenate(rows)
+        return {}, NEVER
+    found, before = np.concatenate(rows), np.concatenate(idle)
     operator = pick(run.trace.host.name, pick(run.host_called, run.work_host[found]))
-    return _by_name(
-        run, np.where(operator >= 0, operator, work.name[found]), np.concatenate(idle) / len(rows)
-    )
+    stakes = _by_name(run, np.where(operator >= 0, operator, work.name[found]), before / len(rows))
+    return stakes, Intervals.union(work.start[found] - before, work.start[found])
 
 
 def _work_by_operator(run: Linked, chosen: Array) -> Stakes:

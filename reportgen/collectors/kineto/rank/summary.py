@@ -93,6 +93,7 @@ def summarise(trace: Trace, file: str, drawn: Drawn | None) -> Summary:
     inclusive_device = run.tree.with_descendants(sums(run.work_host, run.work_time, len(trace.host)))
     by_shape = shapes(run, inclusive_device)
     input_stalls, loading = stalls.input_stalls(run, busy)
+    tiny_kernels, launching = stalls.tiny_kernels(run, gaps)
     by_name = time_by_name(run)
     moments = by_name | ({"modules": modules.by_step()} if modules.found else {})
     return Summary(
@@ -116,7 +117,7 @@ def summarise(trace: Trace, file: str, drawn: Drawn | None) -> Summary:
             "shapes": [*by_shape.rows],
             "products": [*by_shape.products],
             "collectives": [*collectives(run)],
-            "syncs": [*stalls.syncs(run, busy, loading, stacks)],
+            "syncs": [*stalls.syncs(run, busy, loading | launching, stacks)],
             "idle_during": [*_idle_during(run, gaps)],
         },
         shape_groups=by_shape.groups,
@@ -125,7 +126,7 @@ def summarise(trace: Trace, file: str, drawn: Drawn | None) -> Summary:
         moments={key: times.moments(operators.MOST_NAMES) for key, times in moments.items()},
         stakes={
             "input": input_stalls,
-            "tiny": stalls.tiny_kernels(run, gaps),
+            "tiny": tiny_kernels,
             "fp32": stalls.fp32_products(run),
             "pageable": stalls.pageable_copies(run),
         },
@@ -147,7 +148,6 @@ def _row(
         facts.Idle(*idle.round(3).tolist()) if gaps else None,
         device.launches(run),
         round(float(np.median(steps.wall_us)), 3) if steps.numbers else None,
-        round(float(steps.collective_us.mean()), 3),
     )
 
 

@@ -27,10 +27,6 @@ class StepTable:
     wall_us: Array
     split_us: Array
 
-    @property
-    def collective_us(self) -> Array:
-        return np.asarray(self.split_us[:, 1] + self.split_us[:, 2])
-
 
 class Total(NamedTuple):
     whole: float
