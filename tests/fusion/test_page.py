@@ -4,6 +4,7 @@ import msgspec
 import pytest
 
 import reportgen
+from reportgen.changes import ranked_changes
 from reportgen.collectors.fusion import excerpt
 from reportgen.fusion import partition
 from reportgen.views.fusion.dataflow import dataflow_chart
@@ -84,6 +85,13 @@ def test_a_comparison_names_the_subgraphs_that_changed(resnet_archive, tmp_path)
         "layers.1.conv1 (Conv_BN)",
         "layers.1.relu (ReLU_Conv_BN)",
     }
+
+
+def test_a_comparison_leads_with_the_traffic(tmp_path):
+    report_of(exported(tmp_path / "old.pt2", *resnet(1))).save(tmp_path / "old.html")
+    section = {"id": "net", "collector": "fusion", "model": str(exported(tmp_path / "new.pt2", *resnet(3)))}
+    report = build_report(section, baseline=str(tmp_path / "old.html"))
+    assert ranked_changes(report.document)[0].name == "fused_bytes"
 
 
 def test_the_same_model_gives_the_same_bytes(resnet_archive, monkeypatch):

@@ -5,13 +5,11 @@ from reportgen.collectors.fusion.facts import FusionFacts
 from reportgen.collectors.fusion.options import FusionOptions, model_files
 
 METRICS = {
-    "operators": MetricSpec("Operators", "count", "lower", "Kernel launches before fusion.", key=True),
-    "subgraphs": MetricSpec("Subgraphs", "count", "lower", "Kernel launches after fusion.", key=True),
-    "unfused_bytes": MetricSpec(
-        "Traffic unfused", "bytes", "lower", "What all operators read and write, each on its own.", key=True
-    ),
     "fused_bytes": MetricSpec(
         "Traffic fused", "bytes", "lower", "Weights, and tensors that cross a subgraph's boundary.", key=True
+    ),
+    "unfused_bytes": MetricSpec(
+        "Traffic unfused", "bytes", "lower", "What all operators read and write, each on its own.", key=True
     ),
     "saved_percent": MetricSpec(
         "Traffic saved", "percent", "higher", "The share of memory traffic that fusion removes.", key=True
@@ -19,6 +17,8 @@ METRICS = {
     "estimated_us": MetricSpec(
         "Estimated time", "us", "lower", "Each subgraph at its roofline, summed: a lower bound.", key=True
     ),
+    "subgraphs": MetricSpec("Subgraphs", "count", "lower", "Kernel launches after fusion.", key=True),
+    "operators": MetricSpec("Operators", "count", "lower", "Kernel launches before fusion.", key=True),
     "unfused_estimated_us": MetricSpec(
         "Estimated time unfused", "us", "lower", "Each operator at its roofline, summed."
     ),

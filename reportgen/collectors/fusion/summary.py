@@ -17,12 +17,12 @@ def metrics(facts: FusionFacts) -> dict[str, float | Sampled | None]:
     totals, run, compiled = facts.totals, facts.measurement, facts.compiled
     agreements = {each.strategy: each.percent for each in compiled.agreements} if compiled else {}
     return {
-        "operators": facts.operator_count,
-        "subgraphs": totals.subgraphs,
-        "unfused_bytes": facts.unfused.external_bytes,
         "fused_bytes": totals.external_bytes,
+        "unfused_bytes": facts.unfused.external_bytes,
         "saved_percent": facts.saved_percent,
         "estimated_us": totals.time_us,
+        "subgraphs": totals.subgraphs,
+        "operators": facts.operator_count,
         "unfused_estimated_us": facts.unfused.time_us,
         "memory_bound_percent": totals.memory_bound_percent,
         "parameters": facts.capture.parameters,
