@@ -75,7 +75,7 @@ class _Command(click.Command):
 @click.option(
     "--hardware",
     metavar="H",
-    help=f"{', '.join(get_args(PresetName))}, or peak=100TFLOP/s,bandwidth=1TB/s[,on_chip=32MiB]. Default: a100.",
+    help=f"{', '.join(get_args(PresetName))}, or peak=100TFLOP/s,bandwidth=1TB/s[,on_chip=128KiB]. Default: a100.",
 )
 @click.option(
     "--dot",

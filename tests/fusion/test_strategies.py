@@ -113,6 +113,51 @@ def test_on_chip_memory_limits_epilogue_alone(strategy, limited):
     assert ("on_chip" in endings(under(1023))) == (strategy == "epilogue")
 
 
+def under_epilogue(on_chip, model, *inputs):
+    hardware = {"peak": 1e12, "bandwidth": 1e9, "on_chip": on_chip}
+    return partition(model, *inputs, strategy="epilogue", hardware=hardware)
+
+
+def test_a_pointwise_tail_needs_a_tile_on_chip_whatever_the_batch():
+    model, batch = resnet(1)[0], torch.empty(4096, 4, 256, 256, device="meta")
+    assert patterns(under_epilogue(64 * 64 * 4, model, batch)) == ["Conv", "Conv_BN_ReLU", "Conv_BN_Add_ReLU"]
+    assert len(under_epilogue(64 * 64 * 4 - 1, model, batch).subgraphs) == 8
+
+
+@pytest.mark.parametrize(
+    ("norm", "row"),
+    [
+        (nn.Softmax(1), 5000),
+        (nn.LogSoftmax(-1), 6000),
+        (nn.LayerNorm([2, 6000]), 2 * 6000),
+        (nn.RMSNorm(6000), 6000),
+        (nn.GroupNorm(1000, 5000), 5 * 2 * 6000),
+        (nn.InstanceNorm2d(5000), 2 * 6000),
+        (nn.BatchNorm2d(5000, track_running_stats=False), 3 * 2 * 6000),
+        (Fn(lambda model, x: x - x.mean((0, 3), keepdim=True)), 3 * 6000),
+    ],
+)
+def test_a_normalisation_needs_its_row_on_chip(norm, row):
+    model, x = nn.Sequential(nn.Tanh(), norm, nn.ReLU()), torch.empty(3, 5000, 2, 6000, device="meta")
+    assert endings(under_epilogue(4 * row, model, x)) == ["output"]
+    cut = under_epilogue(4 * row - 1, model, x)
+    assert (patterns(cut)[0], endings(cut)[0]) == ("Tanh", "on_chip")
+    assert patterns(cut)[-1].endswith("_ReLU")
+
+
+def test_a_reduction_takes_its_input_as_it_comes():
+    x = torch.empty(10**6, device="meta")
+    assert patterns(under_epilogue(64 * 64 * 4, Fn(lambda model, x: x.tanh().sum()), x)) == ["Tanh_Sum"]
+
+
+def test_targets_differ_in_what_they_fuse():
+    model, logits = nn.Sequential(nn.Tanh(), nn.Softmax(-1)), torch.empty(8, 32_000, device="meta")
+    targets = partition(model, logits, strategy="epilogue").facts.targets
+    subgraphs = {hardware.name: totals.subgraphs for hardware, totals in targets}
+    # A row is 125 KiB.
+    assert (subgraphs["a100"], subgraphs["v100"]) == (1, 2)
+
+
 def test_split_after_takes_a_pattern_and_fuse_follows_it():
     result = partition(*resnet(2), split_after=["layers.*.bn1"], fuse=[["layers.0.bn2", "layers.0.add"]])
     assert patterns(result) == [

@@ -10,7 +10,7 @@ from reportgen.collectors.fusion.facts import STRATEGIES, Capture, FusionFacts, 
 from reportgen.collectors.fusion.hardware import PRESETS, hardware_for, working_dtype
 from reportgen.collectors.fusion.lower import lower
 from reportgen.collectors.fusion.options import OwnHardware, PresetName
-from reportgen.collectors.fusion.strategies import partition
+from reportgen.collectors.fusion.strategies import held_bytes, partition
 from reportgen.collectors.fusion.trace import Trace
 from reportgen.errors import InputError
 from reportgen.text import stored_name
@@ -75,15 +75,21 @@ class Analysis:
 
     def groups(self, strategy: Strategy, hardware: Hardware) -> list[Group]:
         limit = hardware.on_chip_bytes
-        binding = strategy == "epilogue" and limit is not None and limit < self._largest_write
+        binding = strategy == "epilogue" and limit is not None and limit < self._most_held_bytes
         key = strategy, limit if binding else None
         if key not in self._partitions:
             self._partitions[key] = partition(self.flow, *key)
         return self._partitions[key]
 
     @cached_property
-    def _largest_write(self) -> int:
-        return max(sum(write.size_bytes for write in operator.writes) for operator in self.flow.operators)
+    def _most_held_bytes(self) -> int:
+        operators = self.flow.operators
+        edges = (
+            (each, operators[user])
+            for each, users in zip(operators, self.flow.users, strict=True)
+            for user in users
+        )
+        return max((held_bytes(*edge) for edge in edges), default=0)
 
     def _totals(self, strategy: Strategy, hardware: Hardware) -> Totals:
         subgraphs = [self.flow.subgraph(group, hardware) for group in self.groups(strategy, hardware)]

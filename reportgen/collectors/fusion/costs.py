@@ -50,6 +50,27 @@ def pointwise_flops_of(call: Call, kind: Kind) -> int:
     return 0
 
 
+def row_bytes_of(call: Call, kind: Kind) -> int:
+    """How much of its input goes into one mean, sum or maximum."""
+    if kind not in ("normalisation", "reduction") or not (source := call.inputs[0]).elements:
+        return 0
+    name, _ = aten.split_target(call.target)
+    if "softmax" in name:
+        elements = source.shape[call.args["dim"]] if source.shape else 1
+    elif "normalized_shape" in call.args:
+        elements = prod(source.shape[-len(call.args["normalized_shape"]) :])
+    elif "group_norm" in name:
+        elements = prod(source.shape[1:]) // int(call.args.get("num_groups") or call.args["group"])
+    elif name == "instance_norm":
+        elements = prod(source.shape[2:])
+    elif "batch_norm" in name:
+        elements = source.elements // source.shape[1]
+    else:
+        statistics = call.args["g"] if name == "_weight_norm" else call.result
+        elements = source.elements // max(statistics.elements, 1)
+    return int(elements * source.item_bytes)
+
+
 def reads_of(call: Call, kind: Kind) -> list[tuple[Value, int]]:
     """Each tensor that the call reads, with how many of its bytes."""
     name, in_place = aten.split_target(call.target)

@@ -40,6 +40,7 @@ class Hardware(Record, frozen=True):
     peak_flops_per_s: float
     bytes_per_s: float
     on_chip_bytes: int | None
+    """The fast memory of one core, in which a fused kernel holds its tile or row."""
     dtype: str = ""
     """The precision that the peak holds for."""
     source: str = ""
@@ -91,6 +92,8 @@ class Operator(Record, frozen=True):
     macs: int = 0
     flops: int = 0
     """0 when the kind is unknown."""
+    row_bytes: int = 0
+    """Of a normalisation or a reduction: how much of its input goes into one statistic."""
     measured_us: float | None = None
     spread_us: float = 0
     kernels: tuple[int, ...] = ()

@@ -152,6 +152,7 @@ def _operator(call: Call, memory: _Memory, used: set[Value]) -> Operator:
         writes=tuple(writes),
         macs=macs,
         flops=flops,
+        row_bytes=costs.row_bytes_of(call, kind),
     )
 
 

@@ -30,7 +30,10 @@ class OwnHardware(Options, frozen=True):
     peak: Annotated[float, quantity("flops/s"), Meta(ge=1, le=1e30, description="Such as `312 TFLOP/s`.")]
     bandwidth: Annotated[float, quantity("bytes/s"), Meta(ge=1, le=1e30, description="Such as `1.5 TB/s`.")]
     on_chip: Annotated[
-        Bytes | None, Meta(description="The largest tensor that `epilogue` keeps on chip. By default any.")
+        Bytes | None,
+        Meta(
+            description="One core's fast memory, for the tiles and rows of `epilogue`. By default unlimited."
+        ),
     ] = None
     name: Annotated[str, Meta(max_length=80, description="What the report calls it.")] = "custom"
 

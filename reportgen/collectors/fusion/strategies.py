@@ -4,7 +4,7 @@ from heapq import heappop, heappush
 from math import inf, prod
 
 from reportgen.collectors.fusion.dataflow import Dataflow, Group, owners
-from reportgen.collectors.fusion.facts import Ending, Kind, Strategy
+from reportgen.collectors.fusion.facts import Ending, Kind, Operator, Strategy
 
 _CHAINED: set[Kind] = {
     "convolution",
@@ -21,6 +21,8 @@ _TAIL: set[Kind] = {"pointwise", "batch_norm"}
 _LIGHT: set[Kind] = _TAIL | {"normalisation", "reduction", "copy"}
 _LONGEST_DETOUR = 64
 """How many operators the branches of a fork may take to meet again. It keeps the search linear."""
+_TILE_ELEMENTS = 64 * 64
+"""A small tile of a GPU's matrix kernels. A fused kernel hands results on tile by tile."""
 
 
 def partition(flow: Dataflow, strategy: Strategy, on_chip_bytes: int | None) -> list[Group]:
@@ -30,6 +32,21 @@ def partition(flow: Dataflow, strategy: Strategy, on_chip_bytes: int | None) -> 
     if strategy == "fusion":
         return _chains(flow)
     return _Epilogues(flow, inf if on_chip_bytes is None else on_chip_bytes).groups()
+
+
+def held_bytes(producer: Operator, user: Operator) -> int:
+    """What must be on chip at once for `user` to take the result of `producer` inside one kernel.
+
+    That is a tile, however large the tensor, unless a row is passed over twice: by a normalisation, or by
+    what follows a reduction. A reduction itself only accumulates.
+    """
+    elements = max(prod(producer.shape), _TILE_ELEMENTS)
+    tile = sum(write.size_bytes for write in producer.writes) * _TILE_ELEMENTS // elements
+    return max(
+        tile,
+        user.row_bytes if user.kind == "normalisation" else 0,
+        producer.row_bytes if producer.kind == "reduction" else 0,
+    )
 
 
 def _dead_end(flow: Dataflow, index: int, fusing: set[Kind]) -> Ending | None:
@@ -90,10 +107,11 @@ class _Epilogues:
         kind = flow.operators[head].kind
         members = {head: None}
         closed = 1
+        refusal = None
         waiting = list(flow.users[head]) if kind in _HEAVY | _LIGHT and not flow.kept[head] else []
         while waiting and len(members) - closed < _LONGEST_DETOUR:
             candidate = heappop(waiting)
-            if self._why_not(candidate, members, kind):
+            if refusal := self._why_not(candidate, members, kind):
                 break
             members[candidate] = None
             while waiting and waiting[0] == candidate:
@@ -106,8 +124,8 @@ class _Epilogues:
                 heappush(waiting, user)
         taken = tuple(members)[:closed]
         ending = _dead_end(flow, taken[-1], _HEAVY | _LIGHT)
-        if ending is None or (ending.cause == "fork" and not self._fits(taken[-1])):
-            ending = self._why_not(flow.users[taken[-1]][0], dict.fromkeys(taken), kind)
+        if ending is None or (ending.cause == "fork" and refusal == Ending("on_chip")):
+            ending = refusal
         return Group(taken, ending or Ending("fork"))
 
     def _why_not(self, candidate: int, members: dict[int, None], head: Kind) -> Ending | None:
@@ -124,10 +142,10 @@ class _Epilogues:
             return Ending("join", operator.label)
         if head in _HEAVY and any(prod(flow.operators[each].shape) < prod(operator.shape) for each in inside):
             return Ending("broadcast", operator.label)
-        return None if all(map(self._fits, inside)) else Ending("on_chip")
+        return None if all(self._fits(each, candidate) for each in inside) else Ending("on_chip")
 
-    def _fits(self, producer: int) -> bool:
-        return sum(write.size_bytes for write in self._flow.operators[producer].writes) <= self._on_chip_bytes
+    def _fits(self, producer: int, user: int) -> bool:
+        return held_bytes(self._flow.operators[producer], self._flow.operators[user]) <= self._on_chip_bytes
 
     def _inline_feeders(self, groups: list[Group]) -> list[Group]:
         """A light group that feeds just one other light group is computed inside it."""
@@ -141,7 +159,8 @@ class _Epilogues:
             inlinable = (
                 light[position] and flow.operators[last].kind in _TAIL | {"copy"} and not flow.kept[last]
             )
-            if inlinable and len(fed) == 1 and light[target := fed.pop()] and self._fits(last):
+            fits = all(self._fits(last, user) for user in flow.users[last])
+            if inlinable and fits and len(fed) == 1 and light[target := fed.pop()]:
                 members[target] += members[position]
                 members[position] = []
         merged = [

@@ -140,7 +140,7 @@ def targets(facts: FusionFacts) -> Table:
         Column("Peak", "flops/s"),
         Column("In", help="The precision that the peak holds for."),
         Column("Bandwidth", "bytes/s"),
-        Column("On chip", "bytes", help="The largest tensor that epilogue keeps on chip."),
+        Column("On chip", "bytes", help="One core's fast memory, for the tiles and rows of epilogue."),
         Column("Subgraphs", "count"),
         Column("Traffic", "bytes"),
         Column("Time", "us", bar=True),

@@ -36,7 +36,7 @@ _ENDINGS: dict[Cause, str] = {
     "kind": "{} does not fuse with it",
     "heavy": "{} opens its own kernel",
     "broadcast": "{} broadcasts its result",
-    "on_chip": "its result does not fit on chip",
+    "on_chip": "a tile or row does not fit on chip",
     "split": "split by split_after",
 }
 
