@@ -69,7 +69,8 @@ def print_verdict(document: Document, output: Path | None, size_bytes: int, *, c
     )
     click.echo(f"{_styled(document.verdict.upper())}: {headline(document)}")
     if output:
-        shown = output.relative_to(Path.cwd()) if output.is_relative_to(Path.cwd()) else output
+        place, here = output.resolve(), Path.cwd().resolve()
+        shown = place.relative_to(here) if place.is_relative_to(here) else place
         click.echo(f"Report: {one_line(str(shown))} ({human(size_bytes, 'bytes')})")
 
 

@@ -176,3 +176,10 @@ def test_a_log_gets_plain_lines_and_a_terminal_live_progress(tmp_path):
                 shown += os.read(screen, 65536)
     os.close(screen)
     assert b"0:00:00" in shown and b"\x1b[2K" in shown and b"probe: collected in " in shown
+
+
+def test_the_report_is_named_by_its_shortest_path(tmp_path):
+    (tmp_path / "configs").mkdir()
+    write_config(tmp_path / "configs", PROBE, output="../out/a.html")
+    done = run_cli("build", "configs/config.yaml", cwd=tmp_path)
+    assert done.stdout.splitlines()[-1].startswith("Report: out/a.html (")
