@@ -39,7 +39,9 @@ def gzip_bomb(start, filler):
 )
 def test_a_trace_that_expands_without_end(tmp_path, start, filler):
     (tmp_path / "bomb.json.gz").write_bytes(gzip_bomb(start, filler))
-    done = capped("build", write_config(tmp_path, {"collector": "kineto", "path": "bomb.json.gz"}))
+    # The default of 100 million events needs more memory than the cap allows.
+    section, limits = {"collector": "kineto", "path": "bomb.json.gz"}, {"items": 1_000_000}
+    done = capped("build", write_config(tmp_path, section, limits=limits))
     assert done.returncode == 3
     assert "bomb.json.gz" in done.stdout and "passes the limit" in done.stdout
 
