@@ -83,7 +83,7 @@ def text_width(content: str) -> float:
 def fitted(content: str, width: float) -> str:
     """As much of a name as fits, or nothing where too little would."""
     content = one_line(content, 300)
-    if text_width(content) <= width:
+    if not content or text_width(content) <= width:
         return content
     room = int(width / text_width(content) * len(content))
     return shorten(content, room) if room >= 5 else ""
