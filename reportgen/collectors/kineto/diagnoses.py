@@ -39,8 +39,9 @@ class Evidence:
         time, share = human(self.facts.per_step(total_us), "us"), human(100 * self.share(total_us), "percent")
         return f"{time} a step ({share})" if self.facts.step_count else f"{time} ({share} of the trace)"
 
-    def times(self, calls: int) -> str:
-        return human(self.facts.per_step(calls)) + (" times a step" if self.facts.step_count else " times")
+    def many(self, count: int, noun: str) -> str:
+        each = human(self.facts.per_step(count))
+        return f"{each} {noun}{'' if each == '1' else 's'}{' a step' if self.facts.step_count else ''}"
 
     def culprit(self, fault: str) -> tuple[str, float, int]:
         """The name with most at stake, and the time and the calls of all."""
@@ -117,7 +118,7 @@ def _host_sync(evidence: Evidence) -> Iterator[Diagnosis]:
             "kineto.host_sync",
             worst.op or worst.call,
             f"The host stops to wait for the device, which then idles {evidence.cost(stake)} until it gets work again. "
-            f"The costliest wait is {_code(worst.op or worst.call)}{place}, {evidence.times(worst.count)}.",
+            f"The costliest wait is {_code(worst.op or worst.call)}{place}, {evidence.many(worst.count, 'time')}.",
             "Keep results on the device and read them every few steps; "
             "`torch.cuda.set_sync_debug_mode('warn')` shows each place.",
             "syncs",
@@ -132,7 +133,7 @@ def _launch_bound(evidence: Evidence) -> Iterator[Diagnosis]:
         name,
         f"The device idles {evidence.cost(stake)} in runs of kernels under {human(TINY_NS / 1000, 'us')} "
         "that finish faster "
-        f"than the host launches them: {human(evidence.facts.per_step(calls))} kernels, most idle before "
+        f"than the host launches them: {evidence.many(calls, 'kernel')}, most idle before "
         f"those of {_code(name)}.",
         "Launch fewer: `torch.compile(mode='reduce-overhead')`, CUDA graphs, `fused=True` in the "
         "optimizer, or a larger batch.",

@@ -91,7 +91,9 @@ def _tracks(run: Linked, window: Intervals) -> Iterator[_Track]:
     )
     for level, (spans, kinds) in enumerate(tables):
         following = np.searchsorted(window.end, spans.start, "right")
-        touches = np.append(window.start, np.iinfo(np.int64).max)[following] <= spans.end
+        touches = np.append(window.start, np.iinfo(np.int64).max)[following] < np.maximum(
+            spans.end, spans.start + 1
+        )
         for lane, own in runs(spans.lane):
             on_device = spans is trace.work or (
                 spans is trace.others and trace.lanes[lane][0] not in processes

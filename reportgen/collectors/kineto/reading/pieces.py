@@ -27,6 +27,8 @@ class Pieces:
         """The file without its events."""
         self.cut_off = False
         """It ends among the events."""
+        self.last_repaired = False
+        """The last event had to be mended before its end could be found."""
 
     def __iter__(self) -> Iterator[bytes]:
         blocks = self._stream.blocks()
@@ -77,6 +79,7 @@ class Pieces:
             # A stray quote may hide the end. The trailer's own strings are mended later.
             mended = mend_strings(text)
             if (found := _end_of_events(mended))[1] is not None or found[0] > whole:
+                self.last_repaired = not text.startswith(mended[: found[0]])
                 text, (whole, end) = mended, found
         self.cut_off = end is None
         self.header += b"]}" if end is None else text[end:]

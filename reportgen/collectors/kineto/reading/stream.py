@@ -24,7 +24,9 @@ class Stream:
 
     def blocks(self) -> Iterator[bytes]:
         blocks = self._expanded()
-        first = next(blocks, b"")
+        first = b""
+        while len(first) < len(codecs.BOM_UTF8) and (block := next(blocks, b"")):
+            first += block
         if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             decoder = codecs.getincrementaldecoder("utf-16")("replace")
             yield from (decoder.decode(block).encode() for block in chain([first], blocks))

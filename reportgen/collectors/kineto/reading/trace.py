@@ -52,6 +52,7 @@ def read_trace(
         raise InputError(
             f"{name}: an event is nested too deeply to be read; record the trace again"
         ) from None
+    joined.tallies.repaired += pieces.last_repaired
     cut_off = pieces.cut_off or stream.broken
     if not any(joined.has(table) for table in (*_SPAN_TABLES, "allocations")):
         why = "it breaks off before its first timed event" if cut_off else "it has no event with a duration"

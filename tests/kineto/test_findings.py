@@ -1,0 +1,158 @@
+"""Each diagnosis, on a trace that has the fault and on one that has not."""
+
+import pytest
+
+from tests.kineto.writing import (
+    EXAMPLES,
+    NCCL,
+    RECORDED,
+    annotation,
+    call,
+    codes,
+    finding,
+    frame,
+    launch,
+    op,
+    read,
+    step,
+)
+
+
+@pytest.mark.parametrize(
+    ("trace", "code", "named"),
+    [
+        ("input_stall", "input_stall", "DataLoader"),
+        ("sync", "host_sync", "`aten::item`, 6 times a step"),
+        ("tiny_kernels", "launch_bound", "300 kernels a step"),
+        ("fp32", "fp32_matmul", "`aten::mm`"),
+        ("pageable", "pageable_copy", "Pageable -> Device"),
+        ("outlier", "outlier_step", "Step 4 takes"),
+    ],
+)
+def test_a_recorded_run_shows_its_planted_fault_and_no_other(trace, code, named):
+    (only,) = read(RECORDED / f"{trace}.json.gz").findings
+    assert (only.code, only.severity) == (f"kineto.{code}", "warning")
+    assert named in only.message and only.remedy and only.evidence
+
+
+def test_the_same_run_without_a_fault_has_no_finding():
+    assert codes(read(RECORDED / "healthy.json.gz")) == []
+
+
+def test_findings_are_ranked_by_the_time_at_stake():
+    assert codes(read(EXAMPLES / "train_slow.json.gz"))[:2] == ["fp32_matmul", "input_stall"]
+
+
+def loading(load_us, name="load_batch", busy_meanwhile=False, kind=annotation):
+    """A step of 1 ms that starts by loading."""
+    start = 5 if busy_meanwhile else load_us
+    return [step(1, 0, 1000), kind(name, 0, load_us), launch("gemm", start - 4, start, 1000 - start)]
+
+
+@pytest.mark.parametrize(("load_us", "severities"), [(20, []), (50, ["info"]), (400, ["warning"])])
+def test_severity_follows_the_share_of_the_step(collected, load_us, severities):
+    assert [each.severity for each in collected(loading(load_us)).findings] == severities
+
+
+def test_an_input_stall_is_the_idle_time_in_the_loader(collected):
+    assert "400 µs a step (40%)" in finding(collected(loading(400)), "input_stall").message
+    assert codes(collected(loading(400, busy_meanwhile=True))) == []
+    assert "input_stall" not in codes(collected(loading(400, "log_metrics")))
+
+
+def test_python_frames_show_a_loader_that_has_no_annotation(collected):
+    found = collected(loading(400, "train.py(3): next_batch", kind=frame))
+    assert finding(found, "input_stall").subject == "train.py(3): next_batch"
+    assert "input_stall" not in codes(collected(loading(400, "dataloader.py(3): log", kind=frame)))
+
+
+def test_a_loader_on_a_background_thread_stalls_nothing(collected):
+    events = [step(1, 0, 1000), op("aten::mm", 1, 990), annotation("load_batch", 0, 900, tid=2)]
+    assert codes(collected(events)) == []
+
+
+@pytest.mark.parametrize("blocking", ["cudaStreamSynchronize", "hipDeviceSynchronize", "cudaMemcpy"])
+def test_a_sync_costs_the_idle_time_after_it(collected, blocking):
+    def waits_then_launches_at(time):
+        waiting = [op("aten::item", 10, 495), call(blocking, 11, 490)]
+        return [step(1, 0, 1000), launch("a", 1, 4, 496), waiting, launch("b", time - 3, time, 1000 - time)]
+
+    found = collected(waits_then_launches_at(800))
+    assert codes(found) == ["host_sync"] and "299 µs a step" in found.findings[0].message
+    assert codes(collected(waits_then_launches_at(510))) == []
+
+
+def test_a_sync_that_returns_at_once_is_not_blamed_for_a_slow_host(collected):
+    events = [step(1, 0, 1000), launch("a", 1, 4, 96), call("cudaDeviceSynchronize", 101, 2)]
+    found = collected([events, op("aten::index", 105, 790), launch("b", 897, 900, 100)])
+    assert codes(found) == ["host_bound"] and "`aten::index`" in found.findings[0].message
+
+
+def test_tiny_kernels_are_a_fault_only_when_the_device_waits_for_them(collected):
+    starved = [launch("add", 20 * n + 1, 20 * n + 5, 4) for n in range(50)]
+    queued = [launch("gemm", 1, 4, 800), [launch("add", 5 + 3 * n, 804 + 4 * n, 4) for n in range(49)]]
+    found = collected([step(1, 0, 1000), starved])
+    assert codes(found) == ["launch_bound"] and f"{49 * 16} µs a step" in found.findings[0].message
+    assert codes(collected([step(1, 0, 1000), queued])) == []
+
+
+def test_communication_is_a_fault_only_when_exposed(collected):
+    def reduces_at(time):
+        return [step(1, 0, 700), launch("gemm", 1, 4, 696), launch(NCCL, 4, time, 400, stream=9)]
+
+    message = finding(collected(reduces_at(600)), "exposed_communication").message
+    assert "300 µs a step (30%); 25% of it is hidden" in message
+    assert codes(collected(reduces_at(200))) == []
+
+
+@pytest.mark.parametrize(
+    ("kernel", "major", "is_fault"),
+    [
+        ("ampere_sgemm_128x64_tn", 8, True),
+        ("Cijk_Ailk_Bljk_SB_MT64x64x16", 9, True),
+        ("sm80_xmma_gemm_f32f32_f32f32_f32_tn_n", 9, True),
+        ("sm80_xmma_gemm_f32f32_tf32f32_f32_tn_n", 8, False),
+        ("ampere_bf16_s16816gemm_bf16_128x128", 8, False),
+        ("maxwell_sgemm_128x64_nn", 6, False),
+    ],
+)
+def test_fp32_products_are_known_by_kernel_and_device(collected, kernel, major, is_fault):
+    header = {"deviceProperties": [{"id": 0, "name": "GPU", "computeMajor": major}]}
+    found = collected([step(1, 0, 1000), launch(kernel, 1, 4, 996)], header)
+    assert codes(found) == ["fp32_matmul"] * is_fault
+
+
+@pytest.mark.parametrize(("memory", "expected"), [("Pageable", ["pageable_copy"]), ("Pinned", [])])
+def test_only_a_pageable_copy_is_a_fault(collected, memory, expected):
+    copy = launch(f"Memcpy HtoD ({memory} -> Device)", 1, 4, 996, category="gpu_memcpy")
+    assert codes(collected([step(1, 0, 1000), copy])) == expected
+
+
+def steps_with_pauses(pauses):
+    events, now = [], 0
+    for number, pause in enumerate(pauses):
+        events += [step(number, now, 1000 + pause), op("aten::mm", now + 1, 990)]
+        events += [annotation("checkpoint", now + 995, pause)] if pause else []
+        now += 1000 + pause
+    return events
+
+
+def test_an_outlier_is_named_with_its_cause_however_many_steps_there_are(collected):
+    found = finding(collected(steps_with_pauses([0] * 150 + [2500] + [0] * 149)), "outlier_step")
+    assert "Step 150 takes 3.5 ms" in found.message and "2.5 ms in `checkpoint`" in found.message
+
+
+@pytest.mark.parametrize("pauses", [[0, 0, 400, 0], [0, 3000], [0, 900, 1800, 2700, 3600]])
+def test_a_small_bump_two_steps_or_a_wide_spread_make_no_outlier(collected, pauses):
+    assert codes(collected(steps_with_pauses(pauses))) == []
+
+
+def test_a_host_that_runs_ahead_makes_no_outlier(collected):
+    events = [[step(n, 10 * n, 10), launch("gemm", 10 * n + 1, 4 + 1000 * n, 1000)] for n in range(5)]
+    assert codes(collected(events)) == []
+
+
+def test_python_tracing_is_heavy_only_where_the_host_sets_the_pace(collected):
+    traced = [step(1, 0, 1000), frame("train.py(1): main", 0, 1000)]
+    assert codes(collected([traced, op("aten::mm", 1, 990)])) == ["heavy_capture"]
+    assert codes(collected([traced, launch("gemm", 1, 4, 996)])) == []

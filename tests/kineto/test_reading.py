@@ -1,0 +1,178 @@
+"""The reader, on every layout and on files as they break."""
+
+import gzip
+import json
+import random
+from decimal import Decimal
+
+import pytest
+
+from reportgen.collectors.kineto.reading import pieces, stream, trace
+from reportgen.collectors.kineto.sniff import recognise, sections_for
+from reportgen.errors import InputError
+from reportgen.limits import Limits
+from tests.kineto.random_traces import random_events
+from tests.kineto.writing import by_name, codes, finding, inputs, op, read, save, step, text_of, values
+
+THREE = [op("aten::a", 0, 10), op("NAME", 20, 20), op("aten::c", 50, 40)]
+LOOKALIKES = ['}, {"ph": "X", "name": "x"}', "]}", '"traceEvents": [', "é\\", "{[", "漢字"]
+
+
+def spans_in(path, **options):
+    found = trace.read_trace(path, path.name, Limits(), **options)
+    assert (found.cut_off, found.tallies.repaired, found.tallies.lost) == (False, 0, 0)
+    return found.header.rank, sorted(
+        (found.names[name], *found.lanes[lane], int(start), int(end))
+        for table in (found.host, found.calls, found.work)
+        for name, lane, start, end in zip(table.name, table.lane, table.start, table.end, strict=True)
+    )
+
+
+def laid_out(events, generator):
+    """As valid JSON in one of many styles."""
+    events = [dict(generator.sample(list(each.items()), len(each))) for each in events]
+    fields = [
+        ("traceEvents", events),
+        ("distributedInfo", {"rank": 3}),
+        ("deviceProperties", [{"id": 0, "name": "]}"}, {"id": 1}]),
+    ]
+    style = generator.choice([{"indent": 2}, {"indent": "\t"}, {"separators": (",", ":")}, {}])
+    text = json.dumps(dict(generator.sample(fields, 3)), ensure_ascii=generator.random() < 0.5, **style)
+    data = text.replace("\n", generator.choice(["\n", "\r\n"])).encode(
+        generator.choice(["utf-8", "utf-8-sig", "utf-16"])
+    )
+    cut = generator.randrange(10, len(data))
+    return generator.choice(
+        [data, gzip.compress(data), gzip.compress(data[:cut]) + gzip.compress(data[cut:])]
+    )
+
+
+def test_fuzzed_layout_and_chunking_change_nothing(tmp_path, monkeypatch, fuzz_seeds):
+    for seed in fuzz_seeds:
+        generator = random.Random(seed)
+        monkeypatch.setattr(stream, "BLOCK_BYTES", generator.choice([16, 61, 1000, 1 << 20]))
+        monkeypatch.setattr(pieces, "PIECE_BYTES", generator.choice([1, 300, 5000]))
+        events = random_events(generator)[:40]
+        for each in generator.sample(events, 6):
+            each["name"] = generator.choice(LOOKALIKES)
+            each["args"]["note"] = generator.choice([*LOOKALIKES, {"deep": [{"a": 1}, {"b": {}}]}])
+        first = min(each["ts"] for each in events)
+        expected = [
+            (e["name"], e["pid"], e["tid"], (e["ts"] - first) * 1000, (e["ts"] - first + e["dur"]) * 1000)
+            for e in events
+        ]
+        assert spans_in(save(tmp_path, laid_out(events, generator))) == (3, sorted(expected)), seed
+
+
+def test_pieces_decoded_in_other_processes_give_the_same_facts(tmp_path, monkeypatch):
+    monkeypatch.setattr(stream, "BLOCK_BYTES", 256)
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 256)
+    path = save(tmp_path, random_events(random.Random(0)))
+    assert path.stat().st_size > 2 * 256 * trace.PIECES_ALONE
+    assert read(path, cores=2) == read(path, cores=1)
+
+
+@pytest.mark.parametrize("origin", [0, 8_796_093_022_000, 1_700_000_000_000_000])
+def test_times_keep_their_nanoseconds_however_large(tmp_path, origin):
+    starts = [0, 1, 999, 1001, 123_457, 300_000_001]
+    text = text_of([op("a", f"<{origin + Decimal(start) / 1000}>", 0.001) for start in starts])
+    _, found = spans_in(save(tmp_path, text.replace(b'"<', b"").replace(b'>"', b"")))
+    assert [each[3:] for each in found] == [(start, start + 1) for start in starts]
+
+
+def test_numbers_may_be_text(collected):
+    events = [op("outer", "10", "30.5", tid="main"), op("inner", 12, 1e1, tid="main"), op(7, 0, 1)]
+    assert {each.name: each.self_us for each in collected(events).facts.ops} == {
+        "outer": 20.5,
+        "inner": 10,
+        "7": 1,
+    }
+
+
+@pytest.mark.parametrize(
+    ("written", "name"),
+    [
+        (rb"C:\Users\me\train.py(3): f", r"C:\Users\me\train.py(3): f"),
+        (b'say "hi", twice', 'say "hi", twice'),
+        (b'{"mode": "fast", "n": 2}', '{"mode": "fast", "n": 2}'),
+        (b"ends in \\", "ends in \\"),
+        (b"two\nlines", "two\nlines"),
+        (b"caf\xe9", "caf\ufffd"),
+    ],
+)
+@pytest.mark.parametrize("place", [0, 1, 2])
+def test_a_name_that_kineto_did_not_escape_is_repaired(collected, written, name, place):
+    events = [THREE[0], THREE[2]]
+    events.insert(place, THREE[1])
+    found = collected(text_of(events).replace(b"NAME", written))
+    assert {each.name: each.self_us for each in found.facts.ops} == {"aten::a": 10, name: 20, "aten::c": 40}
+    assert codes(found) == ["repaired"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b'"args": {}', b'"args": {"x": nan}'),
+        (b'"args": {}', b'"args": {"x": }'),
+        (b"}, {", b"} {"),
+        (b"}, {", b"},, {"),
+    ],
+)
+def test_other_slips_of_the_writer_are_repaired(collected, old, new):
+    found = collected(text_of(THREE).replace(old, new))
+    assert (values(found)["cpu_self_us"], codes(found)) == (70, ["repaired"])
+
+
+def test_a_cut_at_any_byte_keeps_every_whole_event(tmp_path):
+    events = [each | {"args": inputs([2, 3])} for each in THREE]
+    text = text_of(events)
+    ends = [text.index(json.dumps(each).encode()) + len(json.dumps(each)) for each in events]
+    for cut in range(ends[0], ends[-1] + 1):
+        found = trace.read_trace(save(tmp_path, text[:cut]), "trace.json", Limits())
+        assert (found.cut_off, len(found.host)) == (True, sum(end <= cut for end in ends)), cut
+
+
+def test_a_cut_gzip_keeps_what_came_before(collected):
+    packed = gzip.compress(text_of([op(f"aten::{n}", 10 * n, 5) for n in range(1000)]))
+    found = collected(packed[: len(packed) // 2])
+    assert 300 < values(found)["cpu_ops"] < 700 and finding(found, "truncated").severity == "error"
+
+
+@pytest.mark.parametrize("time", [b'"ts": "soon"', b'"ts": 1e99', b'"ts": null', b'"ts" 20 @'])
+def test_an_event_that_cannot_be_read_is_an_error_and_the_rest_count(collected, time):
+    found = collected(text_of(THREE).replace(b'"ts": 20', time))
+    assert by_name(found.facts.ops).keys() == {"aten::a", "aten::c"} and values(found)["events"] == 3
+    assert finding(found, "damaged").severity == "error"
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (b"", "the file is empty"),
+        (b"\x89PNG", 'no "traceEvents"'),
+        (b'{"loss": 0.1}', 'no "traceEvents"'),
+        (b'{"traceEvents": []}', "no event with a duration"),
+        (b"[1, 2, 3]", "no event with a duration"),
+        (b'{"traceEvents": [{"ph": "X", "na', "breaks off"),
+        (b"\x1f\x8bnot gzip at all", "gzip data breaks off"),
+        (text_of(THREE).replace(b"{}", b'{"x": ' + b"[" * 5000 + b"]" * 5000 + b"}"), "nest"),
+    ],
+    ids=range(8),
+)
+def test_what_is_no_trace_gets_an_error_with_the_file_and_a_fix(collected, content, said):
+    with pytest.raises(InputError, match=rf"^trace\.json: .*{said}.*; \w+"):
+        collected(content)
+
+
+@pytest.mark.parametrize("limit", [{"items": 2}, {"expanded_bytes": 100}, {"record_bytes": 50}])
+def test_a_limit_refuses_by_name(tmp_path, limit):
+    with pytest.raises(InputError, match=f"limit {next(iter(limit))} "):
+        trace.read_trace(save(tmp_path, THREE, "t.json.gz"), "t.json.gz", Limits(**limit))
+
+
+def test_quick_makes_one_section_of_a_jobs_ranks_and_one_of_each_other_trace(tmp_path):
+    ranks = [save(tmp_path, THREE, f"host{n}.json.gz", rank=n, world_size=2) for n in (0, 1)]
+    others = [save(tmp_path, step(1, 0, 5), name) for name in ("a.json", "b.txt")]
+    assert all(map(recognise, ranks + others)) and not recognise(save(tmp_path, b'{"ph": 7}', "water.json"))
+    found = sections_for([str(path) for path in ranks + others])
+    assert [each["path"] for each in found] == [list(map(str, ranks)), [str(others[0])], [str(others[1])]]
