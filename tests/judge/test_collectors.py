@@ -61,7 +61,8 @@ def test_kineto_on_two_public_gpu_traces(tmp_path, shared):
     paths = [shared / "kineto" / "public" / f"{name}.json.gz" for name in ("before", "after")]
     document = compared(tmp_path, "kineto", *({"path": str(path)} for path in paths))
     changes = document.changes("s")
-    largest = cause(changes, "step_median_us").parts[0]
+    largest = cause(changes, "gpu_copy_us").parts[0]
+    assert cause(changes, "step_median_us").key == "device_ops"
 
     def per_step(path):
         events = json.loads(gzip.decompress(path.read_bytes()))["traceEvents"]

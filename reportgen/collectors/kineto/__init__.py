@@ -88,7 +88,7 @@ COLLECTOR = Collector(
         "kineto.mixed_jobs": "The traces name different world sizes.",
         "kineto.not_in_trace": "The option steps or ranks names one that the traces lack.",
     },
-    breakdowns=("kernels", "ops", "modules", "annotations", "device"),
+    breakdowns=("device_ops", "kernels", "copies", "collectives", "ops", "modules", "annotations", "device"),
     inputs=lambda options, base: find_files(base, options.path, sniff.has_trace_name, "trace"),
     collect=lazy("reportgen.collectors.kineto.collect:collect"),
     view=lazy("reportgen.views.kineto:view"),

@@ -57,9 +57,9 @@ class Evidence:
 def diagnose(evidence: Evidence) -> list[Finding]:
     found = [each for check in _CHECKS for each in check(evidence)]
     findings = [
-        Finding("warning" if evidence.share(stake) >= WARNED_SHARE else "info", *rest)
-        for stake, *rest in sorted(found, key=lambda each: -each.stake_us)
-        if evidence.share(stake) >= MENTIONED_SHARE
+        Finding("warning" if share >= WARNED_SHARE else "info", *each[1:])
+        for each in sorted(found, key=lambda each: -each.stake_us)
+        if (share := evidence.share(each.stake_us)) >= MENTIONED_SHARE
     ]
     return [*findings, *_heavy_capture(evidence.facts)]
 

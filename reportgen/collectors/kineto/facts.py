@@ -373,9 +373,9 @@ class Capture(Record, frozen=True):
     level: Level
     features: tuple[Feature, ...]
     python_frames: int = 0
-    categories: dict[str, int] = {}
+    categories: dict[str, int] = {}  # noqa: RUF012
     """Events by category."""
-    header: dict[str, str] = {}
+    header: dict[str, str] = {}  # noqa: RUF012
     """What the first trace says of its software."""
 
 
@@ -413,7 +413,7 @@ class KinetoFacts(Record, frozen=True):
     """What the host was doing while the device waited for it."""
     details: tuple[Detail, ...] = ()
     idle: Idle | None = None
-    left_out: dict[str, int] = {}
+    left_out: dict[str, int] = {}  # noqa: RUF012
     """By the name of a field above, how many of its smallest rows are missing, at least."""
 
     def per_step(self, total_us: float) -> float:

@@ -8,13 +8,14 @@ import numpy as np
 
 from reportgen.collector import Sampled
 from reportgen.collectors.kineto.across import Across
-from reportgen.collectors.kineto.facts import KinetoFacts
+from reportgen.collectors.kineto.facts import KinetoFacts, WorkKind
 from reportgen.collectors.kineto.merged import Merged
 from reportgen.collectors.kineto.rank.steps import Moments
 from reportgen.model import Breakdown
 
 _STEP = ("step_median_us", "step_p95_us")
-_MOST_PARTS = {"kernels": 300, "ops": 1000, "annotations": 100, "modules": 500}
+_MOST_PARTS = {"device_ops": 300, "kernels": 300, "ops": 1000, "modules": 500}
+_FEW = 0.05
 _DEVICE_PARTS = ("compute", "compute beside communication", "exposed communication", "copies", "idle")
 
 
@@ -52,35 +53,59 @@ def _spread(values: list[float]) -> float | None:
 
 
 def breakdowns(merged: Merged, across: Across) -> dict[str, Breakdown]:
-    """Per step and rank. With a device, host time in operators is mostly waiting, and explains no step."""
-    on_device = merged.device_kind != "cpu"
-    device_time = ("gpu_kernel_us", "gpu_busy_us", "gpu_copy_us", "comm_us") if on_device else ()
-    described = {
-        "kernels": ("Kernels", (*_STEP, *device_time)),
-        "ops": ("Operators, self time on the host", ("cpu_self_us", *(() if on_device else _STEP))),
+    """Per step and rank, the most telling first. Each explains only metrics that all its parts count in."""
+    moments, on_device = merged.moments, merged.device_kind != "cpu"
+    busy = (*_STEP, "gpu_busy_us")
+    copies_are_few = merged.totals.get("gpu_copy_us", 0) < _FEW * merged.totals.get("gpu_kernel_us", 0)
+    described: dict[str, tuple[str, dict[str, Moments], tuple[str, ...]]] = {
+        "device_ops": (
+            "Device time, by launching operator",
+            moments["device_ops"],
+            (*busy, "gpu_kernel_us") if copies_are_few else busy,
+        ),
+        "kernels": ("Kernels", _work(merged, "compute", "communication"), (*busy, "gpu_kernel_us")),
+        "copies": ("Copies", _work(merged, "copy"), ("gpu_copy_us",)),
+        "collectives": ("Collectives", _work(merged, "communication"), ("comm_us", "exposed_comm_us")),
+        # With a device, host time in operators is mostly waiting, and explains no step.
+        "ops": (
+            "Operators, self time on the host",
+            moments["ops"],
+            ("cpu_self_us",) if on_device else ("cpu_self_us", *_STEP),
+        ),
         "modules": (
             f"Modules, own {'device' if on_device else 'host'} time",
-            (*_STEP, *(device_time[:2] or ("cpu_self_us",))),
+            moments["modules"],
+            (*busy, "gpu_kernel_us") if on_device else (*_STEP, "cpu_self_us"),
         ),
         "annotations": (
             "Annotated ranges on the host",
+            moments["annotations"],
             (*_STEP, "gpu_idle_us", "gpu_host_wait_us"),
         ),
+        "device": ("Device time", _device_parts(merged) if on_device else {}, _STEP),
     }
-    found = {
-        key: _breakdown(merged, across, merged.moments[key], _MOST_PARTS[key], *described[key])
-        for key in described
-        if merged.moments.get(key)
+    return {
+        key: _breakdown(merged, across, parts, _MOST_PARTS.get(key, 100), label, explains)
+        for key, (label, parts, explains) in described.items()
+        # A run without copies must be able to say that its baseline's have vanished.
+        if parts or (on_device and key in ("copies", "collectives"))
     }
-    if on_device:
-        splits = [file.steps.split_us for file in merged.files]
-        totals = np.sum([split.sum(axis=0) for split in splits], axis=0).tolist()
-        squares = np.sum([split.var(axis=0) * len(split) for split in splits], axis=0).tolist()
-        parts = dict(zip(_DEVICE_PARTS, map(Moments, totals, squares), strict=True))
-        found["device"] = _breakdown(
-            merged, across, parts, len(parts), "Device time", (*_STEP, "gpu_busy_percent", "exposed_comm_us")
-        )
-    return found
+
+
+def _work(merged: Merged, *kinds: WorkKind) -> dict[str, Moments]:
+    rows = merged.tables["kernels"].rows
+    return {
+        name: moments
+        for name, moments in merged.moments["kernels"].items()
+        if name in rows and rows[name].kind in kinds
+    }
+
+
+def _device_parts(merged: Merged) -> dict[str, Moments]:
+    splits = [file.steps.split_us for file in merged.files]
+    totals = np.sum([split.sum(axis=0) for split in splits], axis=0).tolist()
+    squares = np.sum([split.var(axis=0) * len(split) for split in splits], axis=0).tolist()
+    return dict(zip(_DEVICE_PARTS, map(Moments, totals, squares), strict=True))
 
 
 def _breakdown(

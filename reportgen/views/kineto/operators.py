@@ -57,7 +57,7 @@ def _kernels(facts: KinetoFacts) -> Table:
         Column("Calls", "count"),
         Column("Total", "us", bar=True),
         Column("Share", "percent"),
-        Column("A step", "us", help="In one step of one rank: what a budget on this kernel judges."),
+        Column("A step", "us", help="In one step of one rank: what a budget on this name judges."),
         Column("Longest", "us"),
         Column("Launched by", code=True),
         Column("Grid", help="Of the launches that took most time. Hover for block, registers and occupancy."),

@@ -128,7 +128,7 @@ def _rank_bars(facts: KinetoFacts) -> Chart:
 
 def _heat_maps(grid: StepGrid) -> list[tuple[str, Chart]]:
     def in_collectives(split: Split | None) -> float | None:
-        return split and rounded(split.overlapped_us + split.exposed_us)
+        return rounded(split.overlapped_us + split.exposed_us) if split else None
 
     waits = [[in_collectives(split) for split in row] for row in grid.splits]
     maps = {"Time in collectives: the last to arrive waits least": waits} if any(map(any, waits)) else {}

@@ -57,8 +57,8 @@ def _drawn(facts: KinetoFacts, detail: Detail) -> DrawnRank:
         f"Rank {detail.rank}{late}" if facts.rank_count > 1 else "",
         _chart(detail.timeline, _ALONE // len(facts.details)),
         _caption(detail.timeline),
-        path and _path_chart(path),
-        path and _path_table(path),
+        _path_chart(path) if path else None,
+        _path_table(path) if path else None,
     )
 
 

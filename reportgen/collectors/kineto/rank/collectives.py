@@ -20,7 +20,7 @@ _MOST_GROUPS = 1000
 def collectives(run: Linked) -> list[Collective]:
     """Newer NCCL kernels carry their sizes. Otherwise those of the annotation round the launch serve."""
     trace, host, work = run.trace, run.trace.host, run.trace.work
-    found = []
+    found: list[Collective] = []
     rows = np.flatnonzero(run.work_kind == COMMUNICATION)
     if len(rows):
         call = pick(run.tree.nearest(trace.named(host, is_device_collective_call)), run.work_host[rows])

@@ -48,11 +48,8 @@ class Linked:
         kinds = np.where(np.isin(work.kind, (Kind.COPY, Kind.FILL)), COPY, COMPUTE).astype(np.int8)
         kinds[(work.kind == Kind.KERNEL) & trace.named(work, vocabulary.is_collective_kernel)] = COMMUNICATION
         if (on_mtia := work.kind == Kind.MTIA).any():
-            for kind in (COPY, WAIT):
-                named = trace.named(
-                    work, lambda name, kind=kind: vocabulary.mtia_kind(name) == WORK_KINDS[kind]
-                )  # type: ignore[misc]
-                kinds[on_mtia & named] = kind
+            kinds[on_mtia & trace.named(work, vocabulary.is_mtia_copy)] = COPY
+            kinds[on_mtia & trace.named(work, vocabulary.is_mtia_wait)] = WAIT
         return kinds
 
     @cached_property

@@ -24,6 +24,7 @@ from reportgen.collectors.kineto.rank.totals import (
     Outlier,
     StepTable,
     Total,
+    device_time_by_operator,
     outlier,
     step_table,
     time_by_name,
@@ -95,7 +96,9 @@ def summarise(trace: Trace, file: str, drawn: Drawn | None) -> Summary:
     input_stalls, loading = stalls.input_stalls(run, busy)
     tiny_kernels, launching = stalls.tiny_kernels(run, gaps)
     by_name = time_by_name(run)
-    moments = by_name | ({"modules": modules.by_step()} if modules.found else {})
+    moments = by_name | {"device_ops": device_time_by_operator(run)}
+    if modules.found:
+        moments["modules"] = modules.by_step()
     return Summary(
         row=_row(run, rank, file, uses, gaps, steps),
         header=trace.header,

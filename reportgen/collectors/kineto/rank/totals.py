@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from reportgen.collectors.kineto.facts import OUTSIDE_OPERATORS, Excess
-from reportgen.collectors.kineto.rank.arrays import sums
+from reportgen.collectors.kineto.rank.arrays import pick, sums
 from reportgen.collectors.kineto.rank.device import Gaps, Use
 from reportgen.collectors.kineto.rank.intervals import Intervals
-from reportgen.collectors.kineto.rank.linked import Linked
+from reportgen.collectors.kineto.rank.linked import COMPUTE, Linked
 from reportgen.collectors.kineto.rank.steps import ByStep
 from reportgen.collectors.kineto.reading.tables import Array, Kind
 
@@ -110,6 +110,16 @@ def time_by_name(run: Linked) -> dict[str, ByStep]:
         "kernels": run.by_step(work.name, run.work_step, run.work_time),
         "annotations": annotations,
     }
+
+
+def device_time_by_operator(run: Linked) -> ByStep:
+    """Kernels change their names with precision and library version; their operators do not.
+
+    Copies and collectives keep their own names, which say more.
+    """
+    operator = pick(run.trace.host.name, run.work_operator)
+    name = np.where((operator >= 0) & (run.work_kind == COMPUTE), operator, run.trace.work.name)
+    return run.by_step(name, run.work_step, run.work_time)
 
 
 def excesses(times: dict[str, tuple[float, float]], at_least: float) -> tuple[Excess, ...]:

@@ -12,16 +12,15 @@ is_blocking_call = re.compile(
     r"|synchronize"
 ).match
 is_input_pipeline = re.compile(
-    r"data_?load(er|ing)?\b|enumerate\(Data|DataLoaderIter|(load|next|get|fetch)[_ -](batch|data)|train_dataloader_next",
+    r"data_?load(er|ing)?\b|enumerate\(Data|DataLoaderIter|(load|next|get|fetch)[_ -](batch|data)"
+    r"|train_dataloader_next",
     re.IGNORECASE,
 ).search
 is_pageable_copy = re.compile(r"Memcpy.*Pageable").match
+is_mtia_copy = re.compile(r"dma").match
+is_mtia_wait = re.compile(r"event_").match
 _FP32_PRODUCT = re.compile(r"sgemm|gemm_f32f32_f32f32|^Cijk_\w{4}_\w{4}_(SB?|S_B)_")
 
 
 def is_fp32_product(kernel: str) -> bool:
     return _FP32_PRODUCT.search(kernel) is not None and "tf32" not in kernel
-
-
-def mtia_kind(name: str) -> str:
-    return "copy" if name.startswith("dma") else "wait" if name.startswith("event_") else "compute"

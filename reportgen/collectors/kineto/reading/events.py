@@ -100,7 +100,7 @@ def nanoseconds(microseconds: Sequence[Any]) -> Array:
         values = np.array(_FRACTIONAL.decode(text), np.float64)
         if np.abs(values).max() < _EXACT_FLOAT_US:
             fraction, integer = np.modf(values)
-            return integer.astype(np.int64) * 1000 + np.rint(fraction * 1000).astype(np.int64)
+            return np.asarray(integer.astype(np.int64) * 1000 + np.rint(fraction * 1000).astype(np.int64))
     return np.fromiter(map(_exact, microseconds), np.int64, len(microseconds))
 
 

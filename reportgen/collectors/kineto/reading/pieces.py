@@ -56,7 +56,7 @@ class Pieces:
         for block in blocks:
             searched = max(len(text) - 1000, 0)
             text += block
-            if text[:1000].lstrip()[:1] not in (b"{", b"[", b""):
+            if bytes(text[:1000]).lstrip()[:1] not in (b"{", b"[", b""):
                 break
             if start := EVENTS_START.search(text, searched):
                 self.header = bytes(text[: start.end()])

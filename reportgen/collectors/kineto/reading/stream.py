@@ -58,7 +58,7 @@ class Stream:
                 inflater = isal_zlib.decompressobj(31)
             try:
                 block = inflater.decompress(data, BLOCK_BYTES)
-            except isal_zlib.error:
+            except isal_zlib.error:  # type: ignore[misc]
                 self.broken = True
                 return
             data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail

@@ -64,7 +64,7 @@ class Spans:
 
     @property
     def duration(self) -> Array:
-        return self.end - self.start  # type: ignore[no-any-return]
+        return self.end - self.start
 
 
 DETAIL_COLUMNS = ("inputs", "concrete", "extra", "stack", "hierarchy", "launch", "collective")

@@ -122,7 +122,9 @@ class _Joined:
         parts = self._parts.pop(table, {})
         if not parts:
             return {}
-        columns = {key: np.concatenate(parts.pop(key)) for key in ("start", "end", "lane") if key in parts}
+        columns: Columns = {
+            key: np.concatenate(parts.pop(key)) for key in ("start", "end", "lane") if key in parts
+        }
         for key in columns.keys() & {"start", "end"}:
             columns[key] -= origin
         if "end" in columns:
