@@ -93,6 +93,24 @@ def test_epilogue_gives_each_heavy_operator_its_tail_with_the_residual_add():
     assert result.subgraphs[2].external_bytes == 3 * 1024 + 576 + 64
 
 
+@pytest.mark.parametrize(
+    ("operand", "expected"),
+    [
+        (lambda model, x: model.other.bias.exp(), ["Linear_Add_ReLU", "Exp"]),
+        (lambda model, x: model.other(x[:1]), ["Linear_Add_ReLU", "Linear"]),
+        (lambda model, x: x.softmax(-1), ["Linear_Add_ReLU", "Softmax"]),
+        (lambda model, x: model.other(x), ["Linear", "Linear_Add_ReLU"]),
+    ],
+)
+def test_a_tail_does_not_end_because_its_other_operand_is_written_later(operand, expected):
+    model = Fn(
+        lambda model, x: (model.main(x) + operand(model, x)).relu(),
+        main=nn.Linear(8, 8),
+        other=nn.Linear(8, 8),
+    )
+    assert patterns(partition(model, X, strategy="epilogue")) == expected
+
+
 def test_epilogue_takes_a_fork_that_meets_again_but_no_reduction():
     def forward(model, x):
         y = model.linear(x)

@@ -82,10 +82,15 @@ def _why_not_chained(flow: Dataflow, user: int) -> Ending | None:
     return Ending("join", operator.label) if len(inputs) > 1 else None
 
 
+def _could_end_in(producer: Operator, join: Operator) -> bool:
+    """Whether a heavy operator's tail could reach the join this way, as it cannot from a scale or a lookup."""
+    return producer.kind in _HEAVY | _TAIL and prod(producer.shape) >= prod(join.shape)
+
+
 class _Epilogues:
     """A heavy operator takes its pointwise tail; the light operators left over fuse among themselves.
 
-    A group takes an operator only once all its other inputs are in earlier groups, so no cycle can form.
+    Only a group's last operator is read outside it, so no cycle can form.
     """
 
     def __init__(self, flow: Dataflow, on_chip_bytes: float) -> None:
@@ -136,8 +141,11 @@ class _Epilogues:
         if operator.kind not in (_TAIL if head in _HEAVY else _LIGHT):
             return Ending("kind", operator.label)
         inside = [producer for producer in flow.producers[candidate] if producer in members]
-        if any(
-            producer not in members and producer not in self._placed for producer in flow.producers[candidate]
+        later = [
+            each for each in flow.producers[candidate] if each not in members and each not in self._placed
+        ]
+        if candidate in self._placed or any(
+            head not in _HEAVY or _could_end_in(flow.operators[each], operator) for each in later
         ):
             return Ending("join", operator.label)
         if head in _HEAVY and any(prod(flow.operators[each].shape) < prod(operator.shape) for each in inside):
