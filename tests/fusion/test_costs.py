@@ -64,6 +64,12 @@ def test_modules_functions_and_methods_count_alike(relu):
     )
 
 
+def test_a_bag_reads_and_sums_the_rows_that_it_looks_up():
+    indices, offsets = torch.zeros(6, dtype=torch.int64), torch.tensor([0, 2])
+    (bag,) = partition(nn.EmbeddingBag(1000, 8), indices, offsets).operators
+    assert (bag.size_bytes, bag.flops) == (6 * 8 * 4 + (6 + 2) * 8 + 2 * 8 * 4, 6 * 8)
+
+
 def test_views_identity_and_dropout_are_no_operators_and_break_no_chain():
     def forward(model, x):
         return model.idle(x.exp().view(x.shape[0], 2, 4).transpose(0, 1).float()).tanh()

@@ -45,6 +45,8 @@ def pointwise_flops_of(call: Call, kind: Kind) -> int:
         return elements * int(prod(sides) if len(sides) > 1 else sides[0] ** int(name.split("pool")[1][0]))
     if kind in ("reduction", "pooling", "sort"):
         return call.inputs[0].elements
+    if kind == "gather" and "bag" in name:
+        return _looked_up(call)
     if kind == "resampling":
         return elements * 2 * next(taps for mode, taps in _TAPS.items() if mode in name)
     return 0
@@ -85,8 +87,7 @@ def reads_of(call: Call, kind: Kind) -> list[tuple[Value, int]]:
     reads = [(value, value.size_bytes) for value in values]
     if kind == "gather":
         table = values[0]
-        looked_up = values[1].elements * table.shape[-1] if "bag" in name else call.outputs[0].elements
-        reads[0] = (table, min(table.size_bytes, looked_up * table.item_bytes))
+        reads[0] = (table, min(table.size_bytes, _looked_up(call) * table.item_bytes))
     return reads
 
 
@@ -94,6 +95,14 @@ def written_bytes(call: Call, output: Value) -> int:
     if aten.split_target(call.target) == ("index_copy", True):
         return int(call.args["source"].size_bytes)
     return output.size_bytes
+
+
+def _looked_up(gather: Call) -> int:
+    """Elements of the table. A bag sums several rows into each of its own."""
+    if "bag" in gather.target:
+        table, indices, *_ = gather.inputs
+        return indices.elements * table.shape[-1]
+    return gather.outputs[0].elements
 
 
 def _scores(attention: Call) -> int:

@@ -75,7 +75,12 @@ def missed_fusions(facts: FusionFacts) -> Iterator[Finding]:
                 f"Joining {_code(missed.producer_pattern)} with the {_code(missed.consumer_pattern)} after it "
                 f"({counted(missed.pairs, 'place')}) would save {human(saved, 'bytes')}, "
                 f"{human(100 * saved / traffic, 'percent')} of the traffic.",
-                f"If a kernel of yours does that, say so with {_code(f'fuse: [{pair}]', 300)}.",
+                f"If a kernel of yours does that, say so with {_code(f'fuse: [{pair}]', 300)}"
+                + (
+                    " for the first place; the page's Join buttons write the lines for all."
+                    if missed.pairs > 1
+                    else "."
+                ),
                 evidence="missed",
             )
 

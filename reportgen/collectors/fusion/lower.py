@@ -12,8 +12,8 @@ from reportgen.collectors.fusion.facts import Access, Graph, Kind, Node, Operato
 from reportgen.collectors.fusion.trace import Call, Trace, Value
 from reportgen.text import NAME_LIMIT, printable, stored_name
 
-# Their further outputs (statistics, random state) serve the backward pass, and inference skips them.
-_ONE_RESULT = ("batch_norm", "normalisation", "attention")
+# Their further outputs (statistics, random state, offsets) serve the backward pass, and inference skips them.
+_ONE_RESULT = ("batch_norm", "normalisation", "attention", "gather")
 
 
 @dataclass(frozen=True)

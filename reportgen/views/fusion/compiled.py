@@ -25,6 +25,8 @@ def comparison(facts: FusionFacts, compiled: Compiled) -> Comparison:
     )
     if percent is not None:
         about += f" They agree on {human(percent, 'percent')} of the edges between operators."
+    if compiled.library_calls and facts.strategy != "unfused":
+        about += " In its default mode, Inductor runs the tail of a library call as a kernel of its own."
     if compiled.unplaced_operators:
         about += f" {counted(compiled.unplaced_operators, 'operator')} could not be found in a kernel."
     return Comparison(about, _agreements(compiled), _kernels(facts))

@@ -42,8 +42,7 @@ def measured(facts: FusionFacts, page: Page) -> Measured | None:
             [operator.measured_us for operator in facts.graph.operators],
             f"On {words.short(run.device)} the operators took {human(run.total_us, 'us')} "
             f"± {human(run.spread_us, 'us')}, unfused and with made-up weights: the median of {run.runs} runs. The "
-            f"estimates are for `{words.short(facts.hardware.name)}`; "
-            "to compare like with like, set `hardware` to what was measured.",
+            f"estimates are for `{words.short(facts.hardware.name)}`, and compare only if that is what was measured.",
         )
     else:
         return None

@@ -218,7 +218,7 @@ def unknown(facts: FusionFacts) -> Table:
             each.count,
             words.short(each.first),
             each.size_bytes,
-            "no cost rule" if each.sized else "its size depends on the data",
+            words.why_unknown(each),
         ]
         for each in facts.unknown
     ]

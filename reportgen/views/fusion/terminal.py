@@ -26,7 +26,8 @@ def capture_text(facts: FusionFacts, screen: Screen) -> str:
         f"Captured by {words.method(capture)}{why}.",
         f"Hardware {words.hardware_line(facts.hardware)}.",
         *(
-            f"Unknown, so its work is in no total: {words.short(each.target)} ×{each.count}."
+            f"Unknown, so its work is in no total: {words.short(each.target)} ×{each.count} "
+            f"({words.why_unknown(each)})."
             for each in facts.unknown
         ),
     ]

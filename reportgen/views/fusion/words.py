@@ -10,6 +10,7 @@ from reportgen.collectors.fusion.facts import (
     Node,
     Operator,
     Subgraph,
+    Unknown,
 )
 from reportgen.renderers.palette import BLUE, GREY, ORANGE
 from reportgen.renderers.svg import Kind
@@ -47,6 +48,10 @@ def short(name: str) -> str:
 
 def why_it_ended(ending: Ending) -> str:
     return _ENDINGS[ending.cause].format(short(ending.at))
+
+
+def why_unknown(unknown: Unknown) -> str:
+    return "no cost rule" if unknown.sized else "its size depends on the data"
 
 
 def method(capture: Capture) -> str:
