@@ -1,6 +1,6 @@
 """The Kineto section beside Holistic Trace Analysis, on long traces and on many ranks.
 
-python -m benchmarks.kineto [headline] [growth] [ranks] [agreement] [--hta PYTHON] [--folder DIR]
+python -m benchmarks.kineto [headline] [stacks] [growth] [ranks] [agreement] [--hta PYTHON] [--folder DIR]
 """
 
 import argparse
@@ -54,11 +54,11 @@ def _tiles(source: Path, count: int) -> Iterator[str]:
         yield (", " if tile else "") + "".join(moved)
 
 
-def generate(folder: Path, tiles: int = 10, rank: int = 0, ranks: int = 1) -> Path:
-    """`large.json.gz` repeated in time. Without ../shared, the example trace to as many events."""
+def generate(folder: Path, tiles: int = 10, rank: int = 0, ranks: int = 1, source: Path = LARGE) -> Path:
+    """A trace repeated in time. Without ../shared, the example trace to as many events."""
     path = folder / f"rank{rank}.json.gz"
     if not path.exists():
-        source = LARGE if LARGE.exists() else OWN
+        source = source if source.exists() else OWN
         header, _, _, events = _template(source)
         header = header | {"distributedInfo": {"rank": rank, "world_size": ranks}}
         folder.mkdir(parents=True, exist_ok=True)
@@ -108,10 +108,16 @@ def headline(folder: Path, hta: str | None) -> None:
         print(f"HTA: {theirs}, {theirs.seconds / ours.seconds:.1f} times as long\n  {answers}")
 
 
+def stacks(folder: Path, hta: str | None) -> None:
+    """The headline's trace is minimal. This one has shapes, Python frames, memory and fractional times."""
+    run, section, page_mb = _build(generate(folder / "stacks", source=OWN).parent, repeat=3)
+    print(f"with stacks: {run}, page {page_mb:.2f} MB, {section['metrics']['events']['value']:,} events")
+
+
 def growth(folder: Path, hta: str | None) -> None:
     for tiles in (1, 5, 10, 20, 43):
         path = generate(folder / f"x{tiles}", tiles)
-        run, section, page_mb = _build(path.parent)
+        run, section, page_mb = _build(path.parent, repeat=3)
         events, size = section["metrics"]["events"]["value"], int.from_bytes(path.read_bytes()[-4:], "little")
         print(
             f"{size / 1e6:,.0f} MB, {events:,} events: {run}, {run.seconds / events * 1e6:.2f} µs an "
@@ -149,12 +155,14 @@ def agreement(folder: Path, hta: str | None) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (headline, growth, ranks, agreement)}
+    parts = {part.__name__: part for part in (headline, stacks, growth, ranks, agreement)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; all by default")
     parser.add_argument("--hta", help="the Python of an environment with HolisticTraceAnalysis==0.5.0")
     parser.add_argument("--folder", type=Path, help="keeps the generated traces for another run")
     arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(parts):
+        parser.error(f"no such part: {', '.join(sorted(unknown))}")
     print(machine())
     with tempfile.TemporaryDirectory() as scratch:
         for name in arguments.parts or parts:

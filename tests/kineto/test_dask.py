@@ -26,6 +26,10 @@ def summarise(*arguments, first=[summary.summarise]):
 
 summary.summarise = summarise
 """
+SEES_NO_TRACES = """
+from pathlib import Path
+Path.exists = lambda path, exists=Path.exists: path.suffix != ".json" and exists(path)
+"""
 
 
 @pytest.fixture
@@ -78,13 +82,14 @@ def test_without_an_address_a_local_cluster_gives_the_same_bytes(folder):
     [
         (DIES_IN_ITS_SECOND_TASK, "has no worker left"),
         ("from reportgen import version; version.__version__ = '0.0'", "has reportgen 0.0; install"),
+        (SEES_NO_TRACES, "rank0.json: a Dask worker cannot see it; put"),
     ],
-    ids=["dead", "other version"],
+    ids=["dead", "other version", "no shared disk"],
 )
 def test_a_cluster_that_cannot_do_the_work_says_why(
     folder, scheduler, start_workers, monkeypatch, preload, said
 ):
-    monkeypatch.setattr(cluster, "PATIENCE_SECONDS", 2)
+    monkeypatch.setattr(cluster, "PATIENCE_SECONDS", 2 if preload == DIES_IN_ITS_SECOND_TASK else 60)
     start_workers(preload)
     with pytest.raises(ReportgenError, match=said):
         read(folder, executor="dask", scheduler=scheduler.scheduler_address)

@@ -14,6 +14,7 @@ from tests.kineto.writing import (
     launch,
     op,
     read,
+    span,
     step,
 )
 
@@ -94,6 +95,12 @@ def test_tiny_kernels_are_a_fault_only_when_the_device_waits_for_them(collected)
     found = collected([step(1, 0, 1000), starved])
     assert codes(found) == ["launch_bound"] and f"{49 * 16} µs a step" in found.findings[0].message
     assert codes(collected([step(1, 0, 1000), queued])) == []
+
+
+def test_a_cuda_graph_of_tiny_kernels_is_not_launch_bound(collected):
+    replay = call("cudaGraphLaunch", 1, 290)
+    kernels = [span("kernel", "add", 10 + 3 * n, 2, 7, 0, replay["args"]) for n in range(100)]
+    assert codes(collected([step(1, 0, 300), replay, kernels])) == []
 
 
 def test_communication_is_a_fault_only_when_exposed(collected):

@@ -93,7 +93,7 @@ def test_missing_ranks(tmp_path, expected, severities):
         save(tmp_path, rank_of(0, 0), f"{rank}.json", rank=rank, world_size=3)
     found = read(tmp_path, expect_ranks=expected).findings
     assert [each.severity for each in found] == severities
-    assert all(each.code == "kineto.missing_ranks" and "missing: 1." in each.message for each in found)
+    assert all(each.code == "kineto.missing_ranks" and "none for rank 1." in each.message for each in found)
 
 
 def test_a_files_name_gives_the_rank_that_its_header_lacks(tmp_path):

@@ -14,7 +14,13 @@ from reportgen.collectors.kineto.metrics import breakdowns, conditions, metrics
 from reportgen.collectors.kineto.options import KinetoOptions
 from reportgen.collectors.kineto.parallel import in_processes
 from reportgen.collectors.kineto.rank.detail import Drawn
-from reportgen.collectors.kineto.rank.summary import Summary, Task, Unreadable, summarise_file
+from reportgen.collectors.kineto.rank.summary import (
+    Summary,
+    Task,
+    Unreadable,
+    summarise_file,
+    summarise_on_worker,
+)
 from reportgen.errors import InputError
 
 TIMELINE_BARS = 36_000
@@ -61,7 +67,7 @@ def collect(options: KinetoOptions, job: Job) -> Collected[KinetoFacts]:
 def _summaries(tasks: Sequence[Task], options: KinetoOptions, job: Job) -> Iterator[Summary | Unreadable]:
     """In the order of the tasks, whatever runs them, so that sums come out the same to the last bit."""
     if tasks and options.executor == "dask":
-        yield from on_cluster(summarise_file, tasks, options.scheduler, job.cores)
+        yield from on_cluster(summarise_on_worker, tasks, options.scheduler, job.cores)
     elif len(tasks) > 1 and len(tasks) * _CORES_FOR_ONE_FILE > job.cores:
         worth_it = (
             sum(task.path.stat().st_size for task in tasks if task.path.exists()) > _WORTH_PROCESSES_BYTES

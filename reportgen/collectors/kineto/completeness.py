@@ -118,7 +118,7 @@ def _missing_ranks(merged: Merged, expected: int | None) -> Iterator[Finding]:
             "kineto.missing_ranks",
             "ranks",
             f"There {'is a trace' if found == 1 else 'are traces'} for {found:,} of "
-            f"{counted(size, 'rank')}; missing: {_some(missing, size - found)}.",
+            f"{counted(size, 'rank')}, but none for rank {_some(missing, size - found)}.",
             "Export a trace on every rank into one folder. A straggler among the missing ranks cannot be seen.",
         )
 

@@ -109,6 +109,8 @@ def tiny_kernels(run: Linked, devices: list[Gaps]) -> tuple[Stakes, Intervals]:
         gap[gaps.next_work] = gaps.end - gaps.start
         bound = (work.duration[order] < TINY_NS) & (run.work_call[order] >= 0) & (run.work_step[order] >= 0)
         bound &= (launch_delays(run, order) < BACK_TO_BACK_NS) & (gap[order] < _LONGEST_LAUNCH_GAP_NS)
+        # The kernels of a CUDA graph share one launch, so none of them waits for its own.
+        bound &= np.diff(run.work_call[order], prepend=-1) != 0
         stretch = np.cumsum(~bound)
         rows.append(order[bound & (np.bincount(stretch, bound)[stretch] >= SHORTEST_RUN)])
         idle.append(gap[rows[-1]])

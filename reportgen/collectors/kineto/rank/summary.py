@@ -85,6 +85,13 @@ def summarise_file(task: Task, progress: Callable[[int], None] | None = None) ->
     return summarise(trace, task.name, task.drawn)
 
 
+def summarise_on_worker(task: Task) -> Summary | Unreadable:
+    if task.path.exists():
+        return summarise_file(task)
+    fix = "put the traces where every worker has them at the same path"
+    return Unreadable(task.name, InputError(f"{task.name}: a Dask worker cannot see it; {fix}"))
+
+
 def summarise(trace: Trace, file: str, drawn: Drawn | None) -> Summary:
     rank = trace.header.rank if trace.header.rank is not None else rank_in_name(Path(file).name) or 0
     run = Linked(trace)
