@@ -97,6 +97,13 @@ def test_fusion_names_the_subgraphs_that_changed(tmp_path):
     assert any("Attention" in part.label and presence(part) == "vanished" for part in found.explanation.parts)
 
 
+def test_another_precision_is_not_other_hardware(tmp_path):
+    pytest.importorskip("torch")
+    model = {"model": f"{SAMPLES / 'fusion' / 'models.py'}:decoder", "args": {"layers": 1}}
+    document = compared(tmp_path, "fusion", model | {"dtype": "bfloat16"}, model)
+    assert [each.name for each in document.changes("s").unlike] == ["precision of the peak"]
+
+
 @pytest.mark.parametrize("name", ["kineto", "mlir", "fusion", "tree"])
 def test_the_manual_lists_the_breakdowns_that_budgets_can_name(name):
     manual = (ROOT / "docs" / "baselines.md").read_text("utf-8")

@@ -101,8 +101,10 @@ def conditions(facts: FusionFacts) -> dict[str, str]:
     hardware = facts.hardware
     rates = f"{human(hardware.peak_flops_per_s, 'flops/s')}, {human(hardware.bytes_per_s, 'bytes/s')}"
     return {
-        "hardware": f"{hardware.name} ({rates})",
-        "input shapes": shorten(", ".join(facts.capture.inputs), 400),
+        # A preset's peak follows the precision, which is no change of hardware.
+        "hardware": hardware.name if hardware.dtype else f"{hardware.name} ({rates})",
+        "precision of the peak": hardware.dtype or "as configured",
+        "inputs": shorten(", ".join(facts.capture.inputs), 400),
         "strategy": facts.strategy,
         "capture": facts.capture.method,
     } | ({"measured on": facts.measurement.device} if facts.measurement else {})
