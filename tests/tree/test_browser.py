@@ -29,10 +29,10 @@ def leak(tmp_path_factory):
     return report
 
 
-def pixels_of(element, colour):
+def pixels_of(element, colour, within=0):
     picture = Image.open(BytesIO(element.screenshot())).convert("RGB")
-    counts = {pixel: count for count, pixel in picture.getcolors(1 << 24)}
-    return counts.get(tuple(bytes.fromhex(colour[1:])), 0)
+    wanted = pytest.approx(tuple(bytes.fromhex(colour[1:])), abs=within)
+    return sum(count for count, pixel in picture.getcolors(1 << 24) if pixel == wanted)
 
 
 def lit_ranges(page, part):
@@ -82,7 +82,8 @@ def test_one_wrong_cell_is_visible_in_the_mask_and_its_close_view(browser, leak,
     page = browsing.new_page(browser)
     page.goto((tmp_path / "r.html").as_uri())
     mask, crop = (page.locator(f"{TREE}-mask{number} .picture") for number in (0, 1))
-    assert pixels_of(mask, WRONGLY_TRUE) > 60 and pixels_of(crop, WRONGLY_TRUE) > 60
+    # The ring is thin, so most of its pixels are blended.
+    assert pixels_of(mask, WRONGLY_TRUE, within=40) > 60 and pixels_of(crop, WRONGLY_TRUE) > 60
     # By arithmetic 74 million of the 268 million cells are true.
     assert 0.22 < pixels_of(mask, FULL) / 412**2 < 74 / 268
     assert page.locator(f"{TREE} .sequences").is_visible() != blocked
