@@ -82,9 +82,6 @@ class Tensor:
             first += 1
         return replace(self, shape=self.shape[first:], strides=self.strides[first:])
 
-    def transposed(self) -> "Tensor":
-        return replace(self, shape=self.shape[::-1], strides=self.strides[::-1])
-
 
 def as_tensor(value: object) -> Tensor | None:
     """The tensor that a pickled value describes, if it is a dense one."""
