@@ -4,15 +4,14 @@ import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
-
-import msgspec
+from pathlib import Path
+from typing import Any, cast
 
 from reportgen.collectors.fusion.analyse import Analysis
 from reportgen.collectors.fusion.collect import require_torch
 from reportgen.collectors.fusion.facts import Balance, FusionFacts, Operator, Strategy, Subgraph, Totals
 from reportgen.collectors.fusion.options import FusionOptions
-from reportgen.errors import UsageError
+from reportgen.config import config_from_mapping
 from reportgen.views.fusion import terminal, words
 from reportgen.views.fusion.dot import dot_text
 from reportgen.views.fusion.screen import Screen, needs_ascii
@@ -79,13 +78,11 @@ def partition(
 
     `model` is an `nn.Module`, an `fx.GraphModule`, its `Graph`, or an `ExportedProgram`. Only the inputs'
     shapes matter, and a graph that carries its shapes needs none. The other arguments are those of a config;
-    `hardware` is a preset or `{"peak": FLOP/s, "bandwidth": B/s, "on_chip": B}`. Raises `ReportgenError`.
+    `hardware` is a preset or `{"peak": "40 TFLOP/s", "bandwidth": "1 TB/s"}`. Raises `ReportgenError`.
     """
     typed = {"strategy": strategy, "hardware": hardware, "split_after": split_after, "fuse": fuse}
-    try:
-        options = msgspec.convert({"model": "live", **typed}, FusionOptions)
-    except msgspec.ValidationError as error:
-        raise UsageError(f"partition: {error}") from None
+    section = {"collector": "fusion", "model": "live", **typed}
+    options = cast(FusionOptions, config_from_mapping({"sections": [section]}, Path()).sections[0].options)
     require_torch("partitioning a model needs")
     from reportgen.collectors.fusion.live import trace_live_model
 

@@ -19,12 +19,13 @@ def pytest_addoption(parser):
 
 @pytest.fixture(scope="session", autouse=True)
 def _surroundings(tmp_path_factory):
-    """No test sees the user's cache or the CI's identity, and a fault in a view raises."""
+    """No test sees the user's cache or terminal, or the CI's identity, and a fault in a view raises."""
     with pytest.MonkeyPatch.context() as patch:
         for name in [*VARIABLES, "SOURCE_DATE_EPOCH", *(n for n in os.environ if n.startswith("REPORTGEN_"))]:
             patch.delenv(name, raising=False)
         patch.setenv("REPORTGEN_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("REPORTGEN_DEBUG", "1")
+        patch.setenv("COLUMNS", "120")
         yield
 
 

@@ -116,6 +116,35 @@ def test_a_model_file_may_come_from_windows(tmp_path, encoding):
     assert collected("sub\\net.py:with_tensor", tmp_path).metrics["macs"] == 64
 
 
+@pytest.mark.parametrize(
+    ("move", "item_bytes"),
+    [
+        (".cpu()", 4),
+        (".cuda()", 4),
+        (".to('cuda:1', torch.float16)", 2),
+        (".to(device=torch.device('cpu'), dtype=torch.bfloat16, non_blocking=True)", 2),
+    ],
+)
+@pytest.mark.parametrize("name", ["build", "built"])
+def test_a_model_may_move_itself_to_any_device(tmp_path, name, move, item_bytes):
+    source = f"""
+import torch
+def build():
+    return torch.nn.Linear(8, 2, bias=False){move}, torch.zeros(4, 8, device="cuda"){move}
+built = build()
+"""
+    (tmp_path / "net.py").write_text(source if name == "built" else source.rpartition("built")[0], "ascii")
+    assert collected(f"net.py:{name}", tmp_path).metrics["fused_bytes"] == (16 + 32 + 8) * item_bytes
+
+
+def test_partition_reads_its_options_as_a_config_does():
+    model, x = nn.Linear(8, 2), torch.zeros(4, 8)
+    hardware = partition(model, x, hardware={"peak": "40 TFLOP/s", "bandwidth": "1 TB/s"}).facts.hardware
+    assert hardware.ridge == 40
+    with pytest.raises(ReportgenError, match='did you mean "epilogue"'):
+        partition(model, x, strategy="epilog")
+
+
 def test_a_syntax_error_names_its_line(tmp_path):
     (tmp_path / "net.py").write_text("import torch\ndef build(:\n", encoding="utf-8")
     with pytest.raises(InputError, match=r"net\.py:2: SyntaxError"):

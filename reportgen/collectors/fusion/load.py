@@ -18,6 +18,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from reportgen.collector import Job
 from reportgen.collectors.fusion.blame import blame
 from reportgen.collectors.fusion.capture import capture
+from reportgen.collectors.fusion.devices import StayingPut
 from reportgen.collectors.fusion.exported import read_program
 from reportgen.collectors.fusion.options import FusionOptions, model_files
 from reportgen.collectors.fusion.trace import Trace
@@ -30,10 +31,10 @@ _IMAGE = (1, 3, 224, 224)
 def trace_named_model(options: FusionOptions, job: Job) -> Trace:
     files = model_files(options, job.base)
     with _importing_from(job.base, *(file.parent for file in files)), redirect_stdout(sys.stderr):
-        with _blamed("imported", job), _dropping_parameters():
+        with _blamed("imported", job), _dropping_parameters(), StayingPut():
             factory = _find(options.model, files[0] if files else None)
         try:
-            with _blamed("built", job), torch.device("meta"):
+            with _blamed("built", job), torch.device("meta"), StayingPut():
                 built = _build(factory, options)
         except InputError:
             built = None
@@ -45,7 +46,7 @@ def trace_named_model(options: FusionOptions, job: Job) -> Trace:
                 if not isinstance(model, nn.Module) or not loose_tensors(model):
                     raise
         # The model reads the values of some constant, which a meta tensor does not have.
-        with _blamed("built", job), _dropping_parameters():
+        with _blamed("built", job), _dropping_parameters(), StayingPut():
             built = _build(factory, options)
         return _trace(built, options, job)
 
