@@ -111,6 +111,21 @@ def test_the_helper_writes_a_dump_that_torch_pickle_and_the_collector_read(tmp_p
     assert not errors(result) and result.facts.checked == {"mask": 1, "positions": 2, "tokens": 2}
 
 
+def test_the_helper_takes_arrays_and_masks_by_layer_type(tmp_path):
+    packed = Packed(FORK)
+    mask = packed.mbs[0]["attention_mask"]
+    mask[35, 25] = True
+    arrays = {key: value.numpy() for key, value in packed.input_data.items()}
+    packed.mbs[0]["attention_mask"] = {"full_attention": mask, "sliding_attention": None}
+    reportgen.write_dump(tmp_path, arrays, packed.mbs)
+    reportgen.write_dump(tmp_path, arrays, packed.mbs, masks=[mask.numpy()])
+    assert collect(tmp_path).metrics["mask_wrong_cells"] == 2
+    with pytest.raises(ValueError, match="one for each micro-batch: 1, not 2"):
+        reportgen.write_dump(tmp_path, arrays, packed.mbs, masks=[mask, mask])
+    with pytest.raises(ValueError, match="no tensor `input_ids`"):
+        reportgen.write_dump(tmp_path, {}, packed.mbs)
+
+
 def test_a_chain_thousands_of_nodes_deep_is_written_checked_and_printed(tmp_path):
     depth = 2100
     root = parent = TrieNode()

@@ -157,7 +157,11 @@ def _batch(archive: Archive, batch: object, where: str) -> PackedBatch:
         )
     input_ids = _required(archive, batch, "input_ids", where, 1)
     position_ids = _optional(archive, batch, "position_ids", where, 1)
-    mask = _optional(archive, batch, "attention_mask", where, 2)
+    by_layer_type = batch.get("attention_mask")
+    if isinstance(by_layer_type, dict):
+        mask = _optional(archive, by_layer_type, "full_attention", f"{where}.attention_mask", 2)
+    else:
+        mask = _optional(archive, batch, "attention_mask", where, 2)
     size = input_ids.shape[0]
     if not size:
         raise InputError(f"{archive.name}: {where}.input_ids is empty, which the packer never writes")

@@ -27,6 +27,7 @@ def write_dump(
     `call` defaults to one past this rank's last dump in the directory, and `rank` to the process's own.
     `masks` gives a dense mask for each micro-batch, for a packer that keeps none.
     """
+    import numpy as np
     import torch
 
     folder = Path(directory)
@@ -42,20 +43,31 @@ def write_dump(
 
     def savable(values: Mapping[str, Any]) -> dict[str, Any]:
         # Anything else, such as a BlockMask with its closure, may not survive pickling.
-        return {
-            key: value.detach() if torch.is_tensor(value) else value
-            for key, value in values.items()
-            if torch.is_tensor(value) or isinstance(value, int | float | str | None)
-        }
+        kept: dict[str, Any] = {}
+        for key, value in values.items():
+            if torch.is_tensor(value) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf"):
+                kept[key] = torch.as_tensor(value).detach()
+            elif key == "attention_mask" and isinstance(value, Mapping):
+                kept[key] = savable(value)
+            elif isinstance(value, int | float | str | None):
+                kept[key] = value
+        return kept
+
+    inputs = savable(input_data)
+    if missing := [key for key in ("input_ids", "attention_mask") if not torch.is_tensor(inputs.get(key))]:
+        raise ValueError(f"input_data has no tensor `{missing[0]}`; pass the batch that the packer was given")
 
     saved = [savable(batch) for batch in batches]
     if masks is not None:
-        for batch, mask in zip(saved, masks, strict=True):
-            batch["attention_mask"] = mask.detach().cpu()
+        dense = [torch.as_tensor(mask).detach().cpu() for mask in masks]
+        if len(dense) != len(saved):
+            raise ValueError(f"masks must hold one for each micro-batch: {len(saved)}, not {len(dense)}")
+        for batch, mask in zip(saved, dense, strict=True):
+            batch["attention_mask"] = mask
     partial = path.with_name(f".{path.name}.tmp")
     try:
         with partial.open("wb") as file:
-            torch.save({"input_data": savable(input_data), "output_mbs": saved}, file)
+            torch.save({"input_data": inputs, "output_mbs": saved}, file)
         write_atomically(path.with_name(f"{path.stem}_trie.pkl"), pickle_tries(roots))
         partial.replace(path)
     finally:
