@@ -29,10 +29,13 @@
 
   RG.ticks = (axis, most) => {
     const { low, high, unit, log } = axis;
-    if (log && high / low >= 30) {
-      const powers = range(Math.ceil(Math.log10(low)), Math.floor(Math.log10(high)));
-      const every = Math.ceil(powers.length / (most + 1.5));
-      return powers.filter((_, index) => index % every === 0).map((power) => [10 ** power, RG.human(10 ** power, unit === "flops/byte" ? "count" : unit)]);
+    if (log && high / low >= 5) {
+      const factors = high / low >= 30 ? [1] : [1, 2, 5];
+      const values = range(Math.floor(Math.log10(low)), Math.floor(Math.log10(high)))
+        .flatMap((power) => factors.map((factor) => factor * 10 ** power))
+        .filter((value) => value >= low * (1 - 1e-9) && value <= high * (1 + 1e-9));
+      const every = Math.ceil(values.length / (most + 1.5));
+      return values.filter((_, index) => index % every === 0).map((value) => [value, RG.human(value, unit === "flops/byte" ? "count" : unit)]);
     }
     const step = stepFor((high - low) / Math.max(most, 2), unit);
     const values = range(Math.ceil(low / step), Math.floor(high / step + 1e-9)).map((index) => index * step);

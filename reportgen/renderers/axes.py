@@ -46,14 +46,14 @@ class Mark(NamedTuple):
 
 
 def ticks(axis: Axis, most: float) -> list[tuple[float, str]]:
-    if axis.log and axis.high / axis.low >= 30:
-        powers = range(math.ceil(math.log10(axis.low)), math.floor(math.log10(axis.high)) + 1)
+    if axis.log and axis.high / axis.low >= 5:
+        factors = (1,) if axis.high / axis.low >= 30 else (1, 2, 5)
+        powers = range(math.floor(math.log10(axis.low)), math.floor(math.log10(axis.high)) + 1)
+        rounded = (factor * 10.0**power for power in powers for factor in factors)
+        values = [value for value in rounded if axis.low * (1 - 1e-9) <= value <= axis.high * (1 + 1e-9)]
         # The axis's own label names this unit, which is too long to repeat.
         unit = "count" if axis.unit == "flops/byte" else axis.unit
-        return [
-            (10.0**power, human(10.0**power, unit))
-            for power in powers[:: math.ceil(len(powers) / (most + 1.5))]
-        ]
+        return [(value, human(value, unit)) for value in values[:: math.ceil(len(values) / (most + 1.5))]]
     step = _step((axis.high - axis.low) / max(most, 2), axis.unit)
     values = [
         step * index for index in range(math.ceil(axis.low / step), math.floor(axis.high / step + 1e-9) + 1)

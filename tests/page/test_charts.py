@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import pytest
 from playwright.sync_api import expect
 
+from reportgen.renderers.axes import Axis, ticks
 from reportgen.units import SCALES, SUFFIXES, human
 
 CHARTS = ["timeline", "map", "lines", "points", "histogram", "stacked", "heat"]
@@ -130,3 +131,14 @@ def test_scripts_draw_the_ticks_that_python_drew(open_page, gallery, name):
         "async (node) => (await RG.charts.get(node).ready()).painter.draw(RG.charts.get(node).view)"
     )
     assert len(drawn) > 3 and figure.locator(".ticks text").all_text_contents() == drawn
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "marked"),
+    [(4, 90, [5, 10, 20, 50]), (1, 1000, [1, 10, 100, 1000]), (20, 60, [20, 30, 40, 50, 60])],
+)
+def test_a_log_axis_has_ticks_along_its_whole_length(open_page, gallery, low, high, marked):
+    axis = Axis(low, high, log=True)
+    drawn = [list(tick) for tick in ticks(axis, 6)]
+    assert [value for value, _ in drawn] == marked
+    assert open_page(gallery).evaluate("(axis) => RG.ticks(axis, 6)", axis._asdict()) == drawn
