@@ -10,7 +10,7 @@ import msgspec
 from reportgen.archive import layout, store
 from reportgen.archive.history import when
 from reportgen.archive.prune import Policy, prune
-from reportgen.archive.reader import current_baseline, find_run, select_series
+from reportgen.archive.reader import current_baseline, find_run, load_run, select_series
 from reportgen.archive.records import Acceptance, Run
 from reportgen.archive.verify import verify
 from reportgen.errors import InputError, UsageError
@@ -89,6 +89,11 @@ def accept_command(reference: str, folder: Path, series: str | None, reason: str
     catalog, run = found[0]
     if undo and not run.accepted:
         raise UsageError(f"run {run.id} is not accepted; see `reportgen archive list --dir {folder}`")
+    if not undo and (failed := [each.id for each in load_run(folder, run).sections if each.status != "ok"]):
+        raise UsageError(
+            f'run {run.id} could not collect section "{one_line(failed[0], 80)}", so as the baseline it would '
+            "leave that section's budgets unchecked; accept a run that is whole"
+        )
     store.accept(folder, run, None if undo else Acceptance(created(), one_line(reason)))
     baseline = current_baseline(select_series(folder, catalog.series)[0].runs)
     _say(f"{'No longer accepted' if undo else 'Accepted'}: {run.id}")

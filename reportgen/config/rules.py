@@ -15,6 +15,7 @@ RELATIVE: tuple[Bound, ...] = ("max_increase", "max_decrease")
 RUN_FINDINGS = {
     "baseline.missing": "There is no baseline yet, as on a first night.",
     "baseline.damaged": "The baseline is there and cannot be read, or a pinned run is gone.",
+    "baseline.no_choice": "The baseline is one report, so the keys that choose among runs had no effect.",
     "baseline.none_passed": "No run of the series has passed, so its first run is the baseline.",
     "baseline.unlike": "Hardware, shapes, capture level or the like differ from the baseline's.",
     "baseline.not_compared": "A section has no counterpart in the baseline, or is gone from this run.",

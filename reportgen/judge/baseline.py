@@ -49,7 +49,7 @@ def find_baseline(choice: BaselineChoice | None, base: Path, series: str | None,
         # A report never holds a path of the builder's machine.
         why = one_line(str(error).replace(str(path), source), 1000)
         remedy = "Nothing was compared. Restore the baseline, or remove it to start afresh."
-        message = f"The baseline cannot be used: {why}."
+        message = f"The baseline cannot be used: {_ended(why)}"
         return Found(None, (Finding("error", "baseline.damaged", "baseline", message, remedy),))
 
 
@@ -68,7 +68,20 @@ def open_baseline(
     except OSError as error:
         raise InputError(f"{path}: {reason(error)}") from None
     document = read_document(path, limits)
-    return Found(BaselineRun(Baseline(source, "", document.created, document.commit), document.sections))
+    run = BaselineRun(Baseline(source, "", document.created, document.commit), document.sections)
+    return Found(run, _no_choice(choice, source))
+
+
+def _no_choice(choice: BaselineChoice, source: str) -> tuple[Finding, ...]:
+    plain = BaselineChoice(path=choice.path)
+    keys = [key for key in ("run", "median_of", "series") if getattr(choice, key) != getattr(plain, key)]
+    if not keys:
+        return ()
+    message = (
+        f"{code(source)} is one report, so the baseline's {' and '.join(map(code, keys))} had no effect."
+    )
+    remedy = "Name an archive's folder as the baseline, or remove what chooses among its runs."
+    return (Finding("warning", "baseline.no_choice", "baseline", message, remedy),)
 
 
 def _kind(choice: BaselineChoice) -> str:
@@ -145,8 +158,12 @@ def _near(path: Path) -> str:
     return ""
 
 
+def _ended(sentence: str) -> str:
+    return sentence if sentence.endswith("?") else f"{sentence}."
+
+
 def _missing(why: str) -> Found:
-    message = f"There is no baseline yet: {why}{'' if why.endswith('?') else '.'}"
+    message = f"There is no baseline yet: {_ended(why)}"
     remedy = "Nothing, on a first run. Otherwise check the path, and that the job fetches the earlier report."
     return Found(None, (Finding("info", "baseline.missing", "baseline", message, remedy),))
 

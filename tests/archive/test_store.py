@@ -8,7 +8,7 @@ from reportgen.archive import current_baseline, list_runs, load_run, series_name
 from reportgen.archive.reader import read_all
 from reportgen.archive.verify import verify
 from reportgen.errors import InputError, ReportgenError, UsageError
-from reportgen.model import Metric
+from reportgen.model import Metric, Section
 from tests.archive.nights import document, files_in, fill, save
 from tests.support import run_cli
 
@@ -91,6 +91,14 @@ def test_values_in_another_unit_are_not_joined_to_a_trend(tmp_path, archive):
     trends = read_all(archive)[0].trends.values()
     assert {trend.unit: trend.values for trend in trends} == {"count": [7, 7, None], "bytes": [None, None, 7]}
     assert verify(archive).problems == []
+
+
+def test_a_run_that_lacks_a_section_cannot_be_accepted(archive):
+    lost = Section("step", "made-up", "failed", (), {}, (), {}, error="no such file")
+    fill(archive, [document(1), document(2, verdict="fail", sections=(lost,))])
+    done = run_cli("archive", "accept", "--dir", archive)
+    assert done.returncode == 2 and 'could not collect section "step"' in done.stderr
+    assert current_baseline(list_runs(archive, None)).created[:10] == "2026-01-01"
 
 
 def test_accepting_moves_the_baseline_and_survives_a_rebuild(archive):

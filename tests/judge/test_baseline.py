@@ -48,6 +48,13 @@ def test_a_report_or_its_json_is_a_baseline(tmp_path, name):
     assert (value(found), found.run.identity.source, found.run.identity.commit) == (7, name, "c0ffee00")
 
 
+@pytest.mark.parametrize("choice", [{}, {"median_of": 7}, {"run": "2026-01-31"}, {"series": "main"}], ids=str)
+def test_choosing_among_the_runs_of_one_report_is_a_warning(tmp_path, choice):
+    reportgen.Report(run(section({"time": size(7)}))).save(tmp_path / "old.json")
+    found = find(tmp_path, "old.json", **choice)
+    assert (value(found), notices(found)) == (7, [("warning", "baseline.no_choice")] * len(choice))
+
+
 def test_a_missing_file_or_an_empty_folder_is_a_notice(tmp_path):
     (tmp_path / "empty").mkdir()
     (tmp_path / "empty" / "index.html").write_text("<p>Coming soon", encoding="utf-8")
