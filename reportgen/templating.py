@@ -1,14 +1,15 @@
 """The Jinja environment, and where the templates and static files are."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, TemplateSyntaxError
 from markupsafe import Markup
 
 from reportgen import units
+from reportgen.errors import did_you_mean, reason
 from reportgen.packing import pack
 from reportgen.text import one_line, printable, shorten
 
@@ -26,6 +27,26 @@ _LONGEST_TEXT = 4000
 def environment(overrides: Sequence[Path] = ()) -> Environment:
     """Templates in `overrides` win. One can extend the template it replaces as `default/NAME`."""
     return _built_in() if not overrides else _new(overrides)
+
+
+def override_problems(folder: Path) -> Iterator[str]:
+    """What can be told without drawing. A file that replaces nothing may be one that another includes."""
+    jinja, known, sources = environment([folder]), _built_in().list_templates(), {}
+    for name in FileSystemLoader(folder).list_templates():
+        if name.endswith(".html"):
+            try:
+                jinja.get_template(name)
+                sources[name] = (folder / name).read_text(encoding="utf-8")
+            except TemplateSyntaxError as error:
+                yield f"{name}:{error.lineno}: {error.message}"
+            except UnicodeDecodeError:
+                yield f"{name}: save it as UTF-8"
+            except OSError as error:
+                yield f"{name}: {reason(error)}"
+    for name in sources:
+        if name not in known and not any(name in text for text in sources.values()):
+            hint = did_you_mean(name, known) or "; name it as the one that it should replace"
+            yield f"{name} replaces no template, and none includes it{hint}"
 
 
 @cache

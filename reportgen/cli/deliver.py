@@ -49,7 +49,9 @@ def _with_options(command: CommandT, *options: Callable[[Any], Any]) -> CommandT
 def output_options(command: CommandT) -> CommandT:
     return _with_options(
         command,
-        click.option("-o", "--output", type=FILE, help="Where to write the report."),
+        click.option(
+            "-o", "--output", type=FILE, help="Where to write the report; as JSON if it ends in .json."
+        ),
         click.option("--json", type=FILE, help="Also write the report's data as JSON."),
         click.option("--markdown", type=FILE, help="Also write a summary for a CI job or a pull request."),
         click.option("--junit", type=FILE, help="Also write JUnit XML, with a case per section and budget."),
@@ -87,7 +89,7 @@ def deliver(
     with show_progress() as progress:
         document = build_document(config, jobs=jobs, cache=not no_cache, progress=progress)
     drawn = draw_within(document, config.settings.max_size, config.templates)
-    page = drawn.html.encode("utf-8")
+    page = to_json(drawn.document) if output.suffix == ".json" else drawn.html.encode("utf-8")
     write_all_atomically({output: page, **extras.contents(drawn.document)})
     print_verdict(drawn.document, output, len(page))
     raise SystemExit(drawn.document.exit_code)

@@ -19,6 +19,7 @@ from reportgen.errors import ConfigError
 from reportgen.files import resolve
 from reportgen.limits import Limits, default_limits
 from reportgen.model import Branding
+from reportgen.templating import override_problems
 
 __all__ = ["Config", "SectionConfig", "config_from_mapping", "load_config"]
 
@@ -104,4 +105,7 @@ def _templates(reader: Reader, entries: dict[str, Entry], settings: Settings, ba
         reader.mistake(
             entries["templates"].value, f"templates: {settings.templates} is no folder; check the path"
         )
+    elif folder:
+        for problem in override_problems(folder):
+            reader.mistake(entries["templates"].value, f"templates: {problem}")
     return folder

@@ -18,7 +18,9 @@ class Settings(Options, frozen=True):
 
     title: Annotated[str, Meta(description="The report's heading.")] = "Report"
     note: Annotated[str, Meta(description="Markdown, shown under the verdict.")] = ""
-    output: Annotated[str, Meta(description="Where the report is written.")] = "report.html"
+    output: Annotated[
+        str, Meta(description="Where the report is written; as JSON if it ends in `.json`.")
+    ] = "report.html"
     series: Annotated[str | None, Meta(description="Which line of an archive this run belongs to.")] = None
     baseline: Annotated[
         str | BaselineChoice | None,

@@ -1,6 +1,7 @@
 """From a document to its page, within a size if one is set."""
 
 import os
+import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -103,4 +104,9 @@ def _draw(document: Document, detail: Detail, shed: list[str], templates: Path |
 def _explain(error: Exception) -> str:
     if isinstance(error, TemplateSyntaxError):
         return one_line(f"{error.name or 'its template'}:{error.lineno}: {error.message}", 300)
-    return one_line(f"{type(error).__name__}: {error}", 300)
+    # Jinja gives a template's own file and line to the frames that run it.
+    frames = [
+        frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.endswith(".html")
+    ]
+    place = f"{Path(frames[-1].filename).name}:{frames[-1].lineno}: " if frames else ""
+    return one_line(f"{place}{type(error).__name__}: {error}", 300)
