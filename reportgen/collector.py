@@ -34,6 +34,7 @@ class Sampled:
     steps: int | None = None
     spread: float | None = None
     total: bool = False
+    outside_steps: float = 0
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,8 @@ class Collector(Generic[OptionsT, FactsT]):
     """The keys of `Collected.breakdowns`, so that a budget on one part can be checked."""
     recognise: Callable[[Path], bool] | None = None
     """For `quick` and `init`: whether a file is of this kind, judged by a little of its content."""
+    suspect: Callable[[Path], bool] | None = None
+    """Whether a file that nothing recognised is a damaged one of this kind, and must not be passed over."""
     sections_for: Callable[[Sequence[str]], Sequence[Mapping[str, object]]] = lambda paths: [{"path": paths}]
     """The options of the sections that the recognised files of one folder make."""
     cacheable: Callable[[OptionsT], bool] = lambda options: False

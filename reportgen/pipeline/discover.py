@@ -23,7 +23,13 @@ def discover(paths: Sequence[str], base: Path) -> list[dict[str, object]]:
             if Path(typed).is_dir()
             else find_files(Path(), [typed], Path.is_file, "file")
         )
-        recognised = [(name, path) for path in files if (name := _kind(path, collectors))]
+        # Of a damaged file that is named alone there is nothing to report but why.
+        alone = named and len(paths) == 1
+        recognised = [
+            (name, path)
+            for path in files
+            if (name := _kind(path, collectors) or (None if alone else _suspected_kind(path, collectors)))
+        ]
         if not recognised:
             raise InputError(
                 f"{typed}: {_why_not(Path(typed), collectors) if named else _nothing(collectors)}"
@@ -71,6 +77,12 @@ def _kind(path: Path, collectors: dict[str, AnyCollector]) -> str | None:
         except (OSError, InputError):
             continue
     return None
+
+
+def _suspected_kind(path: Path, collectors: dict[str, AnyCollector]) -> str | None:
+    if path.exists() and not path.is_file():
+        return None
+    return next((name for name, each in collectors.items() if each.suspect and each.suspect(path)), None)
 
 
 def _typed(path: Path, base: Path) -> str:

@@ -4,11 +4,12 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import reportgen
-from tests.support import ROOT, run_cli
+from tests.support import ROOT, run_cli, write_config
 
 INPUTS = ROOT / "configs" / "inputs"
 
@@ -48,6 +49,56 @@ def test_quick_says_why_it_cannot_use_a_file(mixed, name, words):
     (message,) = done.stderr.splitlines()
     assert done.returncode == 3 and message.startswith(f"error: {name}: ") and words in message
     assert not (mixed / "report.html").exists()
+
+
+EVENT = {"ph": "X", "cat": "cpu_op", "name": "aten::mm", "pid": 1, "tid": 1, "ts": 1, "dur": 5}
+TRACE = json.dumps({"distributedInfo": {"rank": 0, "world_size": 2}, "traceEvents": [EVENT]})
+
+
+@pytest.mark.parametrize("damaged", [b"", bytes(500), TRACE[:30].encode()], ids=["empty", "zeros", "cut"])
+def test_quick_and_init_keep_a_damaged_rank_with_its_job(tmp_path, damaged):
+    (tmp_path / "rank0.json").write_text(TRACE, encoding="ascii")
+    (tmp_path / "rank0_log.json").write_text('{"loss": 2}\n{"loss": 1}\n', encoding="ascii")
+    (tmp_path / "rank1.json").write_bytes(damaged)
+    done = run_cli("quick", ".", cwd=tmp_path)
+    assert done.returncode == 1 and "[kineto.unreadable]" in done.stdout and "rank1.json" in done.stdout
+    run_cli("init", "*.json", cwd=tmp_path)
+    config = (tmp_path / "config.yaml").read_text(encoding="utf-8")
+    assert "rank1.json" in config and "rank0_log" not in config
+
+
+@pytest.mark.parametrize("name", ["b_final.mlir", "call1_rank0.pt", "model.pt2", "other.json.gz"])
+@pytest.mark.parametrize(
+    "make", [Path.touch, lambda path: path.symlink_to("absent")], ids=["empty", "dangling"]
+)
+def test_quick_passes_over_no_lost_input(tmp_path, name, make):
+    (tmp_path / "a.json").write_text(TRACE, encoding="ascii")
+    make(tmp_path / name)
+    done = run_cli("quick", ".", cwd=tmp_path)
+    assert done.returncode == 3 and name in done.stdout
+
+
+def test_an_output_named_json_is_json(tmp_path):
+    (tmp_path / "a.dat").write_text(TRACE, encoding="ascii")
+    run_cli("quick", "a.dat", "-o", "report.json", cwd=tmp_path)
+    assert json.loads((tmp_path / "report.json").read_bytes())["format"] == 1
+
+
+@pytest.mark.parametrize(
+    ("command", "name", "text", "said"),
+    [
+        ("check", "report.html", "\n{% if %}", "config.yaml:4: templates: report.html:2: "),
+        ("check", "reprot.html", "", 'did you mean "report.html"?'),
+        ("build", "parts/header.html", "\n\n{{ nope }}", "header.html:3: UndefinedError"),
+    ],
+)
+def test_a_wrong_template_is_named_with_its_line(tmp_path, command, name, text, said):
+    (tmp_path / "a.json").write_text(TRACE, encoding="ascii")
+    (tmp_path / "ours" / "parts").mkdir(parents=True)
+    (tmp_path / "ours" / name).write_text(text, encoding="ascii")
+    write_config(tmp_path, {"collector": "kineto", "path": "a.json"}, templates="ours")
+    done = run_cli(command, "config.yaml", cwd=tmp_path)
+    assert done.returncode == 2 and said in done.stderr
 
 
 def test_init_writes_a_config_that_builds_and_replaces_none(mixed, tmp_path):

@@ -84,6 +84,7 @@ COLLECTOR = Collector(
         "measured_time",
     ),
     recognise=lazy("reportgen.collectors.fusion.pt2:is_archive"),
+    suspect=lambda path: path.suffix == ".pt2",
     sections_for=lambda paths: [{"model": f"./{path}" if path.isidentifier() else path} for path in paths],
     cacheable=lambda options: options.is_archive and not options.measure and not options.inductor,
 )

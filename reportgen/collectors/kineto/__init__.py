@@ -88,12 +88,16 @@ COLLECTOR = Collector(
         "kineto.mixed_jobs": "The traces name different world sizes.",
         "kineto.not_in_trace": "The option steps or ranks names one that the traces lack.",
     },
-    breakdowns=("device_ops", "kernels", "copies", "collectives", "ops", "modules", "annotations", "device"),
+    breakdowns=(
+        *("device_ops", "kernels", "copies", "collectives", "device", "annotations"),
+        *("ops", "op_totals", "modules", "module_totals"),
+    ),
     inputs=lambda options, base: find_files(base, options.path, sniff.has_trace_name, "trace"),
     collect=lazy("reportgen.collectors.kineto.collect:collect"),
     view=lazy("reportgen.views.kineto:view"),
     template="sections/kineto.html",
     recognise=sniff.recognise,
+    suspect=sniff.is_damaged_trace,
     sections_for=sniff.sections_for,
     cacheable=lambda options: True,
 )

@@ -1,5 +1,6 @@
 """What can be told of a trace from its name and its first bytes."""
 
+import json
 import re
 import zlib
 from collections import defaultdict
@@ -42,8 +43,24 @@ def has_trace_name(path: Path) -> bool:
     return bool(rank_in_name(name) is not None or "trace" in name or recognise(path) or not _is_json(path))
 
 
+def is_damaged_trace(path: Path) -> bool:
+    """Broken JSON that has a trace's name, or lies beside one."""
+    name = path.name.lower()
+    if not name.endswith((".json", ".json.gz")) or _is_json(path):
+        return False
+    beside = (each for each in path.parent.glob("*.json*") if each.is_file())
+    return rank_in_name(name) is not None or "trace" in name or any(map(recognise, beside))
+
+
 def _is_json(path: Path) -> bool:
-    return re.match(rb'\s*(\[|\{\s*("(?!schemaVersion)|\}))', _head(path)) is not None
+    head = _head(path).lstrip()
+    if len(head) > _HEAD_BYTES // 4:
+        return re.match(rb'\[|\{\s*("(?!schemaVersion)|\})', head) is not None
+    try:
+        # Only the first value, as a log may hold one on each line.
+        return isinstance(json.JSONDecoder().raw_decode(head.decode(errors="replace"))[0], dict | list)
+    except (ValueError, RecursionError):
+        return False
 
 
 def rank_in_name(name: str) -> int | None:
@@ -59,18 +76,24 @@ def stated_place(text: bytes) -> tuple[int | None, int | None]:
     return int(rank[1]) if rank else None, int(world[1]) if world else None
 
 
+def _family(path: str) -> str:
+    """A file's name without its rank and cycle."""
+    return _RANK_IN_NAME.sub("rank", _CYCLE.sub("", Path(path).name))
+
+
 def sections_for(paths: Sequence[str]) -> Sequence[Mapping[str, object]]:
     """The ranks of one job make one section. Any other trace has its own."""
     jobs: dict[object, list[tuple[str, int | None]]] = defaultdict(list)
-    for path in paths:
-        name = Path(path).name
-        rank, world = stated_place(_head(Path(path)))
+    places = {path: stated_place(_head(Path(path))) for path in paths}
+    worlds = {_family(path): world for path, (_, world) in places.items() if (world or 0) > 1}
+    for path, (rank, world) in places.items():
         if (world or 0) > 1:
             jobs[world].append((path, rank))
-        elif (named := rank_in_name(name)) is not None:
-            jobs[_RANK_IN_NAME.sub("rank", _CYCLE.sub("", name))].append((path, named))
+        elif (named := rank_in_name(Path(path).name)) is not None:
+            # A damaged file states nothing, and goes with the job whose files are named like it.
+            jobs[worlds.get(_family(path), _family(path))].append((path, named))
         else:
-            jobs[_CYCLE.sub("", name)].append((path, 0))
+            jobs[_family(path)].append((path, 0))
     sections: list[list[str]] = []
     for members in jobs.values():
         if len({rank for _, rank in members}) == len(members) or all(

@@ -109,6 +109,7 @@ COLLECTOR = Collector(
     view=lazy("reportgen.views.mlir:view"),
     template="sections/mlir.html",
     recognise=_recognise,
+    suspect=lambda path: path.name.endswith("final.mlir"),
     sections_for=lambda paths: [{"path": [path]} for path in paths],
     cacheable=lambda options: True,
 )

@@ -3,7 +3,7 @@
 from reportgen.collector import Collector, MetricSpec, lazy
 from reportgen.collectors.tree.facts import TreeFacts
 from reportgen.collectors.tree.options import TreeOptions
-from reportgen.collectors.tree.sources import input_files, recognise
+from reportgen.collectors.tree.sources import input_files, named_like_a_dump, recognise
 from reportgen.model import Better
 
 
@@ -101,5 +101,6 @@ COLLECTOR = Collector(
     template="sections/tree.html",
     breakdowns=("computed_by_cause", "lost_by_rank", "saved_by_rank", "saved_by_sharers"),
     recognise=recognise,
+    suspect=named_like_a_dump,
     cacheable=lambda options: True,
 )

@@ -30,7 +30,7 @@ class Source:
 
 
 def find_sources(options: TreeOptions, base: Path) -> list[Source]:
-    files = find_files(base, options.path, _named_like_a_dump, "tree-packing dump (call{N}_rank{R}.pt)")
+    files = find_files(base, options.path, named_like_a_dump, "tree-packing dump (call{N}_rank{R}.pt)")
     sources = _named_apart([_source(path) for path in dict.fromkeys(map(_tensor_file, files))], base)
     chosen = [
         each for each in sources if options.call in (None, each.call) and options.rank in (None, each.rank)
@@ -69,12 +69,12 @@ def recognise(path: Path) -> bool:
         head = file.read(4096)
     if head.startswith(b"PK"):
         return b"/data.pkl" in head and (
-            b"input_data" in head or b"output_mbs" in head or _named_like_a_dump(path)
+            b"input_data" in head or b"output_mbs" in head or named_like_a_dump(path)
         )
     return head.startswith(b"\x80") and b"TrieNode" in head and path.name.endswith(_TRIE_SUFFIX)
 
 
-def _named_like_a_dump(path: Path) -> bool:
+def named_like_a_dump(path: Path) -> bool:
     return bool(_CALL_AND_RANK.search(path.name)) and path.name.endswith((".pt", _TRIE_SUFFIX))
 
 
