@@ -41,6 +41,12 @@ class Metric(Record, frozen=True):
     """The value is a sum over `steps`, so runs of different lengths compare per step."""
     key: bool = False
     """Stands on the section's card."""
+    outside_steps: int | float = 0
+    """The part of a total that belongs to no step, such as work launched before the first."""
+
+    @property
+    def per_step(self) -> int | float:
+        return (self.value - self.outside_steps) / self.steps if self.total and self.steps else self.value
 
 
 class Finding(Record, frozen=True):

@@ -1,6 +1,5 @@
 """A series' catalog: a digest of its reports, which spares opening a thousand of them every night."""
 
-import math
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -52,7 +51,7 @@ def entry_for(run: Run, document: Document) -> Entry:
     trends = (
         _trend(section, name, metric, place)
         for place, (section, name, metric) in enumerate(metrics)
-        if abs(metric.value) < _LARGEST_VALUE and math.isfinite(metric.value)
+        if all(abs(value) < _LARGEST_VALUE for value in (metric.value, metric.outside_steps))
     )
     return Entry(described, series_of(document), {trend.identity: trend for trend in trends})
 
@@ -66,7 +65,7 @@ def _trend(section: Section, name: str, metric: Metric, place: int) -> Trend:
         label=one_line(metric.label or name, 100),
         unit=one_line(metric.unit, 20),
         better=metric.better,
-        values=[metric.value / steps if steps else metric.value],
+        values=[metric.per_step if steps else metric.value],
         per_step=steps is not None,
         key=metric.key,
         help=one_line(metric.help, 300),

@@ -35,6 +35,9 @@ def check_budget(budget: Budget, document: Document, before: Mapping[str, Sectio
         return BudgetResult(budget, "unmeasured", message, remedy=remedy)
 
     subject = f"{change.label if budget.part is None else code(budget.part)} in {code(budget.section)}"
+    if budget.part is not None:
+        # An operator has several times, and the label says which this is.
+        subject += f" ({section.breakdowns[budget.metric].label})"
     if budget.bound not in RELATIVE:
         result = _absolute(budget, subject, change, limit)
     elif change.old is None:

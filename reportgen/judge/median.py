@@ -49,9 +49,10 @@ def _median_metric(metrics: Sequence[Metric]) -> Metric:
     middle = _median_sample([sample_of(each, per_step=per_step) for each in alike])
     if not (newest.total and middle.steps):
         return replace(newest, value=middle.value, steps=middle.steps, spread=middle.spread)
-    value = middle.value * middle.steps if per_step else middle.value
+    outside = median_low(each.outside_steps for each in alike)
+    value = middle.value * middle.steps + outside if per_step else middle.value
     spread = middle.spread if per_step or middle.spread is None else middle.spread / middle.steps
-    return replace(newest, value=value, steps=middle.steps, spread=spread)
+    return replace(newest, value=value, steps=middle.steps, spread=spread, outside_steps=outside)
 
 
 def _median_breakdown(breakdowns: Sequence[Breakdown]) -> Breakdown:

@@ -30,7 +30,13 @@ def comparable(section: Section) -> Section:
 
     return replace(
         section,
-        metrics={name: m for name, m in section.metrics.items() if sound(m.value, m.spread, m.steps)},
+        metrics={
+            name: metric
+            for name, metric in section.metrics.items()
+            if all(
+                sound(value, metric.spread, metric.steps) for value in (metric.value, metric.outside_steps)
+            )
+        },
         breakdowns={
             key: parts
             for key, parts in section.breakdowns.items()
@@ -44,7 +50,7 @@ def sample_of(metric: Metric, *, per_step: bool = False) -> Sample:
     if not (metric.total and steps):
         return Sample(metric.value, steps, metric.spread)
     if per_step:
-        return Sample(metric.value / steps, steps, metric.spread)
+        return Sample(metric.per_step, steps, metric.spread)
     return Sample(metric.value, steps, None if metric.spread is None else metric.spread * steps)
 
 

@@ -75,6 +75,7 @@ def _metric(spec: MetricSpec, measured: float | Sampled) -> Metric:
         sample.steps,
         sample.total,
         spec.key,
+        _plain_number(sample.outside_steps),
     )
 
 

@@ -103,7 +103,7 @@ def test_a_sum_is_judged_as_reported_unless_the_budget_is_per_step():
 def test_a_budget_on_one_operator_is_per_step():
     old, new = parts({"aten::mm": 1000, "relu": 5}, steps=3), parts({"aten::mm": 1300, "relu": 5}, steps=9)
     assert on_part(old, new, "aten::mm", "max_increase", "10%").message == (
-        "`aten::mm` in `a` rose 30%, from 1 ms to 1.3 ms a step; its budget is +10%."
+        "`aten::mm` in `a` (Parts) rose 30%, from 1 ms to 1.3 ms a step; its budget is +10%."
     )
     assert [on_part(None, new, "aten::mm", "max", limit).status for limit in ("1.3ms", "1.2ms")] == [
         "held",

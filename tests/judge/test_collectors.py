@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+import reportgen
 from reportgen.changes import cause, presence
 from reportgen.registry import working_collectors
 from reportgen.summary import first_line
@@ -57,6 +58,46 @@ def test_kineto_names_operators_per_step_when_the_step_counts_differ(tmp_path):
     assert cause(changes, "step_median_us").parts[0].label == "aten::mm"
 
 
+def launched(path):
+    """The events that a call in the trace launched, and those calls."""
+    events = json.loads(gzip.decompress(path.read_bytes()))["traceEvents"]
+    calls = {each["args"]["correlation"] for each in events if each.get("cat") == "cuda_runtime"}
+    return [each for each in events if each.get("args", {}).get("correlation") in calls]
+
+
+def test_kernels_launched_before_the_trace_count_in_no_step(tmp_path, shared):
+    paths = [shared / "kineto" / "public" / f"{name}.json.gz" for name in ("before", "after")]
+    budget = {"metric": "s.gpu_kernels", "max_increase": "2%", "per_step": True, "allow_noise": True}
+    document = compared(tmp_path, "kineto", *({"path": str(path)} for path in paths), budgets=[budget])
+    (result,) = document.budgets
+    each_step = [sum(event["cat"] == "kernel" for event in launched(path)) / 6 for path in paths]
+    assert (result.status, [result.change.old, result.change.new]) == ("broken", each_step)
+    assert document.section("s").metrics["gpu_kernels"].value > 6 * each_step[1]
+    assert "steps overlap: one takes 162 ms" in reportgen.Report(document).html()
+
+
+def test_a_budget_can_judge_self_time_or_what_is_nested_too(tmp_path):
+    spans = [
+        ("python_function", "nn.Module: Net_0", 0, 1000),
+        ("cpu_op", "aten::relu", 10, 50),
+        ("python_function", "nn.Module: Linear_0", 100, 800),
+        ("cpu_op", "aten::linear", 110, 700),
+        ("cpu_op", "aten::addmm", 120, 680),
+    ]
+    events = [
+        {"ph": "X", "cat": cat, "name": name, "pid": 1, "tid": 1, "ts": ts, "dur": dur}
+        for cat, name, ts, dur in spans
+    ]
+    (tmp_path / "t.json").write_text(json.dumps(events), encoding="ascii")
+    named = {"ops": "aten::linear", "op_totals": "aten::linear", "modules": "Net_0", "module_totals": "Net_0"}
+    budgets = [{"metric": f"kineto.{key}", "name": name, "max": "100 us"} for key, name in named.items()]
+    results = build_report(
+        {"collector": "kineto", "path": "t.json"}, base=tmp_path, budgets=budgets
+    ).document.budgets
+    assert [result.change.new for result in results] == [20, 700, 50, 750]
+    assert "self time" in results[0].message and "total time" in results[1].message
+
+
 def test_kineto_on_two_public_gpu_traces(tmp_path, shared):
     paths = [shared / "kineto" / "public" / f"{name}.json.gz" for name in ("before", "after")]
     document = compared(tmp_path, "kineto", *({"path": str(path)} for path in paths))
@@ -65,8 +106,7 @@ def test_kineto_on_two_public_gpu_traces(tmp_path, shared):
     assert cause(changes, "step_median_us").key == "device_ops"
 
     def per_step(path):
-        events = json.loads(gzip.decompress(path.read_bytes()))["traceEvents"]
-        return sum(event["dur"] for event in events if event.get("name") == largest.label) / 6
+        return sum(event["dur"] for event in launched(path) if event["name"] == largest.label) / 6
 
     assert largest.label == "Memcpy DtoD (Device -> Device)"
     assert [largest.old, largest.new] == pytest.approx([per_step(path) for path in paths], rel=1e-4)

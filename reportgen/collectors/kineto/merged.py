@@ -49,6 +49,7 @@ class Merged:
         self.outlier: Outlier | None = None
         self.totals: dict[str, float] = defaultdict(int)
         self.step_totals: dict[str, dict[int, float]] = defaultdict(lambda: defaultdict(float))
+        self.outside_steps: dict[str, float] = defaultdict(float)
         self.input_shapes: set[str] = set()
         self.flame: Flame = {}
         self.moments: dict[str, dict[str, Moments]] = defaultdict(dict)
@@ -116,6 +117,7 @@ class Merged:
             self.outlier = found
         for metric, total in summary.totals.items():
             self.totals[metric] += total.whole
+            self.outside_steps[metric] += total.whole - float(total.by_step.sum())
             for step, value in zip(summary.steps.numbers, total.by_step.tolist(), strict=False):
                 self.step_totals[metric][step] += value
 

@@ -14,7 +14,14 @@ from reportgen.collectors.kineto.rank.steps import Moments
 from reportgen.model import Breakdown
 
 _STEP = ("step_median_us", "step_p95_us")
-_MOST_PARTS = {"device_ops": 300, "kernels": 300, "ops": 1000, "modules": 500}
+_MOST_PARTS = {
+    "device_ops": 300,
+    "kernels": 300,
+    "ops": 1000,
+    "op_totals": 500,
+    "modules": 500,
+    "module_totals": 500,
+}
 _FEW = 0.05
 _DEVICE_PARTS = ("compute", "compute beside communication", "exposed communication", "copies", "idle")
 
@@ -28,9 +35,9 @@ def metrics(merged: Merged, across: Across, facts: KinetoFacts) -> dict[str, flo
         "peak_memory_bytes": merged.peak_bytes,
     }
     for name, total in merged.totals.items():
-        found[name] = Sampled(
-            round(total, 3), steps, _spread(list(merged.step_totals[name].values())), total=True
-        )
+        spread = _spread(list(merged.step_totals[name].values()))
+        outside = round(merged.outside_steps[name], 3) if steps else 0
+        found[name] = Sampled(round(total, 3), steps, spread, total=True, outside_steps=outside)
     if steps:
         wall = across.slowest_us
         for name, percentile in zip(_STEP, (50, 95), strict=True):
@@ -83,6 +90,13 @@ def breakdowns(merged: Merged, across: Across) -> dict[str, Breakdown]:
             (*_STEP, "gpu_idle_us", "gpu_host_wait_us"),
         ),
         "device": ("Device time", _device_parts(merged) if on_device else {}, _STEP),
+        # These overlap, so they explain nothing. They are what a budget on one name usually means.
+        "op_totals": ("Operators, total time on the host", moments["op_totals"], ()),
+        "module_totals": (
+            f"Modules, {'device' if on_device else 'host'} time with submodules",
+            moments["module_totals"],
+            (),
+        ),
     }
     return {
         key: _breakdown(merged, across, parts, _MOST_PARTS.get(key, 100), label, explains)

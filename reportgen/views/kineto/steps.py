@@ -1,5 +1,7 @@
 """Time per step and per rank."""
 
+from statistics import median
+
 from reportgen.collectors.kineto.facts import KinetoFacts, Split, StepGrid
 from reportgen.renderers import palette, svg
 from reportgen.renderers.axes import Axis
@@ -12,6 +14,7 @@ from reportgen.views.kit import Cell, Column, Table, Text
 
 _MOST_BARS = 12
 _MOST_STEP_ROWS = 48
+_NOTABLE_OVERLAP = 1.05
 
 
 def view(facts: KinetoFacts) -> dict[str, object]:
@@ -43,7 +46,21 @@ def _lead(facts: KinetoFacts) -> str:
     said = [f"{what} for {human(share(time, whole), 'percent')}" for what, time in parts.items() if time]
     listed = f"{', '.join(said[:-1])} and {said[-1]}" if len(said) > 1 else said[0]
     span = "Of a step" if facts.step_count else "From its first event to its last"
-    return f"{span}, the {'host' if on_host else 'device'} {listed}."
+    return f"{span}, the {'host' if on_host else 'device'} {listed}.{_overlap(facts)}"
+
+
+def _overlap(facts: KinetoFacts) -> str:
+    """Why the bars can all be shorter than the median step."""
+    if len(facts.steps) != facts.step_count or not facts.steps:
+        return ""
+    wall = median(step.wall_us for step in facts.steps)
+    pace = median(sum(step.split.parts) for step in facts.steps)
+    if wall <= pace * _NOTABLE_OVERLAP:
+        return ""
+    return (
+        f" The host runs ahead, so steps overlap: one takes {human(wall, 'us')} from its start to its end, "
+        f"and one ends every {human(pace, 'us')}."
+    )
 
 
 def _bars(facts: KinetoFacts, each: bool) -> Chart:

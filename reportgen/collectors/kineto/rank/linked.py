@@ -42,6 +42,15 @@ class Linked:
         self.steps = find_steps(trace, self.is_step, self.is_operator)
         self.host_step = self.steps.at(host.start)
         self.work_step = self.steps.at(self.work_launched)
+        if self.steps.numbers:
+            self.work_step[self._launched_before_the_trace] = -1
+
+    @cached_property
+    def _launched_before_the_trace(self) -> Array:
+        """Correlation ids rise with each call."""
+        known, ids = self.trace.calls.correlation, self.trace.work.correlation
+        known = known[known > 0]
+        return (ids > 0) & (ids < (known.min() if len(known) else 0))
 
     def _work_kinds(self) -> Array:
         trace, work = self.trace, self.trace.work
@@ -79,7 +88,8 @@ class Linked:
     def step_turns(self) -> tuple[Array, Array]:
         """Each step's own stretch of time. A host that runs ahead starts a step before the last one ends."""
         end = np.maximum.accumulate(self.step_end)
-        return np.maximum(self.steps.start, np.append(0, end[:-1])), end
+        backlog = self.trace.work.end[self._launched_before_the_trace & (self.work_step < 0)].max(initial=0)
+        return np.maximum(self.steps.start, np.append(min(backlog, end[0]), end[:-1])), end
 
     @cached_property
     def host_called(self) -> Array:

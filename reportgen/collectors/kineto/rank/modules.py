@@ -57,12 +57,13 @@ class Modules:
     def name(self, module: int) -> str:
         return stored_name("/".join(self._paths.path(module)))
 
-    def by_step(self) -> ByStep:
-        """Without submodules, so that the parts add up. Device time, where there is a device."""
+    def by_step(self) -> tuple[ByStep, ByStep]:
+        """Without submodules, so that the parts add up, and with them. Device time, where there is a device."""
         run = self._run
         time = run.host_self * run.is_operator if run.device_kind == "cpu" else run.host_device
         names = [self.name(module) for module in range(len(self._paths.nodes))]
-        return ByStep(names, self.host_module, run.host_step, time, len(run.steps))
+        own = ByStep(names, self.host_module, run.host_step, time, len(run.steps))
+        return own, own.rolled_up(np.array([parent for parent, _ in self._paths.nodes]))
 
     def rows(self) -> list[Module]:
         if not self.found:

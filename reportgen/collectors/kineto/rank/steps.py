@@ -68,6 +68,16 @@ class ByStep:
         self._us = sums(pair, time[counted], len(first)) / 1000
         self._totals = sums(self._name, self._us, len(names))
 
+    def rolled_up(self, parents: Array) -> "ByStep":
+        """Each name with all that lie below it. A root's parent is -1."""
+        levels = [(self._name, self._step, self._us * 1000)]
+        while len(levels[-1][0]):
+            name, step, time = levels[-1]
+            below = parents[name] >= 0
+            levels.append((parents[name][below], step[below], time[below]))
+        name, step, time = map(np.concatenate, zip(*levels, strict=True))
+        return ByStep(self._names, name, step, time, self._steps)
+
     def moments(self, most: int) -> dict[str, Moments]:
         count, mean = len(self._names), self._totals / self._steps
         present = sums(self._name, None, count)

@@ -28,6 +28,7 @@ from reportgen.collectors.kineto.rank.totals import (
     outlier,
     step_table,
     time_by_name,
+    total_time_by_operator,
     totals,
 )
 from reportgen.collectors.kineto.reading.tables import Header, Tallies, Trace
@@ -103,9 +104,9 @@ def summarise(trace: Trace, file: str, drawn: Drawn | None) -> Summary:
     input_stalls, loading = stalls.input_stalls(run, busy)
     tiny_kernels, launching = stalls.tiny_kernels(run, gaps)
     by_name = time_by_name(run)
-    moments = by_name | {"device_ops": device_time_by_operator(run)}
+    moments = by_name | {"device_ops": device_time_by_operator(run), "op_totals": total_time_by_operator(run)}
     if modules.found:
-        moments["modules"] = modules.by_step()
+        moments["modules"], moments["module_totals"] = modules.by_step()
     return Summary(
         row=_row(run, rank, file, uses, gaps, steps),
         header=trace.header,

@@ -112,6 +112,11 @@ def time_by_name(run: Linked) -> dict[str, ByStep]:
     }
 
 
+def total_time_by_operator(run: Linked) -> ByStep:
+    host = run.trace.host
+    return run.by_step(np.where(run.is_operator, host.name, -1), run.host_step, host.duration)
+
+
 def device_time_by_operator(run: Linked) -> ByStep:
     """Kernels change their names with precision and library version; their operators do not.
 
