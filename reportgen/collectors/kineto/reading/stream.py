@@ -1,6 +1,7 @@
 """A trace file as blocks of UTF-8, whether it is gzipped or not."""
 
 import codecs
+import os
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
@@ -18,7 +19,7 @@ _GZIP = b"\x1f\x8b"
 class Stream:
     def __init__(self, path: Path, name: str, limits: Limits) -> None:
         self.path, self.name, self.limits = path, name, limits
-        self.read_bytes = 0
+        self.file_bytes = self.read_bytes = 0
         self.broken = False
         """The gzip data ended early or failed its check. What came before was delivered."""
 
@@ -37,6 +38,7 @@ class Stream:
     def _expanded(self) -> Iterator[bytes]:
         try:
             with self.path.open("rb") as file:
+                self.file_bytes = os.fstat(file.fileno()).st_size
                 packed = file.peek(2).startswith(_GZIP)
                 size = 0
                 for block in self._inflated(file) if packed else iter(lambda: file.read(BLOCK_BYTES), b""):

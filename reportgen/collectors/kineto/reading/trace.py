@@ -29,8 +29,9 @@ from reportgen.limits import Limits
 
 MOST_DECODERS = 6
 """About as many as one decompressing process can feed."""
-PIECES_ALONE = 24
-"""A shorter trace is decoded before other processes would have started."""
+PIECES_ALONE = 96
+"""A shorter trace is decoded in less time than other processes take to start and to be fed."""
+_PIECES_PEEKED = 8
 _SPAN_TABLES = ("host", "frames", "calls", "work", "others")
 
 
@@ -41,7 +42,7 @@ def read_trace(
     stream = Stream(path, name, limits)
     pieces, joined = Pieces(stream), _Joined()
     try:
-        for piece in _decoded(iter(pieces), cores):
+        for piece in _decoded(iter(pieces), stream, cores):
             joined.add(piece, lambda text: _check_nesting(text, name, limits))
             limits.check("items", joined.tallies.events, f"{name}: its number of events")
             if progress:
@@ -73,9 +74,10 @@ def read_trace(
     )
 
 
-def _decoded(texts: Iterator[bytes], cores: int) -> Iterator[Piece]:
-    first = list(islice(texts, PIECES_ALONE if cores > 1 else 0))
-    processes = min(cores, MOST_DECODERS) if len(first) == PIECES_ALONE else 1
+def _decoded(texts: Iterator[bytes], stream: Stream, cores: int) -> Iterator[Piece]:
+    first = list(islice(texts, _PIECES_PEEKED))
+    expected = len(first) * stream.file_bytes / max(stream.read_bytes, 1)
+    processes = min(cores, MOST_DECODERS) if expected >= PIECES_ALONE else 1
     released = (first.pop(0) for _ in range(len(first)))
     return in_processes(read_piece, chain(released, texts), processes)
 
