@@ -99,13 +99,15 @@ def _figures(section: dict) -> dict[str, object]:
 
 
 def headline(folder: Path, hta: str | None) -> None:
+    """In turns, so that both meet the same load on the machine."""
     traces = generate(folder / "x10").parent
-    ours, section, page_mb = _build(traces, repeat=3)
-    print(f"reportgen: {ours}, page {page_mb:.2f} MB, {section['metrics']['events']['value']:,} events")
-    print(f"  {_figures(section)}")
-    if hta:
-        theirs, answers = _hta(hta, traces)
-        print(f"HTA: {theirs}, {theirs.seconds / ours.seconds:.1f} times as long\n  {answers}")
+    for _ in range(3):
+        ours, section, page_mb = _build(traces, repeat=3)
+        print(f"reportgen: {ours}, page {page_mb:.2f} MB, {section['metrics']['events']['value']:,} events")
+        print(f"  {_figures(section)}")
+        if hta:
+            theirs, answers = _hta(hta, traces)
+            print(f"HTA: {theirs}, {theirs.seconds / ours.seconds:.1f} times as long\n  {answers}")
 
 
 def stacks(folder: Path, hta: str | None) -> None:

@@ -1,5 +1,6 @@
 """The `reportgen` command. Each subcommand is the `command` of the module with its name."""
 
+import gc
 import io
 import os
 import signal
@@ -85,4 +86,6 @@ def main() -> None:
             stream.reconfigure(encoding=stream.encoding if keep else "utf-8", errors="backslashreplace")
     # CI cancels a job with SIGTERM, which deserves the same clean-up as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Drawing makes many objects that last, and few cycles.
+    gc.set_threshold(50_000)
     cli(prog_name="reportgen")

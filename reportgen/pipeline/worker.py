@@ -4,6 +4,7 @@ It reads one pickled `Task` from its parent and answers in JSON lines: any numbe
 a `Harvest` or a `Failure`.
 """
 
+import gc
 import math
 import numbers
 import os
@@ -131,6 +132,8 @@ def _end_with_parent(lifeline: int) -> None:
 
 
 def main() -> None:
+    # Collectors make many objects that last, and few cycles.
+    gc.set_threshold(50_000)
     # What a collector or a user's model prints or reads must not touch the two pipes.
     answers, lifeline = os.fdopen(os.dup(1), "wb"), os.dup(0)
     task: Task = pickle.load(sys.stdin.buffer)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -157,10 +158,7 @@ class _Drawing:
         for _ in range(_DEEPEST):
             depth, above = depth + (above >= 0), pick(tree.parent, above)
         drawn = kept[depth < _DEEPEST]
-        labels = [
-            self._label(*pair)
-            for pair in zip(spans.name[drawn].tolist(), track.kinds[drawn].tolist(), strict=True)
-        ]
+        labels = list(map(cache(self._label), spans.name[drawn].tolist(), track.kinds[drawn].tolist()))
         self.single += len(drawn)
         own = (
             spans.start[drawn],

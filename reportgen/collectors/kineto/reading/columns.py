@@ -1,9 +1,11 @@
-"""Turns one piece of a trace into columns. This is the hot path, and may run in another process."""
+"""Turns a few pieces of a trace into columns. This is the hot path, and may run in another process."""
 
 import gc
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from operator import attrgetter
 
 import numpy as np
@@ -43,7 +45,7 @@ _ESCAPES = str.maketrans({"\t": "\\t", "\n": "\\n", "\r": "\\r", "\b": "\\b", "\
 
 
 @dataclass(frozen=True)
-class Piece:
+class Batch:
     """Its columns index its own lists."""
 
     tables: dict[str, Columns]
@@ -53,12 +55,15 @@ class Piece:
     tallies: Tallies
 
 
-def read_piece(text: bytes) -> Piece:
+def read_pieces(texts: Sequence[bytes]) -> Batch:
     # Nothing here makes a cycle, and the collector would walk every `args` again and again.
     collecting = gc.isenabled()
     gc.disable()
     try:
-        return _Builder().build(text)
+        builder = _Builder()
+        for text in texts:
+            builder.add(text)
+        return builder.batch()
     finally:
         if collecting:
             gc.enable()
@@ -81,34 +86,49 @@ def _without_accidents(text: str) -> str:
     return text.translate(_ESCAPES) if ".py(" in text and not text.isprintable() else text
 
 
+def _starts(events: Sequence[Event]) -> Array:
+    return nanoseconds([event.ts for event in events])
+
+
 class _Builder:
     def __init__(self) -> None:
         self.names, self.details, self.lanes = Index(), Index({"": 0}), Index()
         self.tallies = Tallies()
+        self._parts: dict[str, list[Columns]] = defaultdict(list)
 
-    def build(self, text: bytes) -> Piece:
+    def add(self, text: bytes) -> None:
         events, repaired, lost, example = decode(text)
-        self.tallies = Tallies(len(events) + lost, repaired, lost, stored_name(example))
+        self.tallies.add(Tallies(len(events) + lost, repaired, lost, stored_name(example)))
+        # One look-up gives an event's table, kind and lane.
         sorts = Index()
-        sort_of = sorts.of(map(attrgetter("ph", "cat"), events))
-        places = [_place(*sort) for sort in sorts]
-        for (phase, category), count in zip(sorts, np.bincount(sort_of).tolist(), strict=True):
+        sort_of = sorts.of(map(attrgetter("ph", "cat", "pid", "tid"), events))
+        places = [_place(phase, category) for phase, category, _, _ in sorts]
+        for (phase, category, _, _), count in zip(sorts, np.bincount(sort_of).tolist(), strict=True):
             self.tallies.categories[shorten(category or f"ph {phase}", 100)] += count
-        kinds = np.array([kind for _, kind in places], np.int8)[sort_of]
-        tables = {}
+        kinds = np.array([kind for _, kind in places], np.int8)
         for table in dict.fromkeys(table for table, _ in places if table):
-            rows = np.flatnonzero(np.array([place == table for place, _ in places])[sort_of])
+            wanted = np.array([place == table for place, _ in places])
+            rows = np.flatnonzero(wanted[sort_of])
             members = [events[row] for row in rows.tolist()]
             if table == "metadata":
                 self._thread_names(members)
-            elif table == "flows":
-                tables[table] = self._flows(members)
             elif table == "instants":
-                tables["allocations"] = self._allocations(members)
+                self._parts["allocations"].append(self._allocations(members))
             else:
-                tables[table] = self._spans(table, members, kinds[rows])
-        return Piece(
-            {table: self._timed(columns) for table, columns in tables.items()},
+                lanes = np.zeros(len(sorts), np.int32)
+                lanes[wanted] = self.lanes.of(sort[2:] for sort in compress(sorts, wanted))
+                own = sort_of[rows]
+                columns = (
+                    self._flows(members) if table == "flows" else self._spans(table, members, kinds[own])
+                )
+                self._parts[table].append(columns | {"lane": lanes[own]})
+
+    def batch(self) -> Batch:
+        return Batch(
+            {
+                table: self._timed({key: np.concatenate([part[key] for part in parts]) for key in parts[0]})
+                for table, parts in self._parts.items()
+            },
             [stored_name(_without_accidents(name)) for name in self.names],
             {
                 number: _without_accidents(text) if isinstance(text, str) else text.decode()
@@ -119,19 +139,13 @@ class _Builder:
             self.tallies,
         )
 
-    def _moments(self, events: Sequence[Event]) -> Columns:
-        return {
-            "start": nanoseconds([event.ts for event in events]),
-            "lane": self.lanes.of(map(attrgetter("pid", "tid"), events)),
-        }
-
     def _timed(self, columns: Columns) -> Columns:
         timed: Array = columns["start"] != NO_TIME
         self.tallies.lost += int((~timed).sum())
         return columns if timed.all() else {name: column[timed] for name, column in columns.items()}
 
     def _spans(self, table: str, events: Sequence[Event], kinds: Array) -> Columns:
-        columns = self._moments(events)
+        columns = {"start": _starts(events)}
         duration = nanoseconds([event.dur for event in events])
         columns["start"][(duration == NO_TIME) | (duration > _LONGEST_NS)] = NO_TIME
         # Kineto gives an event that had not ended a negative duration.
@@ -163,7 +177,8 @@ class _Builder:
         return columns | {"extra": extra} if table == "host" else columns
 
     def _flows(self, events: Sequence[Event]) -> Columns:
-        return self._moments(events) | {
+        return {
+            "start": _starts(events),
             "id": integers([event.id for event in events]),
             "finishes": np.array([event.ph == "f" for event in events]),
         }
@@ -174,7 +189,9 @@ class _Builder:
             others = [event for event in instants if event.name != "[memory]"]
             Args(others, self.details).unknown(_PLUMBING, self.tallies, keep=False)
         args = Args(events, self.details)
-        columns = self._moments(events) | {
+        columns = {
+            "start": _starts(events),
+            "lane": self.lanes.of(map(attrgetter("pid", "tid"), events)),
             "device_type": args.integers("Device Type", 0).astype(np.int16),
             "device_id": args.integers("Device Id").astype(np.int16),
             "size": args.integers("Bytes", 0),

@@ -12,7 +12,7 @@ from isal import isal_zlib
 from reportgen.errors import InputError, reason
 from reportgen.limits import Limits
 
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 1 << 17
 _GZIP = b"\x1f\x8b"
 
 
@@ -52,7 +52,7 @@ class Stream:
     def _inflated(self, file: BinaryIO) -> Iterator[bytes]:
         """Unlike `gzip.open`, this gives up no byte that precedes a cut."""
         inflater, data, block = isal_zlib.decompressobj(31), b"", b""
-        while (data := data or file.read(BLOCK_BYTES // 16)) or block:
+        while (data := data or file.read(BLOCK_BYTES // 4)) or block:
             if inflater.eof:
                 data, block = data.lstrip(b"\0"), b""
                 if not data:

@@ -10,7 +10,7 @@ import numpy as np
 
 from reportgen.collectors.kineto.parallel import in_processes
 from reportgen.collectors.kineto.reading.args import Index
-from reportgen.collectors.kineto.reading.columns import Piece, read_piece
+from reportgen.collectors.kineto.reading.columns import Batch, read_pieces
 from reportgen.collectors.kineto.reading.header import read_header
 from reportgen.collectors.kineto.reading.pieces import Pieces
 from reportgen.collectors.kineto.reading.stream import Stream
@@ -29,9 +29,9 @@ from reportgen.limits import Limits
 
 MOST_DECODERS = 6
 """About as many as one decompressing process can feed."""
-PIECES_ALONE = 96
+PIECES_ALONE = 600
 """A shorter trace is decoded in less time than other processes take to start and to be fed."""
-_PIECES_PEEKED = 8
+_PIECES_A_BATCH = 12
 _SPAN_TABLES = ("host", "frames", "calls", "work", "others")
 
 
@@ -42,8 +42,8 @@ def read_trace(
     stream = Stream(path, name, limits)
     pieces, joined = Pieces(stream), _Joined()
     try:
-        for piece in _decoded(iter(pieces), stream, cores):
-            joined.add(piece, lambda text: _check_nesting(text, name, limits))
+        for batch in _decoded(iter(pieces), stream, cores):
+            joined.add(batch, lambda text: _check_nesting(text, name, limits))
             limits.check("items", joined.tallies.events, f"{name}: its number of events")
             if progress:
                 progress(joined.tallies.events)
@@ -74,12 +74,12 @@ def read_trace(
     )
 
 
-def _decoded(texts: Iterator[bytes], stream: Stream, cores: int) -> Iterator[Piece]:
-    first = list(islice(texts, _PIECES_PEEKED))
+def _decoded(texts: Iterator[bytes], stream: Stream, cores: int) -> Iterator[Batch]:
+    tasks = iter(lambda: list(islice(texts, _PIECES_A_BATCH)), [])
+    first = next(tasks, [])
     expected = len(first) * stream.file_bytes / max(stream.read_bytes, 1)
     processes = min(cores, MOST_DECODERS) if expected >= PIECES_ALONE else 1
-    released = (first.pop(0) for _ in range(len(first)))
-    return in_processes(read_piece, chain(released, texts), processes)
+    return in_processes(read_pieces, chain([first], tasks), processes)
 
 
 def _check_nesting(detail: str, name: str, limits: Limits) -> None:
@@ -89,7 +89,7 @@ def _check_nesting(detail: str, name: str, limits: Limits) -> None:
 
 
 class _Joined:
-    """Pieces, with their text numbered alike."""
+    """Batches, with their text numbered alike."""
 
     def __init__(self) -> None:
         self.names, self.details, self.lanes = Index(), Index({"": 0}), Index()
@@ -99,16 +99,16 @@ class _Joined:
     def has(self, table: str) -> bool:
         return any(map(len, self._parts[table].get("start", ())))
 
-    def add(self, piece: Piece, check_detail: Callable[[str], None]) -> None:
-        self.tallies.add(piece.tallies)
-        details = np.zeros(max(piece.details, default=0) + 1, np.int32)
-        for number, text in piece.details.items():
+    def add(self, batch: Batch, check_detail: Callable[[str], None]) -> None:
+        self.tallies.add(batch.tallies)
+        details = np.zeros(max(batch.details, default=0) + 1, np.int32)
+        for number, text in batch.details.items():
             if text not in self.details:
                 check_detail(text)
             details[number] = self.details[text]
-        renumbered = {"name": self.names.of(piece.names), "lane": self.lanes.of(piece.lanes)}
+        renumbered = {"name": self.names.of(batch.names), "lane": self.lanes.of(batch.lanes)}
         renumbered |= dict.fromkeys(DETAIL_COLUMNS, details)
-        for table, columns in piece.tables.items():
+        for table, columns in batch.tables.items():
             for key, column in columns.items():
                 self._parts[table][key].append(
                     _compact(renumbered[key][column] if key in renumbered else column)
