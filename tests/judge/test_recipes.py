@@ -31,6 +31,7 @@ def succeeds(*command):
 
 @pytest.mark.parametrize(("recipe", "schema"), [(GITHUB, "github-workflows"), (GITLAB, "gitlab-ci")])
 def test_a_recipe_fits_its_services_schema(recipe, schema):
+    pytest.importorskip("check_jsonschema", reason="needs check-jsonschema")
     succeeds(sys.executable, "-m", "check_jsonschema", "--builtin-schema", f"vendor.{schema}", recipe)
 
 
