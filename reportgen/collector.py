@@ -1,6 +1,8 @@
 """What a collector declares, is given and returns. docs/collectors.md shows how to write one."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
@@ -48,6 +50,27 @@ class Collected(Generic[FactsT]):
     conditions: Mapping[str, str] = field(default_factory=dict)
     versions: Mapping[str, str] = field(default_factory=dict)
     """Of libraries that shaped the facts, such as torch."""
+
+
+def largest_parts(
+    label: str,
+    unit: str,
+    parts: Iterable[tuple[str, float]],
+    *explains: str,
+    most: int,
+    most_characters: float = math.inf,
+) -> Breakdown:
+    """Sums parts of one name, and keeps the largest while their count and their names' length allow."""
+    summed: Counter[str] = Counter()
+    for name, value in parts:
+        summed[name] += value  # type: ignore[assignment]
+    values: dict[str, int | float] = {}
+    characters = 0
+    for name, value in summed.most_common(most):
+        if (characters := characters + len(name)) > most_characters:
+            break
+        values[name] = value
+    return Breakdown(label, unit, values, complete=len(values) == len(summed), explains=explains)
 
 
 def _silent(message: str) -> None:

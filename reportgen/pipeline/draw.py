@@ -14,6 +14,7 @@ from reportgen.errors import ReportgenError, UsageError
 from reportgen.model import Document, Finding
 from reportgen.outputs.html import render_page
 from reportgen.registry import working_collectors
+from reportgen.summary import failing_findings
 from reportgen.templating import environment
 from reportgen.text import one_line
 from reportgen.units import human
@@ -65,10 +66,8 @@ def _ever_smaller(document: Document) -> Iterator[tuple[Document, Detail, list[s
 
 def _with_finding(document: Document, finding: Finding) -> Document:
     """The verdict has to count a finding that arose after judging."""
-    fails = document.fail_on in ("warning", finding.severity)
-    return replace(
-        document, findings=(*document.findings, finding), verdict="fail" if fails else document.verdict
-    )
+    document = replace(document, findings=(*document.findings, finding))
+    return replace(document, verdict="fail") if failing_findings(document) else document
 
 
 def _draw(document: Document, detail: Detail, shed: list[str], templates: Path | None) -> Drawn:

@@ -3,12 +3,14 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 
+from reportgen.changes import code
 from reportgen.collectors.fusion.facts import LARGE_SUBGRAPH, FusionFacts
 from reportgen.model import Finding
-from reportgen.text import one_line
 from reportgen.units import counted, human
 
+_code = partial(code, limit=120)
 _MOST_UNKNOWN = 20
 _WORTH_JOINING = 0.05
 
@@ -75,7 +77,7 @@ def missed_fusions(facts: FusionFacts) -> Iterator[Finding]:
                 f"Joining {_code(missed.producer_pattern)} with the {_code(missed.consumer_pattern)} after it "
                 f"({counted(missed.pairs, 'place')}) would save {human(saved, 'bytes')}, "
                 f"{human(100 * saved / traffic, 'percent')} of the traffic.",
-                f"If a kernel of yours does that, say so with {_code(f'fuse: [{pair}]', 300)}"
+                f"If a kernel of yours does that, say so with {code(f'fuse: [{pair}]', 300)}"
                 + (
                     " for the first place; the page's Join buttons write the lines for all."
                     if missed.pairs > 1
@@ -101,7 +103,3 @@ def large_subgraphs(facts: FusionFacts) -> Iterator[Finding]:
             + (", or try `strategy: epilogue`." if facts.strategy == "fusion" else "."),
             evidence="balance",
         )
-
-
-def _code(name: str, limit: int = 120) -> str:
-    return "`" + one_line(name, limit).replace("`", "'") + "`"

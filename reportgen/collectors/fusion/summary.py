@@ -1,16 +1,14 @@
 """What a comparison of two runs works from: metrics, their parts, and the conditions of the run."""
 
-from collections import Counter
-from collections.abc import Iterable
+from functools import partial
 
-from reportgen.collector import Sampled
+from reportgen.collector import Sampled, largest_parts
 from reportgen.collectors.fusion.facts import FusionFacts
 from reportgen.model import Breakdown
 from reportgen.text import shorten
 from reportgen.units import human
 
-_MOST_PARTS = 1500
-_MOST_NAME_CHARACTERS = 120_000
+_largest = partial(largest_parts, most=1500, most_characters=120_000)
 
 
 def metrics(facts: FusionFacts) -> dict[str, float | Sampled | None]:
@@ -82,19 +80,6 @@ def breakdowns(facts: FusionFacts) -> dict[str, Breakdown]:
             times.label, "us", times.values, spreads, run.runs, times.complete, ("measured_us",)
         )
     return found
-
-
-def _largest(label: str, unit: str, parts: Iterable[tuple[str, float]], *explains: str) -> Breakdown:
-    summed: Counter[str] = Counter()
-    for name, value in parts:
-        summed[name] += value  # type: ignore[assignment]
-    values: dict[str, int | float] = {}
-    characters = 0
-    for name, value in summed.most_common(_MOST_PARTS):
-        if (characters := characters + len(name)) > _MOST_NAME_CHARACTERS:
-            break
-        values[name] = value
-    return Breakdown(label, unit, values, complete=len(values) == len(summed), explains=explains)
 
 
 def conditions(facts: FusionFacts) -> dict[str, str]:

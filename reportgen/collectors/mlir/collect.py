@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from reportgen.collector import Collected, Job
+from reportgen.collector import Collected, Job, largest_parts
 from reportgen.collectors.mlir.analysis import Analysis, analyse
 from reportgen.collectors.mlir.checks import CHECKS, Case
 from reportgen.collectors.mlir.facts import MemoryFacts
@@ -149,11 +149,7 @@ def _breakdowns(analyses: Sequence[Analysis]) -> dict[str, Breakdown]:
 
 
 def _breakdown(label: str, parts: Iterable[tuple[str, int]], *explains: str) -> Breakdown:
-    sizes = Counter[str]()
-    for name, size in parts:
-        sizes[name] += size
-    values: dict[str, int | float] = dict(sizes.most_common(_BREAKDOWN_PARTS))
-    return Breakdown(label, "bytes", values, complete=len(values) == len(sizes), explains=explains)
+    return largest_parts(label, "bytes", parts, *explains, most=_BREAKDOWN_PARTS)
 
 
 def _conditions(analyses: Sequence[Analysis]) -> Mapping[str, str]:
