@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -19,7 +20,18 @@ from reportgen.core.text import code
 from reportgen.core.upgrades import Upgrade, current_version, upgraded
 from reportgen.errors import ReportgenError
 from reportgen.files import display_name, display_names, resolve
-from reportgen.model import NOT_FINITE, Better, Breakdown, Curve, Finding, Opportunity, Record, Section, Work
+from reportgen.model import (
+    NOT_FINITE,
+    Better,
+    Breakdown,
+    Curve,
+    Finding,
+    Only,
+    Opportunity,
+    Record,
+    Section,
+    Work,
+)
 from reportgen.options import Options
 
 OptionsT = TypeVar("OptionsT", bound=Options)
@@ -52,6 +64,9 @@ class Sampled:
     total: bool = False
     outside_steps: float = 0
     is_median: bool = False
+    only: Only = None
+    """Set it where the input gives only a bound of the value, and say why in `only_because`."""
+    only_because: str = ""
 
     @classmethod
     def median_of(cls, values: Sequence[float]) -> "Sampled":
@@ -83,6 +98,8 @@ class Collected(Generic[FactsT]):
     """What changes would gain. The verdict of a run that passes gives the largest."""
     work: Work | None = None
     """What a typical step does. The collector must set `has_work`."""
+    lingering: Sequence[str] = ()
+    """The codes of findings whose cause is present but under the threshold. They do not count as fixed."""
     agrees_with_revision: int | None = None
     """Set it where later revisions changed no value for this input. Baselines from that revision on still compare."""
 
@@ -106,19 +123,13 @@ def largest_parts(
     most_characters: float = math.inf,
     revision: int = 1,
 ) -> Breakdown:
-    """Adds up the parts that share a name. It keeps the largest, up to a count and a total length of names."""
+    """Adds up the parts that share a name. A report stores the largest, up to a count and a total length of names."""
     summed: Counter[str] = Counter()
     for name, value in parts:
         summed[name] += value  # type: ignore[assignment]
-    values: dict[str, int | float] = {}
-    characters = 0
-    for name, value in summed.most_common(most):
-        if (characters := characters + len(name)) > most_characters:
-            break
-        values[name] = value
-    return Breakdown(
-        label, unit, values, complete=len(values) == len(summed), explains=explains, revision=revision
-    )
+    values: dict[str, int | float] = dict(summed.most_common())
+    keep = sum(length <= most_characters for length in accumulate(map(len, islice(values, most))))
+    return Breakdown(label, unit, values, explains=explains, revision=revision, keep=keep)
 
 
 def _silent(message: str) -> None:

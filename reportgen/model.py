@@ -18,6 +18,8 @@ Verdict = Literal["pass", "fail"]
 Outcome = Literal["worse", "better", "changed", "noise", "same", "unknown"]
 """`changed` has no good direction; `noise` is too small to tell; `unknown` has no two values to compare."""
 PairBy = Literal["id", "inputs"]
+Only = Literal["at_least", "at_most"] | None
+"""Marks a figure that is only a bound: the true value is at least, or at most, that much."""
 History = Literal["new", "persisting"]
 Bound = Literal["max", "min", "max_increase", "max_decrease", "unchanged"]
 
@@ -56,6 +58,9 @@ class Metric(Record, frozen=True):
     """Of its definition. Values of different revisions were measured differently, and are not compared."""
     is_median: bool = False
     """The value is the median of its steps, which varies more from run to run than their mean does."""
+    only: Only = None
+    only_because: str = ""
+    """Why the value is only a bound, as a clause: "there is no `model.log`"."""
 
     @property
     def per_step(self) -> int | float:
@@ -106,6 +111,10 @@ class Breakdown(Record, frozen=True):
     """The metrics whose changes it accounts for."""
     revision: int = 1
     """As for a metric."""
+    keep: int | None = None
+    """How many of the largest parts a report stores. Budgets see all of them first."""
+    only: Only = None
+    """As for a metric. It holds for every part."""
     former_names: dict[str, str] = {}
     """What earlier versions called a part, by its name today. Budgets and baselines may use either."""
 
@@ -210,6 +219,8 @@ class Section(Record, frozen=True):
     per_step: dict[str, float] = {}
     """How many `samples` or `tokens` one step processes, where the user said so."""
     work: Work | None = None
+    lingering: tuple[str, ...] = ()
+    """The codes of findings whose cause is present, but too small to report in this run."""
     agrees_with_revision: int | None = None
     """For this input, definitions from that revision on give the same values, so their baselines compare."""
 

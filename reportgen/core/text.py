@@ -46,3 +46,9 @@ def code(name: str, limit: int = 70) -> str:
 def shared_parts(paths: Iterable[Sequence[str]]) -> int:
     """How many parts all of these have in common at their start."""
     return len(list(takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))))
+
+
+def and_more(names: Sequence[str], most: int, noun: str = "more") -> str:
+    """`a, b and c`, or past `most` names `a, b and 5 more`."""
+    *first, last = [*names[:most], f"{len(names) - most:,} {noun}"] if len(names) > most else names or [""]
+    return f"{', '.join(first)} and {last}" if first else last

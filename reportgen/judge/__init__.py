@@ -10,6 +10,7 @@ from reportgen.judge.compare import compare
 from reportgen.judge.findings import capped
 from reportgen.judge.ignores import accept, accept_as_before
 from reportgen.judge.pairing import pair_sections
+from reportgen.judge.parts import with_largest_parts
 from reportgen.judge.rules import IgnoreRule
 from reportgen.judge.verdict import with_verdict
 from reportgen.model import Budget, Document
@@ -18,6 +19,7 @@ from reportgen.model import Budget, Document
 def judge(
     document: Document, baseline: Found, budgets: Sequence[Budget] = (), ignores: Sequence[IgnoreRule] = ()
 ) -> Document:
+    document = replace(document, sections=tuple(map(with_largest_parts, document.sections)))
     return with_verdict(capped(accept(_measured(document, baseline, budgets), ignores)))
 
 

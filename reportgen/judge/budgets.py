@@ -7,9 +7,9 @@ from difflib import get_close_matches
 from msgspec.structs import replace
 
 from reportgen.core.deltas import a_step, distinct, movement, relative
+from reportgen.core.matching import matches
 from reportgen.core.text import code
 from reportgen.core.units import counted, exact, human
-from reportgen.judge.matching import matches
 from reportgen.judge.noise import (
     Sample,
     change_between,

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from reportgen.core.deltas import presence
 from reportgen.judge.noise import Sample, change_between
-from reportgen.model import Better, Breakdown, Change, Explanation, Metric
+from reportgen.model import Better, Breakdown, Change, Explanation, Metric, Section
 
 _MOST_PARTS = 25
 _MOST_ARRIVALS = 10
@@ -36,6 +36,19 @@ def explain(old: Breakdown, new: Breakdown, metrics: Mapping[str, Metric]) -> Ex
     # What came or went is worth naming even when it is small.
     arrivals = [part for part in moved[_MOST_PARTS:] if presence(part)][:_MOST_ARRIVALS]
     return Explanation(new.label, (*moved[:_MOST_PARTS], *arrivals), len(moved), new.explains)
+
+
+def with_largest_parts(section: Section) -> Section:
+    """The section as a report stores it."""
+    return replace(section, breakdowns={key: _largest(each) for key, each in section.breakdowns.items()})
+
+
+def _largest(breakdown: Breakdown) -> Breakdown:
+    if breakdown.keep is None or len(breakdown.values) <= breakdown.keep:
+        return replace(breakdown, keep=None)
+    values = dict(sorted(breakdown.values.items(), key=lambda part: -part[1])[: breakdown.keep])
+    spreads = {name: spread for name, spread in breakdown.spreads.items() if name in values}
+    return replace(breakdown, values=values, spreads=spreads, complete=False, keep=None)
 
 
 def renamed_like(old: Breakdown, new: Breakdown) -> Breakdown:

@@ -82,4 +82,6 @@ def _metric(spec: MetricSpec, sample: Sampled) -> Metric:
         is_median=sample.is_median,
         outside_steps=plain_number(sample.outside_steps),
         revision=spec.revision,
+        only=sample.only,
+        only_because=sample.only_because,
     )

@@ -77,6 +77,7 @@ class SectionResult(Record, frozen=True, tag=True):
     curves: dict[str, Curve] = {}  # noqa: RUF012
     opportunities: tuple[Opportunity, ...] = ()
     work: Work | None = None
+    lingering: tuple[str, ...] = ()
     agrees_with_revision: int | None = None
 
     def section(
@@ -97,6 +98,7 @@ class SectionResult(Record, frozen=True, tag=True):
             curves=self.curves,
             opportunities=self.opportunities,
             work=self.work,
+            lingering=self.lingering,
             agrees_with_revision=self.agrees_with_revision,
             names_from_input=collector.names_from_input,
         )
@@ -129,6 +131,7 @@ def stored_result(collector: AnyCollector, collected: Collected[Any]) -> Section
         breakdowns={key: stored_breakdown(each) for key, each in collected.breakdowns.items()},
         conditions=dict(collected.conditions),
         work=collected.work,
+        lingering=tuple(sorted(set(collected.lingering))),
         agrees_with_revision=collected.agrees_with_revision,
         versions={name: str(version) for name, version in collected.versions.items()},
         curves={stored_name(name): stored_curve(each) for name, each in collected.curves.items()},

@@ -8,9 +8,9 @@ import msgspec
 
 import reportgen
 from reportgen.cli.verdict import print_comparison, print_verdict
+from reportgen.core.matching import matches
 from reportgen.core.stored import decode_document, to_json
 from reportgen.judge import judge, judge_again
-from reportgen.judge.matching import matches
 from reportgen.judge.median import median_sections
 from reportgen.judge.rules import BOUNDS
 from reportgen.model import Breakdown, Metric

@@ -14,10 +14,10 @@ from reportgen.collectors.metrics.metrics import Reduced, curve_of, has_curve, r
 from reportgen.collectors.metrics.options import MetricRule, MetricsOptions
 from reportgen.collectors.metrics.reading.formats import read_file
 from reportgen.collectors.metrics.reading.readings import Readings
+from reportgen.core.matching import matches
 from reportgen.core.text import one_line
 from reportgen.core.units import exact
 from reportgen.errors import InputError, LimitError
-from reportgen.judge.matching import matches
 from reportgen.model import Finding
 
 MOST_METRICS = 2000

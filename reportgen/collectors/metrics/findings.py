@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from reportgen.collector import not_finite_finding, not_finite_word
 from reportgen.collectors.metrics.options import MetricRule, MetricsOptions
 from reportgen.collectors.metrics.reading.readings import Reading, is_finite
+from reportgen.core.matching import matches
 from reportgen.core.text import code, one_line
 from reportgen.core.units import exact, human
 from reportgen.errors import did_you_mean
-from reportgen.judge.matching import matches
 from reportgen.model import Finding
 
 _FEWEST_IN_A_TREND = 6

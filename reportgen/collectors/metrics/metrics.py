@@ -12,10 +12,10 @@ from reportgen.collector import MetricSpec, Sampled
 from reportgen.collectors.metrics.directions import direction_of
 from reportgen.collectors.metrics.options import MetricRule, Take
 from reportgen.collectors.metrics.reading.readings import Reading, Run, is_finite
+from reportgen.core.matching import matches
 from reportgen.core.text import one_line
 from reportgen.core.units import counted, exact, parse_quantity
 from reportgen.errors import InputError
-from reportgen.judge.matching import matches
 from reportgen.model import Better, Curve
 
 _UNIT_SPELLINGS = {

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from reportgen.core.matching import matches
 from reportgen.core.text import one_line
-from reportgen.judge.matching import matches
 from reportgen.judge.variants import Variant
 from reportgen.model import Curve, Variants
 from reportgen.renderers import palette

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+from reportgen.core.matching import matches
 from reportgen.core.text import one_line
-from reportgen.judge.matching import matches
 from reportgen.judge.variants import Variant, metrics_of, ratio_of
 from reportgen.model import SEVERITIES, Breakdown, Change, Metric, Variants
 from reportgen.views.changes import tone

@@ -1,4 +1,4 @@
-"""How a budget or an `ignore:` entry matches a name."""
+"""How a name with a * in it, as a user types it, matches other names."""
 
 
 def matches(pattern: str, name: str) -> bool:
