@@ -13,8 +13,8 @@ import torch
 
 from reportgen.collector import Job
 from reportgen.collectors.tree import COLLECTOR
-from reportgen.collectors.tree.unpickle import Placeholder, unpickle
 from reportgen.core.limits import MIB, Limits
+from reportgen.core.unpickle import Placeholder, unpickle
 from reportgen.errors import InputError, LimitError
 from tests.tree.packing import FORK, Packed, trie_file
 from tests.tree.running import collect, errors, faults, rewrite

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reportgen.collectors.tree.tensors import Tensor
-from reportgen.collectors.tree.unpickle import unpickle
 from reportgen.core.limits import MIB, Limits
 from reportgen.core.text import one_line
+from reportgen.core.unpickle import unpickle
 from reportgen.errors import InputError, reason
 
 _RAW_TYPES = {

@@ -14,9 +14,9 @@ from reportgen.collectors.tree.masks.find import find_mask, mask_keys
 from reportgen.collectors.tree.masks.sparse import sparse_shape
 from reportgen.collectors.tree.tensors import Tensor, as_tensor
 from reportgen.collectors.tree.trie import Integers, is_trie_node
-from reportgen.collectors.tree.unpickle import Placeholder, unpickle
 from reportgen.core.limits import MIB, Limits
 from reportgen.core.text import one_line
+from reportgen.core.unpickle import Placeholder, unpickle
 from reportgen.errors import InputError, reason
 
 _MAX_ENTRIES = 24

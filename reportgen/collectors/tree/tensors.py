@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from reportgen.collectors.tree.unpickle import Placeholder
+from reportgen.core.unpickle import Placeholder
 
 _STORAGE_DTYPES = {
     "Bool": "bool",

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reportgen.collectors.tree.facts import Ids
-from reportgen.collectors.tree.unpickle import Placeholder
+from reportgen.core.unpickle import Placeholder
 
 Integers = NDArray[np.int64]
 ROOT = -1

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import is_dataclass
 from typing import Any
 
-from reportgen.collectors.tree.unpickle import Placeholder
+from reportgen.core.unpickle import Placeholder
 
 MASK_KEYS = (
     "tree_triton_data",

@@ -8,7 +8,7 @@ from reportgen.collectors.tree.archive import Archive
 from reportgen.collectors.tree.masks.base import Bits
 from reportgen.collectors.tree.tensors import Tensor, are_sizes, as_tensor
 from reportgen.collectors.tree.trie import Integers
-from reportgen.collectors.tree.unpickle import Placeholder
+from reportgen.core.unpickle import Placeholder
 
 _CELLS_PER_READ = 1 << 18
 _COMPRESSED_LAYOUTS = ("csr", "csc", "bsr", "bsc")

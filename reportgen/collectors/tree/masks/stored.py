@@ -14,8 +14,8 @@ from reportgen.collectors.tree.masks.find import BITS_KEY, TRITON_FIELDS, fields
 from reportgen.collectors.tree.masks.sparse import fill_from_sparse, sparse_shape
 from reportgen.collectors.tree.tensors import Tensor, are_sizes, as_tensor
 from reportgen.collectors.tree.trie import Layout
-from reportgen.collectors.tree.unpickle import Placeholder
 from reportgen.core.text import one_line
+from reportgen.core.unpickle import Placeholder
 from reportgen.errors import InputError
 
 _WORD = 64
