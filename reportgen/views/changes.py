@@ -1,5 +1,6 @@
 """A comparison on the page: each section's story for the top, and its tables for the section itself."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from reportgen.core.deltas import amount, brief, copies, presence
@@ -123,7 +124,7 @@ def parts_table(explanation: Explanation) -> Table:
             Column("This run", unit),
             Column("Change, a step" if parts[0].per_step else "Change", unit, bar=True, signed=True),
             Column("Relative", ""),
-            *([_NOISE._replace(unit=unit)] if noisy else []),
+            *([replace(_NOISE, unit=unit)] if noisy else []),
         ],
         [
             [

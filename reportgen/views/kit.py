@@ -1,10 +1,20 @@
 """What every view is made of, so that all sections look and behave alike. templates/ui.html draws these."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from operator import attrgetter, itemgetter
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
 
 from reportgen.model import Document, Section
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    Row = typing_extensions.TypeVar("Row", default=Any)
+else:
+    # Before Python 3.13, a type variable has no default.
+    Row = TypeVar("Row")
 
 Tone = Literal["", "error", "warning", "good", "muted"]
 
@@ -35,20 +45,6 @@ class Page:
     def named(self) -> set[str]:
         """What the section's findings are about. A view that leaves rows out should keep these."""
         return {name for finding in self.section.findings for name in finding.about or (finding.subject,)}
-
-
-class Column(NamedTuple):
-    header: str
-    unit: str | None = None
-    """Makes it a column of numbers, humanised, with the exact value on hover. See `units`."""
-    bar: bool = False
-    """Shades each cell by its share of the column's largest."""
-    code: bool = False
-    """Names and shapes, in a fixed-width font."""
-    layer: bool = False
-    """Names of a model's layers, which link to their namesakes in other sections."""
-    signed: bool = False
-    help: str = ""
 
 
 class Quantity(NamedTuple):
@@ -86,9 +82,38 @@ Cell = str | float | Text | Quantity | None
 
 
 @dataclass(frozen=True)
-class Table:
-    columns: Sequence[Column]
-    rows: Sequence[Sequence[Cell]]
+class Column(Generic[Row]):
+    header: str
+    unit: str | None = None
+    """Makes it a column of numbers, humanised, with the exact value on hover. See `units`."""
+    _: KW_ONLY
+    field: str | Callable[[Row], Cell] | None = None
+    """What it shows of a row: an attribute, such as `count` or `idle.host_us`, or a function of the row.
+
+    The default is the row's item at the column's own position, for rows such as `dict.items()`.
+    """
+    optional: bool = False
+    """Leaves the column out if every cell is None, empty or zero."""
+    bar: bool = False
+    """Shades each cell by its share of the column's largest."""
+    code: bool = False
+    """Names and shapes, in a fixed-width font."""
+    layer: bool = False
+    """Names of a model's layers, which link to their namesakes in other sections."""
+    signed: bool = False
+    help: str = ""
+
+    def reader(self, position: int) -> Callable[[Any], Cell]:
+        if self.field is None:
+            return itemgetter(position)
+        return attrgetter(self.field) if isinstance(self.field, str) else self.field
+
+
+@dataclass(frozen=True)
+class Table(Generic[Row]):
+    columns: Sequence[Column[Row]]
+    rows: Sequence[Row]
+    """Records of any kind. Each column picks its cell from them."""
     total_rows: int | None = None
     """How many there are in all, when `rows` holds only the first. The page says so."""
     keys: Sequence[str] = ()
@@ -97,6 +122,15 @@ class Table:
     """For each row, the keys that choosing it highlights. The default is its own."""
     empty: str = "None."
     """Shown in place of a table without rows."""
+
+    @cached_property
+    def filled(self) -> list[tuple[Column[Row], list[Cell]]]:
+        """The columns that are shown, each with its cells."""
+        read = (
+            (column, list(map(column.reader(position), self.rows)))
+            for position, column in enumerate(self.columns)
+        )
+        return [(column, cells) for column, cells in read if not column.optional or any(cells)]
 
 
 def plain(cell: Cell) -> str | float | None:
@@ -115,4 +149,4 @@ def _cell_names(cell: Cell) -> set[str]:
 def row_names(table: Table, index: int) -> set[str]:
     """All by which a finding can name a row: the texts of its cells, and its keys."""
     keys = table.keys[index].split() if index < len(table.keys) else []
-    return set(keys).union(*map(_cell_names, table.rows[index]))
+    return set(keys).union(*(_cell_names(cells[index]) for _, cells in table.filled))

@@ -45,8 +45,8 @@ def note_table(anchor: str, table: Table) -> None:
 def table_records(table: Table) -> Records:
     """A heading names its column's unit. Where the rows differ in unit, a column of units follows."""
     columns: dict[str, list[Value]] = {}
-    for index, column in enumerate(table.columns):
-        for heading, values in _flat_columns(column, [row[index] for row in table.rows]):
+    for column, cells in table.filled:
+        for heading, values in _flat_columns(column, cells):
             unique, number = heading, 1
             while unique in columns:
                 number += 1

@@ -46,14 +46,15 @@ def shown_rows(table: Table, most: int, marked: Mapping[int, Sequence[Lead]] | N
     marked = marked or {}
     indexes = sorted({*range(min(most, len(table.rows))), *marked})
     largest = [
-        max((abs(_value(table.rows[index][place])) for index in indexes), default=0) if column.bar else 0
-        for place, column in enumerate(table.columns)
+        max((abs(_value(cells[index])) for index in indexes), default=0) if column.bar else 0
+        for column, cells in table.filled
     ]
     keys = table.keys or [""] * len(table.rows)
     shown = []
     for index in indexes:
-        row = table.rows[index]
-        cells = [_shown(*cell) for cell in zip(row, table.columns, largest, strict=True)]
+        cells = [
+            _shown(own[index], column, top) for (column, own), top in zip(table.filled, largest, strict=True)
+        ]
         if index in marked:
             # On a phone only the first column is sure to be on the screen.
             cells[0] = cells[0]._replace(leads=marked[index])

@@ -58,11 +58,11 @@ def needs_ascii(encoding: str | None) -> bool:
 def table_lines(table: Table, screen: Screen, most_rows: int | None = None) -> list[str]:
     if not table.rows:
         return []
-    columns = table.columns
+    columns = [column for column, _ in table.filled]
     cells = [[column.header for column in columns]]
     cells += [
         [screen.spelt(_cell(cell, column.unit)) for cell, column in zip(row, columns, strict=True)]
-        for row in table.rows[:most_rows]
+        for row in zip(*(own[:most_rows] for _, own in table.filled), strict=True)
     ]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     texts = [place for place, column in enumerate(columns) if column.unit is None]
