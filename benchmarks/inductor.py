@@ -72,8 +72,7 @@ def record(name: str, device_name: str) -> Recording:
 
     device = torch.device(device_name)
     analysis = analyse(FusionOptions(**MODELS[name], device=device_name), Job(Path.cwd()))
-    operator_at = {call: index for index, call in enumerate(analysis.lowered.calls)}
-    kernels = compiled_kernels(replay_of(analysis.trace, operator_at, device), device)
+    kernels = compiled_kernels(replay_of(analysis.trace, analysis.lowered.calls, device), device)
     return Recording(analysis.trace, kernels, f"torch {torch.__version__}, {device_name}")
 
 

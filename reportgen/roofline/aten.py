@@ -242,13 +242,9 @@ def is_view(call: Call) -> bool:
             None,
             Constant("preserve_format"),
         )
-        moved = laid_out and _layout(source) != _layout(result)
+        moved = laid_out and source.layout != result.layout
         return source.dtype == result.dtype and not moved and not call.args.get("copy")
     return name in VIEWS
-
-
-def _layout(value: Value) -> list[tuple[int, int]]:
-    return [(size, stride) for size, stride in zip(value.shape, value.strides, strict=True) if size != 1]
 
 
 def _can_view(value: Value, shape: tuple[int, ...]) -> bool:
@@ -256,7 +252,7 @@ def _can_view(value: Value, shape: tuple[int, ...]) -> bool:
     if not value.elements:
         return True
     gaps, elements, next_stride = set(), 1, None
-    for size, stride in reversed(_layout(value)):
+    for size, stride in reversed(value.layout):
         if next_stride not in (None, stride):
             gaps.add(elements)
         elements, next_stride = elements * size, size * stride

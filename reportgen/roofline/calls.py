@@ -53,6 +53,11 @@ class Value:
         return _ITEM_BYTES.get(self.dtype, 1)
 
     @property
+    def layout(self) -> list[tuple[int, int]]:
+        """The size and stride of each dimension that has more than one element."""
+        return [(size, stride) for size, stride in zip(self.shape, self.strides, strict=True) if size > 1]
+
+    @property
     def size_bytes(self) -> int:
         """What it occupies: a broadcast dimension is stored once."""
         if 0 not in self.strides:

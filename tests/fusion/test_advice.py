@@ -1,20 +1,15 @@
-"""Advice is checked by applying it, and names are checked against budgets and baselines."""
+"""Advice is checked by applying it."""
 
 import json
 import re
 
 import pytest
-from msgspec.structs import replace
 
 from reportgen.collectors.fusion import findings, metrics
 from reportgen.core.units import human
 from reportgen.errors import InputError
 from reportgen.fusion import partition
-from reportgen.judge.median import median_sections
-from reportgen.judge.parts import explain
-from reportgen.model import Budget
-from tests.fusion.building import Fn, exported, nn, resnet, torch
-from tests.judge.runs import judged
+from tests.fusion.building import Fn, nn, resnet, torch
 from tests.support import build_report, check_evidence
 
 
@@ -83,41 +78,6 @@ def test_a_subgraph_is_named_after_its_heaviest_operator():
     facts = partition(*_head()).facts
     assert [alike.name for alike in facts.costliest] == ["head"]
     assert list(metrics.breakdowns(facts)["subgraph_time"].values) == ["head (LayerNorm_Linear)"]
-
-
-@pytest.fixture(scope="module")
-def section(tmp_path_factory):
-    path = exported(tmp_path_factory.mktemp("head") / "head.pt2", *_head())
-    return {"id": "model", "collector": "fusion", "model": str(path)}
-
-
-def as_released(section):
-    """With the one subgraph under the name of its first operator."""
-    parts = section.breakdowns["subgraph_bytes"]
-    old = replace(parts, values={"norm (LayerNorm_Linear)": sum(parts.values.values())}, former_names={})
-    return replace(section, breakdowns={"subgraph_bytes": old})
-
-
-@pytest.mark.parametrize(
-    "name", ["norm (LayerNorm_Linear)", "norm*", "head (LayerNorm_Linear)", "head*", "*"]
-)
-def test_a_budget_takes_either_name_also_against_an_old_baseline(section, name):
-    (new,) = build_report(section).sections
-    budget = Budget("model", "subgraph_bytes", "max_increase", "0%", name)
-    (result,) = judged(as_released(new), new, budget).budgets
-    assert result.status == "held"
-    assert result.change.old == result.change.new == new.metrics["fused_bytes"].value
-
-
-def test_a_new_name_is_no_change_against_an_old_baseline(section):
-    (new,) = build_report(section).sections
-    old = as_released(new)
-    (middle,) = median_sections([[old], [old], [new]])
-    for earlier in (old, middle):
-        assert (
-            explain(earlier.breakdowns["subgraph_bytes"], new.breakdowns["subgraph_bytes"], new.metrics)
-            is None
-        )
 
 
 def test_the_finding_marks_its_row(resnet_archive):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from reportgen.collectors.fusion.findings_capture import unknown_operators
+from reportgen.collectors.fusion.findings import unknown_operators
 from reportgen.fusion import partition
 from tests.fusion.building import Fn, collected, counted_macs, exported, nn, patterns, torch
 

@@ -69,8 +69,27 @@ def test_each_breakdown_adds_up_to_its_metric(facts):
     assert parts["operator_bytes"].values == {"0": 512, "1": 256, "2": 192}
     assert parts["operator_macs"].values == {"0": 256}
     assert parts["peak_memory"].values == {"weights": 256, "inputs": 128, "activations": 256}
-    # Float32 convolutions ran at the float32 peak in revision 1.
-    assert parts["subgraph_time"].revision == 2
+    assert {each.only for each in parts.values()} == {None}
+
+
+@pytest.mark.parametrize(("sized", "traffic", "saving"), [(True, None, None), (False, "at_least", "at_most")])
+def test_totals_that_leave_out_an_operator_are_bounds(facts, sized, traffic, saving):
+    facts = replace(facts, unknown=(Unknown("my.op", 3, "first", 0, sized),))
+    found, parts = metrics.metrics(facts), metrics.breakdowns(facts)
+    names = ("macs", "estimated_us", "realistic_us", "fused_bytes", "saved_percent", "operators")
+    assert [getattr(found[name], "only", None) for name in names] == [
+        *["at_least"] * 3,
+        traffic,
+        saving,
+        None,
+    ]
+    assert found["macs"].value == 256 and "my.op" in found["macs"].only_because
+    assert (parts["operator_macs"].only, parts["subgraph_bytes"].only) == ("at_least", traffic)
+
+
+def test_a_largest_batch_that_is_not_exact_is_a_bound(facts):
+    found = metrics.metrics(with_memory(facts, batch=BatchFit(4, 9, exact=False)))["largest_batch"]
+    assert (found.value, found.only) == (9, "at_least")
 
 
 def test_an_operator_without_a_measured_time_adds_none(facts):

@@ -21,7 +21,7 @@ def test_a_replay_computes_what_the_model_does(seed):
     model, _ = random_model(seed)
     example = torch.randn(4, 8)
     trace = trace_live_model(model, [example], {})
-    replay = replay_of(trace, {}, CPU)
+    replay = replay_of(trace, (), CPU)
     # With these, a leaf's shape tells which tensor it is.
     vector = torch.full([8], 0.5)
     for parameter in (model.linear.bias, model.norm.weight, model.norm.bias):
@@ -34,7 +34,7 @@ def test_a_replay_computes_what_the_model_does(seed):
 
 def test_made_up_weights_keep_a_deep_model_finite():
     model, example = resnet(20)
-    replay = replay_of(trace_live_model(model, [example], {}), {}, CPU)
+    replay = replay_of(trace_live_model(model, [example], {}), (), CPU)
     (result,) = replay.module(*(made_up(leaf, CPU) for leaf in replay.leaves))
     assert result.isfinite().all()
 

@@ -12,6 +12,7 @@ METRICS = {
         "lower",
         "The bytes of weights, and of tensors that cross a subgraph's boundary.",
         key=True,
+        revision=2,
     ),
     "unfused_bytes": MetricSpec(
         "Traffic unfused",
@@ -19,9 +20,15 @@ METRICS = {
         "lower",
         "The bytes that the operators read and write when each runs on its own.",
         key=True,
+        revision=2,
     ),
     "saved_percent": MetricSpec(
-        "Traffic saved", "percent", "higher", "The share of memory traffic that fusion removes.", key=True
+        "Traffic saved",
+        "percent",
+        "higher",
+        "The share of memory traffic that fusion removes.",
+        key=True,
+        revision=2,
     ),
     "estimated_us": MetricSpec(
         "Estimated time",
@@ -29,10 +36,14 @@ METRICS = {
         "lower",
         "The sum of each subgraph's time at the hardware's peaks. A real run takes longer.",
         key=True,
-        revision=2,
+        revision=3,
     ),
     "realistic_us": MetricSpec(
-        "Time with launches", "us", "lower", "The estimated time plus the cost of starting each kernel."
+        "Time with launches",
+        "us",
+        "lower",
+        "The estimated time plus the cost of starting each kernel.",
+        revision=2,
     ),
     "peak_memory_bytes": MetricSpec(
         "Peak memory",
@@ -40,39 +51,51 @@ METRICS = {
         "lower",
         "The most bytes of weights, gradients, inputs and activations that are alive at once, unfused.",
         key=True,
+        revision=2,
     ),
     "largest_batch": MetricSpec(
-        "Largest batch", "count", "higher", "The largest batch whose peak fits in the hardware's memory."
+        "Largest batch",
+        "count",
+        "higher",
+        "The largest batch whose peak fits in the hardware's memory.",
+        revision=2,
     ),
-    "subgraphs": MetricSpec("Subgraphs", "count", "lower", "Kernel launches after fusion.", key=True),
-    "operators": MetricSpec("Operators", "count", "lower", "Kernel launches before fusion."),
+    "subgraphs": MetricSpec(
+        "Subgraphs", "count", "lower", "Kernel launches after fusion.", key=True, revision=2
+    ),
+    "operators": MetricSpec("Operators", "count", "lower", "Kernel launches before fusion.", revision=2),
     "unfused_estimated_us": MetricSpec(
         "Estimated time unfused",
         "us",
         "lower",
         "The sum of each operator's time at the hardware's peaks.",
-        revision=2,
+        revision=3,
     ),
     "memory_bound_percent": MetricSpec(
         "Memory-bound time",
         "percent",
         None,
         "The share of estimated time in memory-bound subgraphs.",
-        revision=2,
+        revision=3,
     ),
     "parameters": MetricSpec(
-        "Parameters", "count", None, "Elements of the parameters; shared ones count once."
+        "Parameters", "count", None, "Elements of the parameters; shared ones count once.", revision=2
     ),
-    "macs": MetricSpec("MACs", "macs", "lower", "Multiply-adds of convolutions and matrix products."),
-    "flops": MetricSpec("FLOPs", "flops", "lower", "Twice the multiply-adds, plus the pointwise work."),
+    "macs": MetricSpec(
+        "MACs", "macs", "lower", "Multiply-adds of convolutions and matrix products.", revision=2
+    ),
+    "flops": MetricSpec(
+        "FLOPs", "flops", "lower", "Twice the multiply-adds, plus the pointwise work.", revision=2
+    ),
     "single_operator_subgraphs": MetricSpec(
-        "Single-operator subgraphs", "count", "lower", "Operators that fused with nothing."
+        "Single-operator subgraphs", "count", "lower", "Operators that fused with nothing.", revision=2
     ),
     "unknown_operators": MetricSpec(
         "Unknown operators",
         "count",
         "lower",
         "Operators whose arithmetic is in no total, because they have no cost rule.",
+        revision=2,
     ),
     "measured_us": MetricSpec(
         "Measured time",
@@ -85,15 +108,21 @@ METRICS = {
         "count",
         "lower",
         "The kernels that default torch.compile is predicted to launch.",
+        revision=2,
     ),
     "inductor_kernels": MetricSpec(
-        "Inductor kernels", "count", "lower", "Fused loops and library calls that torch.compile schedules."
+        "Inductor kernels",
+        "count",
+        "lower",
+        "Fused loops and library calls that torch.compile schedules.",
+        revision=2,
     ),
     "inductor_agreement_percent": MetricSpec(
         "Agreement with Inductor",
         "percent",
         "higher",
         "The share of edges between operators that the strategy and torch.compile both fuse or both cut.",
+        revision=2,
     ),
 }
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from reportgen.collectors.fusion.balance import alike_subgraphs, balance_of, patterns_of
+from reportgen.collectors.fusion.balance import alike_subgraphs, balance_of, missed_fusions, patterns_of
 from reportgen.collectors.fusion.dataflow import Dataflow, Group, owners, totals_of
 from reportgen.collectors.fusion.edits import OperatorNames, apply_edits
 from reportgen.collectors.fusion.facts import (
@@ -18,10 +18,8 @@ from reportgen.collectors.fusion.facts import (
 from reportgen.collectors.fusion.hardware import hardware_for, precisions_of
 from reportgen.collectors.fusion.lower import lower
 from reportgen.collectors.fusion.memory import memory_of
-from reportgen.collectors.fusion.missed import missed_fusions
 from reportgen.collectors.fusion.options import LIVE, FusionOptions
-from reportgen.collectors.fusion.prediction.gains import prediction_of
-from reportgen.collectors.fusion.prediction.groups import predict
+from reportgen.collectors.fusion.prediction.groups import predict, prediction_of
 from reportgen.collectors.fusion.strategies import held_bytes, partition
 from reportgen.collectors.fusion.trace import Trace
 from reportgen.core.text import one_line, stored_name

@@ -1,16 +1,21 @@
-"""How even a partition is, and which of its subgraphs are alike."""
+"""How even a partition is, which of its subgraphs are alike, and which neighbours could still be joined."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
 from statistics import mean, median
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from reportgen.collectors.fusion.dataflow import Dataflow
+from reportgen.collectors.fusion.dataflow import Dataflow, Group, owners
+from reportgen.collectors.fusion.edits import shortened
 from reportgen.collectors.fusion.facts import (
     LARGE_SUBGRAPH,
     Alike,
     Balance,
+    Gain,
+    Hardware,
     MissedFusion,
     Pattern,
     Subgraph,
@@ -19,6 +24,10 @@ from reportgen.collectors.fusion.facts import (
 
 TOP_PATTERNS = 10
 LISTED = 30
+_LONGEST_LINE = 900
+"""Characters of a `fuse` line."""
+_ROUNDING = 1e-9
+"""Two sums of times that differ by less than this share are the same."""
 
 
 def balance_of(subgraphs: Sequence[Subgraph], missed: tuple[MissedFusion, ...]) -> Balance:
@@ -65,3 +74,164 @@ def alike_subgraphs(flow: Dataflow, subgraphs: Sequence[Subgraph]) -> list[Alike
         name = heaviest(flow.operators[index] for index in first.operators).name
         found.append(Alike(replace(first, operators=()), same[0], name, len(first.operators), len(same)))
     return sorted(found, key=lambda each: (each.first.bound != "unknown", -each.first.time_us * each.count))
+
+
+class _Place(NamedTuple):
+    subgraphs: tuple[int, int]
+    producer: int
+    consumer: int
+    saved_us: float
+    saved_bytes: int
+
+
+def missed_fusions(
+    flow: Dataflow, subgraphs: Sequence[Subgraph], hardware: Hardware, compiled: Sequence[Group]
+) -> tuple[MissedFusion, ...]:
+    """By the time that all pairs of two patterns would save, then by the traffic. `compiled` is the
+    prediction of `torch.compile`."""
+    owner = owners(subgraphs)
+    edges: dict[tuple[int, int], tuple[int, int]] = {}
+    for producer, users in enumerate(flow.users):
+        for user in users:
+            if owner[producer] != owner[user]:
+                edges.setdefault((owner[producer], owner[user]), (producer, user))
+    sorts: defaultdict[tuple[str, str, str], list[_Place]] = defaultdict(list)
+    for place in _places(flow, subgraphs, hardware, edges):
+        first, second = (subgraphs[position] for position in place.subgraphs)
+        sorts[first.pattern, second.pattern, first.ending.cause].append(place)
+    ranked = sorted(
+        (_apart(places) for places in sorts.values()),
+        key=lambda places: (
+            -sum(each.saved_us for each in places),
+            -sum(each.saved_bytes for each in places),
+        ),
+    )
+    kernel = owners(compiled)
+    found = [_missed(flow, subgraphs, places, kernel) for places in ranked[:LISTED]]
+    if found:
+        line, joined = _line(ranked[0], flow, edges)
+        found[0] = replace(found[0], fuse=line, fuse_gain=_gain(subgraphs, joined))
+    return tuple(found)
+
+
+def _places(
+    flow: Dataflow,
+    subgraphs: Sequence[Subgraph],
+    hardware: Hardware,
+    edges: Mapping[tuple[int, int], tuple[int, int]],
+) -> Iterator[_Place]:
+    """The pairs that can be joined without a cycle, and would then move less."""
+    indirect = _indirect_edges(edges)
+    flops = [
+        sum(hardware.flops_at_peak(flow.operators[index]) for index in each.operators) for each in subgraphs
+    ]
+    for pair, (producer, consumer) in edges.items():
+        first, second = subgraphs[pair[0]], subgraphs[pair[1]]
+        if pair in indirect or "unknown" in (first.bound, second.bound):
+            continue
+        joined_bytes = flow.external_bytes(first.operators + second.operators)
+        joined_us = hardware.time_us(flops[pair[0]] + flops[pair[1]], joined_bytes)
+        saved_us = first.time_us + second.time_us - joined_us
+        if saved_bytes := first.external_bytes + second.external_bytes - joined_bytes:
+            yield _Place(
+                pair, producer, consumer, saved_us if saved_us > _ROUNDING * joined_us else 0, saved_bytes
+            )
+
+
+def _apart(places: Iterable[_Place]) -> list[_Place]:
+    """Places that share no subgraph, so that their savings add up. The best come first."""
+    taken: set[int] = set()
+    apart = []
+    for place in sorted(places, key=lambda each: -each.saved_us):
+        if taken.isdisjoint(place.subgraphs):
+            taken.update(place.subgraphs)
+            apart.append(place)
+    return apart
+
+
+def _gain(subgraphs: Sequence[Subgraph], places: Sequence[_Place]) -> Gain:
+    return Gain(
+        " + ".join(subgraphs[position].pattern for position in places[0].subgraphs),
+        len(places),
+        float(sum(each.saved_us for each in places)),
+        sum(each.saved_bytes for each in places),
+    )
+
+
+def _missed(
+    flow: Dataflow, subgraphs: Sequence[Subgraph], places: Sequence[_Place], kernel: Mapping[int, int]
+) -> MissedFusion:
+    place = min(places)
+    first, second = (subgraphs[position] for position in place.subgraphs)
+    by_compile: Literal["all", "edge", "nothing"] = "nothing"
+    if kernel[place.producer] == kernel[place.consumer]:
+        by_compile = (
+            "all" if len({kernel[each] for each in first.operators + second.operators}) == 1 else "edge"
+        )
+    return MissedFusion(
+        producer=flow.operators[place.producer].name,
+        consumer=flow.operators[place.consumer].name,
+        producer_pattern=first.pattern,
+        consumer_pattern=second.pattern,
+        ending=first.ending,
+        saved_bytes=place.saved_bytes,
+        pairs=len(places),
+        gain=_gain(subgraphs, places),
+        by_compile=by_compile,
+    )
+
+
+def _line(
+    places: Sequence[_Place], flow: Dataflow, edges: Iterable[tuple[int, int]]
+) -> tuple[tuple[tuple[str, str], ...], list[_Place]]:
+    """The entries of `fuse`, and the places that they join. That is all of them, unless the line would be too
+    long or the joins together would make a cycle."""
+    if _make_a_cycle(places, edges):
+        places = places[:1]
+    named = {
+        (flow.operators[each.producer].name, flow.operators[each.consumer].name): each for each in places
+    }
+    line: list[tuple[str, str]] = []
+    joined: list[_Place] = []
+    for entry, pairs in shortened(list(named), {operator.name for operator in flow.operators}):
+        if line and len(str([*line, entry])) > _LONGEST_LINE:
+            break
+        line.append(entry)
+        joined += [named[pair] for pair in pairs]
+    return tuple(line), joined
+
+
+def _make_a_cycle(places: Iterable[_Place], edges: Iterable[tuple[int, int]]) -> bool:
+    merged = {second: first for first, second in (place.subgraphs for place in places)}
+    order: TopologicalSorter[int] = TopologicalSorter()
+    for edge in edges:
+        source, target = (merged.get(end, end) for end in edge)
+        if source != target:
+            order.add(target, source)
+    try:
+        order.prepare()
+    except CycleError:
+        return True
+    return False
+
+
+def _indirect_edges(edges: Iterable[tuple[int, int]]) -> set[tuple[int, int]]:
+    """The edges whose ends are also linked by a longer path, which joining them would turn into a cycle."""
+    successors: defaultdict[int, list[int]] = defaultdict(list)
+    unread: Counter[int] = Counter()
+    for source, target in edges:
+        successors[source].append(target)
+        unread[target] += 1
+    # Descendants as bits, numbered from the end of the graph, and dropped once every predecessor has them.
+    descendants: dict[int, int] = {}
+    bit: dict[int, int] = {}
+    indirect = set()
+    for source in TopologicalSorter(successors).static_order():
+        further = nearest = 0
+        for target in successors[source]:
+            unread[target] -= 1
+            further |= descendants[target] if unread[target] else descendants.pop(target)
+            nearest |= 1 << bit[target]
+        indirect |= {(source, target) for target in successors[source] if further >> bit[target] & 1}
+        descendants[source], bit[source] = further | nearest, len(bit)
+    return indirect

@@ -1,14 +1,22 @@
 """`split_after` and `fuse`: the user's changes to a partition. static/sections/fusion-model.js offers them."""
 
-from collections import deque
-from collections.abc import Collection, Mapping, Sequence
-from fnmatch import fnmatchcase
+import re
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import islice
 
 from reportgen.collectors.fusion.dataflow import Dataflow, Group, owners
 from reportgen.collectors.fusion.facts import Ending, Graph
-from reportgen.collectors.fusion.numbered import is_repeated, repeated
-from reportgen.core.text import one_line
+from reportgen.core.matching import matches
+from reportgen.core.text import and_more, one_line
 from reportgen.errors import InputError, did_you_mean
+
+_PLACEHOLDER = re.compile(r"\{n(\+1)?\}")
+_NUMBER = re.compile(r"(?<![0-9])(0|[1-9][0-9]{0,8})(?![0-9])")
+_MOST_NUMBERS = 4
+"""Of one name, that are tried as `{n}`."""
+
+Pair = tuple[str, str]
 
 
 class OperatorNames:
@@ -27,7 +35,7 @@ class OperatorNames:
         if found := repeated(typed, self._own):
             return found
         raise InputError(
-            f"fuse: there is no number `n` for which the model has all of {one_line(', '.join(typed), 200)}; "
+            f"fuse: there is no number `n` for which the model has all of {_listed(typed)}; "
             "write whole names beside `{n}`, as the report and --visualize list them"
         )
 
@@ -35,7 +43,7 @@ class OperatorNames:
         for names in (self._own, self._nodes):
             if typed in names:
                 return [names[typed]]
-        if found := [index for name, index in self._own.items() if fnmatchcase(name, typed)]:
+        if found := [index for name, index in self._own.items() if matches(typed, name)]:
             return found
         hint = did_you_mean(typed, self._own) or "; the report and --visualize list the names"
         raise InputError(one_line(f'{option}: the model has no operator "{one_line(typed, 200)}"{hint}'))
@@ -57,7 +65,7 @@ def apply_edits(
         members = sorted(index for part in parts for index in edited[part].operators)
         if (between := operator_between(flow, edited, owner, parts)) is not None:
             raise InputError(
-                f"fuse: joining {one_line(', '.join(joined), 200)} would make a cycle, as the subgraph of "
+                f"fuse: joining {_listed(joined)} would make a cycle, as the subgraph of "
                 f"{one_line(flow.operators[between].name, 200)} needs a result of theirs and they need its "
                 "result; add it to the list, or remove the list"
             )
@@ -67,6 +75,10 @@ def apply_edits(
         edited[min(parts)] = merged
         owner.update(dict.fromkeys(members, min(parts)))
     return sorted(edited.values(), key=lambda group: group.operators)
+
+
+def _listed(typed: Sequence[str]) -> str:
+    return and_more([one_line(each, 80) for each in typed], 4)
 
 
 def _pieces(group: Group, cuts: Collection[int]) -> list[Group]:
@@ -94,3 +106,50 @@ def operator_between(
                     seen.add(owner[user])
                     queue.append(owner[user])
     return None
+
+
+def is_repeated(typed: Sequence[str]) -> bool:
+    return any(map(_PLACEHOLDER.search, typed))
+
+
+def repeated(typed: Sequence[str], names: Collection[str]) -> list[tuple[str, ...]]:
+    """The list once for each number with which all its `{n}` and `{n+1}` give operators of the model."""
+    templates = [each for each in typed if _PLACEHOLDER.search(each)]
+    before = _PLACEHOLDER.split(templates[0])[0]
+    found = (_NUMBER.match(name.removeprefix(before)) for name in names if name.startswith(before))
+    numbers = {int(match[0]) - step for match in found if match for step in (0, 1)}
+    return [
+        tuple(_filled(each, number) for each in typed)
+        for number in sorted(numbers)
+        if all(_filled(each, number) in names for each in templates)
+    ]
+
+
+def _filled(typed: str, number: int) -> str:
+    return _PLACEHOLDER.sub(lambda match: str(number + bool(match[1])), typed)
+
+
+def shortened(pairs: Sequence[Pair], names: Collection[str]) -> Iterator[tuple[Pair, list[Pair]]]:
+    """Entries of `fuse` that join exactly these pairs, each with the pairs that it stands for."""
+    fitting: defaultdict[Pair, list[Pair]] = defaultdict(list)
+    for pair in pairs:
+        for template in _templates(*pair):
+            fitting[template].append(pair)
+    left = dict.fromkeys(pairs)
+    for template, members in sorted(fitting.items(), key=lambda each: -len(each[1])):
+        is_new = len(members) > 1 and all(member in left for member in members)
+        if is_new and set(repeated(template, names)) == set(members):
+            yield template, members
+            for member in members:
+                del left[member]
+    yield from ((pair, [pair]) for pair in left)
+
+
+def _templates(producer: str, consumer: str) -> Iterator[Pair]:
+    for ours in islice(_NUMBER.finditer(producer), _MOST_NUMBERS):
+        for theirs in islice(_NUMBER.finditer(consumer), _MOST_NUMBERS):
+            if placeholder := {0: "{n}", 1: "{n+1}"}.get(int(theirs[0]) - int(ours[0])):
+                yield (
+                    producer[: ours.start()] + "{n}" + producer[ours.end() :],
+                    consumer[: theirs.start()] + placeholder + consumer[theirs.end() :],
+                )

@@ -11,8 +11,7 @@ from torch.export.graph_signature import InputKind
 
 from reportgen.collectors.fusion.facts import Node
 from reportgen.collectors.fusion.fake_copy import FakeCopy
-from reportgen.collectors.fusion.formulas import registered_cost
-from reportgen.collectors.fusion.tensors import known, named_arguments, tensors_in, value_of
+from reportgen.collectors.fusion.tensors import known, named_arguments, registered_cost, tensors_in, value_of
 from reportgen.collectors.fusion.trace import GRAPH_WRAPPERS, Source, Trace, operands_of
 from reportgen.roofline.aten import works_without_result
 from reportgen.roofline.calls import Call, Declared, Opaque, Value, values_in

@@ -6,15 +6,10 @@ from collections.abc import Iterator
 from functools import partial
 
 from reportgen.collectors.fusion.facts import LARGE_SUBGRAPH, FusionFacts
-from reportgen.collectors.fusion.findings_capture import (
-    assumed_values,
-    capture_differences,
-    unknown_operators,
-)
-from reportgen.collectors.fusion.findings_memory import checkpointing, does_not_fit
 from reportgen.core.text import code
 from reportgen.core.units import counted, human
 from reportgen.model import Finding
+from reportgen.wording.capture import DIFFERENCES
 
 _code = partial(code, limit=120)
 _WORTH_JOINING = 0.05
@@ -23,6 +18,7 @@ _WHO_JOINS = {
     "edge": "`torch.compile` does only a part of this, so one kernel for all of it must be hand-written.",
     "nothing": "`torch.compile` does not do this in its default mode, so it needs a hand-written kernel.",
 }
+_WORTH_CHECKPOINTING = 0.2
 
 
 def diagnose(facts: FusionFacts) -> list[Finding]:
@@ -110,4 +106,96 @@ def large_subgraphs(facts: FusionFacts) -> Iterator[Finding]:
             evidence="large-table",
             about=(largest.pattern,),
             figure=f"{len(largest.operators):,}",
+        )
+
+
+def unknown_operators(facts: FusionFacts) -> Iterator[Finding]:
+    for unknown in facts.unknown:
+        calls = counted(unknown.count, "call")
+        lacks = (
+            "has no cost rule, so the totals leave out its arithmetic"
+            if unknown.sized
+            else "has a size that depends on the data, so the totals leave out its arithmetic and some of its bytes"
+        )
+        remedy = (
+            "Give its cost under `costs` in the config, or register a FLOP formula for it with torch."
+            if unknown.sized
+            else "`measure: true` times what can be run."
+        )
+        yield Finding(
+            "warning",
+            "fusion.unknown_operator",
+            unknown.target,
+            f"{code(unknown.target, 120)} {lacks} ({calls}, first at {code(unknown.first, 120)}).",
+            f"Read MACs, FLOPs and estimated time as lower bounds. {remedy}",
+            evidence="unknown",
+            figure=calls,
+        )
+
+
+def assumed_values(facts: FusionFacts) -> Iterator[Finding]:
+    """A guessed size changes every figure after it, while a branch is most often a rarely taken guard."""
+    for decision in facts.capture.decisions:
+        if decision.grounds == "assumed":
+            yield Finding(
+                "warning" if decision.kind == "size" else "info",
+                "fusion.assumed_values",
+                decision.source or decision.place,
+                f"{code(decision.source, 160)} at {code(decision.place, 120)} depends on values that the capture "
+                f"does not have. It went on with {code(decision.outcome, 80)}, and the figures hold for that.",
+                "If real data gives another result, fix that result in a copy of the model and report on the copy.",
+                evidence="decisions",
+                about=(decision.place, decision.source),
+            )
+
+
+def capture_differences(facts: FusionFacts) -> Iterator[Finding]:
+    for caveat in facts.capture.caveats:
+        text, advice, severity = DIFFERENCES[caveat]
+        if severity:
+            yield Finding(
+                severity, "fusion.capture_differs", caveat, text, advice, evidence="captured", about=(caveat,)
+            )
+
+
+def does_not_fit(facts: FusionFacts) -> Iterator[Finding]:
+    memory, capacity = facts.memory, facts.hardware.memory_bytes
+    if not memory or not capacity or memory.peak_bytes <= capacity:
+        return
+    remedies = []
+    if memory.batch and memory.batch.largest:
+        remedies.append(f"use a batch of at most {memory.batch.largest:,}")
+    if fitting := [each for each in memory.checkpoints if each.peak_bytes <= capacity]:
+        remedies.append(f"checkpoint {code(min(fitting, key=lambda each: each.added_us).modules, 120)}")
+    peak = human(memory.peak_bytes, "bytes")
+    yield Finding(
+        "info",
+        "fusion.does_not_fit",
+        "peak memory",
+        f"The step needs {peak} at its peak, and one {code(facts.hardware.name, 80)} has {human(capacity, 'bytes')}.",
+        f"To fit, {' or '.join(remedies) or 'spread the model over several devices or use a narrower dtype'}.",
+        evidence="memory-chart",
+        about=("total",),
+        figure=peak,
+    )
+
+
+def checkpointing(facts: FusionFacts) -> Iterator[Finding]:
+    if not (memory := facts.memory) or not memory.checkpoints:
+        return
+    best = memory.checkpoints[0]
+    if memory.peak_bytes - best.peak_bytes >= _WORTH_CHECKPOINTING * memory.peak_bytes:
+        lower = human(best.peak_bytes, "bytes")
+        line = f"checkpoint: [{json.dumps(best.modules, ensure_ascii=False)}]"
+        yield Finding(
+            "info",
+            "fusion.checkpointing",
+            best.modules,
+            f"Checkpointing {code(best.modules, 120)} ({counted(best.count, 'module')}) would lower the peak from "
+            f"{human(memory.peak_bytes, 'bytes')} to {lower}. It adds at most {human(best.added_us, 'us')}, or "
+            f"{human(100 * best.added_us / facts.unfused.time_us, 'percent')} of the unfused step.",
+            f"If memory is short, wrap them in `torch.utils.checkpoint`. {code(line, 300)} captures that step.",
+            evidence="checkpoints",
+            about=(best.modules,),
+            figure=lower,
         )

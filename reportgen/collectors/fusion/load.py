@@ -20,8 +20,8 @@ from reportgen.collector import Job
 from reportgen.collectors.fusion.blame import blame
 from reportgen.collectors.fusion.capture import capture, fit_batch
 from reportgen.collectors.fusion.decode import decode_example
-from reportgen.collectors.fusion.devices import StayingPut
 from reportgen.collectors.fusion.eager.autocast import keeping_autocast_on
+from reportgen.collectors.fusion.eager.kernels import StayingPut
 from reportgen.collectors.fusion.exported import read_program
 from reportgen.collectors.fusion.fake_copy import Example, loose_tensors
 from reportgen.collectors.fusion.options import FusionOptions, model_files

@@ -80,7 +80,7 @@ class _Memory:
         by_tensor: defaultdict[int, dict[int, int]] = defaultdict(dict)
         for value, size_bytes in reads:
             storage = self.storage(value)
-            extent = sorted(pair for pair in zip(value.strides, value.shape, strict=True) if pair[1] > 1)
+            extent = sorted(value.layout)
             # Which rows a lookup takes is unknown, so no two count as the same.
             place = (value.offset, *extent) if size_bytes == value.size_bytes else object()
             by_tensor[storage.tensor][storage.parts.setdefault(place, len(storage.parts) + 1)] = size_bytes

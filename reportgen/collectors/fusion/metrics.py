@@ -1,19 +1,54 @@
 """What a comparison of two runs works from: metrics, their parts, and the conditions of the run."""
 
+from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from reportgen.collector import Sampled, largest_parts
-from reportgen.collectors.fusion.facts import FusionFacts, heaviest
-from reportgen.core.text import shorten
+from reportgen.collectors.fusion.facts import FusionFacts, Unknown, heaviest
+from reportgen.core.text import and_more, code, shorten
 from reportgen.core.units import human
-from reportgen.model import Breakdown
+from reportgen.model import Breakdown, Only
 
-_largest = partial(largest_parts, most=1500, most_characters=120_000)
+_largest = partial(largest_parts, most=1500, most_characters=120_000, revision=2)
+_ARITHMETIC = ("macs", "flops", "estimated_us", "unfused_estimated_us", "realistic_us")
+
+
+class _Bound(NamedTuple):
+    only: Only
+    because: str
 
 
 def metrics(facts: FusionFacts) -> dict[str, float | Sampled | None]:
+    found = _figures(facts)
+    for name, (only, because) in _bounds(facts).items():
+        if isinstance(value := found[name], int | float):
+            found[name] = Sampled(value, only=only, only_because=because)
+    return found
+
+
+def _bounds(facts: FusionFacts) -> dict[str, _Bound]:
+    """The metrics of which the graph gives only a bound."""
+    bounds: dict[str, _Bound] = {}
+    if facts.unknown:
+        because = f"the arithmetic of {_named(facts.unknown)} is unknown"
+        bounds |= dict.fromkeys(_ARITHMETIC, _Bound("at_least", because))
+    if unsized := [each for each in facts.unknown if not each.sized]:
+        because = f"a size in {_named(unsized)} depends on the data"
+        bounds |= dict.fromkeys(("fused_bytes", "unfused_bytes"), _Bound("at_least", because))
+        bounds["saved_percent"] = _Bound("at_most", because)
+    if facts.memory and facts.memory.batch and not facts.memory.batch.exact:
+        bounds["largest_batch"] = _Bound("at_least", "the model does other work at other batch sizes")
+    return bounds
+
+
+def _named(unknown: Sequence[Unknown]) -> str:
+    return and_more([code(each.target) for each in unknown], 2)
+
+
+def _figures(facts: FusionFacts) -> dict[str, float | Sampled | None]:
     totals, run, compiled, memory = facts.totals, facts.measurement, facts.compiled, facts.memory
     agreements = {each.strategy: each.percent for each in compiled.agreements} if compiled else {}
     return {
@@ -61,7 +96,7 @@ def breakdowns(facts: FusionFacts) -> dict[str, Breakdown]:
             ((name, each.time_us) for name, each in named),
             "estimated_us",
             "realistic_us",
-            revision=2,
+            revision=3,
         ),
         "pattern_counts": _largest(
             "Subgraphs by pattern",
@@ -85,24 +120,24 @@ def breakdowns(facts: FusionFacts) -> dict[str, Breakdown]:
             "flops",
         ),
     }
-    # Earlier versions named a subgraph after its first operator.
-    former = {name: f"{operators[each.operators[0]].name} ({each.pattern})" for name, each in named}
-    for key in ("subgraph_bytes", "subgraph_time"):
-        renamed = {name: former[name] for name in found[key].values if former[name] != name}
-        found[key] = replace(found[key], former_names=renamed)
     if memory := facts.memory:
         found["peak_memory"] = _largest(
             "Memory at the peak", "bytes", memory.at_peak.items(), "peak_memory_bytes", "largest_batch"
         )
     if run := facts.measurement:
         times = _largest(
-            "Measured time by operator", "us", ((each.name, each.measured_us or 0) for each in operators)
+            "Measured time by operator",
+            "us",
+            ((each.name, each.measured_us or 0) for each in operators),
+            "measured_us",
         )
-        spreads = {each.name: each.spread_us for each in operators if each.name in times.values}
-        found["measured_time"] = Breakdown(
-            times.label, "us", times.values, spreads, run.runs, times.complete, ("measured_us",)
-        )
-    return found
+        spreads = {each.name: each.spread_us for each in operators}
+        found["measured_time"] = replace(times, spreads=spreads, steps=run.runs)
+    bounds = _bounds(facts)
+    return {
+        key: replace(each, only=bounds[each.explains[0]].only) if each.explains[0] in bounds else each
+        for key, each in found.items()
+    }
 
 
 def conditions(facts: FusionFacts) -> dict[str, str]:

@@ -17,9 +17,8 @@ from reportgen.collectors.fusion.facts import (
     FusionFacts,
     Measurement,
 )
-from reportgen.collectors.fusion.measure import RUNS, operator_times_us
 from reportgen.collectors.fusion.options import FusionOptions
-from reportgen.collectors.fusion.replay import Replay, replay_of, require_memory
+from reportgen.collectors.fusion.replay import RUNS, operator_times_us, replay_of, require_memory
 from reportgen.core.text import one_line
 from reportgen.core.units import counted
 from reportgen.errors import InputError
@@ -67,13 +66,8 @@ def _device_name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()
 
 
-def _replay(analysis: Analysis, device: torch.device) -> Replay:
-    operator_at = {call: index for index, call in enumerate(analysis.lowered.calls)}
-    return replay_of(analysis.trace, operator_at, device)
-
-
 def _measured(facts: FusionFacts, analysis: Analysis, device: torch.device) -> FusionFacts:
-    replay = _replay(analysis, device)
+    replay = replay_of(analysis.trace, analysis.lowered.calls, device)
     require_memory(replay, max(operator.size_bytes for operator in facts.graph.operators), device)
     times = operator_times_us(replay, device)
     totals = [sum(run) for run in zip(*times.values(), strict=True)]
@@ -92,7 +86,7 @@ def _compiled(facts: FusionFacts, analysis: Analysis, device: torch.device) -> F
     # Importing Inductor takes seconds.
     from reportgen.collectors.fusion.inductor import compiled_kernels
 
-    kernels = compiled_kernels(_replay(analysis, device), device)
+    kernels = compiled_kernels(replay_of(analysis.trace, analysis.lowered.calls, device), device)
     held = holders_of(kernels)
     operators = tuple(
         replace(operator, kernels=tuple(held.get(index, ())))

@@ -1,14 +1,16 @@
-"""A trace as a graph that torch can run, on made-up values. It runs none of the model's own code."""
+"""A trace as a graph that torch can run and time, on made-up values. It runs none of the model's own code."""
 
 import operator
 import os
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from math import prod
 from typing import Any, NamedTuple
 
 import torch
 from torch import fx
+from torch.profiler import ProfilerActivity, profile, record_function
 
 from reportgen.collectors.fusion.trace import Trace
 from reportgen.core.text import one_line
@@ -16,6 +18,10 @@ from reportgen.core.units import human
 from reportgen.errors import InputError
 from reportgen.roofline import aten
 from reportgen.roofline.calls import Call, Constant, Opaque, Value
+
+RUNS = 7
+_WARM_UP_RUNS = 2
+_SCOPE = "reportgen operator "
 
 
 class Replay(NamedTuple):
@@ -26,8 +32,9 @@ class Replay(NamedTuple):
     """By node name."""
 
 
-def replay_of(trace: Trace, operator_at: Mapping[int, int], device: torch.device) -> Replay:
-    """`operator_at` tells which of the trace's calls are which operators."""
+def replay_of(trace: Trace, operators: Sequence[int], device: torch.device) -> Replay:
+    """`operators` gives the position of each operator among the trace's calls."""
+    operator_at = {call: index for index, call in enumerate(operators)}
     graph = fx.Graph()
     made = {value for call in trace.calls for value in call.outputs}
     leaves = list(dict.fromkeys(value for call in trace.calls for value in call.inputs if value not in made))
@@ -108,3 +115,42 @@ def made_up(value: Value, device: torch.device) -> torch.Tensor:
         reach = max(prod(value.shape[1:]), 1) ** -0.5
         storage.uniform_(-reach, reach)
     return storage.as_strided(value.shape, value.strides)
+
+
+class _Scoped(fx.Interpreter):
+    def __init__(self, replay: Replay) -> None:
+        super().__init__(replay.module)
+        self.extra_traceback = False
+        self._operator_of = replay.operator_of
+
+    def run_node(self, n: fx.Node) -> Any:
+        if n.name not in self._operator_of:
+            return super().run_node(n)
+        with record_function(f"{_SCOPE}{self._operator_of[n.name]}"):
+            return super().run_node(n)
+
+
+def operator_times_us(replay: Replay, device: torch.device) -> dict[int, list[float]]:
+    """For each operator, its time in each run: of its kernels on a GPU, of its ATen call on a CPU."""
+    on_host = device.type == "cpu"
+    activities = [ProfilerActivity.CPU] if on_host else None
+    # Otherwise the profiler logs each start and stop.
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+    torch.manual_seed(0)
+    with torch.inference_mode():
+        leaves = [made_up(leaf, device) for leaf in replay.leaves]
+        for _ in range(_WARM_UP_RUNS):
+            _Scoped(replay).run(*leaves)
+        with profile(activities=activities) as profiler:
+            for _ in range(RUNS):
+                _Scoped(replay).run(*leaves)
+            if not on_host:
+                torch.accelerator.synchronize(device)
+    times: defaultdict[int, list[float]] = defaultdict(list)
+    for event in profiler.events() or ():
+        if event.name.startswith(_SCOPE) and event.device_type.name == "CPU":
+            spent = (
+                call.cpu_time_total if on_host else call.device_time_total for call in event.cpu_children
+            )
+            times[int(event.name.removeprefix(_SCOPE))].append(float(sum(spent)))
+    return times

@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 from torch.fx import Proxy
+from torch.utils.flop_counter import flop_registry
 
-from reportgen.roofline.calls import Constant, Opaque, Value
+from reportgen.roofline.calls import Constant, Declared, Opaque, Value
 
 _DEEPEST_OUTPUT = 8
 
@@ -58,3 +59,11 @@ def tensors_in(result: object, depth: int = 0, *, objects: bool = True) -> Itera
         fields = result if isinstance(result, Mapping) else getattr(result, "__dict__", {}) if objects else {}
         for item in result if isinstance(result, list | tuple) else fields.values():
             yield from tensors_in(item, depth + 1, objects=objects)
+
+
+def registered_cost(
+    func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any
+) -> Declared | None:
+    """torch's formulas count the products alone, at two FLOPs for a multiply-add."""
+    formula = flop_registry.get(func._overloadpacket) if func.namespace != "aten" else None
+    return Declared("matmul", macs=int(formula(*args, **kwargs, out_val=result)) // 2) if formula else None

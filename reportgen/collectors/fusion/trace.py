@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from reportgen.collectors.fusion.facts import BatchFit, Caveat, Decision, Node, Phase, Role
+from reportgen.core.matching import matches
 from reportgen.roofline.calls import Call, Value, values_in
 
 
@@ -98,9 +99,8 @@ def numbered_alike(module: str) -> str:
 
 def matches_module(pattern: str, module: str, class_name: str) -> bool:
     """By class or by path. A `*` stands for one part, so `layers.*` names each layer and not what is inside it."""
-    return (
-        pattern == class_name or re.fullmatch(re.escape(pattern).replace(r"\*", "[^.]*"), module) is not None
-    )
+    typed, parts = pattern.split("."), module.split(".")
+    return pattern == class_name or (len(typed) == len(parts) and all(map(matches, typed, parts)))
 
 
 GRAPH_WRAPPERS = {"wrap_with_set_grad_enabled", "wrap_with_autocast"}

@@ -1,8 +1,8 @@
 """Writes down each ATen call that a model makes on fake tensors."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +15,25 @@ from torch._subclasses.fake_tensor import (
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from reportgen.collectors.fusion.eager.contents import Basis, Content, Held, Recipe, assumed_input, for_real
-from reportgen.collectors.fusion.eager.decisions import Decisions
+from reportgen.collectors.fusion.eager.contents import (
+    Basis,
+    Content,
+    Decisions,
+    Held,
+    Recipe,
+    assumed_input,
+    for_real,
+)
 from reportgen.collectors.fusion.eager.scopes import Place, Scopes
-from reportgen.collectors.fusion.eager.shapes import SHAPE_RULES
 from reportgen.collectors.fusion.eager.storages import Storage, Storages
 from reportgen.collectors.fusion.facts import Node
 from reportgen.collectors.fusion.fake_copy import FakeCopy, Origin
-from reportgen.collectors.fusion.formulas import registered_cost
-from reportgen.collectors.fusion.tensors import named_arguments, value_of
+from reportgen.collectors.fusion.tensors import named_arguments, registered_cost, tensors_in, value_of
 from reportgen.collectors.fusion.trace import Source, Trace
 from reportgen.roofline import aten
 from reportgen.roofline.calls import Call, Declared, Value
+
+_operands = partial(tensors_in, objects=False)
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
@@ -70,7 +77,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
         finally:
             self._paused = False
         place = self.scopes.place()
-        outputs = tuple(self._allocate(tensor, place).first for tensor in _tensors(result))
+        outputs = tuple(self._allocate(tensor, place).first for tensor in _operands(result))
         self._append(target, named, outputs, place)
         return result
 
@@ -80,7 +87,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
         kwargs = kwargs or {}
         if self._paused or func.namespace in ("prim", "profiler"):
             return func(*args, **kwargs)
-        held = [self._held(tensor) for tensor in _tensors((args, tuple(kwargs.values())))]
+        held = [self._held(tensor) for tensor in _operands((args, tuple(kwargs.values())))]
         values = iter(held)
         named = named_arguments(func, args, kwargs, lambda _: next(values).value)
         place = self.scopes.place()
@@ -117,7 +124,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
             any(each.content is None for each in held) and aten.split_target(str(func))[0] not in aten.FILLS
         )
         outputs = []
-        for position, tensor in enumerate(_tensors(result)):
+        for position, tensor in enumerate(_operands(result)):
             known = not (floats_unknown and _is_float(tensor))
             if (storage := self.storages.of(tensor)) is None:
                 storage = self._allocate(tensor, place)
@@ -195,14 +202,6 @@ def _given(origin: Origin, held: Held, trace: Trace) -> Content:
     return Content(Basis.ASSUMED, assumed)
 
 
-def _tensors(argument: object) -> Iterator[torch.Tensor]:
-    if isinstance(argument, torch.Tensor):
-        yield argument
-    elif isinstance(argument, list | tuple):
-        for item in argument:
-            yield from _tensors(item)
-
-
 def _is_float(tensor: torch.Tensor) -> bool:
     return tensor.dtype.is_floating_point or tensor.dtype.is_complex
 
@@ -212,3 +211,15 @@ def _writes_first_argument(func: Any) -> bool:
     arguments = func._schema.arguments
     aliased = arguments[0].alias_info if arguments else None
     return bool(aliased and aliased.is_write) and torch.Tag.inplace_view not in func.tags
+
+
+def _grouped_mm(
+    left: torch.Tensor, right: torch.Tensor, offs: Any = None, bias: Any = None, out_dtype: Any = None
+) -> torch.Tensor:
+    """torch's own rule takes bfloat16 alone. Offsets cut a dimension of each matrix that has only two."""
+    count = len(offs) if left.dim() == 2 else len(left)
+    groups = [count] if left.dim() == right.dim() else []
+    return torch.empty([*groups, left.shape[-2], right.shape[-1]], dtype=out_dtype or left.dtype)
+
+
+SHAPE_RULES: dict[Any, Callable[..., Any]] = {torch.ops.aten._grouped_mm.default: _grouped_mm}

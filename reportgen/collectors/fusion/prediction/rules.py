@@ -1,9 +1,12 @@
 """How Inductor treats each operator: who runs it, and what its decomposition does."""
 
+from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Literal
 
+from reportgen.collectors.fusion.dataflow import Dataflow
 from reportgen.collectors.fusion.facts import Operator
+from reportgen.collectors.fusion.lower import Operands
 from reportgen.roofline.aten import kind_of_name, names, split_target
 from reportgen.roofline.calls import Call
 
@@ -44,6 +47,18 @@ _SHIFTS = names("""
     channel_shuffle im2col reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d
     replication_pad2d replication_pad3d slice_backward select_backward
 """)
+_BEFORE_SOFTMAX = {
+    (),
+    ("mul",),
+    ("div",),
+    ("add",),
+    ("div", "add"),
+    ("div", "masked_fill"),
+    ("div", "where"),
+    ("div", "where", "add"),
+}
+"""As in torch/_inductor/fx_passes/fuse_attention.py. It has no pattern for a factor followed by a mask."""
+_LONGEST = 2 + max(map(len, _BEFORE_SOFTMAX)) + 1
 
 
 def name_of(call: Call) -> str:
@@ -83,3 +98,20 @@ def steps_of(operator: Operator, call: Call) -> int:
         return _STEPS_OF_A_NORM
     has_constant = isinstance(call.args.get("other"), int | float)
     return _STEPS.get(name_of(call), 1 + has_constant)
+
+
+def written_out(flow: Dataflow, operands: Sequence[Operands]) -> Iterator[list[int]]:
+    """Each chain from the product of queries and keys to the product with the values."""
+    taken: set[int] = set()
+    for first, operator in enumerate(flow.operators):
+        if first in taken or name_of(operands[first].call) not in ("matmul", "bmm"):
+            continue
+        chain = [first]
+        while len(chain) < _LONGEST and len(flow.users[chain[-1]]) == 1 and not flow.kept[chain[-1]]:
+            chain.append(flow.users[chain[-1]][0])
+            *steps, last = (name_of(operands[index].call) for index in chain[1:])
+            if last in ("matmul", "bmm") and steps and steps[-1] in SOFTMAXES:
+                if tuple(steps[:-1]) in _BEFORE_SOFTMAX and len(operator.shape) in (3, 4):
+                    taken.update(chain)
+                    yield chain
+                break

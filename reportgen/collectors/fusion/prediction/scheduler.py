@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from reportgen.collectors.fusion.prediction.loops import Load, Loop
+from reportgen.collectors.fusion.prediction.lowering import Load, Loop
 from reportgen.collectors.fusion.prediction.rules import FARTHEST_SIBLING, MOST_LOOPS_IN_A_KERNEL
 
 _FARTHEST_PRODUCER = 256
