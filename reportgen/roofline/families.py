@@ -39,7 +39,7 @@ _WORDS: tuple[tuple[str, Family], ...] = (
         r"|prefillwith|decodewith|^reduce_segments", "attention"),
     (r"conv(?!er)|fprop|dgrad|wgrad|winograd|igemm|implicit_gemm|^miopensp3", "convolution"),
     (r"gemm|gemv|matmul|^cijk_|^nvjet|^bmm_|cublas|splitk|marlin|machete"
-        r"|scaled_mm|fused_moe_kernel|fmoe|^linear$", "product"),
+        r"|scaled_mm|fused_moe_kernel|fused_experts|rocm_aiter_fused_moe|^fused_moe_$|fmoe|^linear$", "product"),
     (r"(layer|rms|batch|group|instance)_?norm|softmax|cudnn::bn_", "normalisation"),
     (r"catarray|direct_copy|copy_kernel|gather|scatter|index"
         r"|embedding_?(bag|codegen|backward|forward)|permute|memcpy|memset", "copy"),

@@ -14,6 +14,18 @@ from reportgen.roofline.signatures import signature_of
 
 _INDUCTOR_KERNEL = re.compile(r"triton_(poi|red|per|tem|for)_")
 _LARGEST = 2**63
+_FUSED_OPTIMIZERS = {
+    "aten::_fused_adam_": (2, 11),
+    "aten::_fused_adamw_": (2, 11),
+    "aten::_fused_sgd_": (0, 4),
+    "aten::_fused_adagrad_": (1, None),
+}
+"""The states that each keeps for a parameter, and the argument that adds one: `amsgrad` or `momentum`."""
+_EXPERTS = aten.names("""
+    vllm::inplace_fused_experts vllm::outplace_fused_experts vllm::rocm_aiter_fused_moe aiter::fused_moe_
+    sglang::inplace_fused_experts sglang::outplace_fused_experts
+""")
+"""They all take the tokens, both layers' weights, and the shares and numbers of the chosen experts."""
 
 
 class Cost(NamedTuple):
@@ -31,9 +43,12 @@ class Cost(NamedTuple):
 
 
 def has_rule(operator: str) -> bool:
-    return bool(
-        signature_of(operator) or _INDUCTOR_KERNEL.match(operator) or operator.startswith("aten::_foreach_")
-    )
+    special = _INDUCTOR_KERNEL.match(operator) or works_on_lists(operator) or operator in _EXPERTS
+    return bool(signature_of(operator) or special)
+
+
+def works_on_lists(operator: str) -> bool:
+    return operator.startswith(("aten::_foreach_", "aten::_amp_foreach_")) or operator in _FUSED_OPTIMIZERS
 
 
 def may_multiply_add(operator: str) -> bool:
@@ -41,7 +56,7 @@ def may_multiply_add(operator: str) -> bool:
     if signature := signature_of(operator):
         kind = aten.kind_of_name(aten.split_target(signature.target)[0])
         return kind in ("matmul", "convolution", "attention", "recurrent")
-    return operator.startswith("triton_tem_")
+    return operator.startswith("triton_tem_") or operator in _EXPERTS
 
 
 def cost_of(operator: str, arguments: Sequence[Any], declared: OwnCost | None = None) -> Cost | None:
@@ -53,8 +68,10 @@ def cost_of(operator: str, arguments: Sequence[Any], declared: OwnCost | None = 
     with suppress(LookupError, ValueError, TypeError, AttributeError, ArithmeticError, StopIteration):
         if declared and not has_rule(operator):
             cost = _declared(operator, arguments, declared)
-        elif operator.startswith("aten::_foreach_"):
-            cost = _foreach(operator, arguments)
+        elif works_on_lists(operator):
+            cost = _on_lists(operator, arguments)
+        elif operator in _EXPERTS:
+            cost = _experts(operator, *arguments[:4])
         elif _INDUCTOR_KERNEL.match(operator):
             cost = _inductor_kernel(operator, arguments)
         else:
@@ -73,7 +90,11 @@ def _aten(operator: str, arguments: Sequence[Any]) -> Cost | None:
     outputs = tuple(signature.results(args))
     if any(size < 0 for output in outputs for size in output.shape):
         return None
-    return _cost(Call(signature.target, args, outputs))
+    # Packed sequences lie as they do for flash attention, whichever library gets them.
+    target = (
+        signature.target.replace("_cudnn_", "_flash_") if costs.sequence_offsets(args) else signature.target
+    )
+    return _cost(Call(target, args, outputs))
 
 
 def _declared(operator: str, arguments: Sequence[Any], cost: OwnCost) -> Cost:
@@ -99,7 +120,7 @@ def _lengths_are_known(args: dict[str, Any]) -> bool:
     return bool((offsets.elements - 1) * longest == args["key"].shape[-3])
 
 
-def _foreach(operator: str, arguments: Sequence[Any]) -> Cost | None:
+def _on_lists(operator: str, arguments: Sequence[Any]) -> Cost | None:
     """The operator of the same name, on all the tensors of each list at once."""
     joined = [
         results.dense((sum(part.elements for part in values_in(each)),), each[0].dtype)
@@ -107,7 +128,27 @@ def _foreach(operator: str, arguments: Sequence[Any]) -> Cost | None:
         else each
         for each in arguments
     ]
-    return _aten(operator.replace("_foreach_", ""), joined) if isinstance(arguments[0], tuple) else None
+    if not isinstance(arguments[0], tuple) or operator == "aten::_foreach_mm":
+        return None
+    if operator in _FUSED_OPTIMIZERS:
+        states, switch = _FUSED_OPTIMIZERS[operator]
+        written = (joined[0],) * (1 + states + bool(switch and arguments[switch]))
+        reads = tuple((each, each.size_bytes) for each in (*written, joined[1]))
+        return Cost(Call(operator, {"self": joined[0]}, written), "pointwise", 0, joined[0].elements, reads)
+    return _aten(operator.replace("::_foreach_", "::").replace("_foreach_", "_"), joined)
+
+
+def _experts(operator: str, tokens: Value, first: Value, second: Value, shares: Value) -> Cost:
+    """Gated experts. Quantised weights are packed along their last dimension, so the others give the sizes."""
+    experts, gate_and_up = first.shape[:2]
+    macs = shares.elements * tokens.shape[-1] * gate_and_up * 3 // 2
+    used = min(shares.elements, experts)
+    reads = (
+        (tokens, tokens.size_bytes),
+        *((each, each.size_bytes // experts * used) for each in (first, second)),
+    )
+    call = Call(operator, {"inputs": [tokens, first, second]}, (results.like(tokens),))
+    return Cost(call, "matmul", macs, 2 * macs, reads)
 
 
 def _inductor_kernel(operator: str, arguments: Sequence[Any]) -> Cost | None:

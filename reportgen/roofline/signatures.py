@@ -36,6 +36,10 @@ def _packed_linear(args: Mapping[str, Any]) -> list[Value]:
     return [results.dense((*args["input"].shape[:-1], args["scales"].shape[1]), args["input"].dtype)]
 
 
+def _linear_of_given_width(args: Mapping[str, Any]) -> list[Value]:
+    return [results.dense((*args["input"].shape[:-1], args["out_features"]), args["input"].dtype)]
+
+
 def _attention(args: Mapping[str, Any]) -> list[Value]:
     query = args["query"]
     return [results.dense((*query.shape[:-1], args["value"].shape[-1]), query.dtype)]
@@ -76,7 +80,9 @@ def _joined(args: Mapping[str, Any]) -> list[Value]:
 
 
 _CONVOLUTION = "input weight bias stride padding dilation"
-_FLASH = "query key value cum_seq_q cum_seq_k max_q max_k dropout_p is_causal"
+_PACKED = "cum_seq_q cum_seq_k max_q max_k"
+_FLASH = f"query key value {_PACKED} dropout_p is_causal"
+_SCALES = "scale_a recipe_a swizzle_a scale_b recipe_b swizzle_b"
 _EFFICIENT = "cu_seqlens_q cu_seqlens_k max_seqlen_q max_seqlen_k"
 _BATCH_NORM = "input weight bias running_mean running_var training"
 _POOL = "self kernel_size stride padding"
@@ -90,12 +96,11 @@ _TABLE: tuple[tuple[str, str, Results], ...] = (
     ("addbmm", "self batch1 batch2", _like("self")),
     ("_scaled_mm", "self mat2 scale_a scale_b bias scale_result out_dtype", _product("self", "mat2")),
     ("_scaled_grouped_mm", "self mat2 scale_a scale_b offs bias scale_result out_dtype", _product("self", "mat2")),
-    (
-        "_weight_int8pack_mm _weight_int4pack_mm_for_cpu",
-        "input weight",
-        _linear,
-    ),
-    ("_weight_int4pack_mm", "input weight group_size scales", _packed_linear),
+    ("_scaled_mm_v2", f"self mat2 {_SCALES} bias out_dtype", _product("self", "mat2")),
+    ("_scaled_grouped_mm_v2", f"self mat2 {_SCALES} offs bias out_dtype", _product("self", "mat2")),
+    ("_weight_int8pack_mm _weight_int4pack_mm_for_cpu", "input weight", _linear),
+    ("_weight_int4pack_mm _weight_int4pack_mm_with_scales_and_zeros", "input weight group_size scales", _packed_linear),
+    ("_dyn_quant_matmul_4bit", "input weight block_size in_features out_features", _linear_of_given_width),
     ("mkldnn::_linear_pointwise=linear mkldnn_linear=linear", "input weight bias", _linear),
     ("convolution _convolution", f"{_CONVOLUTION} transposed output_padding groups", results.convolution),
     ("cudnn_convolution_relu=convolution miopen_convolution_relu=convolution", _CONVOLUTION, results.convolution),
@@ -105,7 +110,14 @@ _TABLE: tuple[tuple[str, str, Results], ...] = (
         "mkldnn::_convolution_pointwise=convolution",
         "input weight bias padding stride dilation", results.convolution,
     ),
-    ("_conv_depthwise2d=convolution", "input weight kernel_size bias stride padding dilation", results.convolution),
+    (
+        "cudnn_convolution_add_relu=convolution miopen_convolution_add_relu=convolution",
+        "input weight z alpha bias stride padding dilation", results.convolution,
+    ),
+    (
+        "_conv_depthwise2d=convolution conv_depthwise3d=convolution",
+        "input weight kernel_size bias stride padding dilation", results.convolution,
+    ),
     (
         "cudnn_convolution_transpose=conv_transpose2d",
         "input weight padding output_padding stride dilation groups", results.transposed_convolution,
@@ -127,8 +139,10 @@ _TABLE: tuple[tuple[str, str, Results], ...] = (
         "_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention",
         "query key value attn_bias compute_log_sumexp dropout_p is_causal", _attention,
     ),
-    ("_scaled_dot_product_fused_attention_overrideable _cudnn_attention_forward", "query key value bias", _attention),
+    ("_scaled_dot_product_fused_attention_overrideable", "query key value bias dropout_p is_causal", _attention),
+    ("_cudnn_attention_forward", f"query key value bias {_PACKED} compute_log_sumexp dropout_p is_causal", _attention),
     ("_flash_attention_forward", _FLASH, _attention),
+    ("_flash_attention_forward_no_dropout_inplace=_flash_attention_forward", f"out {_FLASH}", _attention),
     ("_efficient_attention_forward", f"query key value bias {_EFFICIENT} dropout_p is_causal", _attention),
     (
         "flash_attn::_flash_attn_forward=_flash_attention_forward aiter::fmha_v3_fwd=_flash_attention_forward",
@@ -136,12 +150,19 @@ _TABLE: tuple[tuple[str, str, Results], ...] = (
     ),
     (
         "_scaled_dot_product_flash_attention_backward _flash_attention_backward",
-        "grad_out query key value out logsumexp cum_seq_q cum_seq_k max_q max_k dropout_p is_causal", _QKV,
+        f"grad_out query key value out logsumexp {_PACKED} dropout_p is_causal", _QKV,
     ),
     (
-        "_scaled_dot_product_flash_attention_for_cpu_backward _scaled_dot_product_cudnn_attention_backward "
-        "_cudnn_attention_backward flash_attn::_flash_attn_backward=_flash_attention_backward "
-        "aiter::fmha_v3_bwd=_flash_attention_backward",
+        "_scaled_dot_product_cudnn_attention_backward _cudnn_attention_backward",
+        f"grad_out query key value out logsumexp _ _ bias {_PACKED} dropout_p is_causal", _QKV,
+    ),
+    (
+        "_scaled_dot_product_fused_attention_overrideable_backward",
+        f"grad_out query key value bias _ out logsumexp {_PACKED} dropout_p is_causal", _QKV,
+    ),
+    (
+        "_scaled_dot_product_flash_attention_for_cpu_backward "
+        "flash_attn::_flash_attn_backward=_flash_attention_backward aiter::fmha_v3_bwd=_flash_attention_backward",
         "grad_out query key value out logsumexp", _QKV,
     ),
     ("_scaled_dot_product_efficient_attention_backward", "grad_out query key value bias out", _QKV),
@@ -172,6 +193,7 @@ _TABLE: tuple[tuple[str, str, Results], ...] = (
     ("_C::silu_and_mul=glu _C::gelu_and_mul=glu sgl_kernel::silu_and_mul=glu", "out self", _like("out")),
     ("_C::static_scaled_fp8_quant=mul", "out self", _like("out")),
     ("mse_loss", "self target", _like("self")),
+    ("_amp_non_finite_check_and_unscale=mul", "self", _like("self")),
     ("copy", "self src", _like("self")),
     ("fill zero normal uniform bernoulli", "self", _like("self")),
     ("native_dropout", "input", lambda args: [results.like(args["input"]), results.like(args["input"], "bool")]),
@@ -179,6 +201,8 @@ _TABLE: tuple[tuple[str, str, Results], ...] = (
     ("flip roll", "self", _like("self")),
     ("sum mean amax amin prod nansum logsumexp any all var std argmax argmin max min", "self dim", results.reduced),
     ("linalg_vector_norm norm", "self ord dim", results.reduced),
+    ("nll_loss_forward", "_ target", _like("target")),
+    ("nll_loss_backward", "grad_output _ target", _like("target")),
     ("cumsum cumprod", "self", _like("self")),
     ("max_pool2d_with_indices max_pool3d_with_indices", f"{_POOL} dilation ceil_mode", results.pooled_with_indices),
     ("avg_pool2d avg_pool3d", f"{_POOL} ceil_mode", results.pooled),

@@ -106,3 +106,45 @@ def test_an_inductor_kernel_reads_no_more_of_a_table_than_its_loop_covers():
 @pytest.mark.parametrize("operator", ["aten::convolution", "aten::cat", "aten::_foreach_add_", "my::op"])
 def test_inputs_that_do_not_fit_the_rule_give_no_cost(operator, arguments):
     assert cost_of(operator, arguments) is None
+
+
+def test_packed_sequences_cost_the_same_in_cudnn_as_in_flash_attention():
+    packed, offsets = dense((3 * 16, 4, 32), "float16"), dense((4,), "int32")
+    lengths, one_product = [offsets, offsets, 16, 16], 2 * 3 * 4 * 16 * 16 * 32
+    forward = cost_of("aten::_cudnn_attention_forward", [*[packed] * 3, None, *lengths])
+    backward = cost_of("aten::_cudnn_attention_backward", [*[packed] * 5, *[None] * 4, *lengths])
+    assert (forward.flops, backward.flops) == (2 * one_product, 5 * one_product)
+
+
+def test_the_second_scaled_product_counts_like_the_first():
+    left, right = dense((64, 32), "float8_e4m3fn"), dense((32, 16), "float8_e4m3fn")
+    cost = cost_of("aten::_scaled_mm_v2", [left, right, *[None] * 7, 15])
+    assert (cost.flops, cost.size_bytes) == (2 * 64 * 32 * 16, 64 * 32 + 32 * 16 + 2 * 64 * 16)
+
+
+@pytest.mark.parametrize(
+    ("make", "settings"),
+    [("AdamW", {}), ("Adam", {"amsgrad": True}), ("SGD", {}), ("SGD", {"momentum": 0.9}), ("Adagrad", {})],
+)
+def test_a_fused_optimiser_reads_the_gradients_and_rewrites_the_parameters_and_states(
+    make, settings, tmp_path
+):
+    parameters = [rand(30, 7).requires_grad_(), rand(11).requires_grad_()]
+    for each in parameters:
+        each.grad = torch.ones_like(each)
+    optimizer = getattr(torch.optim, make)(parameters, lr=0.1, fused=True, **settings)
+    with torch.profiler.profile(record_shapes=True) as profiler:
+        optimizer.step()
+    profiler.export_chrome_trace(str(tmp_path / "trace.json"))
+    trace = read_trace(tmp_path / "trace.json", "trace.json", Limits(), 1, None)
+    (row,) = trace.named(trace.host, lambda name: name.startswith("aten::_fused_")).nonzero()[0]
+    states = [each for state in optimizer.state.values() for each in state.values() if each.dim()]
+    assert cost_at(trace, row, "float32").size_bytes == 3 * size_of(parameters) + 2 * size_of(states)
+
+
+def test_experts_multiply_each_token_with_its_chosen_ones_and_read_no_others():
+    tokens, shares = dense((3, 64), "bfloat16"), dense((3, 2), "float32")
+    first, second = dense((8, 2 * 96, 64), "bfloat16"), dense((8, 64, 96), "bfloat16")
+    cost = cost_of("vllm::inplace_fused_experts", [tokens, first, second, shares])
+    one_expert = 3 * 64 * 96
+    assert (cost.macs, cost.size_bytes) == (6 * one_expert, 2 * (6 * one_expert + 2 * 3 * 64))
