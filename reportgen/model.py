@@ -61,6 +61,8 @@ class Metric(Record, frozen=True):
     only: Only = None
     only_because: str = ""
     """Why the value is only a bound, as a clause: "there is no `model.log`"."""
+    ranks: int | None = None
+    """How many ranks a total sums. The default is the section's metric `ranks`."""
 
     @property
     def per_step(self) -> int | float:
@@ -116,7 +118,8 @@ class Breakdown(Record, frozen=True):
     only: Only = None
     """As for a metric. It holds for every part."""
     former_names: dict[str, str] = {}
-    """What earlier versions called a part, by its name today. Budgets and baselines may use either."""
+    sums: dict[str, int | float] = {}
+    """For the name in each budget, the sum of all parts that it matches, stored or not."""
 
 
 class Curve(Record, frozen=True):
@@ -244,6 +247,9 @@ class Change(Record, frozen=True):
     """More than 1 for the sum of numbered parts that moved alike, such as `layers.*.softmax`."""
     measured_differently: bool = False
     """The two values follow different definitions, so the outcome is `unknown`."""
+    per_rank: bool = False
+    old_only: Only = None
+    new_only: Only = None
 
     @property
     def delta(self) -> float:
@@ -329,6 +335,8 @@ class Baseline(Record, frozen=True):
     created: str
     """Of its newest run, like `commit`."""
     commit: str | None = None
+    run: str = ""
+    """Its id, if it is in an archive."""
 
 
 class Comparison(Record, frozen=True):
@@ -337,6 +345,8 @@ class Comparison(Record, frozen=True):
     """By id, for the sections that were collected in both runs."""
     removed: tuple[str, ...] = ()
     """The ids of the baseline's sections that this run does not have."""
+    kept: tuple[Section, ...] = ()
+    """Values of the baseline that stand in for this run's own when this report is the next baseline."""
 
 
 class Variants(Record, frozen=True):
@@ -348,6 +358,8 @@ class Variants(Record, frozen=True):
     labels: tuple[str, ...]
     changes: dict[str, SectionChanges] = {}
     """By id, for each later section that was collected."""
+    broken: dict[str, str] = {}
+    """By id, the first budget that a variant broke in its own report."""
 
 
 class Budget(Record, frozen=True):
@@ -382,6 +394,12 @@ class BudgetResult(Record, frozen=True):
     remedy: str = ""
     too_noisy: bool = False
     """It was skipped because the noise is wider than its limit."""
+    over_limit: bool = False
+    """With `too_noisy`: the bare value would have broken it."""
+    revised: bool = False
+    """It was skipped because the baseline measured the value differently."""
+    baseline: Baseline | None = None
+    """The run that its baseline value comes from, if that is not the comparison's own."""
 
     @property
     def state(self) -> str:

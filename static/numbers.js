@@ -20,7 +20,7 @@
       const [factor, name] = scale.findLast(([step]) => size >= step * 0.9995) ?? fallback;
       return `${threeDigits(value / factor)} ${name}`;
     }
-    if (unit === "percent") return value > 0 && value < 0.05 ? "<0.1%" : `${RG.fixed(value, 1)}%`;
+    if (unit === "percent") return value > 0 && value < 0.005 ? "<0.01%" : `${RG.fixed(value, size < 1 ? 2 : 1)}%`;
     const suffix = RG.units.suffixes[unit] ?? (unit ? ` ${unit}` : "");
     if (size < 1e7) return threeDigits(value) + suffix;
     const [factor, name] = [[1e12, "T"], [1e9, "G"], [1e6, "M"]].find(([step]) => size >= step);

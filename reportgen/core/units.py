@@ -54,7 +54,8 @@ def human(value: float | None, unit: str = "count") -> str:
         return f"{_three_digits(value / factor)} {name}"
     suffix = SUFFIXES.get(unit, f" {unit}" if unit else "")
     if unit == "percent":
-        return "<0.1%" if 0 < value < 0.05 else f"{value:,.1f}".removesuffix(".0") + "%"
+        digits = f"{value:,.{2 if abs(value) < 1 else 1}f}".rstrip("0").removesuffix(".")
+        return "<0.01%" if 0 < value < 0.005 else f"{digits}%"
     if abs(value) >= 1e7:
         factor, name = next(step for step in ((1e12, "T"), (1e9, "G"), (1e6, "M")) if abs(value) >= step[0])
         return f"{_three_digits(value / factor)} {name}{suffix}"
@@ -118,6 +119,23 @@ def _factors(unit: str) -> dict[str, float]:
         if own in family:
             return {suffix: factor / family[own] for suffix, factor in family.items()}
     return _prefixed("", own)
+
+
+def conversion(unit: str, wanted: str) -> float | None:
+    """What turns a number of `unit` into one of `wanted`. None unless both measure the same kind of thing."""
+    if unit == wanted:
+        return 1
+    names = ["".join(each.lower().split()) for each in (unit, wanted)]
+    for family in (_TYPED[name] for name in ("us", "bytes", "bytes/s")):
+        known = family | {"bytes/s": 1} if "b/s" in family else family
+        if all(name in known for name in names):
+            return known[names[0]] / known[names[1]]
+    return None
+
+
+def is_timed(unit: str) -> bool:
+    """Whether a clock measures it: a time, or an amount a second."""
+    return conversion(unit, "us") is not None or unit.endswith(("/s", "/sec"))
 
 
 def parse_quantity(text: str, unit: str) -> float:
