@@ -10,7 +10,7 @@ from pathlib import Path
 from reportgen.core.local_paths import last_parts
 from reportgen.core.text import stored_name
 from reportgen.core.wrappers import wrapper_problem
-from reportgen.errors import InputError, ReportgenError, did_you_mean, reason
+from reportgen.errors import InputError, ReportgenError, UsageError, did_you_mean, reason
 
 _MOST_PEEKS = 200
 
@@ -103,6 +103,23 @@ def _folder_files(folder: Path, wanted: Callable[[Path], bool]) -> list[Path]:
         for path in folder.iterdir()
         if not path.name.startswith(".") and not path.is_dir() and wanted(path)
     ]
+
+
+def check_targets(targets: Iterable[Path | None], in_use: Mapping[Path, str]) -> None:
+    """Refuses an output that would overwrite an input or another output. `in_use` says what each file is."""
+    taken = {_identity(path): what for path, what in in_use.items()}
+    for target in filter(None, targets):
+        if clash := "a folder" if target.is_dir() else taken.get(_identity(target)):
+            raise UsageError(f"{target} is {clash}; choose another path to write to")
+        taken[_identity(target)] = "named for two outputs"
+
+
+def _identity(path: Path) -> object:
+    """The same for every spelling of one file: through a link, or in another case where that is ignored."""
+    with suppress(OSError, ValueError):
+        if (state := path.stat()).st_ino:
+            return state.st_dev, state.st_ino
+    return os.path.realpath(path)
 
 
 def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:

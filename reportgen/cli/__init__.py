@@ -12,6 +12,7 @@ from typing import NoReturn
 
 import click
 
+from reportgen.core.redaction import without_secrets
 from reportgen.core.text import printable
 from reportgen.core.version import __version__
 from reportgen.errors import ConfigError, ReportgenError, reason
@@ -60,7 +61,7 @@ class _LazyGroup(click.Group):
             return super().invoke(ctx)
         except ReportgenError as error:
             prefix = "" if isinstance(error, ConfigError) else "error: "
-            click.echo(prefix + printable(str(error)), err=True)
+            click.echo(prefix + printable(without_secrets(str(error))), err=True)
             ctx.exit(error.exit_code)
         except KeyboardInterrupt:
             click.echo("Interrupted. No file was left half written.", err=True)
@@ -71,7 +72,7 @@ class _LazyGroup(click.Group):
             if os.environ.get("REPORTGEN_DEBUG") or _is_full_output(error):
                 raise
             # Python would exit with 1, which users would mistake for a broken budget.
-            what = printable(f"{type(error).__name__}: {error}"[:500])
+            what = printable(without_secrets(f"{type(error).__name__}: {error}")[:500])
             click.echo(f"error: unexpected {what}; set REPORTGEN_DEBUG=1 to see a traceback", err=True)
             ctx.exit(ReportgenError.exit_code)
 

@@ -12,7 +12,7 @@ from reportgen.core.registry import AnyCollector
 from reportgen.errors import UsageError
 from reportgen.files import resolve
 from reportgen.judge.rules import BaselineChoice, BudgetRule, IgnoreRule, baseline_problem
-from reportgen.model import Branding, Budget, FailOn, PairBy
+from reportgen.model import Branding, Budget, FailOn, Finding, PairBy
 from reportgen.options import Bytes, Options
 
 
@@ -114,6 +114,8 @@ class Config:
     templates: Path | None
     budgets: tuple[Budget, ...] = ()
     """One for each limit of `settings.budgets`, checked against the sections."""
+    findings: tuple[Finding, ...] = ()
+    """About the run as a whole, from whoever made this config, such as the files that `quick` passed over."""
 
     @property
     def baseline(self) -> BaselineChoice | None:

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from hashlib import sha256
 from itertools import takewhile
 
+from reportgen.core.redaction import redacted_text
+
 NAME_LIMIT = 1000
 
 # Control characters, bidirectional overrides, lone surrogates and what XML forbids.
@@ -20,6 +22,9 @@ def printable(text: str) -> str:
 
 def shorten(text: str, limit: int) -> str:
     """Cuts the middle out of long text, because similar names usually differ at the start or the end."""
+    if len(text) > limit:
+        # What a cut leaves of a password could not be recognised later.
+        text = redacted_text(text)
     if len(text) <= limit:
         return text
     tail = (limit - 1) // 4
