@@ -12,6 +12,8 @@ import msgspec
 from msgspec import inspect
 
 FOLDER = Path(__file__).parent.parent / "tests" / "formats" / "schemas"
+RETIRED = {"Breakdown.former_names", "Section.agrees_with_revision"}
+"""Fields that stored reports can hold, and that need not be read any more. No page ever showed them."""
 
 
 class Field(TypedDict):
@@ -93,6 +95,8 @@ def breaking_changes(old: Schema, new: Schema) -> list[str]:
     """What data that was stored under `old` would lose, or get wrong, if it were read under `new`."""
     problems = []
     for path, field in old.items():
+        if f"{field['record']}.{path.rpartition('.')[2]}" in RETIRED:
+            continue
         if path not in new:
             problems.append(f"{path} was renamed or removed")
         elif lost := set(field["types"]) - set(new[path]["types"]):

@@ -10,17 +10,22 @@ import msgspec
 import pytest
 
 import reportgen
+from reportgen.archive import current_baseline, list_runs
 from reportgen.collector import stored_facts
 from reportgen.core.registry import working_collectors
 from reportgen.core.upgrades import upgraded
 from tests.email.reading import written
 from tests.formats.fields import declared, filled, read_json, undeclared
-from tests.support import check_page, run_cli
-from tools.schemas import path_of, schema_of
+from tests.nightly.traces import write_trace
+from tests.support import build_report, check_page, run_cli, write_config
+from tools.schemas import RETIRED, path_of, schema_of
 
 STORED = Path(__file__).with_name("format1")
-FILLED = sorted((STORED / "filled").glob("*.json.gz"))
-each_report = pytest.mark.parametrize("path", FILLED, ids=lambda path: path.name.partition(".")[0])
+EXTENDED = STORED / "extended"
+FILLED = sorted(STORED.glob("*/*.json.gz"))
+NEVER_SET = {"Curve.x_unit", "Section.facts_version", "Work.revision"}
+"""The code that wrote `extended` stored these only with their defaults."""
+each_report = pytest.mark.parametrize("path", FILLED, ids=lambda path: f"{path.parent.name}/{path.stem}")
 
 
 @cache
@@ -37,21 +42,36 @@ def _unpacked(path, folder):
     return target
 
 
+def _without_retired(content):
+    keys = {name.partition(".")[2] for name in RETIRED}
+    return json.loads(content, object_hook=lambda each: {key: each[key] for key in each.keys() - keys})
+
+
 @pytest.mark.parametrize(
     ("name", "count"),
-    [("kineto", 189), ("mlir", 133), ("tree", 127), ("fusion", 124), ("document", 102), ("archive", 25)],
+    {
+        "kineto": 322,
+        "mlir": 167,
+        "tree": 151,
+        "fusion": 176,
+        "metrics": 18,
+        "document": 173,
+        "archive": 28,
+    }.items(),
 )
 def test_every_field_of_format_1_has_a_value_that_is_not_its_default(name, count):
-    schema = read_json(path_of(name, 1, STORED / "schemas"))
+    schema = read_json(path_of(name, 1, EXTENDED / "schemas"))
     assert len(declared(schema)) == count
-    assert declared(schema).difference(*(filled(schema, data) for data in _stored(name))) == set()
+    assert declared(schema).difference(*(filled(schema, data) for data in _stored(name))) <= NEVER_SET
 
 
 @each_report
 def test_no_stored_value_is_passed_over(path, tmp_path):
     report = reportgen.load(_unpacked(path, tmp_path))
     if report.document.format == 1:
-        assert json.loads(msgspec.json.encode(report.document)) == read_json(path)
+        assert _without_retired(msgspec.json.encode(report.document)) == _without_retired(
+            gzip.decompress(path.read_bytes())
+        )
     for section in report.sections:
         if section.data:
             collector = working_collectors()[section.collector]
@@ -72,6 +92,49 @@ def test_the_archive_opens_with_its_missing_run(tmp_path):
     archive = shutil.copytree(STORED / "filled" / "archive", tmp_path / "archive")
     runs = json.loads(run_cli("archive", "list", "--json", "--dir", archive).stdout)
     assert [run["missing"] for run in runs] == [True, False, False]
+
+
+def test_a_page_with_a_comparison_and_variants_opens_as_its_json_does(tmp_path):
+    page, data = (_unpacked(EXTENDED / f"judged.{kind}.gz", tmp_path) for kind in ("html", "json"))
+    report = reportgen.load(page)
+    assert report.document == reportgen.load(data).document and report.verdict == "fail"
+    assert [each.state for each in report.document.budgets] == ["too_noisy", "broken"]
+    assert "Batch went from 8 to 16." in report.html() and report.table(None, "variants-1--metrics-table")
+
+
+def test_stored_work_and_curves_can_be_diffed(tmp_path):
+    old, new = (_unpacked(EXTENDED / f"{name}.json.gz", tmp_path) for name in ("baseline", "judged"))
+    told = run_cli("diff", old, new, "-o", tmp_path / "diff.json").stdout
+    assert "Batch went from 8 to 16." in told
+    curve = reportgen.load(tmp_path / "diff.json").document.changes("train").curves["norm"]
+    assert curve == reportgen.load(old).section("train").curves["norm"]
+
+
+def test_stored_numbers_are_the_baseline_of_a_new_run(tmp_path):
+    (tmp_path / "results.json").write_text('{"accuracy": 0.5}', encoding="utf-8")
+    report = build_report(
+        {"id": "train", "collector": "metrics", "path": "results.json"},
+        base=tmp_path,
+        baseline=str(_unpacked(EXTENDED / "baseline.json.gz", tmp_path)),
+        budgets=[{"metric": "train.accuracy", "max_decrease": "1%"}],
+    )
+    (budget,) = report.document.budgets
+    assert (budget.status, budget.change.old, budget.change.new) == ("broken", 0.9, 0.5)
+
+
+def test_a_pruned_archive_verifies_and_takes_a_new_run(tmp_path):
+    archive = shutil.copytree(EXTENDED / "archive", tmp_path / "archive")
+    write_trace(tmp_path / "trace.json", 5, regressed=True)
+    step = {"id": "step", "collector": "kineto", "path": "trace.json"}
+    config, new = write_config(tmp_path, step, series="main", baseline="archive"), tmp_path / "new.json"
+    assert run_cli("build", config, "-o", new, env={"SOURCE_DATE_EPOCH": "1800000000"}).returncode == 0
+    assert reportgen.load(new).document.comparison.baseline.commit == "4" * 40
+    for command in (["verify"], ["add", new], ["rebuild"], ["verify"]):
+        assert run_cli("archive", *command, "--dir", archive).returncode == 0
+    listed = json.loads(run_cli("archive", "list", "--json", "--dir", archive).stdout)
+    assert [run["pruned"] for run in listed] == [True, True, False, False, False]
+    runs = list_runs(archive, "main")
+    assert runs[0].accepted.reason == "Meant" and current_baseline(runs) == runs[-1]
 
 
 @pytest.fixture

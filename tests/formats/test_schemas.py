@@ -24,7 +24,7 @@ each_kind = pytest.mark.parametrize("name", stored_types())
 def test_no_stored_field_changed_without_an_upgrade(name):
     record, version = stored_types()[name]
     # The copy beside a format's fixtures still holds if someone edits the current one.
-    for folder in (FOLDER, *FOLDER.parent.glob("format*/schemas")):
+    for folder in (FOLDER, *FOLDER.parent.glob("format*/**/schemas")):
         if (path := path_of(name, version, folder)).exists():
             assert breaking_changes(read_json(path), schema_of(record)) == []
 
