@@ -53,6 +53,15 @@ def values(report):
     return {name: metric.value for name, metric in report.sections[0].metrics.items()}
 
 
+def bounds(report):
+    return {name: metric.only for name, metric in report.sections[0].metrics.items() if metric.only}
+
+
+def remove(build, *nets):
+    for net in nets:
+        shutil.rmtree(build / net)
+
+
 @pytest.fixture
 def build(tmp_path):
     return write_build(tmp_path / "out" / "tiny_w4bf16")
@@ -70,6 +79,8 @@ def test_twins_count_once_and_without_a_log_the_weights_are_an_upper_bound(tmp_p
         weights + ACTIVATIONS + 3 * CACHE,
     ]
     section = report.sections[0]
+    assert bounds(report) == {"total_bytes": "at_most", "weight_bytes": "at_most"}
+    assert section.breakdowns["device_memory"].only == "at_most"
     assert section.breakdowns["device_memory"].values == {
         "weights": weights,
         "activations": ACTIVATIONS,
@@ -95,7 +106,7 @@ def test_the_log_gives_the_weights(build, level, encoding):
     for folder in (build, build.parent):
         report = report_on(folder)
         assert values(report)["total_bytes"] == BLOCK_WEIGHTS + EMBEDDING + ACTIVATIONS + CACHE
-        assert report.sections[0].conditions["size of the weights"] == "model.log"
+        assert report.sections[0].conditions["size of the weights"] == "model.log" and not bounds(report)
     assert "at most" not in report.html().partition('id="m--modules"')[2][:400]
     assert "Instructions take 2 KiB more" in report.html()
 
@@ -103,7 +114,7 @@ def test_the_log_gives_the_weights(build, level, encoding):
 @pytest.mark.parametrize(
     ("old", "new", "why"),
     [
-        ("[lm_head]", "[vit]", "it also lists `vit`"),
+        ("[lm_head]", "[vit]", "it does not list `lm_head`"),
         ("net 4: [lm_head]", "", "it does not list `lm_head`"),
         ("[1, 256, 2, 64]", "[1, 512, 2, 64]", "other input shapes for `block_cache_0`"),
         ("BM1684X", "BM1688", "for the chip `bm1688`"),
@@ -174,7 +185,91 @@ def test_a_net_that_is_damaged_or_did_not_compile_is_an_error(build, damage):
     report = build_report(section, base=build.parent)
     ((code, subject),) = errors(report.sections[0])
     assert code == "mlir.unreadable" and "lm_head" in subject
+    # The other copy of a net that was cut off still gives its figures.
+    assert ("total_bytes" in values(report)) == (damage == "cut off")
     check_evidence(report)
+
+
+@pytest.mark.parametrize(
+    "gone", [["block_1", "block_cache_1"], ["block_cache_2"], ["embedding"], ["lm_head"]]
+)
+def test_with_a_net_missing_the_total_is_too_low_and_without_a_log_unknown(tmp_path, gone):
+    build = write_build(tmp_path / "llama", layers=3)
+    weights = 3 * BLOCK_WEIGHTS + EMBEDDING
+    log = log_of(build, weights)
+    remove(build, *gone)
+    report = report_on(build)
+    assert all(f"`{net}`" in only(report.sections[0], "mlir.missing_net").message for net in gone)
+    assert not {"total_bytes", "weight_bytes", "saving_bytes"} & values(report).keys()
+    assert bounds(report)["io_bytes"] == bounds(report)["overlaps"] == "at_least"
+    check_evidence(report)
+
+    (build / "model.log").write_text(log, encoding="utf-8")
+    report = report_on(build)
+    caches = 3 - sum("cache" in net for net in gone)
+    assert values(report)["total_bytes"] == weights + ACTIVATIONS + caches * CACHE
+    assert bounds(report)["total_bytes"] == "at_least" and "weight_bytes" not in bounds(report)
+    assert f"`{gone[0]}`" in report.sections[0].metrics["total_bytes"].only_because
+    assert {each.only for each in report.sections[0].breakdowns.values()} == {"at_least"}
+
+
+def test_the_final_norm_shows_that_the_last_layer_is_missing(tmp_path):
+    build = write_build(tmp_path / "llama", layers=2)
+    for path in [*build.glob("block_0/**/*.mlir"), *build.glob("block_cache_0/**/*.mlir")]:
+        text = path.read_text(encoding="utf-8")
+        path.write_text(text.replace("model.norm", "model.layers.0.norm"), encoding="utf-8")
+    remove(build, "embedding", "embedding_cache")  # As with `--embedding_disk`.
+    assert "mlir.missing_net" not in codes(report_on(build).sections[0])
+    remove(build, "block_1", "block_cache_1")
+    assert "every layer after layer 0" in only(report_on(build).sections[0], "mlir.missing_net").message
+
+
+def test_the_log_of_a_heavier_build_is_not_believed_when_a_layer_is_missing(tmp_path):
+    build = write_build(tmp_path / "llama", layers=3)
+    (build / "model.log").write_text(log_of(build, 7 * BLOCK_WEIGHTS + 3 * EMBEDDING), encoding="utf-8")
+    remove(build, "block_1")
+    assert {"mlir.model_log", "mlir.missing_net"} <= set(codes(report_on(build).sections[0]))
+
+
+def test_an_unreadable_file_among_other_models_makes_the_figures_too_low(tmp_path):
+    (tmp_path / "zoo").mkdir()
+    shutil.copy(EXAMPLES / "segmenter_final.mlir", tmp_path / "zoo")
+    (tmp_path / "zoo" / "cut_final.mlir").write_text("module @cu", encoding="utf-8")
+    found = bounds(report_on(tmp_path / "zoo"))
+    assert found["total_bytes"] == found["weight_bytes"] == found["peak_live_bytes"] == "at_least"
+
+
+def test_device_memory_says_whether_the_build_fits(build):
+    def verdict(size):
+        report = report_on(build, device_memory=size)
+        check_evidence(report)
+        return [(each.severity, each.code) for each in report.sections[0].findings if "fit" in each.code]
+
+    need = BLOCK_WEIGHTS + EMBEDDING + ACTIVATIONS + CACHE
+    too_small, unknown = [("error", "mlir.does_not_fit")], [("warning", "mlir.may_not_fit")]
+    # Only the log tells whether `lm_head` is tied to the embedding.
+    assert [verdict(size) for size in (need - 1, need, need + EMBEDDING)] == [too_small, unknown, []]
+    (build / "model.log").write_text(log_of(build), encoding="utf-8")
+    assert [verdict(size) for size in (need + 2047, need + 2048)] == [too_small, []]
+    remove(build, "block_cache_0")
+    assert verdict("8 GiB") == unknown
+
+
+@pytest.mark.parametrize("name", ["segmenter_final.mlir", "segmenter.mlir"])
+def test_loose_files_beside_a_build_are_not_dropped(build, name):
+    for folder in (build.parent, build):
+        loose = shutil.copy(EXAMPLES / "segmenter_final.mlir", folder / name)
+        assert values(report_on(folder))["nets"] == 6
+        (folder / "accuracy_results.json").write_text('{"accuracy": 0.75}', encoding="utf-8")
+        (build / "lm_head" / "lm_head.bmodel.json").write_text('{"flops": 5}', encoding="utf-8")
+        sections = build_report(*discover([str(folder)], folder), base=folder).sections
+        found = [(each.collector, each.metrics.get("nets")) for each in sections]
+        assert sorted((kind, nets and nets.value) for kind, nets in found) == [
+            ("metrics", None),
+            ("mlir", 1),
+            ("mlir", 5),
+        ]
+        loose.unlink()
 
 
 def test_a_folder_of_several_builds_asks_which(build):
@@ -193,6 +288,9 @@ def test_a_net_with_a_fault_is_not_folded_into_its_likes(tmp_path):
         "block_cache_2"
     }
     assert ("mlir.capacity", "block_1: activations") in found
+    for finding in report.sections[0].findings:
+        if finding.severity == "error" and not finding.stands_for:
+            assert finding.message.startswith(f"In `{finding.subject.partition(':')[0]}`: ")
     check_evidence(report)
 
 
@@ -259,3 +357,12 @@ def test_without_its_log_the_real_build_gives_the_upper_bound(shared, tmp_path):
         if path.is_dir():
             (tmp_path / path.name).symlink_to(path)
     assert values(report_on(tmp_path))["weight_bytes"] == 3_421_507_584
+
+
+@pytest.mark.parametrize("layer", [7, 23])
+def test_a_missing_layer_of_the_real_build_is_noticed_without_its_log(shared, tmp_path, layer):
+    for path in (shared / "mlir" / "public" / "qwen3.5_2b").glob("*/"):
+        if path.is_dir() and not path.name.endswith(f"_{layer}"):
+            (tmp_path / path.name).symlink_to(path)
+    report = report_on(tmp_path)
+    assert "total_bytes" not in values(report) and "mlir.missing_net" in codes(report.sections[0])

@@ -20,7 +20,7 @@ def test_the_nets_of_an_llm_share_activations_and_the_weights_of_twins():
         "activations": activations,
         "I/O region": cache,
     }
-    assert found.metrics["total_bytes"] == weights + activations + cache
+    assert found.metrics["total_bytes"].value == weights + activations + cache
     assert (found.metrics["nets"], found.metrics["io_bytes"], found.metrics["l2_bytes"]) == (5, cache, None)
     assert sum(found.breakdowns["io_tensors"].values.values()) == cache
     assert found.breakdowns["layer_weights"].values["embedding"] == 524_288

@@ -136,10 +136,10 @@ def test_every_strategy_gives_a_sound_placement_and_the_search_never_loses(tmp_p
                     start = (tensor.address - START - old + new) // PAGE
                     moved[tensor.name] = [first, last, range(start, start + len(pages)), shows]
             assert moved.keys() == made.keys() and clashes(moved) == 0, (seed, strategy)
-            assert PAGE * max(each[2].stop for each in moved.values()) <= replayed.size_bytes(strategy)
+            assert PAGE * max(each[2].stop for each in moved.values()) <= replayed.size_bytes[strategy]
         assert replayed.verified
         assert (
-            analysis.allocation.lower_bound_bytes <= replayed.size_bytes("search") <= replayed.compiler_bytes
+            analysis.allocation.lower_bound_bytes <= replayed.size_bytes["search"] <= replayed.compiler_bytes
         )
 
 

@@ -16,7 +16,12 @@ CLEAN = sorted(
 )
 
 
-@pytest.mark.parametrize("case", expected_cases("mlir") + expected_cases("mlir", "expected_simulated.json"))
+@pytest.mark.parametrize(
+    "case",
+    expected_cases("mlir")
+    + expected_cases("mlir", "expected_simulated.json")
+    + expected_cases("mlir", "field/expected.json"),
+)
 def test_expected_case(case):
     check_case(case)
 

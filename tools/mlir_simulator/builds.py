@@ -10,7 +10,7 @@ import numpy as np
 from reportgen.collectors.mlir.analysis import analyse
 from reportgen.collectors.mlir.modules import read_modules
 from reportgen.collectors.mlir.options import MlirOptions
-from reportgen.collectors.mlir.rewrite import with_addresses
+from reportgen.collectors.mlir.repack import with_addresses
 from reportgen.core.limits import Limits
 
 COMPILED, MOVED, REPACKED = "final", "moved_final", "repacked_final"

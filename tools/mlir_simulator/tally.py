@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from reportgen.collectors.mlir.harm import Dependents
+from reportgen.collectors.mlir.faults import Dependents
 from reportgen.collectors.mlir.repack import kind_of
 from tools.mlir_simulator.builds import COMPILED, MOVED, REPACKED, Build
 

@@ -54,7 +54,7 @@ COLLECTOR = Collector(
         ),
         "weight_bytes": _bytes(
             "Weights",
-            "What the runtime reserves for weights. For an LLM without its model.log, this is an upper bound.",
+            "What the runtime reserves for weights.",
             key=True,
             revision=2,
         ),
@@ -93,6 +93,9 @@ COLLECTOR = Collector(
         "mlir.out_of_region": "A tensor reaches beyond the region declared for it.",
         "mlir.capacity": "The activation region is larger than the section's capacity.",
         "mlir.unreadable": "One of several files could not be read.",
+        "mlir.does_not_fit": "The whole build needs more than the device's memory.",
+        "mlir.may_not_fit": "The size of the build is not known well enough to tell whether it fits.",
+        "mlir.missing_net": "An LLM build lacks a net or a layer, so its figures are too low.",
         "mlir.unknown_size": "The size or address of a tensor cannot be told from its type.",
         "mlir.input_overwritten": "An input is overwritten after its last use. The results are right.",
         "mlir.model_log": "The model.log does not describe these nets, so it is not used.",

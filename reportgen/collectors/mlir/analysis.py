@@ -4,19 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from reportgen.collectors.mlir.chips import Chip
 from reportgen.collectors.mlir.facts import Allocation, GroupFacts
 from reportgen.collectors.mlir.faults import Faults, find_faults
 from reportgen.collectors.mlir.groups import LayerGroup
 from reportgen.collectors.mlir.in_place import Families, families
-from reportgen.collectors.mlir.modules import Module
+from reportgen.collectors.mlir.modules import Chip, Module
 from reportgen.collectors.mlir.occupancy import live_bytes, round_up
 from reportgen.collectors.mlir.options import MlirOptions
 from reportgen.collectors.mlir.program import Program, Tensor
-from reportgen.collectors.mlir.regions import Region, regions
+from reportgen.collectors.mlir.regions import Region, Shares, regions, shares_at
 from reportgen.collectors.mlir.replay import Replayed, replay
 from reportgen.collectors.mlir.same_addr import SameAddress, end_replaced_inputs, same_addresses
-from reportgen.collectors.mlir.shares import Shares, shares_at
 from reportgen.collectors.mlir.tracer import trace
 from reportgen.core.units import exact
 
@@ -101,7 +99,7 @@ class Analysis:
     @property
     def saving_bytes(self) -> int | None:
         return (
-            self.declared_bytes - self.replayed.size_bytes("search")
+            self.declared_bytes - self.replayed.size_bytes["search"]
             if self.replayed and not self.doubt
             else None
         )
@@ -116,7 +114,7 @@ def analyse(module: Module, options: MlirOptions) -> Analysis:
     same_address = [] if by_chance else same_addresses(program, declared)
     end_replaced_inputs(same_address)
     spaces = regions(module, program.tensors, tied)
-    activations, alignment = spaces[0], module.chip.alignment_bytes
+    activations = spaces[0]
     live = live_bytes(activations.boxes(), max(len(program.steps), 1))
     peak_step = live.index(max(live))
     sizes_known = not program.unplaced and set(program.unsized).isdisjoint(activations.tensors)
@@ -132,9 +130,7 @@ def analyse(module: Module, options: MlirOptions) -> Analysis:
         allocation=_allocation(activations, live, module.chip) if sizes_known else None,
         faults=find_faults(program, module.chip, spaces, tied, same_address),
         same_address=same_address,
-        replayed=replay(activations, tied, alignment, options.search_steps, options.seed)
-        if sizes_known
-        else None,
+        replayed=replay(module, activations, tied, options) if sizes_known else None,
         groups=[(group.summary(), group) for group in groups],
     )
 

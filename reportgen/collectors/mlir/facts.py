@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from reportgen.model import Record
+from reportgen.core.units import human
+from reportgen.model import Only, Record
 
 Role = Literal["activation", "input", "output", "scratch", "weight"]
 RegionKind = Literal["activations", "io", "private", "l2", "weights"]
@@ -296,6 +297,13 @@ class DeviceMemory(Record, frozen=True):
     is_llm: bool
     instruction_bytes: int | None
     """From `model.log`. It is not part of the total, which would otherwise change when the log is absent."""
+    incomplete: str = ""
+    """Which nets or files the figures lack, as a clause."""
+
+    @property
+    def only(self) -> Only:
+        """How the total relates to the true one."""
+        return "at_least" if self.incomplete else "at_most" if self.weights_from == "upper_bound" else None
 
     @property
     def parts(self) -> dict[str, int]:
@@ -310,6 +318,30 @@ class DeviceMemory(Record, frozen=True):
         return None if self.weight_bytes is None else sum(self.parts.values())
 
 
+class Fit(Record, frozen=True):
+    """What a build needs of one memory. The need lies between the two figures."""
+
+    memory: str
+    size_bytes: int
+    least_bytes: int
+    most_bytes: int | None
+    is_from_file: bool = False
+    """The file gives the memory's size, and not the config."""
+
+    @property
+    def fits(self) -> bool | None:
+        if self.least_bytes > self.size_bytes:
+            return False
+        return True if self.most_bytes is not None and self.most_bytes <= self.size_bytes else None
+
+    @property
+    def need(self) -> str:
+        least, most = (human(size or 0, "bytes") for size in (self.least_bytes, self.most_bytes))
+        if self.most_bytes is None:
+            return f"at least {least}"
+        return least if self.least_bytes == self.most_bytes else f"between {least} and {most}"
+
+
 class MemoryFacts(Record, frozen=True):
     module_count: int
     modules: tuple[ModuleFacts, ...]
@@ -317,3 +349,4 @@ class MemoryFacts(Record, frozen=True):
     device: DeviceMemory | None = None
     left_out: tuple[str, ...] = ()
     """The first of the files that could not be read or used."""
+    fits: tuple[Fit, ...] = ()

@@ -1,12 +1,11 @@
-"""Checks a layout: which tensors share bytes, and which of those change a result."""
+"""Checks a layout: which tensors share bytes, which of those change a result, and which outputs that reaches."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from reportgen.collectors.mlir.chips import Chip
-from reportgen.collectors.mlir.in_place import Families, is_view
+from reportgen.collectors.mlir.in_place import Families, elementwise_operands, is_view, safely_overwritten
+from reportgen.collectors.mlir.modules import Chip
 from reportgen.collectors.mlir.overlaps import Overlap, Overlaps, find_overlaps
-from reportgen.collectors.mlir.overwriting import elementwise_operands, safely_overwritten
 from reportgen.collectors.mlir.program import Program, Span, Tensor
 from reportgen.collectors.mlir.regions import Region
 from reportgen.collectors.mlir.same_addr import SameAddress
@@ -73,3 +72,49 @@ def _needed(tensor: Tensor) -> Iterator[Span]:
         yield (
             span._replace(written=False) if span.first_step == tensor.first_step and is_view(tensor) else span
         )
+
+
+def later_reads(overlap: Overlap, program: Program) -> list[int]:
+    """The steps that can read the victim after it was overwritten. Those of another branch cannot."""
+    others = [
+        branch
+        for branches in program.choices
+        if any(overlap.step in branch for branch in branches)
+        for branch in branches
+        if overlap.step not in branch
+    ]
+    # A weight is not loaded again, so the next run finds it damaged from the start.
+    start = 0 if overlap.victim.role == "weight" or program.has_loop else overlap.step
+    return [step for step in overlap.victim.read_at if step >= start and not any(step in b for b in others)]
+
+
+class Dependents:
+    """Which outputs are computed from a tensor. A layer group counts as one op."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._outputs = list(dict.fromkeys(filter(None, program.outputs)))
+        self._own_bit = {output: 1 << number for number, output in enumerate(self._outputs)}
+        self._bits = dict(self._own_bit)
+        self._consumers: dict[Tensor, list[Tensor]] = {}
+        for tensor in reversed(program.tensors):
+            for operand in tensor.operands:
+                self._bits[operand] = self._bits.get(operand, 0) | self._bits.get(tensor, 0)
+                self._consumers.setdefault(operand, []).append(tensor)
+
+    def of(self, tensor: Tensor) -> list[Tensor]:
+        return self._named(self._bits.get(tensor, 0))
+
+    def after(self, overlap: Overlap) -> list[Tensor]:
+        """Only those that get the victim's bytes after they were overwritten."""
+        victim, reads = overlap.victim, set(later_reads(overlap, self._program))
+        bits = self._own_bit.get(victim, 0) if overlap.step <= victim.kept_through else 0
+        if victim.first_step == overlap.step:  # One op writes both, and either may be the later one.
+            bits |= self._bits.get(overlap.writer, 0)
+        for consumer in self._consumers.get(victim, ()):
+            if consumer.first_step in reads or consumer.producer.name == "tpu.If":
+                bits |= self._bits.get(consumer, 0)
+        return self._named(bits)
+
+    def _named(self, bits: int) -> list[Tensor]:
+        return [output for output in self._outputs if bits & self._own_bit[output]]

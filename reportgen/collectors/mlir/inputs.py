@@ -24,6 +24,8 @@ LOG_NAME = "model.log"
 # The names of all arguments come before the module's attributes, and large models have thousands.
 _HEAD_BYTES = 1 << 19
 _STATE = re.compile(rb'module\.state = "(T[A-Z0-9_]+)"')
+# The compiler's files of 2022 say `func`.
+_FUNCTION = re.compile(rb"func\.func|func\s+@")
 _LLM_NET = re.compile(rb'module @([\w.]+) attributes \{[^\n]*?module\.platform = "LLM')
 _LLM_NET_NAMES = ("block_", "embedding", "lm_head")
 
@@ -58,8 +60,11 @@ def input_files(options: MlirOptions, base: Path) -> Sequence[Path]:
 
     files: dict[Path, Path] = {}
     for typed in options.path:
-        found = _nets_under(resolve(base, typed), base) or find_files(base, [typed], wanted, "final.mlir")
-        for path in found:
+        folder = resolve(base, typed)
+        nets = _nets_under(folder, base)
+        for path in (
+            [*nets, *_loose_files(folder)] if nets else find_files(base, [typed], wanted, "final.mlir")
+        ):
             files.setdefault(path.resolve(), path)
     for log in _model_log(list(files.values())):
         files.setdefault(log.resolve(), log)
@@ -83,24 +88,33 @@ def group_files(found: Recognised) -> list[FileGroup]:
     return groups
 
 
-def _llm_nets(files: Sequence[Path], heads: dict[Path, _Head]) -> dict[Path, None]:
+def _llm_nets(files: Sequence[Path], heads: dict[Path, _Head]) -> dict[Path, str]:
     """Those that lie where `llm_convert` puts a net, with their damaged neighbours. Variants of a net do not."""
-    placed = [path for path in files if _net_folder(path) or _is_named_after(path, heads[path].llm_net)]
+    placed = [path for path in files if net_folder(path) or _is_named_after(path, heads[path].llm_net)]
     if not any(_is_named_after(path, heads[path].llm_net) for path in placed):
         return {}
-    loose = Counter(heads[path].llm_net for path in placed if not _net_folder(path))
-    return dict.fromkeys(placed) if len(placed) > 1 and max(loose.values(), default=0) < 2 else {}
+    loose = Counter(heads[path].llm_net for path in placed if not net_folder(path))
+    is_build = len(placed) > 1 and max(loose.values(), default=0) < 2
+    return {path: heads[path].llm_net for path in placed} if is_build else {}
 
 
-def _llm_group(root: Path, nets: dict[Path, None], found: Recognised) -> FileGroup:
+def _llm_group(root: Path, nets: dict[Path, str], found: Recognised) -> FileGroup:
     files = list(nets)
     absolute = {path.absolute() for path in files}
     in_folders = _nets_in(root)
-    is_whole = bool(in_folders) and absolute >= set(in_folders) and not _has_final(root)
+    is_whole = bool(in_folders) and absolute >= {*in_folders, *_loose_files(root)}
     folder = root if files[0].is_absolute() else _build_root(files[0])
     options = {"path": found.typed(folder)} if is_whole and folder.absolute() == root else None
-    claims = [folder, *_model_log(files)]
-    return FileGroup(files, options, title=root.name, merged=files, claims=claims)
+    # What the compiler leaves beside a net is named after it. Any other file is the user's own.
+    stems = tuple(path.name.removesuffix(".gz").removesuffix("_final.mlir") for path in files)
+    names = {*nets.values(), "config"}
+    own = [
+        path
+        for path in folder.iterdir()
+        if path.name.partition(".")[0] in names or path.name.startswith(stems)
+    ]
+    claims = [*own, *filter(None, map(net_folder, files)), *_model_log(files)]
+    return FileGroup(files, options, title=root.name, claims=claims)
 
 
 def _is_named_after(path: Path, net: str) -> bool:
@@ -109,7 +123,7 @@ def _is_named_after(path: Path, net: str) -> bool:
     return bool(net) and path.name.startswith(f"{net}_") and is_named_final(path)
 
 
-def _net_folder(path: Path) -> Path | None:
+def net_folder(path: Path) -> Path | None:
     """`NET`, if the file is one of those that `llm_convert` writes under it."""
     folder, name = path.parent, path.name
     if name.startswith("final.mlir"):
@@ -118,18 +132,19 @@ def _net_folder(path: Path) -> Path | None:
 
 
 def _build_root(path: Path) -> Path:
-    folder = _net_folder(path) or (path.parent if path.name.startswith("final.mlir") else path)
+    folder = net_folder(path) or (path.parent if path.name.startswith("final.mlir") else path)
     return folder.parent
 
 
 def _nets_under(folder: Path, base: Path) -> list[Path]:
     """The files of the one LLM build in a folder or in one of its subfolders. Empty for any other folder."""
     with suppress(OSError):
-        if not folder.is_dir() or _has_final(folder):
+        if not folder.is_dir():
             return []
-        if nets := _nets_in(folder):
-            return nets
         builds = {each.name: nets for each in _subfolders(folder) if (nets := _nets_in(each))}
+        builds = {"": nets} if (nets := _nets_in(folder)) else builds
+        if _has_final(folder):  # A working folder of `model_deploy` can hold copies of its own files.
+            builds = {name: nets for name, nets in builds.items() if any(_head(net).llm_net for net in nets)}
         if len(builds) > 1:
             first, second, *_ = builds
             raise InputError(
@@ -144,12 +159,17 @@ def _nets_in(root: Path) -> list[Path]:
     unfinished: list[Path] = []
     for folder in _subfolders(root):
         candidates = [*folder.glob("*final.mlir*"), *(folder / folder.name).glob("final.mlir*")]
-        own = [path for path in candidates if is_named_final(path) and _net_folder(path) == folder]
+        own = [path for path in candidates if is_named_final(path) and net_folder(path) == folder]
         finals += sorted(own, key=lambda path: (len(path.parts), path.name))
         # A net that failed to compile must not pass unnoticed. Reading its source gives the error.
         if not own and (source := folder / f"{folder.name}.mlir").is_file():
             unfinished.append(source)
     return finals + unfinished if finals else []
+
+
+def _loose_files(folder: Path) -> list[Path]:
+    files = sorted([*folder.glob("[!.]*.mlir"), *folder.glob("[!.]*.mlir.gz")], key=natural_order)
+    return [path for path in files if is_named_final(path) or _head(path).has_addresses]
 
 
 def _subfolders(folder: Path) -> list[Path]:
@@ -163,8 +183,8 @@ def _has_final(folder: Path) -> bool:
 
 
 def _model_log(files: Sequence[Path]) -> list[Path]:
-    roots = {_build_root(path) for path in files if path.name != LOG_NAME}
-    nets = {(_net_folder(path) or path).name for path in files}
+    roots = {_build_root(path) for path in [*filter(net_folder, files)] or files if path.name != LOG_NAME}
+    nets = {(net_folder(path) or path).name for path in files}
     if len(roots) != 1 or len(nets) < 2 or not any(name.startswith(_LLM_NET_NAMES) for name in nets):
         return []
     (root,) = roots
@@ -181,7 +201,7 @@ def _head(path: Path) -> _Head:
         return _Head(b"", "")
     head = as_utf8(head)
     is_mlir = head.lstrip().startswith((b"#", b"module", b"//", b'"builtin.module"', b"!"))
-    state = _STATE.search(head) if is_mlir and b"func.func" in head else None
+    state = _STATE.search(head) if is_mlir and _FUNCTION.search(head) else None
     if not state:
         return _Head(b"", "")
     net = _LLM_NET.match(head, head.rfind(b"\n", 0, state.start()) + 1)

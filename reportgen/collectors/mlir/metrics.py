@@ -2,20 +2,43 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from reportgen.collector import largest_parts
+from msgspec.structs import replace
+
+from reportgen.collector import Sampled, largest_parts
 from reportgen.collectors.mlir.analysis import Analysis
 from reportgen.collectors.mlir.facts import DeviceMemory
 from reportgen.collectors.mlir.nets import Net
-from reportgen.collectors.mlir.shares import io_shares, peak_shares, weights_by_layer
+from reportgen.collectors.mlir.regions import io_shares, peak_shares, weights_by_layer
 from reportgen.core.text import one_line
-from reportgen.model import Breakdown
+from reportgen.model import Breakdown, Only
 
 _BREAKDOWN_PARTS = 1000
 _OF_ALLOCATION = ("allocated", "peak_live", "lower_bound", "alignment", "fragmentation")
 _WEIGHT_SOURCES = {"log": "model.log", "upper_bound": "an upper bound"}
 
 
-def metrics(analyses: Sequence[Analysis], device: DeviceMemory) -> dict[str, int | None]:
+def metrics(analyses: Sequence[Analysis], device: DeviceMemory) -> dict[str, int | Sampled | None]:
+    values = _values(analyses, device)
+    bounds: dict[str, tuple[Only, str]] = {}
+    if any(analysis.program.unsized or analysis.program.unplaced for analysis in analyses):
+        why = "the size or address of a tensor is unknown"
+        bounds |= dict.fromkeys(("overlaps", "out_of_region", "l2_bytes"), ("at_least", why))
+    if device.only == "at_most":
+        why = "no `model.log` says which weights the nets share"
+        bounds |= dict.fromkeys(("total_bytes", "weight_bytes"), ("at_most", why))
+    if device.incomplete:
+        # Each figure is a sum over the nets or the largest of them, but the log has all the weights.
+        exact = {"nets", "weight_bytes"} if device.weights_from == "log" else {"nets"}
+        bounds |= dict.fromkeys(values.keys() - exact, ("at_least", device.incomplete))
+        values["saving_bytes"] = None
+    return values | {
+        name: Sampled(value, only=only, only_because=why)
+        for name, (only, why) in bounds.items()
+        if (value := values[name]) is not None
+    }
+
+
+def _values(analyses: Sequence[Analysis], device: DeviceMemory) -> dict[str, int | None]:
     declared = max(analysis.declared_bytes for analysis in analyses)
     groups = [group for analysis in analyses for group, _ in analysis.groups]
     proven = any(
@@ -51,26 +74,23 @@ def breakdowns(nets: Sequence[Net], device: DeviceMemory) -> dict[str, Breakdown
         if not net.shares_weights
         for layer in weights_by_layer(net.analysis.regions[-1])
     ]
-    found = _of_activations(analyses)
+    found = {}
     found["layer_weights"] = _breakdown("Weights by layer", layers, "weight_bytes", revision=2)
     if device.total_bytes is not None:
-        found["device_memory"] = _breakdown("Parts of the total", device.parts.items(), "total_bytes")
+        parts = _breakdown("Parts of the total", device.parts.items(), "total_bytes")
+        found["device_memory"] = replace(parts, only=device.only)
     if device.io_bytes:
         regions = [region for analysis in analyses for region in analysis.regions if region.is_declared_io]
         tensors = [(tensor.name, own) for region in regions for tensor, own in io_shares(region) if own]
         if (padding := device.io_bytes - sum(own for _, own in tensors)) > 0:
             tensors.append(("padding", padding))
         found["io_tensors"] = _breakdown("Inputs and outputs in the I/O region", tensors, "io_bytes")
-    fullest = max(analyses, key=lambda analysis: analysis.l2_bytes)
-    for region in fullest.regions:
-        if region.kind == "l2":
-            shares = peak_shares(region, len(fullest.live_bytes))
-            tensors = [(tensor.name, own) for tensor, own in shares if own]
-            found["l2_tensors"] = _breakdown("Tensors in L2 at its peak", tensors, "l2_bytes")
-    return found
+    if device.incomplete:
+        return {key: replace(each, only="at_least", complete=False) for key, each in found.items()}
+    return _of_the_largest_net(analyses) | found
 
 
-def _of_activations(analyses: Sequence[Analysis]) -> dict[str, Breakdown]:
+def _of_the_largest_net(analyses: Sequence[Analysis]) -> dict[str, Breakdown]:
     found = {}
     sizes = ("declared_bytes", "allocated_bytes")
     highest = max(analyses, key=lambda analysis: max(analysis.live_bytes))
@@ -87,6 +107,13 @@ def _of_activations(analyses: Sequence[Analysis]) -> dict[str, Breakdown]:
             "declared but unused": largest.needed_bytes - allocation.allocated_bytes,
         }
         found["allocation"] = _breakdown("Parts of the activation region", parts.items(), *sizes, revision=2)
+    fullest = max(analyses, key=lambda analysis: analysis.l2_bytes)
+    for region in fullest.regions:
+        if region.kind == "l2":
+            shares = [
+                (tensor.name, own) for tensor, own in peak_shares(region, len(fullest.live_bytes)) if own
+            ]
+            found["l2_tensors"] = _breakdown("Tensors in L2 at its peak", shares, "l2_bytes")
     return found
 
 

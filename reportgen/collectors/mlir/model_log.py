@@ -1,5 +1,6 @@
 """The `model.log` of `llm_convert`: what `model_tool --info` prints about the combined bmodel."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from reportgen.collectors.mlir.analysis import Analysis
 from reportgen.core.text import code
 
+NUMBER = re.compile("[0-9]+")
 _NET = re.compile(r"^net +[0-9]+: \[([^\]\n]*)\]", re.MULTILINE)
 _INPUT = re.compile(r"^input: [^\n]*?, \[([^\]\n]*)\]", re.MULTILINE)
 _CHIP = re.compile(r"^chip: (\w+)", re.MULTILINE)
@@ -40,14 +42,9 @@ def parse_log(text: str, name: str) -> ModelLog:
 
 
 def why_unusable(log: ModelLog, analyses: Sequence[Analysis]) -> str:
-    """Empty if it describes exactly these nets. Each run of `llm_convert` replaces the log of the one before."""
+    """Empty if it describes these nets, and perhaps more. Each run of `llm_convert` replaces the last one's log."""
     if log.weight_bytes is None:
         return "it has no line `device mem size`"
-    names = {analysis.module.name for analysis in analyses}
-    if missing := [net for net in log.input_shapes if net not in names]:
-        return f"it also lists {code(missing[0])}" + (
-            f" and {len(missing) - 1:,} more" if missing[1:] else ""
-        )
     for analysis in analyses:
         name, chip = analysis.module.name, analysis.module.word("chip").lower()
         # The shorter caches of a net are compiled under its name and a number, and combined as its stages.
@@ -58,7 +55,12 @@ def why_unusable(log: ModelLog, analyses: Sequence[Analysis]) -> str:
             return f"it is for the chip {code(log.chip)}"
         if any(tensor.type.shape not in shapes for tensor in filter(None, analysis.program.inputs)):
             return f"it gives other input shapes for {code(name)}"
-    declared = [analysis.module.number("coeff_size") or 0 for analysis in analyses]
-    if not max(declared) <= log.weight_bytes <= sum(declared):
+    declared = [(analysis.module.name, analysis.module.number("coeff_size") or 0) for analysis in analyses]
+    largest = {NUMBER.sub("", name): size for name, size in sorted(declared, key=lambda each: each[1])}
+    # A net that is missing is taken to be no larger than the largest of its kind.
+    missing = sum(
+        largest.get(NUMBER.sub("", net), math.inf) for net in log.input_shapes.keys() - dict(declared)
+    )
+    if not max(largest.values()) <= log.weight_bytes <= sum(size for _, size in declared) + missing:
         return "its size of the weights does not fit what the nets declare"
     return ""

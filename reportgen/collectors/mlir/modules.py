@@ -1,14 +1,14 @@
-"""The modules of a file that hold functions: one for each device and step."""
+"""The modules of a file that hold functions, one for each device and step, and the chips that they are for."""
 
 import gzip
 import re
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from reportgen.collectors.mlir.attributes import Attributes
-from reportgen.collectors.mlir.chips import Chip, chip_named
 from reportgen.collectors.mlir.inputs import GZIP_MAGIC
 from reportgen.collectors.mlir.parser import FUNCTION, MODULE, Operation, Source, parse
 from reportgen.core.decoding import decode_text
@@ -18,6 +18,35 @@ from reportgen.errors import InputError, reason
 
 _BYTECODE = b"ML\xefR"
 _LOWERED = re.compile(r"_tpu(_opt)?\.mlir(\.gz)?$")
+KIB = 1024
+
+
+@dataclass(frozen=True)
+class Chip:
+    alignment_bytes: int = 4096
+    local_bytes: int | None = None
+    """The local memory of one lane."""
+    batch_in_words: bool = False
+    """Narrow elements of neighbouring samples share a 32-bit word, which pads the batch."""
+    cv18xx: bool = False
+    separate_weights: bool = False
+    """Weights have a memory of their own, so a weight and an activation can have the same address."""
+
+    @property
+    def reshape_never_copies(self) -> bool:
+        """True from the BM1684X on. The BM1684 copies where the batch of narrow elements changes."""
+        return not (self.cv18xx or self.batch_in_words or self.separate_weights)
+
+
+_CV18XX = Chip(alignment_bytes=16, cv18xx=True)
+_CHIPS = {
+    "bm1684": Chip(local_bytes=512 * KIB, batch_in_words=True),
+    **dict.fromkeys(["bm1684x", "bm1684x2", "bm1690", "bm1690e"], Chip(local_bytes=256 * KIB)),
+    **dict.fromkeys(["bm1686", "bm1688", "cv186x", "sg2380"], Chip(local_bytes=128 * KIB)),
+    **dict.fromkeys(["cv184x", "sgtpuv8"], Chip(local_bytes=64 * KIB)),
+    **dict.fromkeys(["cv180x", "cv181x", "cv182x", "cv183x"], _CV18XX),
+    "ada300": Chip(alignment_bytes=64, separate_weights=True),
+}
 
 
 @dataclass(frozen=True)
@@ -46,9 +75,17 @@ class Module:
         """`llm_convert` made it."""
         return self.word("platform").startswith("LLM")
 
-    @property
+    @cached_property
     def chip(self) -> Chip:
-        return chip_named(self.word("chip"), self.number("neuron_addr") is not None)
+        """A chip that is not listed is taken to be of the family whose attributes it has."""
+        if listed := _CHIPS.get(self.word("chip").lower()):
+            return listed
+        if (start := self.number("neuron_addr")) is None:
+            return _CV18XX
+        start_together = self.number("coeff_size") and self.number("coeff_addr") == start
+        return Chip(
+            separate_weights=bool(start_together or self.attributes.integer("tpu.weight_memory_bytes"))
+        )
 
 
 def read_modules(path: Path, name: str, limits: Limits) -> list[Module]:

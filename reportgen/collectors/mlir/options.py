@@ -1,11 +1,11 @@
 """The options of an `mlir` section."""
 
 import re
-from fnmatch import fnmatchcase
 from typing import Annotated
 
 from msgspec import Meta
 
+from reportgen.core.matching import matches
 from reportgen.options import Bytes, Options, Paths
 
 _PAIRS = re.compile(r"[0-9]{1,6}:[0-9]{1,6}(,[0-9]{1,6}:[0-9]{1,6})*")
@@ -15,6 +15,10 @@ class MlirOptions(Options, frozen=True):
     path: Paths
     capacity: Annotated[
         Bytes | None, Meta(description="The room for the activation region. Exceeding it is an error.")
+    ] = None
+    device_memory: Annotated[
+        Bytes | None,
+        Meta(description="The memory of one device. It is an error if the whole build does not fit."),
     ] = None
     same_addr: Annotated[
         str | dict[str, str],
@@ -29,8 +33,9 @@ class MlirOptions(Options, frozen=True):
     seed: Annotated[int, Meta(ge=0, le=2**32, description="The seed of that search.")] = 0
 
     def __post_init__(self) -> None:
-        if self.capacity is not None and self.capacity <= 0:
-            raise ValueError("capacity must be more than 0 bytes")
+        for name, size in (("capacity", self.capacity), ("device_memory", self.device_memory)):
+            if size is not None and size <= 0:
+                raise ValueError(f"{name} must be more than 0 bytes")
         if any(
             text and not _PAIRS.fullmatch(text.replace(" ", "")) for text in self.same_addr_by_net.values()
         ):
@@ -47,7 +52,7 @@ class MlirOptions(Options, frozen=True):
     def same_address_pairs(self, net: str) -> list[tuple[int, int]] | None:
         """From the first pattern that matches the net's name. None if none does."""
         for pattern, text in self.same_addr_by_net.items():
-            if fnmatchcase(net, pattern):
+            if matches(pattern, net):
                 return parse_pairs(text)
         return None
 

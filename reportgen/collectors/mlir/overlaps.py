@@ -67,7 +67,7 @@ def by_victim(overlaps: Iterable[Overlap]) -> list[list[Overlap]]:
 
 def clash(one: Tensor, other: Tensor, families: Families) -> bool:
     """Whether two live tensors harm each other. Two parts of one concatenation can, too."""
-    if max(one.address, other.address) >= min(one.end, other.end):
+    if not one.shares_bytes(other):
         return False
     if families.family[one.index] != families.family[other.index]:
         return True
@@ -96,7 +96,7 @@ class _LiveTensors:
 
     def _sets(self, tensor: Tensor) -> Sequence[tuple[Hashable, int]]:
         """`clash` as a sum: all, less its family, plus the family's written tensors, less its own writer's."""
-        sets: list[tuple[Hashable, int]] = [("all", 1)]
+        sets: list[tuple[Hashable, int]] = [(tensor.in_weight_memory, 1)]
         if self._families.shared(tensor):
             family, writer = self._families.family[tensor.index], self._families.writer[tensor.index]
             sets.append((("family", family), -1))

@@ -36,6 +36,8 @@ class Tensor:
     """The op that makes it can work in place."""
     operands: Sequence["Tensor"] = ()
     """What its producer reads."""
+    in_weight_memory: bool = False
+    """Its address is in a memory that only weights use."""
     read_at: list[int] = field(default_factory=list)
     last_reader: int = 0
     """The position in the file of the op that reads it last, which may be inside a region."""
@@ -53,6 +55,10 @@ class Tensor:
     @property
     def end(self) -> int:
         return self.address + self.size_bytes
+
+    def shares_bytes(self, other: "Tensor") -> bool:
+        in_one_memory = self.in_weight_memory == other.in_weight_memory
+        return in_one_memory and max(self.address, other.address) < min(self.end, other.end)
 
     def is_live_at(self, step: int) -> bool:
         return any(span.first_step <= step <= span.last_step for span in self.live)

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import NamedTuple
 
 from reportgen.collectors.mlir import allocators
 from reportgen.collectors.mlir.allocators import Block
 from reportgen.collectors.mlir.facts import Strategy
 from reportgen.collectors.mlir.in_place import Families
+from reportgen.collectors.mlir.modules import Module
 from reportgen.collectors.mlir.occupancy import Box, round_up
+from reportgen.collectors.mlir.options import MlirOptions
 from reportgen.collectors.mlir.overlaps import find_overlaps
 from reportgen.collectors.mlir.program import Tensor
 from reportgen.collectors.mlir.regions import Region
@@ -25,6 +28,7 @@ class Replayed:
     """The tensors of each block."""
     outlines: Outlines
     offsets: dict[Strategy, Sequence[int]]
+    size_bytes: dict[Strategy, int]
     seed: int
     orders_tried: int
     moved: list[Tensor]
@@ -32,26 +36,54 @@ class Replayed:
     verified: bool
     """`moved` passes the overlap check."""
 
-    def size_bytes(self, strategy: Strategy) -> int:
-        return allocators.height(self.blocks, self.offsets[strategy])
-
     @property
     def compiler_bytes(self) -> int:
-        return min(self.size_bytes("first_fit"), self.size_bytes("largest_first"))
+        return min(self.size_bytes["first_fit"], self.size_bytes["largest_first"])
 
 
-def replay(region: Region, families: Families, alignment: int, steps: int, seed: int) -> Replayed | None:
-    """None when too many tensors are live together for it to finish in seconds."""
-    blocks, members = _blocks(region.tensors, families, alignment)
+class _Compiled(NamedTuple):
+    blocks: list[Block]
+    members: list[list[Tensor]]
+    first_fit: list[int]
+    largest_first: list[int]
+
+    @property
+    def size_bytes(self) -> int:
+        return min(
+            allocators.height(self.blocks, self.first_fit), allocators.height(self.blocks, self.largest_first)
+        )
+
+
+def _as_compiled(blocks: list[Block], members: list[list[Tensor]]) -> _Compiled | None:
     neighbours = allocators.conflicts(blocks, MOST_LIVE_PAIRS)
     if neighbours is None:
         return None
     by_birth = allocators.birth_order(blocks)
     first_fit = allocators.first_fit(blocks, by_birth)
-    largest_first = allocators.largest_first(blocks, by_birth, neighbours)
-    kept = min(first_fit, largest_first, key=lambda offsets: allocators.height(blocks, offsets))
+    return _Compiled(blocks, members, first_fit, allocators.largest_first(blocks, by_birth, neighbours))
+
+
+def replay(module: Module, region: Region, families: Families, options: MlirOptions) -> Replayed | None:
+    """None when too many tensors are live together for it to finish in seconds."""
+    alignment = module.chip.alignment_bytes
+    # Under io_tag the compiler reserves a whole concatenation for each of its parts. Older releases do not.
+    is_tagged = module.word("addr_mode") == "io_tag"
+    compiled = _as_compiled(*_blocks(region.tensors, families, alignment, for_each_part=is_tagged))
+    if compiled is None:
+        return None
+    if is_tagged and compiled.size_bytes != region.declared_bytes:
+        older = _as_compiled(*_blocks(region.tensors, families, alignment, for_each_part=False))
+        compiled = older if older and older.size_bytes == region.declared_bytes else compiled
+    requests, members, first_fit, largest_first = compiled
+    kept = min(first_fit, largest_first, key=lambda offsets: allocators.height(requests, offsets))
+    blocks = [
+        block if tensors else replace(block, size_bytes=0)
+        for block, tensors in zip(requests, members, strict=True)
+    ]
     outlines = [_outline(block, tensors, alignment) for block, tensors in zip(blocks, members, strict=True)]
-    found, tried = search(blocks, outlines, kept, steps, seed, MOST_LIVE_PAIRS)
+    # A block without tensors takes no room in a placement of ours.
+    kept = [offset if tensors else 0 for offset, tensors in zip(kept, members, strict=True)]
+    found, tried = search(blocks, outlines, kept, options.search_steps, options.seed, MOST_LIVE_PAIRS)
     real = [min((tensor.address - region.start for tensor in tensors), default=0) for tensors in members]
     moved = [
         replace(tensor, address=tensor.address - old + new)
@@ -66,7 +98,11 @@ def replay(region: Region, families: Families, alignment: int, steps: int, seed:
         "search": found,
     }
     verified = not find_overlaps(((span, t) for t in moved for span in t.live), families).count
-    return Replayed(blocks, members, outlines, offsets, seed, tried, moved, verified)
+    sizes = {
+        strategy: allocators.height(blocks if strategy in ("real", "search") else requests, each)
+        for strategy, each in offsets.items()
+    }
+    return Replayed(blocks, members, outlines, offsets, sizes, options.seed, tried, moved, verified)
 
 
 def _outline(block: Block, tensors: Sequence[Tensor], alignment: int) -> list[Box]:
@@ -97,12 +133,12 @@ def _outline(block: Block, tensors: Sequence[Tensor], alignment: int) -> list[Bo
 
 
 def _blocks(
-    tensors: Sequence[Tensor], families: Families, alignment: int
+    tensors: Sequence[Tensor], families: Families, alignment: int, *, for_each_part: bool
 ) -> tuple[list[Block], list[list[Tensor]]]:
     """What the compiler hands to its allocator, last op first.
 
-    The lowest part of a concatenation asks for the room of all. The other parts stay in the list with no
-    size, where they still split holes and sway the order, so they stay here too.
+    The lowest part of a concatenation asks for the room of all. Unless it does so `for_each_part`, the others
+    stay in the list with no size, where they still split holes and sway the order, so they stay here too.
     """
     by_family: dict[int, list[Tensor]] = {}
     for tensor in tensors:
@@ -115,6 +151,7 @@ def _blocks(
         written = [tensor for tensor in family if families.writer[tensor.index] == tensor.index] or family[:1]
         lowest, *others = sorted(written, key=lambda tensor: tensor.address)
         entries.append((lowest, Block(first_step, last_step, round_up(extent, alignment)), family))
-        entries += [(other, Block(first_step, last_step, 0), []) for other in others]
+        spare = Block(first_step, last_step, round_up(extent, alignment) if for_each_part else 0)
+        entries += [(other, spare, []) for other in others]
     entries.sort(key=lambda entry: (-entry[0].producer.position, entry[0].index))
     return [block for _, block, _ in entries], [family for _, _, family in entries]

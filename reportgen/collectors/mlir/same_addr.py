@@ -1,12 +1,12 @@
 """Outputs that lie on an input because `model_deploy` got `--same_addr`. The file does not record that."""
 
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from reportgen.collectors.mlir.in_place import safely_overwritten
 from reportgen.collectors.mlir.options import MlirOptions, parse_pairs
-from reportgen.collectors.mlir.overwriting import safely_overwritten
 from reportgen.collectors.mlir.program import Program, Span, Tensor
+from reportgen.core.matching import matches
 from reportgen.core.text import one_line
 from reportgen.errors import InputError, did_you_mean
 
@@ -46,7 +46,7 @@ def same_addresses(program: Program, declared: Sequence[tuple[int, int]] | None)
 def check_option(options: MlirOptions, nets: Sequence[tuple[str, Program]]) -> None:
     """Each pattern must match a net, and each of its pairs must exist in one of those."""
     for pattern, text in options.same_addr_by_net.items():
-        programs = [program for name, program in nets if fnmatchcase(name, pattern)]
+        programs = [program for name, program in nets if matches(pattern, name)]
         if not programs:
             hint = did_you_mean(pattern, [name for name, _ in nets]) or "; correct it"
             raise InputError(f'same_addr: no net is named "{one_line(pattern, 80)}"{hint}')

@@ -1,6 +1,7 @@
 """Follows a module in the order in which it runs: which tensors each timestep reads and makes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
 
 from reportgen.collectors.mlir.facts import Role
 from reportgen.collectors.mlir.in_place import IN_PLACE_OPS
@@ -8,8 +9,7 @@ from reportgen.collectors.mlir.lifetimes import settle_lifetimes
 from reportgen.collectors.mlir.modules import Module
 from reportgen.collectors.mlir.parser import CALL, ENDINGS, GROUP, Operation, Region
 from reportgen.collectors.mlir.program import Program, Step, Subnet, Tensor
-from reportgen.collectors.mlir.subnet_order import in_launch_order, launch_ranks
-from reportgen.core.text import one_line
+from reportgen.core.text import one_line, stored_name
 from reportgen.errors import InputError
 
 _SCRATCH = ("tpu.Buffer", "tpu.OutBuffer")
@@ -39,7 +39,7 @@ class _Tracer:
         self.batch_in_words = module.chip.batch_in_words
         self.program = Program()
         self.running: list[str] = []
-        self.ranks = launch_ranks(module.functions)
+        self.ranks = _launch_ranks(module.functions)
         self.subnet: Subnet | None = None
         self.visited = 0
         self.reads: list[Tensor] = []
@@ -63,7 +63,7 @@ class _Tracer:
 
     def _body(self, region: Region, scope: Scope, within: Operation | None = None) -> list[Tensor | None]:
         """Runs a region and returns what it yields. `within` is the op whose one step it is part of."""
-        for operation in in_launch_order(region.operations, self.ranks):
+        for operation in _in_launch_order(region.operations, self.ranks):
             self._count_visit(operation)
             operands = [self._look_up(name, scope, operation) for name in operation.operands]
             results: list[Tensor | None] = []
@@ -100,7 +100,7 @@ class _Tracer:
     def _begin_step(self, operation: Operation) -> None:
         if self.subnet:
             self.subnet.last_step = len(self.program.steps)
-        self.program.steps.append(Step(operation, self.locations.name(operation.location), self.subnet))
+        self.program.steps.append(Step(operation, self._name(operation, operation.location), self.subnet))
 
     def _results(self, operation: Operation, scope: Scope, mark: int) -> list[Tensor | None]:
         """Runs an op's regions, if any, and makes its results. Its reads began at `mark`."""
@@ -207,7 +207,7 @@ class _Tracer:
             if tensor.read_at[-1:] != [step]:
                 tensor.read_at.append(step)
             if tensor.role == "weight" and not (tensor.layer or reader.regions or reader.name in _LOADS):
-                tensor.layer = self.locations.name(reader.location)
+                tensor.layer = self._name(reader, reader.location)
             self.reads.append(tensor)
 
     def _make(
@@ -219,7 +219,7 @@ class _Tracer:
         results: list[Tensor | None] = []
         for index, (value, kind) in enumerate(zip(operation.results, operation.types, strict=False)):
             location = self.locations.of_result(operation.location, index, len(operation.results))
-            name = self.locations.name(location) or one_line(value, 60)
+            name = self._name(operation, location) or one_line(value, 60)
             if kind is None or kind.address is None:
                 if kind and kind.unread_encoding:
                     self.program.unplaced.append(name)
@@ -234,12 +234,21 @@ class _Tracer:
             tensor = Tensor(
                 len(self.program.tensors), name, value, location, operation, kind,
                 kind.address, size or 0, role, step, step, operation.name in IN_PLACE_OPS, operands,
+                role == "weight" and self.module.chip.separate_weights,
             )  # fmt: skip
             if size is None:
                 self.program.unsized.append(tensor)
             self.program.tensors.append(tensor)
             results.append(tensor)
         return results
+
+    def _name(self, operation: Operation, location: str) -> str:
+        """The compiler's files of 2022 have no locations, and name an op in an attribute."""
+        return (
+            self.locations.name(location)
+            if location
+            else stored_name(operation.attributes.string("name") or "")
+        )
 
     def _look_up(self, name: str, scope: Scope, user: Operation) -> Tensor | None:
         # `%5` and `%5#0` are the same value.
@@ -277,3 +286,32 @@ def _role(op: str) -> Role:
     if op in _SCRATCH:
         return "scratch"
     return "input" if op == "top.Input" else "weight" if op == "top.Weight" else "activation"
+
+
+def _launch_ranks(functions: Mapping[str, Operation]) -> dict[str, int]:
+    """By function name. The runtime follows `next_index`, not the calls in `@main`.
+
+    A subnet ranks after all that lead to it. With a loop there is no such order.
+    """
+    by_id = {function.attributes.integer("id"): name for name, function in functions.items()}
+    sorter = TopologicalSorter[str]()
+    for name, function in functions.items():
+        for following in function.attributes.integers("next_index"):
+            if following in by_id:
+                sorter.add(by_id[following], name)
+    try:
+        return {name: rank for rank, name in enumerate(sorter.static_order())}
+    except CycleError:
+        return {}
+
+
+def _in_launch_order(operations: Sequence[Operation], ranks: Mapping[str, int]) -> Sequence[Operation]:
+    """Only calls move. If `next_index` does not reach all of them, their own order is all that is known."""
+    calls = [operation for operation in operations if operation.name == CALL]
+    if len(calls) < 2 or any(call.symbol not in ranks for call in calls):
+        return operations
+    return [
+        *(operation for operation in operations if operation.name not in (CALL, *ENDINGS)),
+        *sorted(calls, key=lambda call: ranks[call.symbol]),
+        *(operation for operation in operations if operation.name in ENDINGS),
+    ]

@@ -1,8 +1,9 @@
 """Cuts an analysis down to facts of bounded size. Detail goes to faults, then the peak, then the largest."""
 
-from collections.abc import Mapping, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
-from itertools import groupby, pairwise
+from itertools import accumulate, groupby, pairwise
 
 from msgspec.structs import replace
 
@@ -13,14 +14,20 @@ from reportgen.collectors.mlir.nets import Net
 from reportgen.collectors.mlir.occupancy import Box, highest_ends, live_bytes
 from reportgen.collectors.mlir.overlaps import by_victim
 from reportgen.collectors.mlir.program import Tensor
-from reportgen.collectors.mlir.regions import Region
-from reportgen.collectors.mlir.shares import Shares, io_shares, peak_shares, weights_by_layer
-from reportgen.collectors.mlir.trim_peak import peak_facts, tensors_named
-from reportgen.collectors.mlir.trim_replay import replay_facts, why_not_replayed
+from reportgen.collectors.mlir.regions import (
+    Region,
+    Shares,
+    io_shares,
+    peak_shares,
+    shares_at,
+    weights_by_layer,
+)
 from reportgen.core.text import one_line
 
 _GRID_COLUMNS, _GRID_ROWS = 48, 24
 _MOST_SPANS = 16
+_LARGEST_AT_A_TIE = 2
+_MOST_PLACED = 200_000
 
 
 @dataclass(frozen=True)
@@ -80,7 +87,7 @@ def in_detail(net: Net, room: Room) -> facts.ModuleFacts:
     by_size = sorted(moving, key=lambda tensor: -tensor.size_bytes)
     by_life = sorted(by_size, key=lambda tensor: tensor.first_step - tensor.last_step)
     largest, longest = by_size[: room.ranked_rows], by_life[: room.ranked_rows]
-    peak = peak_facts(analysis, room.peak_rows)
+    peak = _peak_facts(analysis, room.peak_rows)
     shares = {region: _region_shares(analysis, region)[: room.peak_rows] for region in analysis.regions}
     found = analysis.faults
     clashes = [first for first, *_ in by_victim(found.harmful.pairs or found.harmless)][: room.tensors // 8]
@@ -91,7 +98,7 @@ def in_detail(net: Net, room: Room) -> facts.ModuleFacts:
         *found.misplaced_views[: room.tensors // 8],
         *list(faults)[: room.tensors // 8],
         *(pair.output for pair in analysis.same_address[:1]),
-        *(analysis.program.tensors[each] for each in tensors_named(peak)),
+        *(analysis.program.tensors[each] for each in _tensors_named(peak)),
         *(tensor for each in shares.values() for tensor, _ in each),
         *largest,
         *longest,
@@ -124,8 +131,8 @@ def in_detail(net: Net, room: Room) -> facts.ModuleFacts:
         peak=peak,
         largest=tuple(tensor.index for tensor in largest),
         longest_lived=tuple(tensor.index for tensor in longest),
-        replay=replay_facts(analysis, room.block_pieces),
-        not_replayed=why_not_replayed(analysis),
+        replay=_replay_facts(analysis, room.block_pieces),
+        not_replayed=_why_not_replayed(analysis),
         weights=tuple(weights_by_layer(analysis.regions[-1])[: room.layer_rows]),
         groups=_groups(analysis, room),
     )
@@ -259,3 +266,119 @@ def _groups(analysis: Analysis, room: Room) -> tuple[facts.GroupFacts, ...]:
         buffers_left -= len(buffers)
         groups.append(replace(summary, buffers=buffers))
     return tuple(sorted(groups, key=lambda group: (group.step, group.line)))
+
+
+def _peak_facts(analysis: Analysis, most_rows: int) -> facts.Peak | None:
+    if not analysis.peak_shares:
+        return None
+    peak = max(analysis.live_bytes)
+    tied = [step for step, size in enumerate(analysis.live_bytes) if size == peak]
+    ties = tuple(_tied_step(analysis, step) for step in tied[:most_rows])
+    first = ties[0]
+    return facts.Peak(
+        step=first.step,
+        layer=first.layer,
+        op=first.op,
+        line=first.line,
+        tensor_count=len(analysis.peak_shares),
+        shares=tuple(
+            facts.PeakShare(tensor.index, own, _next_read(tensor, first.step), _steps_live(tensor, tied))
+            for tensor, own in analysis.peak_shares[:most_rows]
+        ),
+        tie_count=len(tied),
+        ties=ties,
+        next_bytes=max((size for size in analysis.live_bytes if size < peak), default=None),
+    )
+
+
+def _tensors_named(peak: facts.Peak | None) -> Iterator[int]:
+    if peak:
+        yield from (share.tensor for share in peak.shares)
+        yield from (tensor for tie in peak.ties for tensor in tie.largest)
+
+
+def _tied_step(analysis: Analysis, number: int) -> facts.TiedStep:
+    step = analysis.program.steps[number]
+    largest = shares_at(analysis.activations, number)[:_LARGEST_AT_A_TIE]
+    op = one_line(step.operation.name, 60)
+    return facts.TiedStep(
+        number, step.name, op, step.operation.line, tuple(t.index for t, own in largest if own)
+    )
+
+
+def _next_read(tensor: Tensor, step: int) -> int | None:
+    return next(iter(tensor.read_at[bisect_left(tensor.read_at, step) :]), None)
+
+
+def _steps_live(tensor: Tensor, steps: Sequence[int]) -> int:
+    return sum(
+        bisect_right(steps, span.last_step) - bisect_left(steps, span.first_step) for span in tensor.live
+    )
+
+
+def _why_not_replayed(analysis: Analysis) -> str:
+    if analysis.replayed:
+        return ""
+    return "too many tensors are live together" if analysis.allocation else "the size of a tensor is unknown"
+
+
+def _replay_facts(analysis: Analysis, most_pieces: int) -> facts.Replay | None:
+    replayed = analysis.replayed
+    if not replayed:
+        return None
+    blocks, members = replayed.blocks, replayed.members
+    sized = [index for index, block in enumerate(blocks) if block.size_bytes]
+    away = [analysis.steps_from_peak(block.first_step, block.last_step) for block in blocks]
+    nearest = sorted(sized, key=lambda index: (away[index], -blocks[index].size_bytes))
+    piece_counts = list(accumulate(len(replayed.outlines[index]) for index in nearest))
+    count = max(bisect_right(piece_counts, most_pieces), 1)
+    shown, window = sorted(nearest[:count], reverse=True), None
+    if count < len(nearest):
+        peak, reach = analysis.peak_step, max(away[nearest[count]] - 1, 0)
+        window = max(peak - reach, 0), min(peak + reach, len(analysis.live_bytes) - 1)
+    real = replayed.offsets["real"]
+    layouts = [
+        facts.Layout(
+            strategy,
+            analysis.needed_bytes if strategy == "real" else replayed.size_bytes[strategy],
+            tuple(offsets[index] for index in shown),
+            same_as_real=all(offsets[index] == real[index] for index in sized),
+        )
+        for strategy, offsets in replayed.offsets.items()
+    ]
+    moved = replayed.moved
+    placement = None
+    if analysis.saving_bytes and len(moved) <= _MOST_PLACED:
+        placement = facts.Placement(
+            replayed.size_bytes["search"],
+            lines=tuple(tensor.producer.line for tensor in moved),
+            values=tuple(one_line(tensor.value, 60) for tensor in moved),
+            addresses=tuple(tensor.address for tensor in moved),
+        )
+    return facts.Replay(
+        reproduced=replayed.compiler_bytes == analysis.declared_bytes,
+        block_count=len(sized),
+        blocks=tuple(
+            facts.BlockFacts(
+                analysis.family_name(members[index][0]) or members[index][0].name,
+                blocks[index].first_step,
+                blocks[index].last_step,
+                blocks[index].size_bytes,
+                len(members[index]),
+                _pieces(replayed.outlines[index]),
+            )
+            for index in shown
+        ),
+        layouts=tuple(layouts),
+        seed=replayed.seed,
+        orders_tried=replayed.orders_tried,
+        saving_bytes=analysis.saving_bytes,
+        doubt=analysis.doubt,
+        placement=placement,
+        window=window,
+    )
+
+
+def _pieces(outline: Sequence[Box]) -> tuple[facts.Patch, ...]:
+    patches = (facts.Patch(first, last, start, end - start) for first, last, start, end in outline)
+    return tuple(patches) if len(outline) > 1 else ()

@@ -7,7 +7,7 @@ from reportgen.collectors.mlir.analysis import Analysis
 from reportgen.collectors.mlir.nets import Net
 from reportgen.collectors.mlir.options import MlirOptions
 from reportgen.collectors.mlir.program import Tensor
-from reportgen.core.text import code, one_line
+from reportgen.core.text import and_more, code, one_line
 from reportgen.model import Finding, Severity
 
 _ROLES = {"input": "input", "output": "output", "scratch": "scratch buffer", "weight": "weight"}
@@ -45,7 +45,7 @@ class Case:
             severity,
             finding_code,
             subject if self.is_alone else f"{self.net.name}: {subject}",
-            message,
+            message if self.is_alone or severity == "info" else f"In {code(self.net.name, 120)}: {message}",
             remedy,
             evidence=f"m{self.number}-{block}" if is_drawn else "module-table",
             about=tuple(about) if is_drawn else (self.net.name,),
@@ -67,7 +67,4 @@ def described(tensor: Tensor) -> str:
 
 
 def listed(names: Sequence[str], most: int = 3) -> str:
-    words = [code(name, 120) for name in names[:most]]
-    if len(names) > most:
-        words.append(f"{len(names) - most:,} more")
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+    return and_more([code(name, 120) for name in names], most)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from reportgen.collectors.mlir.facts import clash_name
+from reportgen.collectors.mlir.faults import Dependents, later_reads
 from reportgen.collectors.mlir.findings.case import Case, described, listed, name_of
-from reportgen.collectors.mlir.harm import Dependents, later_reads
 from reportgen.collectors.mlir.overlaps import Overlap, by_victim
 from reportgen.collectors.mlir.program import Program, Tensor
 from reportgen.core.text import code
