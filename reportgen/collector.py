@@ -25,6 +25,7 @@ from reportgen.model import (
     Better,
     Breakdown,
     Curve,
+    Doubt,
     Finding,
     Only,
     Opportunity,
@@ -52,6 +53,8 @@ class MetricSpec:
     """It is shown on the section's card. Choose about six such metrics."""
     revision: int = 1
     """Raise it when the same input gives a new value. Older values then count as measured differently."""
+    is_setting: bool = False
+    """A number that is also among the `conditions`. The report keeps it as a metric only if a budget names it."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,7 @@ class Sampled:
     only: Only = None
     """Set it where the input gives only a bound of the value, and say why in `only_because`."""
     only_because: str = ""
+    doubt: Doubt | None = None
 
     @classmethod
     def median_of(cls, values: Sequence[float]) -> "Sampled":

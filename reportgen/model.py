@@ -38,6 +38,15 @@ class Input(Record, frozen=True):
     sha256: str
 
 
+class Doubt(Record, frozen=True):
+    """The input can be read in several ways. The section fails if that decides a budget."""
+
+    question: str
+    """What is unclear, and the key that settles it."""
+    readings: dict[str, float | None]
+    """The metric's value under each other reading, such as `last`. None means that it would have no value."""
+
+
 class Metric(Record, frozen=True):
     value: int | float
     unit: str
@@ -63,6 +72,9 @@ class Metric(Record, frozen=True):
     """Why the value is only a bound, as a clause: "there is no `model.log`"."""
     ranks: int | None = None
     """How many ranks a total sums. The default is the section's metric `ranks`."""
+    doubt: Doubt | None = None
+    is_setting: bool = False
+    """It was chosen, not measured. It is among the `conditions`, and stays a metric only if a budget names it."""
 
     @property
     def per_step(self) -> int | float:

@@ -84,4 +84,6 @@ def _metric(spec: MetricSpec, sample: Sampled) -> Metric:
         revision=spec.revision,
         only=sample.only,
         only_because=sample.only_because,
+        doubt=sample.doubt,
+        is_setting=spec.is_setting,
     )
