@@ -15,6 +15,8 @@ RED = "#d55e00"
 """Kept for faults and limits."""
 GREY = "#98a1ad"
 INK = "currentColor"
+HAZE = f"{GREY}50"
+"""For a background that must suit both themes, and let what is under it show."""
 
 SERIES = (BLUE, ORANGE, GREEN, PURPLE, SKY, YELLOW)
 
@@ -31,7 +33,7 @@ def ramp(share: float, stops: tuple[tuple[int, int, int], ...] = _RAMP) -> str:
 
 def luminance(colour: str) -> float:
     """WCAG's relative luminance of `#rrggbb`."""
-    channels = (byte / 255 for byte in bytes.fromhex(colour[1:]))
+    channels = (byte / 255 for byte in bytes.fromhex(colour[1:7]))
     red, green, blue = (
         part / 12.92 if part <= 0.04045 else ((part + 0.055) / 1.055) ** 2.4 for part in channels
     )

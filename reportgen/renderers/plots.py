@@ -27,6 +27,8 @@ class Series(NamedTuple):
     """Each value holds until the next."""
     filled: bool = False
     dashed: bool = False
+    stacked: bool = False
+    """A band on top of the stacked series before it. They all need the same `x`, and are never thinned."""
 
 
 class Point(NamedTuple):
@@ -59,16 +61,16 @@ def plot(
     """`legend` adds entries for the points. Long series keep the lowest and highest value of each stretch."""
     most = _MOST_NARROW_VERTICES if width <= svg.NARROW else _MOST_VERTICES
     frame = Frame.around(x, y, width, min(height, width))
-    kept = [drawn for line in series if (drawn := _thinned(line, most)).x]
+    kept = [drawn for line in series if (drawn := line if line.stacked else _thinned(line, most)).x]
     picture = frame.picture(
         label,
         zoom=zoom,
-        shapes=(_line(line, frame) for line in kept),
+        shapes=(_line(line, frame) for line in _piled_up(kept)),
         pins=(_point(point, frame) for point in points),
         marks=marks,
     )
     named = [Kind(line.label, line.colour) for line in kept if line.label]
-    thinned = any(len(line.x) > most for line in series)
+    thinned = any(len(line.x) > most and not line.stacked for line in series)
     readout = [[one_line(line.label, 100), line.x, line.y, line.stepped] for line in kept]
     return Chart(
         picture,
@@ -102,6 +104,16 @@ def _thinned(line: Series, most: int) -> Series:
     return line._replace(x=[x for x, _ in kept], y=[y for _, y in kept])
 
 
+def _piled_up(lines: Sequence[Series]) -> list[Series]:
+    """In the order of painting: each band reaches down to the axis, and the lower ones cover it."""
+    bands: list[Series] = []
+    for line in lines:
+        if line.stacked:
+            below = bands[-1].y if bands else [0] * len(line.y)
+            bands.append(line._replace(y=[low + own for low, own in zip(below, line.y, strict=True)]))
+    return [*reversed(bands), *(line for line in lines if not line.stacked)]
+
+
 def _line(line: Series, frame: Frame) -> Iterator[svg.Child]:
     vertices = [
         (svg.number(frame.x_px(x)), f"{frame.y_px(y):.1f}") for x, y in zip(line.x, line.y, strict=True)
@@ -109,10 +121,11 @@ def _line(line: Series, frame: Frame) -> Iterator[svg.Child]:
     path = "M{} {}".format(*vertices[0]) + "".join(
         f"H{x}V{y}" if line.stepped else f"L{x} {y}" for x, y in vertices[1:]
     )
-    if line.filled:
-        yield svg.element(
-            "path", d=f"{path}V{frame.height:.0f}H{vertices[0][0]}z", fill=line.colour, opacity=0.18
-        )
+    if line.filled or line.stacked:
+        area = f"{path}V{frame.height:.0f}H{vertices[0][0]}z"
+        yield svg.element("path", d=area, fill=line.colour, opacity=None if line.stacked else 0.18)
+    if line.stacked:
+        return
     yield svg.element(
         "path",
         d=path,
