@@ -123,6 +123,12 @@ def _check_no_findings(section, codes):
     assert [finding for finding in section.findings if finding.code in codes] == []
 
 
+def _check_messages(section, patterns):
+    for code, pattern in patterns.items():
+        texts = [f"{each.message} {each.remedy}" for each in section.findings if each.code == code]
+        assert any(re.search(pattern, text) for text in texts), (pattern, texts)
+
+
 def _check_no_errors(section, wanted):
     assert not wanted or [finding for finding in section.findings if finding.severity == "error"] == []
 
@@ -164,6 +170,7 @@ _CHECKS = {
     "ops": _check_ops,
     "findings": _check_findings,
     "no_findings": _check_no_findings,
+    "messages": _check_messages,
     "no_errors": _check_no_errors,
     "breakdowns": _check_breakdowns,
     "roofline": _check_roofline,
