@@ -53,7 +53,10 @@ def shared_parts(paths: Iterable[Sequence[str]]) -> int:
     return len(list(takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))))
 
 
-def and_more(names: Sequence[str], most: int, noun: str = "more") -> str:
-    """`a, b and c`, or past `most` names `a, b and 5 more`."""
-    *first, last = [*names[:most], f"{len(names) - most:,} {noun}"] if len(names) > most else names or [""]
+def and_more(names: Sequence[str], most: int, noun: str = "more", *, total: int | None = None) -> str:
+    """`a, b and c`, or past `most` names `a, b and 5 more`. Give `total` if `names` holds only the first."""
+    shown = list(names[:most])
+    if (rest := (total or len(names)) - len(shown)) > 0:
+        shown.append(f"{rest:,} {noun}")
+    *first, last = shown or [""]
     return f"{', '.join(first)} and {last}" if first else last

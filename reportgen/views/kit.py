@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
-from operator import attrgetter, itemgetter
+from functools import cached_property, partial
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
 
 from reportgen.model import Document, Section
@@ -90,7 +90,8 @@ class Column(Generic[Row]):
     field: str | Callable[[Row], Cell] | None = None
     """What it shows of a row: an attribute, such as `count` or `idle.host_us`, or a function of the row.
 
-    The default is the row's item at the column's own position, for rows such as `dict.items()`.
+    A path through None gives None. The default is the row's item at the column's own position,
+    for rows such as `dict.items()`.
     """
     optional: bool = False
     """Leaves the column out if every cell is None, empty or zero."""
@@ -106,7 +107,13 @@ class Column(Generic[Row]):
     def reader(self, position: int) -> Callable[[Any], Cell]:
         if self.field is None:
             return itemgetter(position)
-        return attrgetter(self.field) if isinstance(self.field, str) else self.field
+        return partial(_attribute, self.field.split(".")) if isinstance(self.field, str) else self.field
+
+
+def _attribute(path: Sequence[str], value: Any) -> Any:
+    for name in path:
+        value = None if value is None else getattr(value, name)
+    return value
 
 
 @dataclass(frozen=True)

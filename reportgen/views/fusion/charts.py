@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from reportgen.collectors.fusion.facts import LARGE_SUBGRAPH, Alike, FusionFacts, Totals
+from reportgen.core.text import and_more
 from reportgen.core.units import human
 from reportgen.renderers import svg
 from reportgen.renderers.axes import Axis, Mark
@@ -21,23 +22,26 @@ def alike_key(alike: Alike) -> str:
 
 
 def alike_title(alike: Alike) -> str:
-    return words.short(alike.name) + (f" and {alike.count - 1:,} like it" if alike.count > 1 else "")
+    return and_more([words.short(alike.name)], 1, "like it", total=alike.count)
 
 
-def named_totals(facts: FusionFacts) -> list[tuple[str, Totals]]:
-    edited = [(f"{facts.strategy}, edited", facts.totals)] if facts.edited else []
-    return [*((totals.strategy, totals) for totals in facts.strategies), *edited]
+def compared_totals(facts: FusionFacts) -> list[Totals]:
+    return [*facts.strategies, *([facts.totals] if facts.edited else [])]
+
+
+def strategy_name(facts: FusionFacts, totals: Totals) -> str:
+    return f"{facts.strategy}, edited" if facts.edited and totals is facts.totals else totals.strategy
 
 
 def traffic_by_strategy(facts: FusionFacts) -> Chart:
-    rows = [Row(name, [totals.external_bytes]) for name, totals in named_totals(facts)]
+    rows = [Row(strategy_name(facts, each), [each.external_bytes]) for each in compared_totals(facts)]
     return stacked_bars(rows, _TRAFFIC[:1], "bytes", "Memory traffic under each strategy", width=svg.HALF)
 
 
 def time_by_strategy(facts: FusionFacts) -> Chart:
     rows = [
-        Row(name, [max(totals.time_us - totals.memory_bound_us, 0), totals.memory_bound_us])
-        for name, totals in named_totals(facts)
+        Row(strategy_name(facts, each), [max(each.time_us - each.memory_bound_us, 0), each.memory_bound_us])
+        for each in compared_totals(facts)
     ]
     compute = words.BOUNDS["compute"]
     kinds = [

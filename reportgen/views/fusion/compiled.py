@@ -7,7 +7,7 @@ from typing import NamedTuple
 from reportgen.collectors.fusion.facts import Compiled, FusionFacts, Gain, Prediction, heaviest
 from reportgen.core.units import counted, human
 from reportgen.views.fusion import words
-from reportgen.views.kit import Cell, Column, Table, Text
+from reportgen.views.kit import Column, Table, Text
 
 _ROWS = 60
 
@@ -38,14 +38,15 @@ def gains(facts: FusionFacts, prediction: Prediction) -> Gains:
 
 
 def _gains(header: str, found: Sequence[Gain], empty: str) -> Table:
-    columns = [
-        Column(header, code=True),
-        Column("Places", "count"),
-        Column("Time saved", "us", bar=True, help="Of the estimated time, in all these places."),
-        Column("Traffic saved", "bytes"),
+    columns: list[Column[Gain]] = [
+        Column(header, field="pattern", code=True),
+        Column("Places", "count", field="places"),
+        Column(
+            "Time saved", "us", field="saved_us", bar=True, help="Of the estimated time, in all these places."
+        ),
+        Column("Traffic saved", "bytes", field="saved_bytes"),
     ]
-    rows: list[list[Cell]] = [[each.pattern, each.places, each.saved_us, each.saved_bytes] for each in found]
-    return Table(columns, rows, empty=empty)
+    return Table(columns, found, empty=empty)
 
 
 class Comparison(NamedTuple):
@@ -72,19 +73,23 @@ def comparison(facts: FusionFacts, compiled: Compiled) -> Comparison:
 
 
 def _agreements(compiled: Compiled) -> Table:
-    columns = [
-        Column("Strategy"),
-        Column("Agreement", "percent", bar=True),
-        Column("Edges both fuse", "count"),
-        Column("Both cut", "count"),
-        Column("Only predicted", "count"),
-        Column("Only Inductor", "count"),
-    ]
-    rows: list[list[Cell]] = [
-        [each.strategy, each.percent, each.both, each.neither, each.predicted_only, each.compiled_only]
-        for each in compiled.agreements
-    ]
-    return Table(columns, rows)
+    return Table(
+        [
+            Column("Strategy", field="strategy"),
+            Column("Agreement", "percent", field="percent", bar=True),
+            Column("Edges both fuse", "count", field="both"),
+            Column("Both cut", "count", field="neither"),
+            Column("Only predicted", "count", field="predicted_only"),
+            Column("Only Inductor", "count", field="compiled_only"),
+        ],
+        compiled.agreements,
+    )
+
+
+class _Match(NamedTuple):
+    predicted: str
+    made: str
+    same: bool
 
 
 def _kernels(facts: FusionFacts) -> Table:
@@ -97,40 +102,31 @@ def _kernels(facts: FusionFacts) -> Table:
         kernel: words.short("_".join(operators[index].label for index in held[:40]))
         for kernel, held in members.items()
     }
-    counts: Counter[tuple[str, str, bool]] = Counter()
-    firsts: dict[tuple[str, str, bool], str] = {}
+    counts: Counter[_Match] = Counter()
+    firsts: dict[_Match, str] = {}
     for subgraph in facts.subgraphs:
         # An operator that is computed again in later kernels belongs to its first.
         kernels = sorted(
             {operators[index].kernels[0] for index in subgraph.operators if operators[index].kernels}
         )
         same = [tuple(members[kernel]) for kernel in kernels] == [subgraph.operators]
-        key = (
+        key = _Match(
             subgraph.pattern,
             " | ".join(patterns[kernel] for kernel in kernels[:6]) + " | …" * (len(kernels) > 6),
             same,
         )
         counts[key] += 1
         firsts.setdefault(key, heaviest(operators[index] for index in subgraph.operators).name)
-    columns = [
-        Column("Subgraph", layer=True, help=words.NAMED_AFTER),
-        Column("Predicted", code=True),
+    columns: list[Column[_Match]] = [
+        Column("Subgraph", field=lambda each: words.short(firsts[each]), layer=True, help=words.NAMED_AFTER),
+        Column("Predicted", field=lambda each: words.short(each.predicted), code=True),
         Column(
             "Inductor's kernels",
+            field=lambda each: each.made or None,
             code=True,
             help="The kernels that hold these operators, with all that they hold.",
         ),
-        Column("Places", "count"),
-        Column("Match"),
+        Column("Places", "count", field=counts.__getitem__),
+        Column("Match", field=lambda each: Text("same", "good") if each.same else Text("differs", "muted")),
     ]
-    rows: list[list[Cell]] = [
-        [
-            words.short(firsts[predicted, made, same]),
-            words.short(predicted),
-            made or None,
-            count,
-            Text("same", "good") if same else Text("differs", "muted"),
-        ]
-        for (predicted, made, same), count in counts.most_common(_ROWS)
-    ]
-    return Table(columns, rows, len(counts))
+    return Table(columns, [each for each, _ in counts.most_common(_ROWS)], len(counts))

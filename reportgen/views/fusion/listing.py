@@ -1,9 +1,12 @@
-"""The FX graph line by line, each line under the subgraph that computes it."""
+"""The FX graph line by line, each line under the subgraph that computes it, and the data of its editor."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from reportgen.collectors.fusion.facts import FusionFacts, Node, Operator, Subgraph
+from reportgen.collectors.fusion.facts import Ending, FusionFacts, Node, Operator, Subgraph
+from reportgen.views.fusion import words
+
+_IDLE_SHOWN = 12
 
 
 class Line(NamedTuple):
@@ -58,3 +61,37 @@ def brackets(entry: Entry) -> list[str]:
 def opening(piece: str) -> str:
     """The piece of a bracket that faces the other way."""
     return piece.translate(str.maketrans("┐┤┘", "┌├└"))
+
+
+def editor_data(facts: FusionFacts, keys: Mapping[object, str]) -> dict[str, object]:
+    """What static/sections/fusion-model.js needs to split, join and cost subgraphs in the page."""
+    graph = facts.graph
+    return {
+        "peak": facts.hardware.peak_flops_per_s,
+        "bandwidth": facts.hardware.bytes_per_s,
+        "tensors": [[tensor.size_bytes, int(tensor.kept)] for tensor in graph.tensors],
+        "operators": [
+            {
+                "name": operator.name,
+                "shown": None if (shown := words.short(operator.name)) == operator.name else shown,
+                "label": words.short(operator.label),
+                "known": operator.kind != "unknown",
+                "macs": operator.macs,
+                "flops": operator.flops,
+                "atPeak": None
+                if (at_peak := facts.hardware.flops_at_peak(operator)) == operator.flops
+                else at_peak,
+                "reads": [[read.tensor, read.size_bytes, read.part] for read in operator.reads],
+                "writes": [[write.tensor, write.size_bytes] for write in operator.writes],
+                "nodes": [words.call_of(graph.nodes[node]) for node in (*idle[-_IDLE_SHOWN:], operator.node)],
+                "unlisted": len(idle[:-_IDLE_SHOWN]),
+            }
+            for operator, idle in zip(graph.operators, idle_nodes(facts), strict=True)
+        ],
+        "subgraphs": [
+            [each.operators, words.why_it_ended(each.ending), keys.get(each.likeness, "")]
+            for each in facts.subgraphs
+        ],
+        "unedited": facts.unedited,
+        "splitEnding": words.why_it_ended(Ending("split")),
+    }

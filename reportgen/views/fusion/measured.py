@@ -14,7 +14,7 @@ from reportgen.renderers.svg import Chart
 from reportgen.views.fusion import words
 from reportgen.views.fusion.charts import alike_key, alike_title
 from reportgen.views.fusion.profiled import Timings, profiled_timings
-from reportgen.views.kit import Cell, Column, Page, Table
+from reportgen.views.kit import Column, Page, Table
 
 _ROWS = 60
 _LEAST_SHARE = 1e-4
@@ -107,27 +107,27 @@ def _chart(timed: Sequence[_Timed]) -> Chart | None:
 
 
 def _table(timed: Sequence[_Timed]) -> Table:
-    columns = [
-        Column("Subgraph", layer=True, help=words.NAMED_AFTER),
-        Column("Pattern", code=True),
-        Column("Alike", "count"),
+    def excess(each: _Timed) -> float | None:
+        return each.measured_us / each.alike.first.time_us if each.alike.first.time_us else None
+
+    columns: list[Column[_Timed]] = [
+        Column("Subgraph", field="alike.name", layer=True, help=words.NAMED_AFTER),
+        Column("Pattern", field="alike.first.pattern", code=True),
+        Column("Alike", "count", field="alike.count"),
         Column(
-            "Measured", "us", bar=True, help="Its operators' times, summed; the mean of those that are alike."
+            "Measured",
+            "us",
+            field="measured_us",
+            bar=True,
+            help="Its operators' times, summed; the mean of those that are alike.",
         ),
-        Column("Estimate unfused", "us", help="Each operator at its roofline, which is how they ran."),
-        Column("Estimate fused", "us"),
-        Column("Over the estimate", "ratio", help="Measured over the fused estimate."),
+        Column(
+            "Estimate unfused",
+            "us",
+            field="unfused_us",
+            help="Each operator at its roofline, which is how they ran.",
+        ),
+        Column("Estimate fused", "us", field="alike.first.time_us"),
+        Column("Over the estimate", "ratio", field=excess, help="Measured over the fused estimate."),
     ]
-    rows: list[list[Cell]] = [
-        [
-            alike.name,
-            alike.first.pattern,
-            alike.count,
-            measured_us,
-            unfused_us,
-            alike.first.time_us,
-            measured_us / alike.first.time_us if alike.first.time_us else None,
-        ]
-        for alike, measured_us, unfused_us in timed[:_ROWS]
-    ]
-    return Table(columns, rows, len(timed), keys=[alike_key(each.alike) for each in timed])
+    return Table(columns, timed[:_ROWS], len(timed), keys=[alike_key(each.alike) for each in timed])

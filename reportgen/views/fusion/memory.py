@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from reportgen.collectors.fusion.facts import FusionFacts, Memory, Role
+from reportgen.collectors.fusion.facts import Checkpoint, FusionFacts, Holder, Memory, Role
 from reportgen.core.text import code
 from reportgen.core.units import human
 from reportgen.renderers.axes import Axis, Mark
@@ -10,7 +10,7 @@ from reportgen.renderers.palette import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, 
 from reportgen.renderers.plots import Series, from_zero, plot
 from reportgen.renderers.svg import Chart, Kind
 from reportgen.views.fusion import words
-from reportgen.views.kit import Cell, Column, Table, Text
+from reportgen.views.kit import Column, Table, Text
 
 ROLES: dict[Role, Kind] = {
     "weights": Kind("weights", BLUE),
@@ -79,46 +79,37 @@ def _chart(facts: FusionFacts, memory: Memory) -> Chart:
 
 
 def holders(memory: Memory) -> Table:
-    columns = [
-        Column("Modules", code=True),
-        Column("Class", code=True),
-        Column("Holding"),
-        Column("Tensors", "count"),
-        Column("Size", "bytes"),
-        Column("Share", "percent", bar=True, help="The share of the peak."),
+    columns: list[Column[Holder]] = [
+        Column("Modules", field=lambda each: each.modules or Text("the model", "muted"), code=True),
+        Column("Class", field=lambda each: words.short(each.module_class), code=True),
+        Column("Holding", field=lambda each: ROLES[each.role].label),
+        Column("Tensors", "count", field=lambda each: "" if each.role == "optimizer" else each.tensors),
+        Column("Size", "bytes", field="size_bytes"),
+        Column(
+            "Share",
+            "percent",
+            field=lambda each: 100 * each.size_bytes / memory.peak_bytes,
+            bar=True,
+            help="The share of the peak.",
+        ),
     ]
-    rows: list[list[Cell]] = [
-        [
-            each.modules if each.modules else Text("the model", "muted"),
-            words.short(each.module_class),
-            ROLES[each.role].label,
-            "" if each.role == "optimizer" else each.tensors,
-            each.size_bytes,
-            100 * each.size_bytes / memory.peak_bytes,
-        ]
-        for each in memory.holders
-    ]
-    return Table(columns, rows)
+    return Table(columns, memory.holders)
 
 
 def checkpoints(facts: FusionFacts, memory: Memory) -> Table:
-    columns = [
-        Column("Checkpoint", code=True, help="What to list under the option checkpoint."),
-        Column("Modules", "count"),
-        Column("Peak then", "bytes"),
-        Column("Saves", "bytes", bar=True),
-        Column("Adds at most", "us", help="Their forward pass once more."),
-        Column("Of the step", "percent", help="The added time, as a share of the unfused estimate."),
+    columns: list[Column[Checkpoint]] = [
+        Column("Checkpoint", field="modules", code=True, help="What to list under the option checkpoint."),
+        Column("Modules", "count", field="count"),
+        Column("Peak then", "bytes", field="peak_bytes"),
+        Column("Saves", "bytes", field=lambda each: memory.peak_bytes - each.peak_bytes, bar=True),
+        Column("Adds at most", "us", field="added_us", help="Their forward pass once more."),
+        Column(
+            "Of the step",
+            "percent",
+            field=lambda each: 100 * each.added_us / (facts.unfused.time_us or 1),
+            help="The added time, as a share of the unfused estimate.",
+        ),
     ]
-    rows: list[list[Cell]] = [
-        [
-            each.modules,
-            each.count,
-            each.peak_bytes,
-            memory.peak_bytes - each.peak_bytes,
-            each.added_us,
-            100 * each.added_us / (facts.unfused.time_us or 1),
-        ]
-        for each in memory.checkpoints
-    ]
-    return Table(columns, rows, empty="Checkpointing no module would lower the peak by 1% or more.")
+    return Table(
+        columns, memory.checkpoints, empty="Checkpointing no module would lower the peak by 1% or more."
+    )

@@ -1,12 +1,13 @@
 """From the facts to the variables of templates/sections/fusion.html."""
 
+from functools import partial
+
 from reportgen.collectors.fusion.facts import FusionFacts
-from reportgen.views.fusion import captured, charts, tables, words
+from reportgen.views.fusion import charts, tables, words
 from reportgen.views.fusion.compiled import comparison, gains
 from reportgen.views.fusion.dataflow import dataflow_chart
 from reportgen.views.fusion.dot import dot_text
-from reportgen.views.fusion.editor import editor_data
-from reportgen.views.fusion.listing import entries
+from reportgen.views.fusion.listing import editor_data, entries
 from reportgen.views.fusion.measured import measured, timings_of
 from reportgen.views.fusion.memory import memory_block
 from reportgen.views.fusion.repeats import stretches
@@ -19,7 +20,6 @@ _MOST_OPERATORS_AS_DOT = 2500
 def view(facts: FusionFacts, page: Page) -> dict[str, object]:
     keys: dict[object, str] = {alike.first.likeness: charts.alike_key(alike) for alike in facts.costliest}
     parts = stretches(facts)
-    subgraphs = tables.subgraphs(facts)
     scripted = page.detail.zoom_data and facts.complete
     timings = timings_of(facts, page)
     variables: dict[str, object] = {
@@ -29,17 +29,17 @@ def view(facts: FusionFacts, page: Page) -> dict[str, object]:
         "traffic_by_pattern": charts.traffic_by_pattern(facts),
         "strategies": tables.strategies(facts),
         "memory": memory_block(facts),
-        "captured": captured.summary(facts.capture),
-        "differences": captured.differences(facts.capture),
-        "decisions": captured.decisions(facts.capture),
+        "captured": words.capture_summary(facts.capture),
+        "differences": words.differences(facts.capture),
+        "decisions": tables.decisions(facts.capture),
         "roofline": charts.roofline(facts),
-        "subgraphs": subgraphs,
-        "subgraphs_in_brief": tables.in_brief(subgraphs),
+        "subgraphs": tables.subgraphs(facts),
+        "subgraphs_in_brief": tables.subgraphs(facts, brief=True),
         "targets": tables.targets(facts),
         "measured": measured(facts, timings) if timings else None,
         "gains": gains(facts, facts.prediction) if facts.prediction else None,
         "compiled": comparison(facts, facts.compiled) if facts.compiled else None,
-        "dataflow": dataflow_chart(facts, parts, keys),
+        "dataflow": partial(dataflow_chart, facts, parts, keys),
         "dot": dot_text(facts) if scripted and facts.operator_count <= _MOST_OPERATORS_AS_DOT else None,
         "listing": list(
             entries(facts, range(len(facts.subgraphs)), min(_LISTED_LINES, page.detail.table_rows))

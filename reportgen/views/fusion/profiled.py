@@ -1,8 +1,9 @@
 """`measured_from`: finds a model's operators among the modules of a Kineto section."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from reportgen.collector import stored_facts
@@ -26,20 +27,18 @@ class Timings(NamedTuple):
     def linked(self, table: Table) -> Table:
         """The table with a link from each operator in it to that operator's module in the trace."""
 
-        def with_link(cell: Cell) -> Cell:
+        def with_link(read: Callable[[object], Cell], row: object) -> Cell:
+            cell = read(row)
             text = Text(cell) if isinstance(cell, str) else cell
             if isinstance(text, Text) and (counterpart := self.counterparts.get(text.full or text.text)):
                 return text._replace(counterpart=counterpart)
             return cell
 
-        rows = [
-            [
-                with_link(cell) if column.layer else cell
-                for column, cell in zip(table.columns, row, strict=True)
-            ]
-            for row in table.rows
+        columns = [
+            replace(column, field=partial(with_link, column.reader(position))) if column.layer else column
+            for position, column in enumerate(table.columns)
         ]
-        return replace(table, rows=rows)
+        return replace(table, columns=columns)
 
 
 def profiled_timings(facts: FusionFacts, source: Section | None) -> Timings:

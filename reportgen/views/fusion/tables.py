@@ -1,19 +1,31 @@
 """The section's tables."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from typing import NamedTuple
 
-from reportgen.collectors.fusion.facts import FusionFacts, Pattern, Subgraph
+from reportgen.collectors.fusion.facts import (
+    Alike,
+    Capture,
+    Decision,
+    FusionFacts,
+    Hardware,
+    MissedFusion,
+    Node,
+    Operator,
+    Pattern,
+    Totals,
+    Unknown,
+)
 from reportgen.views.fusion import words
-from reportgen.views.fusion.charts import alike_key, named_totals
-from reportgen.views.fusion.listing import brackets, entries, opening
+from reportgen.views.fusion.charts import alike_key, compared_totals, strategy_name
+from reportgen.views.fusion.listing import Entry, brackets, entries, opening
 from reportgen.views.fusion.repeats import Stretch
-from reportgen.views.kit import Cell, Column, Table, Text
+from reportgen.views.kit import Column, Table, Text
+from reportgen.wording.capture import GROUNDS
 
 MOST_LINES = 260
 _BRIEF_ROWS = 36
-_INTENSITY = Column("Intensity", "flops/byte", help="FLOPs per external byte.")
-_ESTIMATE = "The longer of its arithmetic at the peak and its external bytes at the bandwidth."
+_OF_THE_TIME = "The share of the estimated time."
 _BY_COMPILE: dict[str | None, Text] = {
     "all": Text("yes", "good"),
     "edge": Text("partly"),
@@ -21,225 +33,229 @@ _BY_COMPILE: dict[str | None, Text] = {
 }
 
 
-def _bound(subgraph: Subgraph) -> Text:
-    return Text(subgraph.bound, "" if subgraph.bound == "compute" else "warning")
+def subgraphs(facts: FusionFacts, *, brief: bool = False) -> Table:
+    """`brief` keeps the first rows, and the columns that fit the page's width."""
 
+    def detail(*columns: Column[Alike]) -> Sequence[Column[Alike]]:
+        return () if brief else columns
 
-_IN_BRIEF = ("Subgraph", "Pattern", "Alike", "External", "Intensity", "Bound", "Share", "Why it ended")
+    def known(alike: Alike, amount: float) -> float | None:
+        return None if alike.first.bound == "unknown" else amount
 
+    def bound(alike: Alike) -> Text:
+        return Text(alike.first.bound, "" if alike.first.bound == "compute" else "warning")
 
-def in_brief(table: Table) -> Table:
-    """The columns of `subgraphs` that fit the page's width."""
-    kept = [place for place, column in enumerate(table.columns) if column.header in _IN_BRIEF]
-    rows = [[row[place] for place in kept] for row in table.rows[:_BRIEF_ROWS]]
-    return replace(table, columns=[table.columns[place] for place in kept], rows=rows)
-
-
-def subgraphs(facts: FusionFacts) -> Table:
-    columns = [
-        Column("Subgraph", layer=True, help=words.NAMED_AFTER),
-        Column("Pattern", code=True),
+    rows = facts.costliest[: _BRIEF_ROWS if brief else None]
+    columns: list[Column[Alike]] = [
+        Column("Subgraph", field="name", layer=True, help=words.NAMED_AFTER),
+        Column("Pattern", field="first.pattern", code=True),
         Column(
             "Alike",
             "count",
+            field="count",
             help="How many subgraphs have this pattern and these costs. Figures are for one.",
         ),
-        Column("Ops", "count"),
-        Column("MACs", "macs"),
-        Column("FLOPs", "flops"),
-        Column("External", "bytes", help="Weights, and tensors that cross its boundary."),
-        Column(
-            "Saved", "bytes", help="The extra bytes that its operators would move if each ran on its own."
+        *detail(
+            Column("Ops", "count", field="size"),
+            Column("MACs", "macs", field=lambda alike: known(alike, alike.first.macs)),
+            Column("FLOPs", "flops", field=lambda alike: known(alike, alike.first.flops)),
         ),
-        Column("Reduction", "percent", help="The share of its traffic that fusion removes."),
-        _INTENSITY,
-        Column("Bound"),
-        Column("Time", "us", help=_ESTIMATE),
+        Column(
+            "External",
+            "bytes",
+            field="first.external_bytes",
+            help="Weights, and tensors that cross its boundary.",
+        ),
+        *detail(
+            Column(
+                "Saved",
+                "bytes",
+                field="first.saved_bytes",
+                help="The extra bytes that its operators would move if each ran on its own.",
+            ),
+            Column(
+                "Reduction",
+                "percent",
+                field="first.reduction_percent",
+                help="The share of its traffic that fusion removes.",
+            ),
+        ),
+        Column("Intensity", "flops/byte", field="first.intensity", help="FLOPs per external byte."),
+        Column("Bound", field=bound),
+        *detail(
+            Column(
+                "Time",
+                "us",
+                field="first.time_us",
+                help="The longer of its arithmetic at the peak and its external bytes at the bandwidth.",
+            )
+        ),
         Column(
             "Share",
             "percent",
+            field=lambda alike: 100 * alike.first.time_us * alike.count / (facts.totals.time_us or 1),
             bar=True,
             help="The share of the estimated time that all alike subgraphs take.",
         ),
-        Column("Why it ended"),
+        Column("Why it ended", field=lambda alike: words.why_it_ended(alike.first.ending)),
     ]
-    rows: list[list[Cell]] = []
-    for alike in facts.costliest:
-        each = alike.first
-        known = each.bound != "unknown"
-        rows.append(
-            [
-                alike.name,
-                each.pattern,
-                alike.count,
-                alike.size,
-                each.macs if known else None,
-                each.flops if known else None,
-                each.external_bytes,
-                each.saved_bytes,
-                each.reduction_percent,
-                each.intensity,
-                _bound(each),
-                each.time_us,
-                100 * each.time_us * alike.count / (facts.totals.time_us or 1),
-                words.why_it_ended(each.ending),
-            ]
-        )
-    return Table(columns, rows, facts.alike_count, keys=[alike_key(alike) for alike in facts.costliest])
+    return Table(columns, rows, facts.alike_count, keys=[alike_key(alike) for alike in rows])
+
+
+class _Line(NamedTuple):
+    entry: Entry
+    node: Node
+    operator: Operator | None
+    bracket: str
+
+    @property
+    def opens(self) -> bool:
+        return self.bracket in "┐─"
 
 
 def three_columns(facts: FusionFacts, parts: Sequence[Stretch], keys: Mapping[object, str]) -> Table:
-    columns = [
-        Column("FX node", code=True),
-        Column("Unfused: operator", layer=True),
-        Column("Result", code=True),
-        Column("Moves", "bytes"),
-        Column("Fused: subgraph", code=True),
-        Column("External", "bytes"),
-    ]
     copies = {position: part.copies for part in parts for position in part.shown}
-    rows: list[list[Cell]] = []
-    row_keys = []
-    for entry in entries(facts, copies, MOST_LINES):
+
+    def fused(line: _Line) -> str:
+        entry = line.entry
         times = f" ×{copies[entry.position]:,}" if copies[entry.position] > 1 else ""
-        for (node, operator), piece in zip(entry.lines, brackets(entry), strict=True):
-            opens = piece in "┐─"
-            fused = opening(piece)
-            fused += f" #{entry.position + 1} {words.short(entry.subgraph.pattern)}{times}" if opens else ""
-            called = Text(words.call_of(node), "" if operator else "muted")
-            unfused: list[Cell] = (
-                [operator.name, words.result_of(operator), operator.size_bytes] if operator else ["", "", ""]
-            )
-            rows.append([called, *unfused, fused, entry.subgraph.external_bytes if opens else ""])
-            row_keys.append(keys.get(entry.subgraph.likeness, ""))
-    return Table(columns, rows, keys=row_keys)
+        title = f" #{entry.position + 1} {words.short(entry.subgraph.pattern)}{times}"
+        return opening(line.bracket) + (title if line.opens else "")
+
+    lines = [
+        _Line(entry, *line, bracket)
+        for entry in entries(facts, copies, MOST_LINES)
+        for line, bracket in zip(entry.lines, brackets(entry), strict=True)
+    ]
+    columns: list[Column[_Line]] = [
+        Column(
+            "FX node",
+            field=lambda at: Text(words.call_of(at.node), "" if at.operator else "muted"),
+            code=True,
+        ),
+        Column("Unfused: operator", field=lambda at: at.operator.name if at.operator else "", layer=True),
+        Column("Result", field=lambda at: words.result_of(at.operator) if at.operator else "", code=True),
+        Column("Moves", "bytes", field=lambda at: at.operator.size_bytes if at.operator else ""),
+        Column("Fused: subgraph", field=fused, code=True),
+        Column("External", "bytes", field=lambda at: at.entry.subgraph.external_bytes if at.opens else ""),
+    ]
+    return Table(columns, lines, keys=[keys.get(line.entry.subgraph.likeness, "") for line in lines])
 
 
 def strategies(facts: FusionFacts) -> Table:
     before = facts.unfused.external_bytes
-    columns = [
-        Column("Strategy"),
-        Column("Subgraphs", "count"),
-        Column("MACs", "macs"),
-        Column("FLOPs", "flops"),
-        Column("Traffic", "bytes"),
-        Column("Saved", "percent"),
-        Column("Time", "us"),
-        Column("Memory-bound", "percent", help="The share of the estimated time."),
-        Column("With launches", "us", help="The time plus the cost of starting each kernel."),
+    columns: list[Column[Totals]] = [
+        Column("Strategy", field=lambda each: strategy_name(facts, each)),
+        Column("Subgraphs", "count", field="subgraphs"),
+        Column("MACs", "macs", field="macs"),
+        Column("FLOPs", "flops", field="flops"),
+        Column("Traffic", "bytes", field="external_bytes"),
+        Column("Saved", "percent", field=lambda each: 100 * (before - each.external_bytes) / (before or 1)),
+        Column("Time", "us", field="time_us"),
+        Column("Memory-bound", "percent", field="memory_bound_percent", help=_OF_THE_TIME),
+        Column(
+            "With launches",
+            "us",
+            field=facts.realistic_us,
+            help="The time plus the cost of starting each kernel.",
+        ),
     ]
-    rows: list[list[Cell]] = [
-        [
-            name,
-            each.subgraphs,
-            each.macs,
-            each.flops,
-            each.external_bytes,
-            100 * (before - each.external_bytes) / (before or 1),
-            each.time_us,
-            each.memory_bound_percent,
-            facts.realistic_us(each),
-        ]
-        for name, each in named_totals(facts)
-    ]
-    return Table(columns, rows)
+    return Table(columns, compared_totals(facts))
+
+
+class _Target(NamedTuple):
+    hardware: Hardware
+    totals: Totals
 
 
 def targets(facts: FusionFacts) -> Table:
-    columns = [
-        Column("Hardware", code=True),
-        Column("Peak", "flops/s"),
-        Column("In", help="The precision for which the peak is given."),
-        Column("Bandwidth", "bytes/s"),
-        Column("On chip", "bytes", help="One core's fast memory, for the tiles and rows of epilogue."),
-        Column("Subgraphs", "count"),
-        Column("Traffic", "bytes"),
-        Column("Time", "us", bar=True),
-        Column("Memory-bound", "percent", help="The share of the estimated time."),
-        Column("Source"),
+    columns: list[Column[_Target]] = [
+        Column("Hardware", field="hardware.name", code=True),
+        Column("Peak", "flops/s", field="hardware.peak_flops_per_s"),
+        Column("In", field="hardware.dtype", help="The precision for which the peak is given."),
+        Column("Bandwidth", "bytes/s", field="hardware.bytes_per_s"),
+        Column(
+            "On chip",
+            "bytes",
+            field="hardware.on_chip_bytes",
+            help="One core's fast memory, for the tiles and rows of epilogue.",
+        ),
+        Column("Subgraphs", "count", field="totals.subgraphs"),
+        Column("Traffic", "bytes", field="totals.external_bytes"),
+        Column("Time", "us", field="totals.time_us", bar=True),
+        Column("Memory-bound", "percent", field="totals.memory_bound_percent", help=_OF_THE_TIME),
+        Column("Source", field=lambda each: Text(each.hardware.source, "muted")),
     ]
-    rows: list[list[Cell]] = [
-        [
-            hardware.name,
-            hardware.peak_flops_per_s,
-            hardware.dtype,
-            hardware.bytes_per_s,
-            hardware.on_chip_bytes,
-            totals.subgraphs,
-            totals.external_bytes,
-            totals.time_us,
-            totals.memory_bound_percent,
-            Text(hardware.source, "muted"),
-        ]
-        for hardware, totals in sorted(facts.targets, key=lambda target: target[1].time_us)
-    ]
-    return Table(columns, rows)
+    return Table(columns, sorted(map(_Target._make, facts.targets), key=lambda each: each.totals.time_us))
 
 
-def patterns(found: Sequence[Pattern], empty: str = "None.") -> Table:
-    columns = [
-        Column("Pattern", code=True),
-        Column("Subgraphs", "count", bar=True),
-        Column("Traffic", "bytes"),
-        Column("Time", "us"),
+def patterns(found: Sequence[Pattern]) -> Table:
+    columns: list[Column[Pattern]] = [
+        Column("Pattern", field="pattern", code=True),
+        Column("Subgraphs", "count", field="subgraphs", bar=True),
+        Column("Traffic", "bytes", field="external_bytes"),
+        Column("Time", "us", field="time_us"),
     ]
-    rows: list[list[Cell]] = [
-        [
-            each.pattern,
-            each.subgraphs,
-            each.external_bytes,
-            each.time_us,
-        ]
-        for each in found
-    ]
-    return Table(columns, rows, empty=empty)
+    return Table(columns, found)
 
 
 def missed(facts: FusionFacts) -> Table:
-    columns = [
-        Column("Subgraph", code=True),
-        Column("Could take in", code=True),
-        Column("Places", "count"),
-        Column("Traffic", "bytes", help="The traffic that joining would save, in all these places."),
+    def named(name: str, tip: str = "") -> Text:
+        return Text(words.short(name), tip=tip, full=name)
+
+    columns: list[Column[MissedFusion]] = [
+        Column("Subgraph", field=lambda each: named(each.producer_pattern), code=True),
+        Column("Could take in", field=lambda each: named(each.consumer_pattern), code=True),
+        Column("Places", "count", field="pairs"),
         Column(
-            "Time", "us", bar=True, help="The estimated time that joining would save, in all these places."
+            "Traffic",
+            "bytes",
+            field=lambda each: each.gain.saved_bytes if each.gain else each.saved_bytes * each.pairs,
+            help="The traffic that joining would save, in all these places.",
         ),
-        Column("First at", layer=True),
-        Column("Free", help="Whether torch.compile is predicted to make this join by itself."),
-        Column("Why it ended"),
+        Column(
+            "Time",
+            "us",
+            field=lambda each: each.gain.saved_us if each.gain else None,
+            bar=True,
+            help="The estimated time that joining would save, in all these places.",
+        ),
+        Column(
+            "First at",
+            field=lambda each: named(each.producer, f"Feeds {words.short(each.consumer)}"),
+            layer=True,
+        ),
+        Column(
+            "Free",
+            field=lambda each: _BY_COMPILE.get(each.by_compile),
+            help="Whether torch.compile is predicted to make this join by itself.",
+        ),
+        Column("Why it ended", field=lambda each: words.why_it_ended(each.ending)),
     ]
-    rows: list[list[Cell]] = [
-        [
-            Text(words.short(each.producer_pattern), full=each.producer_pattern),
-            Text(words.short(each.consumer_pattern), full=each.consumer_pattern),
-            each.pairs,
-            each.gain.saved_bytes if each.gain else each.saved_bytes * each.pairs,
-            each.gain.saved_us if each.gain else None,
-            Text(words.short(each.producer), tip=f"Feeds {words.short(each.consumer)}", full=each.producer),
-            _BY_COMPILE.get(each.by_compile),
-            words.why_it_ended(each.ending),
-        ]
-        for each in facts.balance.missed
-    ]
-    return Table(columns, rows, empty="No two neighbours could be joined to save anything.")
+    return Table(columns, facts.balance.missed, empty="No two neighbours could be joined to save anything.")
 
 
 def unknown(facts: FusionFacts) -> Table:
-    columns = [
-        Column("Operator", code=True),
-        Column("Calls", "count"),
-        Column("First at", layer=True),
-        Column("Bytes counted", "bytes"),
-        Column("Why"),
+    columns: list[Column[Unknown]] = [
+        Column("Operator", field="target", code=True),
+        Column("Calls", "count", field="count"),
+        Column("First at", field="first", layer=True),
+        Column("Bytes counted", "bytes", field="size_bytes"),
+        Column("Why", field=words.why_unknown),
     ]
-    rows: list[list[Cell]] = [
-        [
-            each.target,
-            each.count,
-            each.first,
-            each.size_bytes,
-            words.why_unknown(each),
-        ]
-        for each in facts.unknown
+    return Table(columns, facts.unknown)
+
+
+def decisions(capture: Capture) -> Table:
+    columns: list[Column[Decision]] = [
+        Column("Where", field="place", code=True),
+        Column("Code", field="source", code=True),
+        Column("Got", field="outcome", code=True),
+        Column("Times", "count", field="times"),
+        Column(
+            "From",
+            field=lambda each: GROUNDS[each.grounds],
+            help="Fake tensors have no values. This is what stood in for them.",
+        ),
     ]
-    return Table(columns, rows)
+    return Table(columns, capture.decisions)

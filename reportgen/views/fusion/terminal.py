@@ -10,7 +10,7 @@ from rich.cells import cell_len, set_cell_size
 from reportgen.collectors.fusion.facts import LARGE_SUBGRAPH, FusionFacts
 from reportgen.core.text import shorten
 from reportgen.core.units import counted, human
-from reportgen.views.fusion import captured, memory, tables, words
+from reportgen.views.fusion import memory, tables, words
 from reportgen.views.fusion.listing import Entry, Line, brackets, entries, last_nodes, opening
 from reportgen.views.fusion.screen import Screen, Span, table_lines
 from reportgen.wording.capture import GROUNDS
@@ -31,7 +31,7 @@ def capture_text(facts: FusionFacts, screen: Screen) -> str:
             f"{each.place}: `{each.source}` got {each.outcome}, from {GROUNDS[each.grounds]}."
             for each in capture.decisions
         ),
-        *(text for _, text in captured.differences(capture)),
+        *(text for _, text in words.differences(capture)),
         f"Hardware {words.hardware_line(facts.hardware)}.",
         *(
             f"Unknown, so its work is in no total: {words.short(each.target)} ×{each.count} "
@@ -157,7 +157,7 @@ def strategies_text(facts: FusionFacts, screen: Screen) -> str:
     table = tables.strategies(facts)
     if screen.width < _WIDE:
         # The headline gives the last column too.
-        table = replace(table, columns=table.columns[:-1], rows=[row[:-1] for row in table.rows])
+        table = replace(table, columns=table.columns[:-1])
     return "\n".join([screen.heading("Strategies"), *table_lines(table, screen)])
 
 

@@ -16,6 +16,7 @@ from reportgen.core.text import one_line
 from reportgen.core.units import counted, human
 from reportgen.renderers.palette import BLUE, GREY, ORANGE
 from reportgen.renderers.svg import Kind
+from reportgen.wording.capture import DIFFERENCES
 
 BOUNDS: dict[Bound, Kind] = {
     "compute": Kind("compute-bound", BLUE),
@@ -61,8 +62,22 @@ def method(capture: Capture) -> str:
     return _METHODS[capture.method]
 
 
+def capture_summary(capture: Capture) -> str:
+    parts = [f"The graph comes from {method(capture)}."]
+    if count := len(capture.decisions):
+        parts.append(f"The code reads a tensor's values in {counted(count, 'place')}.")
+    if count := len(capture.caveats):
+        parts.append(f"A real run may differ in {counted(count, 'way')}.")
+    return " ".join(parts)
+
+
+def differences(capture: Capture) -> list[tuple[str, str]]:
+    return [
+        (each, f"{DIFFERENCES[each].text} {DIFFERENCES[each].advice}".strip()) for each in capture.caveats
+    ]
+
+
 def why_this_method(capture: Capture) -> str:
-    """Older reports exported only where symbolic tracing failed. They have no caveats."""
     failed = "the run on fake tensors" if "exported" in capture.caveats else "symbolic tracing"
     return f"{failed} stopped at {capture.fallback_reason}"
 

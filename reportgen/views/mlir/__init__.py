@@ -2,8 +2,8 @@
 
 from reportgen.collectors.mlir.facts import MemoryFacts, ModuleFacts
 from reportgen.views.kit import Page
-from reportgen.views.mlir import allocator, device, groups, maps, peak, regions, tables
-from reportgen.views.mlir.keys import Keys
+from reportgen.views.mlir import allocator, device, groups, maps, peak, regions, tensors
+from reportgen.views.mlir.tensors import Keys
 
 # How many bars the pictures of the whole section draw one by one, before any zoom.
 _BARS = 700
@@ -40,9 +40,9 @@ def _module(
         "peak_lead": peak.lead(module, keys),
         "at_peak": peak.at_peak(module, keys),
         "ties": peak.ties(module, keys),
-        "largest": tables.ranked(module.largest, keys),
-        "longest_lived": tables.ranked(module.longest_lived, keys),
-        "weights": tables.weights(module),
+        "largest": tensors.ranked(module.largest, keys),
+        "longest_lived": tensors.ranked(module.longest_lived, keys),
+        "weights": tensors.weights(module),
         "allocator_lead": allocator.lead(module),
         "strategies": allocator.strategies(module),
         "layouts": allocator.layouts(module, keys, bars // 5),

@@ -1,6 +1,9 @@
 """Whether the model or the allocator sets the size, and the layouts that show it."""
 
-from reportgen.collectors.mlir.facts import Layout, ModuleFacts, Patch, Replay
+from functools import partial
+from typing import NamedTuple
+
+from reportgen.collectors.mlir.facts import Layout, ModuleFacts, Patch, Replay, TensorFacts
 from reportgen.core.units import counted, exact, human
 from reportgen.renderers import palette
 from reportgen.renderers.axes import Axis, Mark
@@ -8,9 +11,8 @@ from reportgen.renderers.charts import Row, stacked_bars
 from reportgen.renderers.gantt import Bar, gantt
 from reportgen.renderers.svg import HALF, Chart, Kind
 from reportgen.views.kit import Cell, Column, Table, Text
-from reportgen.views.mlir.keys import Keys
 from reportgen.views.mlir.maps import timesteps
-from reportgen.views.mlir.tables import name
+from reportgen.views.mlir.tensors import Keys, name
 
 _TITLES = {
     "real": "Real layout",
@@ -51,7 +53,7 @@ def verdict(module: ModuleFacts) -> str:
         )
     if spare <= _NEGLIGIBLE * module.declared_bytes:
         nearness = f"within {human(spare, 'bytes')} of" if spare > 0 else "exactly"
-        ties = module.peak.tie_count or 1
+        ties = module.peak.tie_count
         where = "the peak" if ties == 1 else f"each of the {ties:,} steps that tie for the peak"
         return (
             f"The model sets the size, not the allocator: the {declared} of activations are {nearness} the "
@@ -84,27 +86,28 @@ def split(module: ModuleFacts) -> Chart | None:
     return stacked_bars([Row("Activations", parts)], _PARTS, "bytes", "The parts of the activation region")
 
 
+class _Placement(NamedTuple):
+    title: str
+    size_bytes: int
+    remark: Cell
+
+
 def strategies(module: ModuleFacts) -> Table | None:
     replay, allocation = module.replay, module.allocation
     if not replay or not allocation:
         return None
-    columns = [
-        Column("Placement"),
-        Column("Size", "bytes", bar=True),
-        Column("Above the bound", "bytes"),
-        Column("Note"),
-    ]
     bound = allocation.lower_bound_bytes
-    rows: list[list[Cell]] = [
-        [
-            _TITLES[layout.strategy],
-            layout.size_bytes,
-            layout.size_bytes - bound,
-            _remark(layout, replay, module),
-        ]
-        for layout in replay.layouts
+    columns: list[Column[_Placement]] = [
+        Column("Placement", field="title"),
+        Column("Size", "bytes", field="size_bytes", bar=True),
+        Column("Above the bound", "bytes", field=lambda each: each.size_bytes - bound),
+        Column("Note", field="remark"),
     ]
-    return Table(columns, [*rows, ["Lower bound", bound, 0, "the peak, in whole aligned pages"]])
+    rows = [
+        _Placement(_TITLES[each.strategy], each.size_bytes, _remark(each, replay, module))
+        for each in replay.layouts
+    ]
+    return Table(columns, [*rows, _Placement("Lower bound", bound, "the peak, in whole aligned pages")])
 
 
 def _remark(layout: Layout, replay: Replay, module: ModuleFacts) -> Cell:
@@ -126,7 +129,7 @@ def _remark(layout: Layout, replay: Replay, module: ModuleFacts) -> Cell:
     return f"nothing smaller; {effort}" if replay.orders_tried else "nothing smaller"
 
 
-def layouts(module: ModuleFacts, keys: Keys, most_alone: int) -> list[tuple[str, str, Chart]]:
+def layouts(module: ModuleFacts, keys: Keys, most_alone: int) -> list[tuple[str, str, partial[Chart]]]:
     """Id, title and chart of each, on one scale. A block has one colour in all."""
     replay = module.replay
     if not replay or not replay.blocks:
@@ -159,12 +162,19 @@ def layouts(module: ModuleFacts, keys: Keys, most_alone: int) -> list[tuple[str,
         title = _TITLES[layout.strategy] + (", on its own scale" if layout.size_bytes > top else "")
         y = Axis(0, max(top, layout.size_bytes) * 1.14, "bytes")
         marks = [Mark(human(layout.size_bytes, "bytes"), y=layout.size_bytes)]
-        chart = gantt(
-            bars, x, y, kinds, title,
+        chart = partial(
+            gantt, bars, x, y, kinds, title,
             marks=marks, noun="block", height=170, width=HALF, most_alone=most_alone,
         )  # fmt: skip
         drawn.append((f"{keys.prefix}-layout-{layout.strategy}", title, chart))
     return drawn
+
+
+class _Move(NamedTuple):
+    line: int
+    value: str
+    address: int
+    tensor: TensorFacts | None
 
 
 def placement(module: ModuleFacts, keys: Keys) -> Table | None:
@@ -172,19 +182,15 @@ def placement(module: ModuleFacts, keys: Keys) -> Table | None:
     if not found:
         return None
     listed = {(tensor.line, tensor.value): tensor for tensor in module.regions[0].tensors}
-    columns = [
-        Column("Tensor", layer=True),
-        Column("Value", code=True),
-        Column("Line", "index"),
-        Column("Address", "index"),
-        Column("New address", "index"),
+    moves = [
+        _Move(line, value, address, listed.get((line, value)))
+        for line, value, address in zip(found.lines, found.values, found.addresses, strict=True)
     ]
-    rows: list[list[Cell]] = []
-    for line, value, address in list(zip(found.lines, found.values, found.addresses, strict=True))[
-        :_PLACEMENT_ROWS
-    ]:
-        tensor = listed.get((line, value))
-        rows.append(
-            [name(tensor) if tensor else None, value, line, tensor.address if tensor else None, address]
-        )
-    return Table(columns, rows, len(found.lines))
+    columns: list[Column[_Move]] = [
+        Column("Tensor", field=lambda move: name(move.tensor) if move.tensor else None, layer=True),
+        Column("Value", field="value", code=True),
+        Column("Line", "index", field="line"),
+        Column("Address", "index", field="tensor.address"),
+        Column("New address", "index", field="address"),
+    ]
+    return Table(columns, moves[:_PLACEMENT_ROWS], len(moves))

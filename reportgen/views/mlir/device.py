@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 
 from reportgen.collectors.mlir.facts import DeviceMemory, MemoryFacts, ModuleFacts
-from reportgen.core.text import code
+from reportgen.core.text import and_more, code
 from reportgen.core.units import counted, human
 from reportgen.renderers import palette
 from reportgen.renderers.charts import Row, stacked_bars
 from reportgen.renderers.svg import Chart, Kind
-from reportgen.views.kit import Cell, Column, Page, Quantity, Table, Text
+from reportgen.views.kit import Column, Page, Quantity, Table, Text
 
 _LAYER_NUMBER = re.compile("[0-9]+")
 
@@ -23,7 +23,7 @@ def total(device: DeviceMemory | None) -> str:
     if device.io_bytes:
         parts.append(f"{io} for {'the KV cache and other ' * device.is_llm}inputs and outputs")
     who = "The device needs" if device.devices == 1 else f"The {device.devices} devices together need"
-    return f"{who} {bound}{human(device.total_bytes, 'bytes')}: {', '.join(parts[:-1])} and {parts[-1]}."
+    return f"{who} {bound}{human(device.total_bytes, 'bytes')}: {and_more(parts, 3)}."
 
 
 def how_counted(device: DeviceMemory | None) -> str:
@@ -57,33 +57,45 @@ def parts(device: DeviceMemory | None) -> Chart | None:
 
 
 def nets(facts: MemoryFacts, page: Page) -> Table:
-    rows = [_net_row(number, module, page) for number, module in enumerate(facts.modules)]
-    columns = [
-        Column("Net"),
-        Column("Nets", "count", help="Nets that differ only by their layer's number share a row"),
-        Column("Activations", "bytes", bar=True, help="Declared by each"),
-        Column("Peak live", "bytes"),
-        Column("I/O region", "bytes", bar=True, help="Of each. In an LLM it holds the KV cache"),
-        Column("L2", "bytes"),
-        Column("Weights", "bytes", help="Of each"),
-        Column("Counted", help="Nets with the same weights load them once"),
-        Column("Timesteps", "count"),
-        Column("Faults", "count", help="Harmful overlaps, and tensors in the wrong place"),
-    ]
-    modules = facts.modules
-    has_values = {
-        "Nets": any(module.alike for module in modules),
-        "I/O region": any(module.io_bytes for module in modules),
-        "L2": any(module.l2_bytes for module in modules),
-        "Counted": any(module.shares_weights for module in modules),
-    }
-    kept = [place for place, column in enumerate(columns) if has_values.get(column.header, True)]
-    folded = sum(len(module.alike) for module in modules)
-    return Table(
-        [columns[place] for place in kept],
-        [[row[place] for place in kept] for row in rows],
-        facts.module_count - folded,
+    def net(module: ModuleFacts) -> Text:
+        link = f"#{page.anchor(f'm{facts.modules.index(module)}')}" if module.regions else ""
+        return Text(label(module), href=link, also=[module.name, *module.alike])
+
+    def faults(module: ModuleFacts) -> Quantity:
+        return Quantity(module.fault_count, "count", "error" if module.fault_count else "")
+
+    folded = sum(len(module.alike) for module in facts.modules)
+    count: Column[ModuleFacts] = Column(
+        "Nets",
+        "count",
+        field=lambda each: len(each.alike) + 1,
+        help="Nets that differ only by their layer's number share a row",
     )
+    columns: list[Column[ModuleFacts]] = [
+        Column("Net", field=net),
+        *([count] if folded else []),
+        Column("Activations", "bytes", field="declared_bytes", bar=True, help="Declared by each"),
+        Column("Peak live", "bytes", field="allocation.peak_live_bytes"),
+        Column(
+            "I/O region",
+            "bytes",
+            field=lambda each: each.io_bytes or None,
+            optional=True,
+            bar=True,
+            help="Of each. In an LLM it holds the KV cache",
+        ),
+        Column("L2", "bytes", field=lambda each: each.l2_bytes or None, optional=True),
+        Column("Weights", "bytes", field="weight_bytes", help="Of each"),
+        Column(
+            "Counted",
+            field=lambda each: Text("with its twin", "muted") if each.shares_weights else "",
+            optional=True,
+            help="Nets with the same weights load them once",
+        ),
+        Column("Timesteps", "count", field="steps"),
+        Column("Faults", "count", field=faults, help="Harmful overlaps, and tensors in the wrong place"),
+    ]
+    return Table(columns, facts.modules, facts.module_count - folded)
 
 
 def label(module: ModuleFacts) -> str:
@@ -91,7 +103,7 @@ def label(module: ModuleFacts) -> str:
     names = [module.name, *module.alike]
     split = [_LAYER_NUMBER.split(name, maxsplit=1) for name in names]
     if not module.alike or len(split[0]) < 2 or any(each != split[0] for each in split):
-        return module.name + (f" and {len(module.alike):,} like it" if module.alike else "")
+        return and_more(names, 1, "like it")
     numbers = sorted({int(_LAYER_NUMBER.findall(name)[0]) for name in names})
     return f"{split[0][0]}{{{_ranges(numbers)}}}{split[0][1]}"
 
@@ -107,19 +119,3 @@ def _ranges(numbers: Sequence[int]) -> str:
     starts = [number for number in numbers if number - 1 not in numbers]
     ends = [number for number in numbers if number + 1 not in numbers]
     return ", ".join(str(a) if a == b else f"{a}–{b}" for a, b in zip(starts, ends, strict=True))
-
-
-def _net_row(number: int, module: ModuleFacts, page: Page) -> list[Cell]:
-    link = f"#{page.anchor(f'm{number}')}" if module.regions else ""
-    return [
-        Text(label(module), href=link, also=[module.name, *module.alike]),
-        len(module.alike) + 1,
-        module.declared_bytes,
-        module.allocation.peak_live_bytes if module.allocation else None,
-        module.io_bytes or None,
-        module.l2_bytes or None,
-        module.weight_bytes,
-        Text("with its twin", "muted") if module.shares_weights else "",
-        module.steps,
-        Quantity(module.fault_count, "count", "error" if module.fault_count else ""),
-    ]

@@ -1,6 +1,7 @@
 """Layer groups: a table of all, and the local memory of each."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from reportgen.collectors.mlir.facts import GroupFacts, LocalBuffer, ModuleFacts
@@ -9,8 +10,8 @@ from reportgen.renderers import palette
 from reportgen.renderers.axes import Axis, Mark
 from reportgen.renderers.gantt import Bar, gantt
 from reportgen.renderers.svg import Chart, Kind
-from reportgen.views.kit import Cell, Column, Page, Table, Text
-from reportgen.views.mlir.keys import Keys, way_back
+from reportgen.views.kit import Column, Page, Table, Text
+from reportgen.views.mlir.tensors import Keys, way_back
 
 _KINDS = {
     "computed": Kind("computed", palette.BLUE),
@@ -27,41 +28,36 @@ class GroupChart(NamedTuple):
     group: GroupFacts
     hint: str
     slicing: str
-    chart: Chart
+    chart: Callable[[], Chart]
 
 
 def table(module: ModuleFacts, keys: Keys, page: Page) -> Table:
-    columns = [
-        Column("Group", layer=True, help="Named after its first result"),
-        Column("Step", "index"),
-        Column("Ops", "count"),
-        Column("Slices"),
-        Column("Timesteps", "count", help="Of the group's own pipeline, for each slice"),
-        Column("Loaded", "bytes", bar=True),
-        Column("Stored", "bytes", bar=True),
-        Column("Local memory", "bytes", help="The highest byte in use, in each lane"),
-    ]
-    rows: list[list[Cell]] = [
-        [
-            group.name,
-            Text(str(group.step), href=f"#{page.anchor(_id(keys, number))}" if group.buffers else ""),
-            group.op_count,
-            _slicing(group),
-            group.timesteps,
-            group.loaded_bytes,
-            group.stored_bytes,
-            group.local_bytes,
-        ]
-        for number, group in enumerate(module.groups)
+    def step(group: GroupFacts) -> Text:
+        link = f"#{page.anchor(_id(keys, module.groups.index(group)))}" if group.buffers else ""
+        return Text(str(group.step), href=link)
+
+    columns: list[Column[GroupFacts]] = [
+        Column("Group", field="name", layer=True, help="Named after its first result"),
+        Column("Step", "index", field=step),
+        Column("Ops", "count", field="op_count"),
+        Column("Slices", field=_slicing),
+        Column("Timesteps", "count", field="timesteps", help="Of the group's own pipeline, for each slice"),
+        Column("Loaded", "bytes", field="loaded_bytes", bar=True),
+        Column("Stored", "bytes", field="stored_bytes", bar=True),
+        Column("Local memory", "bytes", field="local_bytes", help="The highest byte in use, in each lane"),
     ]
     own = [keys.of_step(group.step) for group in module.groups]
-    return Table(columns, rows, module.group_count, own)
+    return Table(columns, module.groups, module.group_count, own)
 
 
 def charts(module: ModuleFacts, keys: Keys) -> list[GroupChart]:
     return [
         GroupChart(
-            _id(keys, number), group, _hint(group), _slicing(group), _chart(module, group, _id(keys, number))
+            _id(keys, number),
+            group,
+            _hint(group),
+            _slicing(group),
+            partial(_chart, module, group, _id(keys, number)),
         )
         for number, group in enumerate(module.groups)
         if group.buffers

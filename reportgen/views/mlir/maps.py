@@ -1,18 +1,19 @@
 """Memory over time, and the address map of each region."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from reportgen.collectors.mlir.facts import Clash, ModuleFacts, RegionFacts, TensorFacts, Timeline, clash_name
-from reportgen.core.text import one_line
+from reportgen.core.text import and_more, one_line
 from reportgen.core.units import counted, exact, human
 from reportgen.renderers import palette
 from reportgen.renderers.axes import Axis, Mark, Spot
 from reportgen.renderers.gantt import Bar, gantt
 from reportgen.renderers.plots import Point, Series, from_zero, plot
 from reportgen.renderers.svg import Chart, Kind
-from reportgen.views.mlir.keys import Keys, label, op_of, way_back
+from reportgen.views.mlir.tensors import Keys, label, op_of, way_back
 
 _KINDS = {
     "rest": Kind("tensors not listed", palette.GREY),
@@ -35,14 +36,9 @@ _MOST_HEAD_ROOM = 4
 
 class Map(NamedTuple):
     region: RegionFacts
-    chart: Chart
+    chart: Callable[[], Chart]
     hint: str
     caption: str
-
-    @property
-    def faulty(self) -> bool:
-        """A team's own template may open the map by this."""
-        return any(tensor.fault for tensor in self.region.tensors)
 
 
 def timesteps(module: ModuleFacts) -> Axis:
@@ -53,7 +49,7 @@ def over_time(module: ModuleFacts, capacity: int | None) -> Chart | None:
     peak = module.peak
     if not module.timeline or not peak:
         return None
-    steps = [(tie.step, tie.layer) for tie in peak.ties] or [(peak.step, peak.layer)]
+    steps = [(tie.step, tie.layer) for tie in peak.ties]
     return _over_time(module, module.regions[0], module.timeline, steps, capacity)
 
 
@@ -98,6 +94,22 @@ def _over_time(
 def address_map(
     module: ModuleFacts, region: RegionFacts, keys: Keys, capacity: int | None, most_alone: int
 ) -> Map:
+    hint = f"{counted(region.tensor_count, 'tensor')}, {human(region.used_bytes, 'bytes')}"
+    if region.tensor_count == len(region.tensors) == 1:
+        hint = f"{one_line(region.tensors[0].name, 80)}, {human(region.used_bytes, 'bytes')}"
+    caption = "Weights stay in memory throughout; a bar shows when one is read. " * (region.kind == "weights")
+    if len(region.tensors) < region.tensor_count:
+        caption += (
+            f"{len(region.tensors):,} of {region.tensor_count:,} tensors are listed: those with a fault, "
+            "those around the peak, and the largest. Grey shows where the others lie. "
+            "Every figure and check covers all."
+        )
+    return Map(region, partial(_map, module, region, keys, capacity, most_alone), hint, caption)
+
+
+def _map(
+    module: ModuleFacts, region: RegionFacts, keys: Keys, capacity: int | None, most_alone: int
+) -> Chart:
     main = region.kind == "activations"
     unlisted = "Tensors that are not listed lie in this area"
     bars = [
@@ -107,7 +119,7 @@ def address_map(
     bars += [bar for tensor in region.tensors if tensor.size_bytes for bar in _bars(tensor, region, keys)]
     top, marks, lines = _limits(region, capacity if main else None)
     if main and module.peak:
-        first_of_several = (module.peak.tie_count or 1) > 1
+        first_of_several = len(module.peak.ties) > 1
         marks.insert(0, Mark("first peak" if first_of_several else "peak", x=module.peak.step + 0.5))
     bottom = min([0, *(bar.low for bar in bars)])
     chart = gantt(
@@ -122,18 +134,7 @@ def address_map(
         height=420 if main else min(60 + 24 * len(bars), 280),
         most_alone=most_alone // (2 if main else 6),
     )
-    chart = replace(chart, legend=[*chart.legend, *lines])
-    hint = f"{counted(region.tensor_count, 'tensor')}, {human(region.used_bytes, 'bytes')}"
-    if region.tensor_count == len(region.tensors) == 1:
-        hint = f"{one_line(region.tensors[0].name, 80)}, {human(region.used_bytes, 'bytes')}"
-    caption = "Weights stay in memory throughout; a bar shows when one is read. " * (region.kind == "weights")
-    if len(region.tensors) < region.tensor_count:
-        caption += (
-            f"{len(region.tensors):,} of {region.tensor_count:,} tensors are listed: those with a fault, "
-            "those around the peak, and the largest. Grey shows where the others lie. "
-            "Every figure and check covers all."
-        )
-    return Map(region, chart, hint, caption)
+    return replace(chart, legend=[*chart.legend, *lines])
 
 
 def _limits(region: RegionFacts, capacity: int | None) -> tuple[int, list[Mark], list[Kind]]:
@@ -196,8 +197,7 @@ def _tip(tensor: TensorFacts) -> str:
         f"{'read' if tensor.role == 'weight' else 'live'} in steps {steps}",
     ]
     if tensor.readers:
-        others = tensor.reader_count - len(tensor.readers)
-        lines.append(f"read by {', '.join(tensor.readers)}" + (f" and {others:,} more" if others else ""))
+        lines.append(f"read by {and_more(tensor.readers, len(tensor.readers), total=tensor.reader_count)}")
     if tensor.family is not None:
         family = tensor.family_name
         lines.append(f"in place, in the family of {one_line(family, 80)}" if family else "in place")

@@ -1,11 +1,10 @@
 """What is live at the peak, and the steps that tie for it."""
 
-from reportgen.collectors.mlir.facts import ModuleFacts, Peak, PeakShare, TensorFacts
-from reportgen.core.text import code
+from reportgen.collectors.mlir.facts import ModuleFacts, Peak, PeakShare, TensorFacts, TiedStep
+from reportgen.core.text import and_more, code
 from reportgen.core.units import counted, human
 from reportgen.views.kit import Cell, Column, Table, Text
-from reportgen.views.mlir.keys import Keys, label
-from reportgen.views.mlir.tables import ADDS, DESCRIPTION, TENSOR, description, linked, name
+from reportgen.views.mlir.tensors import Keys, label, share_table
 
 _MOST_NAMED_STEPS = 12
 
@@ -14,16 +13,16 @@ def lead(module: ModuleFacts, keys: Keys) -> str:
     peak = module.peak
     if not peak:
         return ""
-    if not _has_ties(peak):
+    if len(peak.ties) == 1:
         return (
             f"The peak is at step {peak.step}, the {peak.op} on line {peak.line}, with "
             f"{counted(peak.tensor_count, 'tensor')} live."
         )
     common = [share for share in peak.shares if share.tied_steps == peak.tie_count and share.own_bytes]
-    names = ", ".join(code(label(keys.tensors[share.tensor])) for share in common[:3])
+    names = and_more([code(label(keys.tensors[share.tensor])) for share in common], 3)
     if common:
         size = human(sum(share.own_bytes for share in common), "bytes")
-        shared = f"Only {size} is live at all of them ({names}{' and others' * (len(common) > 3)})."
+        shared = f"Only {size} is live at all of them ({names})."
     else:
         shared = "No tensor is live at all of them."
     floor = f" The next highest step has {human(peak.next_bytes, 'bytes')}." if peak.next_bytes else ""
@@ -31,53 +30,44 @@ def lead(module: ModuleFacts, keys: Keys) -> str:
 
 
 def tied_steps(peak: Peak) -> str:
-    count = peak.tie_count or 1
-    steps = [str(tie.step) for tie in peak.ties[:_MOST_NAMED_STEPS]]
-    last = f"{count - len(steps):,} more" if count > len(steps) else steps.pop()
-    return f"{count:,} steps tie for the peak: {', '.join(steps)} and {last}"
+    steps = [str(tie.step) for tie in peak.ties]
+    named = and_more(steps, _MOST_NAMED_STEPS, total=peak.tie_count)
+    return f"{peak.tie_count:,} steps tie for the peak: {named}"
 
 
 def ties(module: ModuleFacts, keys: Keys) -> Table | None:
     peak = module.peak
-    if not peak or not _has_ties(peak):
+    if not peak or len(peak.ties) == 1:
         return None
-    columns = [
-        Column("Step", "index"),
-        Column("Layer", layer=True),
-        Column("Op"),
-        Column("Line", "index"),
-        Column("Largest live tensors", code=True),
+
+    def largest(tie: TiedStep) -> list[TensorFacts]:
+        return [keys.tensors[each] for each in tie.largest]
+
+    columns: list[Column[TiedStep]] = [
+        Column("Step", "index", field="step"),
+        Column("Layer", field="layer", layer=True),
+        Column("Op", field=lambda tie: tie.op.removeprefix("tpu.")),
+        Column("Line", "index", field="line"),
+        Column("Largest live tensors", field=lambda tie: ", ".join(map(label, largest(tie))), code=True),
     ]
-    largest = [[keys.tensors[each] for each in tie.largest] for tie in peak.ties]
-    rows: list[list[Cell]] = [
-        [tie.step, tie.layer, tie.op.removeprefix("tpu."), tie.line, ", ".join(map(label, tensors))]
-        for tie, tensors in zip(peak.ties, largest, strict=True)
-    ]
-    return Table(columns, rows, peak.tie_count, lights=[" ".join(map(keys.of, each)) for each in largest])
+    lights = [" ".join(map(keys.of, largest(tie))) for tie in peak.ties]
+    return Table(columns, peak.ties, peak.tie_count, lights=lights)
 
 
-def at_peak(module: ModuleFacts, keys: Keys) -> Table:
-    peak = module.peak
-    if not peak:
-        return Table([TENSOR], [], empty="The activation region holds no tensor.")
-    tied = [Column("Tied steps", "count", help="At how many of them it is live")] * _has_ties(peak)
-    tensors = [keys.tensors[share.tensor] for share in peak.shares]
-    rows = [
-        [
-            name(tensor),
-            share.own_bytes,
-            *[share.tied_steps] * len(tied),
-            _why_live(tensor, share, peak.step),
-            *description(tensor),
-        ]
-        for tensor, share in zip(tensors, peak.shares, strict=True)
-    ]
-    columns = [TENSOR, ADDS, *tied, Column("Why it is live"), *DESCRIPTION]
-    return linked(columns, rows, tensors, keys, peak.tensor_count)
-
-
-def _has_ties(peak: Peak) -> bool:
-    return (peak.tie_count or 1) > 1
+def at_peak(module: ModuleFacts, keys: Keys) -> Table | None:
+    if not (peak := module.peak):
+        return None
+    shares = {share.tensor: share for share in peak.shares}
+    tied: Column[TensorFacts] = Column(
+        "Tied steps",
+        "count",
+        field=lambda each: shares[each.id].tied_steps,
+        help="At how many of them it is live",
+    )
+    why: Column[TensorFacts] = Column(
+        "Why it is live", field=lambda each: _why_live(each, shares[each.id], peak.step)
+    )
+    return share_table(peak.shares, keys, [tied, why] if len(peak.ties) > 1 else [why], peak.tensor_count)
 
 
 def _why_live(tensor: TensorFacts, share: PeakShare, step: int) -> Cell:

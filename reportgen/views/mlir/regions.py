@@ -9,12 +9,11 @@ from reportgen.renderers import palette
 from reportgen.renderers.charts import Row, stacked_bars
 from reportgen.renderers.svg import Chart, Kind
 from reportgen.views.kit import Table
-from reportgen.views.mlir.keys import Keys, label
 from reportgen.views.mlir.maps import l2_over_time
-from reportgen.views.mlir.tables import ADDS, DESCRIPTION, TENSOR, description, linked, name
+from reportgen.views.mlir.tensors import Keys, label, share_table
 
 _MOST_BARS = 12
-_ROLES = (Kind("input", palette.GREEN), Kind("output", palette.ORANGE))
+_ROLES = {"input": Kind("input", palette.GREEN), "output": Kind("output", palette.ORANGE)}
 
 
 class RegionBlock(NamedTuple):
@@ -36,14 +35,9 @@ def blocks(module: ModuleFacts, keys: Keys) -> list[RegionBlock]:
 
 def _block(module: ModuleFacts, number: int, keys: Keys) -> RegionBlock:
     region = module.regions[number]
-    tensors = [keys.tensors[share.tensor] for share in region.shares]
-    rows = [
-        [name(tensor), share.own_bytes, *description(tensor)]
-        for tensor, share in zip(tensors, region.shares, strict=True)
-    ]
-    table = linked([TENSOR, ADDS, *DESCRIPTION], rows, tensors, keys)
+    table = share_table(region.shares, keys)
     size = region.declared_bytes or region.used_bytes
-    largest = f"{code(label(tensors[0]))}, with {human(region.shares[0].own_bytes, 'bytes')}"
+    largest = f"{code(label(table.rows[0]))}, with {human(region.shares[0].own_bytes, 'bytes')}"
     is_larger = size > module.declared_bytes
     if region.kind == "l2":
         lead = (
@@ -60,8 +54,10 @@ def _block(module: ModuleFacts, number: int, keys: Keys) -> RegionBlock:
 
 def _sizes(region: RegionFacts, keys: Keys) -> Chart:
     rows = [
-        Row(label(tensor), [share.own_bytes * (tensor.role == kind.label) for kind in _ROLES])
+        Row(label(tensor), [share.own_bytes * (tensor.role == role) for role in _ROLES])
         for share in region.shares
         if share.own_bytes and (tensor := keys.tensors[share.tensor])
     ]
-    return stacked_bars(rows, _ROLES, "bytes", "The size of each input and output", most_rows=_MOST_BARS)
+    return stacked_bars(
+        rows, list(_ROLES.values()), "bytes", "The size of each input and output", most_rows=_MOST_BARS
+    )

@@ -1,10 +1,19 @@
 """What was checked, and what is wrong."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
-from reportgen.collectors.tree.facts import CHECK_NAMES, Check, DumpFault, Fault, TreeFacts
+from reportgen.collectors.tree.facts import (
+    CHECK_NAMES,
+    CellRun,
+    Check,
+    DumpFault,
+    Fault,
+    ReplicaDifference,
+    TreeFacts,
+)
 from reportgen.core.units import counted
-from reportgen.views.kit import Cell, Column, Page, Table, Text
+from reportgen.views.kit import Column, Page, Table, Text
 
 _RULES: dict[Check, str] = {
     "mask": "A token sees itself and the tokens before it on its path, and nothing else.",
@@ -71,16 +80,15 @@ def _result(facts: TreeFacts, check: Check) -> Text:
 
 def checks_table(facts: TreeFacts) -> Table:
     keys = f" Checked: {', '.join(facts.checked_keys)}." if facts.checked_keys else ""
-    rows: list[list[Cell]] = [
-        [
-            name,
-            _result(facts, check),
-            f"{facts.checked.get(check, 0):,} of {facts.dump_count:,}",
-            _RULES[check] + (keys if check == "values" else ""),
-        ]
-        for check, name in CHECK_NAMES.items()
+    columns: list[Column[Check]] = [
+        Column("Check", field=CHECK_NAMES.get),
+        Column("Result", field=lambda check: _result(facts, check)),
+        Column(
+            "Dumps checked", field=lambda check: f"{facts.checked.get(check, 0):,} of {facts.dump_count:,}"
+        ),
+        Column("What must hold", field=lambda check: _RULES[check] + (keys if check == "values" else "")),
     ]
-    return Table([Column("Check"), Column("Result"), Column("Dumps checked"), Column("What must hold")], rows)
+    return Table(columns, list(CHECK_NAMES))
 
 
 def _place(fault: Fault) -> str | None:
@@ -103,78 +111,60 @@ def _dump_links(facts: TreeFacts, page: Page) -> Callable[[DumpFault], Text]:
 
 
 def faults_table(facts: TreeFacts, page: Page) -> Table:
-    link = _dump_links(facts, page)
-    columns = [
-        Column("Dump"),
-        Column("Tree", "index"),
-        Column("Fault"),
-        Column("Count", "count", help="Mask cells, positions, values or sequences."),
-        Column("First at"),
-        Column("Sequences harmed"),
+    columns: list[Column[DumpFault]] = [
+        Column("Dump", field=_dump_links(facts, page)),
+        Column("Tree", "index", field="fault.tree"),
+        Column("Fault", field=lambda each: Text(each.fault.name, "error")),
+        Column("Count", "count", field="fault.count", help="Mask cells, positions, values or sequences."),
+        Column("First at", field=lambda each: _place(each.fault)),
+        Column("Sequences harmed", field=lambda each: str(each.fault.sequences)),
     ]
+    return Table(columns, facts.faults, facts.fault_count)
 
-    def cells(entry: DumpFault) -> list[Cell]:
-        fault = entry.fault
-        return [
-            link(entry),
-            fault.tree,
-            Text(fault.name, "error"),
-            fault.count,
-            _place(fault),
-            str(fault.sequences),
-        ]
 
-    return Table(columns, [cells(entry) for entry in facts.faults], facts.fault_count)
+class _Run(NamedTuple):
+    entry: DumpFault
+    run: CellRun
+
+
+def _runs(facts: TreeFacts) -> list[_Run]:
+    return [_Run(entry, run) for entry in facts.faults for run in entry.fault.runs][:_MAX_RUN_ROWS]
 
 
 def runs_table(facts: TreeFacts, page: Page) -> Table:
     link = _dump_links(facts, page)
-    columns = [
-        Column("Dump"),
-        Column("Tree", "index"),
-        Column("Fault"),
-        Column("Place"),
-        Column("Wrong cells", "count"),
-        Column("Rows belong to", help="The sequences that attend."),
-        Column("Columns belong to", help="The sequences that they wrongly see, or cannot see."),
+    columns: list[Column[_Run]] = [
+        Column("Dump", field=lambda each: link(each.entry)),
+        Column("Tree", "index", field="entry.fault.tree"),
+        Column("Fault", field="entry.fault.name"),
+        Column("Place", field="run.place"),
+        Column("Wrong cells", "count", field="run.cells"),
+        Column("Rows belong to", field="run.sequences.owners", help="The sequences that attend."),
+        Column(
+            "Columns belong to",
+            field="run.seen_sequences.owners",
+            help="The sequences that they wrongly see, or cannot see.",
+        ),
     ]
-    rows: list[list[Cell]] = [
-        [
-            link(entry),
-            entry.fault.tree,
-            entry.fault.name,
-            run.place,
-            run.cells,
-            run.sequences.owners,
-            run.seen_sequences.owners,
-        ]
-        for entry in facts.faults
-        for run in entry.fault.runs
-    ]
-    return Table(columns, rows[:_MAX_RUN_ROWS])
+    return Table(columns, _runs(facts))
 
 
 def runs_caption(facts: TreeFacts) -> str:
-    runs = [run for entry in facts.faults for run in entry.fault.runs][:_MAX_RUN_ROWS]
-    rest = (facts.totals.mask_wrong_cells or 0) - sum(run.cells for run in runs)
+    rest = (facts.totals.mask_wrong_cells or 0) - sum(run.cells for _, run in _runs(facts))
     more = f" Not listed: {counted(rest, 'more wrong cell')}." if rest else ""
     return f"Each row is one cell, or cells that touch and belong to the same pair of trie nodes.{more}"
 
 
 def differences_table(facts: TreeFacts) -> Table:
-    columns = [
-        Column("Dump"),
-        Column("Should equal"),
-        Column("Ranks that agree on that", "count"),
-        Column("Differs in"),
+    columns: list[Column[ReplicaDifference]] = [
+        Column("Dump", field="dump"),
+        Column("Should equal", field=lambda each: f"that of {each.reference}"),
+        Column("Ranks that agree on that", "count", field="agreeing"),
+        Column("Differs in", field=lambda each: ", ".join(each.parts).replace("`", "")),
     ]
-    rows = [
-        (each.dump, f"that of {each.reference}", each.agreeing, ", ".join(each.parts).replace("`", ""))
-        for each in facts.differences
-    ]
-    return Table(columns, rows, facts.difference_count)
+    return Table(columns, facts.differences, facts.difference_count)
 
 
 def unreadable_table(facts: TreeFacts) -> Table:
-    rows = [(each.dump, each.reason) for each in facts.unreadable]
-    return Table([Column("Dump"), Column("What is wrong with it")], rows, facts.unreadable_count)
+    columns = [Column("Dump", field="dump"), Column("What is wrong with it", field="reason")]
+    return Table(columns, facts.unreadable, facts.unreadable_count)

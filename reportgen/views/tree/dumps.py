@@ -7,16 +7,17 @@ from reportgen.collectors.tree.facts import DumpDetail, DumpRow, Entry, MicroBat
 from reportgen.core.units import counted
 from reportgen.renderers.charts import heat_map
 from reportgen.renderers.svg import Chart
-from reportgen.views.kit import Cell, Column, Page, Table, Text
+from reportgen.views.kit import Column, Page, Table, Text
 from reportgen.views.tree.trees import TreeView, tree_view
 
 _TABLE_ROWS = 100
 _MAP_FROM = 13
-_TOKENS = [
-    Column("Input tokens", "count"),
-    Column("Packed", "count"),
-    Column("Saved", "count"),
-    Column("Ratio", "ratio", help="Input tokens over packed tokens."),
+_RATIO = "Input tokens over packed tokens."
+_ENTRY: list[Column[Entry]] = [
+    Column("Key", field="key", code=True),
+    Column("Shape", field=lambda entry: None if entry.shape is None else str(list(entry.shape))),
+    Column("Type", field="type"),
+    Column("Device", field=lambda entry: entry.device or None),
 ]
 
 
@@ -69,43 +70,43 @@ def _replicas(row: DumpRow) -> str:
 
 def overview_table(facts: TreeFacts, page: Page) -> Table:
     drawn = {detail.row.name for detail in facts.details}
-    columns = [
-        Column("Dump"),
-        Column("Checks"),
-        *(
-            [Column("Replicas", help="Other ranks that dumped exactly the same.")]
-            if facts.replica_count
-            else []
+
+    def name(row: DumpRow) -> Text:
+        return Text(row.name, href=f"#{page.anchor(row.anchor())}" if row.name in drawn else "")
+
+    def dummies(row: DumpRow) -> int | None:
+        return None if row.totals.trees is None else row.totals.micro_batches - row.totals.trees
+
+    replicas = Column("Replicas", field=_replicas, help="Other ranks that dumped exactly the same.")
+    columns: list[Column[DumpRow]] = [
+        Column("Dump", field=name),
+        Column("Checks", field=_status),
+        *([replicas] if facts.replica_count else []),
+        Column("Sequences", "count", field="totals.sequences"),
+        Column("Trees", "count", field="totals.trees"),
+        Column("Dummies", "count", field=dummies),
+        Column("Input tokens", "count", field="totals.input_tokens"),
+        Column("Packed", "count", field="totals.packed_tokens"),
+        Column("Saved", "count", field="totals.saved_tokens"),
+        Column("Ratio", "ratio", field="totals.compression_ratio", help=_RATIO),
+        Column(
+            "Sharing lost",
+            "count",
+            field="totals.lost_tokens",
+            help="Tokens computed again because a prefix lies in several trees.",
         ),
-        Column("Sequences", "count"),
-        Column("Trees", "count"),
-        Column("Dummies", "count"),
-        *_TOKENS,
-        Column("Sharing lost", "count", help="Tokens computed again because a prefix lies in several trees."),
-        Column("Unused", "percent", bar=True, help="Padding and dummy trees, of the computed tokens."),
+        Column(
+            "Unused",
+            "percent",
+            field=lambda row: _unused_percent(row.totals),
+            bar=True,
+            help="Padding and dummy trees, of the computed tokens.",
+        ),
     ]
-
-    def cells(row: DumpRow) -> list[Cell]:
-        totals = row.totals
-        return [
-            Text(row.name, href=f"#{page.anchor(row.anchor())}" if row.name in drawn else ""),
-            _status(row),
-            *([_replicas(row)] if facts.replica_count else []),
-            totals.sequences,
-            totals.trees,
-            None if totals.trees is None else totals.micro_batches - totals.trees,
-            totals.input_tokens,
-            totals.packed_tokens,
-            totals.saved_tokens,
-            totals.compression_ratio,
-            totals.lost_tokens,
-            _unused_percent(totals),
-        ]
-
     rows = sorted(
         facts.dumps, key=lambda row: (not row.faulty, row.name not in drawn and facts.dump_count > 12)
     )
-    return Table(columns, [cells(row) for row in rows[:_TABLE_ROWS]], facts.dump_count)
+    return Table(columns, rows[:_TABLE_ROWS], facts.dump_count)
 
 
 def overview_map(facts: TreeFacts) -> Chart | None:
@@ -131,20 +132,7 @@ def dump_view(detail: DumpDetail, number: int, page: Page) -> DumpView:
         tree_view(batch, row.anchor(batch.index), f"{number}t{batch.index}.", page.section.findings)
         for batch in sorted(drawn, key=lambda batch: not batch.faults)
     ]
-    splits = Table(
-        [
-            Column("Sequence"),
-            Column("In tree", "index"),
-            Column("Shares a prefix with"),
-            Column("Of tree", "index"),
-            Column("Tokens computed again", "count", bar=True),
-        ],
-        [
-            (f"#{at.sequence}", at.tree, f"#{at.other_sequence}", at.other_tree, at.tokens)
-            for at in detail.splits
-        ],
-    )
-    inputs = Table(_ENTRY, [_entry(entry) for entry in detail.inputs], detail.input_count)
+    inputs = Table(_ENTRY, detail.inputs, detail.input_count)
     return DumpView(
         row.anchor(),
         detail,
@@ -152,7 +140,7 @@ def dump_view(detail: DumpDetail, number: int, page: Page) -> DumpView:
         inputs,
         _tensors(detail),
         _forest(detail, page),
-        splits,
+        _splits(detail),
         trees,
     )
 
@@ -173,16 +161,15 @@ def _lead(detail: DumpDetail, drawn: int) -> str:
     return " ".join(filter(None, parts))
 
 
-_ENTRY = [Column("Key", code=True), Column("Shape"), Column("Type"), Column("Device")]
-
-
-def _entry(entry: Entry) -> list[Cell]:
-    return [
-        entry.key,
-        None if entry.shape is None else str(list(entry.shape)),
-        entry.type,
-        entry.device or None,
+def _splits(detail: DumpDetail) -> Table:
+    columns = [
+        Column("Sequence", field=lambda at: f"#{at.sequence}"),
+        Column("In tree", "index", field="tree"),
+        Column("Shares a prefix with", field=lambda at: f"#{at.other_sequence}"),
+        Column("Of tree", "index", field="other_tree"),
+        Column("Tokens computed again", "count", field="tokens", bar=True),
     ]
+    return Table(columns, detail.splits)
 
 
 def _tensors(detail: DumpDetail) -> Table:
@@ -191,47 +178,48 @@ def _tensors(detail: DumpDetail) -> Table:
     for batch in detail.micro_batches:
         for entry in batch.entries:
             holders.setdefault(entry, []).append(batch.index)
-    everywhere = len(detail.micro_batches) == detail.row.totals.micro_batches
-    rows = [
-        [
-            *_entry(entry),
-            "all" if everywhere and len(at) == len(detail.micro_batches) else ", ".join(map(str, at)),
-        ]
-        for entry, at in holders.items()
-    ]
-    return Table([*_ENTRY, Column("In micro-batches")], rows[:24], len(rows))
+
+    def held_by(entry: Entry) -> str:
+        everywhere = len(holders[entry]) == len(detail.micro_batches) == detail.row.totals.micro_batches
+        return "all" if everywhere else ", ".join(map(str, holders[entry]))
+
+    return Table([*_ENTRY, Column("In micro-batches", field=held_by)], list(holders)[:24], len(holders))
 
 
 def _forest(detail: DumpDetail, page: Page) -> Table:
-    columns = [
-        Column("Micro-batch"),
-        Column("Sequences", "count"),
-        Column("Nodes", "count"),
-        Column("Depth", "count", help="Nodes on its longest path."),
-        *_TOKENS,
-        Column("Padding", "count", bar=True),
-        Column("Blocks computed", "percent", help="128 × 128 blocks of its mask that hold a true cell."),
-    ]
-
-    def cells(batch: MicroBatch) -> list[Cell]:
-        trie, blocks, tokens = batch.trie, batch.blocks, batch.tokens
-        name = Text(
-            f"{'dummy' if tokens == 0 else 'tree'} {batch.index}",
+    def name(batch: MicroBatch) -> Text:
+        return Text(
+            f"{'dummy' if batch.tokens == 0 else 'tree'} {batch.index}",
             "error" if batch.faults else "",
             href=f"#{page.anchor(detail.row.anchor(batch.index))}" if batch.mask else "",
         )
-        return [
-            name,
-            *(
-                (trie.sequences.count, trie.node_count, trie.levels, trie.input_tokens)
-                if trie
-                else [None] * 4
-            ),
-            tokens,
-            trie.input_tokens - trie.packed_tokens if trie else None,
-            trie.input_tokens / tokens if trie and tokens else None,
-            None if tokens is None else batch.size - tokens,
-            100 * (blocks.partial + blocks.full) / blocks.total if blocks else None,
-        ]
 
-    return Table(columns, [cells(batch) for batch in detail.micro_batches], detail.row.totals.micro_batches)
+    def saved(batch: MicroBatch) -> int | None:
+        return batch.trie.input_tokens - batch.trie.packed_tokens if batch.trie else None
+
+    def ratio(batch: MicroBatch) -> float | None:
+        return batch.trie.input_tokens / batch.tokens if batch.trie and batch.tokens else None
+
+    def computed(batch: MicroBatch) -> float | None:
+        return 100 * (blocks.partial + blocks.full) / blocks.total if (blocks := batch.blocks) else None
+
+    columns: list[Column[MicroBatch]] = [
+        Column("Micro-batch", field=name),
+        Column("Sequences", "count", field="trie.sequences.count"),
+        Column("Nodes", "count", field="trie.node_count"),
+        Column("Depth", "count", field="trie.levels", help="Nodes on its longest path."),
+        Column("Input tokens", "count", field="trie.input_tokens"),
+        Column("Packed", "count", field="tokens"),
+        Column("Saved", "count", field=saved),
+        Column("Ratio", "ratio", field=ratio, help=_RATIO),
+        Column(
+            "Padding", "count", field=lambda at: None if at.tokens is None else at.size - at.tokens, bar=True
+        ),
+        Column(
+            "Blocks computed",
+            "percent",
+            field=computed,
+            help="128 × 128 blocks of its mask that hold a true cell.",
+        ),
+    ]
+    return Table(columns, detail.micro_batches, detail.row.totals.micro_batches)

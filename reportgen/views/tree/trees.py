@@ -1,7 +1,8 @@
 """One tree: its trie, its mask, the cells around a fault, and its nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from reportgen.model import Finding
 from reportgen.renderers import mask, trie
 from reportgen.renderers.palette import GREY, RED, ramp
 from reportgen.renderers.svg import Chart, Kind
-from reportgen.views.kit import Column, Table, Text
+from reportgen.views.kit import Cell, Column, Table, Text
 from reportgen.views.tree.lanes import LaneKeys
 
 _GREENS = ((0xE3, 0xF3, 0xEC), (0x5C, 0xC4, 0xA0), (0x00, 0x63, 0x47))
@@ -28,7 +29,7 @@ class Choice(NamedTuple):
 
 class Figure(NamedTuple):
     title: str
-    chart: Chart
+    chart: Callable[[], Chart]
     caption: str = ""
 
 
@@ -38,7 +39,7 @@ class TreeView:
     batch: MicroBatch
     hint: str
     findings: Sequence[Finding]
-    trie: Chart | None
+    trie: Callable[[], Chart] | None
     choices: Sequence[Choice]
     figures: Sequence[Figure]
     nodes: Table | None
@@ -53,7 +54,7 @@ def tree_view(batch: MicroBatch, anchor: str, prefix: str, findings: Sequence[Fi
         batch,
         _hint(batch),
         [finding for finding in findings if finding.evidence == anchor],
-        drawing.chart(batch.index) if drawing else None,
+        partial(drawing.chart, batch.index) if drawing else None,
         drawing.choices() if drawing else (),
         [*figures, *islice(filter(None, map(_crop, batch.faults)), _MOST_CROPS)],
         drawing.table() if drawing else None,
@@ -76,7 +77,8 @@ def _mask(picture: MaskPicture, index: int, drawing: "_Drawing | None") -> Figur
         picture.density.cells(),
         picture.wrong.cells() if picture.wrong else b"",
     )
-    chart = mask.density_map(
+    chart = partial(
+        mask.density_map,
         densities,
         f"The attention mask of tree {index}, {picture.size:,} by {picture.size:,}",
         drawing.segments() if drawing else (),
@@ -96,7 +98,9 @@ def _crop(fault: Fault) -> Figure | None:
     if not fault.crop:
         return None
     place = f"row {fault.position:,}, column {fault.column:,}"
-    chart = mask.cell_map(fault.crop.rows, fault.crop.top, fault.crop.left, f"Single cells around {place}")
+    chart = partial(
+        mask.cell_map, fault.crop.rows, fault.crop.top, fault.crop.left, f"Single cells around {place}"
+    )
     return Figure("Close view", chart, f"{FAULT_NAMES[fault.kind].capitalize()}, first at {place}.")
 
 
@@ -222,27 +226,21 @@ class _Drawing:
         return [mask.Rows(path.spans, self._lanes.of_lane(path.lane)) for path in self._shape.paths]
 
     def table(self) -> Table:
+        def positions(node: Node) -> Text:
+            return Text(_range(node), "error" if node.faulty else "", indent=min(node.level, 6))
+
+        def tokens(node: Node) -> Cell:
+            return Text(_tokens(node), tip=" ".join(map(str, node.tokens))) if node.text else _tokens(node)
+
+        columns: list[Column[Node]] = [
+            Column("Positions", field=positions, help="In the flat tree; both ends are inclusive."),
+            Column("Tokens", "count", field="size"),
+            Column("Sequences", field=lambda node: str(node.sequences)),
+            Column("Saved", "count", field="saved_tokens", help="Its tokens, for each sequence but one."),
+            Column("First tokens", field=tokens, optional=True, code=True),
+        ]
         nodes = self._shape.nodes
-        columns = [
-            Column("Positions", help="In the flat tree; both ends are inclusive."),
-            Column("Tokens", "count"),
-            Column("Sequences"),
-            Column("Saved", "count", help="Its tokens, for each sequence but one."),
-            Column("First tokens", code=True),
-        ]
-        shown = len(columns) if any(node.tokens for node in nodes) else -1
-        rows = [
-            (
-                Text(_range(node), "error" if node.faulty else "", indent=min(node.level, 6)),
-                node.size,
-                str(node.sequences),
-                node.saved_tokens,
-                Text(_tokens(node), tip=" ".join(map(str, node.tokens)) if node.text else ""),
-            )[:shown]
-            for node in nodes
-        ]
-        keys, lights = [self._key(node) for node in nodes], [self._lights(node) for node in nodes]
-        return Table(columns[:shown], rows, keys=keys, lights=lights)
+        return Table(columns, nodes, keys=list(map(self._key, nodes)), lights=list(map(self._lights, nodes)))
 
 
 def _class_label(sharing_class: int, most: int) -> str:

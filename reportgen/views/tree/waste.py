@@ -1,6 +1,6 @@
 """Where the computed tokens go, by cause, by rank and at other capacities."""
 
-from reportgen.collectors.tree.facts import Totals, TreeFacts, WhatIf
+from reportgen.collectors.tree.facts import Repacking, Totals, TreeFacts, WhatIf
 from reportgen.core.units import counted, human
 from reportgen.renderers import svg
 from reportgen.renderers.charts import Row, stacked_bars
@@ -72,17 +72,19 @@ def blocks_chart(totals: Totals) -> Chart | None:
 
 def ranks_table(facts: TreeFacts) -> Table:
     columns = [
-        Column("Rank"),
-        Column("Packed tokens", "count", bar=True),
-        Column("Blocks computed", "count", bar=True, help="128 × 128 blocks that hold a true cell."),
-        Column("Dummy trees", "count"),
-        Column("Calls as the busiest", "count"),
+        Column("Rank", field=lambda load: f"rank {load.rank}"),
+        Column("Packed tokens", "count", field="packed_tokens", bar=True),
+        Column(
+            "Blocks computed",
+            "count",
+            field="computed_blocks",
+            bar=True,
+            help="128 × 128 blocks that hold a true cell.",
+        ),
+        Column("Dummy trees", "count", field="dummy_trees"),
+        Column("Calls as the busiest", "count", field="busiest_calls"),
     ]
-    rows = [
-        (f"rank {load.rank}", load.packed_tokens, load.computed_blocks, load.dummy_trees, load.busiest_calls)
-        for load in facts.ranks
-    ]
-    return Table(columns, rows, facts.rank_count)
+    return Table(columns, facts.ranks, facts.rank_count)
 
 
 def capacities_answer(trial: WhatIf, dump_count: int) -> str:
@@ -116,24 +118,15 @@ def capacities_chart(trial: WhatIf) -> Chart:
 
 
 def capacities_table(trial: WhatIf) -> Table:
-    columns = [
-        Column("Capacity"),
-        Column("Trees", "count"),
-        Column("Dummies", "count"),
-        Column("Computed", "count"),
-        Column("Change", "percent"),
+    def change(each: Repacking) -> Quantity | None:
+        percent = 100 * (each.padded_tokens / (trial.present.padded_tokens or 1) - 1)
+        return None if each is trial.present else Quantity(percent, "percent", signed=True)
+
+    columns: list[Column[Repacking]] = [
+        Column("Capacity", field=lambda each: Text(trial.label(each), "good" if each is trial.best else "")),
+        Column("Trees", "count", field="trees"),
+        Column("Dummies", "count", field="dummy_trees"),
+        Column("Computed", "count", field="padded_tokens"),
+        Column("Change", "percent", field=change),
     ]
-    present = trial.present.padded_tokens or 1
-    rows = [
-        (
-            Text(trial.label(each), "good" if each is trial.best else ""),
-            each.trees,
-            each.dummy_trees,
-            each.padded_tokens,
-            None
-            if each is trial.present
-            else Quantity(100 * (each.padded_tokens / present - 1), "percent", signed=True),
-        )
-        for each in trial.repackings
-    ]
-    return Table(columns, rows)
+    return Table(columns, trial.repackings)
