@@ -1,5 +1,9 @@
 """Runs the metrics collector in this process, which is much faster than a worker."""
 
+import json
+
+import yaml
+
 import reportgen
 from reportgen.api.inputs import as_baseline
 from reportgen.collector import Job
@@ -33,3 +37,36 @@ def codes(report):
     return [
         (finding.code.removeprefix("metrics."), finding.subject) for finding in report.sections[0].findings
     ]
+
+
+def exit_code_of(read, name, content, budget, **options):
+    """Of a build with this one budget. A section that fails gives 3."""
+    try:
+        return read(name, content, budgets=[budget], **options).exit_code
+    except reportgen.InputError:
+        return 3
+
+
+def frame_writers(*, has_index=False):
+    """By name, how pandas saves a table: the file's name, and a function from the DataFrame to its content."""
+    writers = {
+        "csv": ("r.csv", lambda frame: frame.to_csv()),
+        "default json": ("r.json", lambda frame: frame.to_json()),
+        "split json": ("r.json", lambda frame: frame.to_json(orient="split")),
+        "index json": ("r.json", lambda frame: frame.to_json(orient="index")),
+    }
+    return writers | (
+        {}
+        if has_index
+        else {
+            "csv without index": ("r.csv", lambda frame: frame.to_csv(index=False)),
+            "records": ("r.json", lambda frame: frame.to_json(orient="records")),
+            "lines": ("r.jsonl", lambda frame: frame.to_json(orient="records", lines=True)),
+            "lists": ("r.json", lambda frame: json.dumps(_lists(frame))),
+            "yaml": ("r.yaml", lambda frame: yaml.safe_dump(_lists(frame), sort_keys=False)),
+        }
+    )
+
+
+def _lists(frame):
+    return {name: list(column.values()) for name, column in json.loads(frame.to_json()).items()}

@@ -83,7 +83,7 @@ def test_a_log_that_is_cut_off_keeps_its_lines_and_fails(read):
         ("r.json", '{"format": 1, "generator": "reportgen 0.1.0"}', "a stored report"),
         ("r.json", '{"a":' * 200 + "1" + "}" * 200, "nesting"),
         ("r.json", "[" * 100_000, "nested too deeply"),
-        ("r.json", json.dumps({f"m{index}": index for index in range(2001)}), "at most 2,000"),
+        ("r.json", json.dumps({f"m{index}": index for index in range(10_001)}), "at most 10,000"),
         ("r.json.gz", gzip.compress(b'{"loss": 1}', mtime=0), "gunzip"),
         ("r.jsonl", "loss: 1\n", "r.jsonl:1: not JSON Lines"),
         ("r.xlsx", b"PK\x03\x04", "save the sheet as CSV"),

@@ -69,20 +69,6 @@ def test_a_printed_tensor_that_is_nan_is_an_error(read):
     assert codes(read("r.csv", "step,loss\n1,tensor(2.)\n2,tensor(nan)\n")) == [("not_finite", "loss")]
 
 
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        ("r.csv", "step,loss,acc\n1,2.0,0.5\n2,1.0,0.6\n3,,0.1\n4,,0.1\n"),
-        ("r.jsonl", '{"step": 1, "loss": 2}\n{"step": 2, "loss": 1}\n{"step": 3, "loss": null}\n'),
-    ],
-)
-def test_a_loss_that_turns_into_empty_cells_is_reported(read, name, content):
-    report = read(name, content)
-    assert codes(report) == [("ends_early", "loss")]
-    assert "has no value from step 3" in report.sections[0].findings[0].message
-    check_evidence(report)
-
-
 def test_a_repeat_that_stopped_early_is_reported(tmp_path):
     files = {"a.csv": "step,acc\n10,0.25\n100,0.75\n", "b.csv": "step,acc\n10,0.25\n"}
     report = report_of(tmp_path, files, repeats=True)
@@ -90,12 +76,6 @@ def test_a_repeat_that_stopped_early_is_reported(tmp_path):
     assert "ends at step 10 in one repeat, and at 100 in another" in report.sections[0].findings[0].message
     check_evidence(report)
     assert codes(report_of(tmp_path, files, repeats=True, metrics={"name": "acc", "take": "best"})) == []
-
-
-def test_a_sweep_is_not_averaged_in_silence(read):
-    sweep = "lr,acc\n0.1,0.5\n0.01,0.75\n"
-    assert codes(read("r.csv", sweep)) == [("averaged_trend", "acc")]
-    assert values(read("r.csv", sweep, by="lr")) == {"lr=0.1.acc": 0.5, "lr=0.01.acc": 0.75}
 
 
 def test_a_noisy_history_is_not_averaged_in_silence_and_repeats_are_left_alone(read):

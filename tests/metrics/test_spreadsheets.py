@@ -83,7 +83,7 @@ def test_rows_without_steps_are_named_by_their_text_or_are_repeats(read, content
         ("loss\n0,5\n0,25\n", "`decimal: comma` if this is one column"),
         ("1,0.5,3\n2,0.4,3\n", "r.csv:1: no row above the values has a name for each column"),
         ("loss,loss\n1,2\n", 'r.csv:1: 2 columns are named "loss"'),
-        ("name,value,Unit\ntime,900,ms\ntime,1.5,s\n", "the rows of `time` have the units `ms` and `s`"),
+        ("name,value,Unit\ntime,900,ms\ntime,1.5,MB\n", "the rows of `time` have the units `ms` and `MB`"),
         ("step;Güte\n1;0,5\n".encode("cp1252"), "save the file as UTF-8"),
         ("step,loss\n", "holds no number"),
     ],

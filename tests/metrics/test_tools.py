@@ -32,9 +32,8 @@ def test_the_file_that_pytest_benchmark_writes(tmp_path):
 
     median = section.metrics["test_sum.median"]
     assert (median.unit, median.better, median.steps, median.key) == ("us", "lower", 7, True)
-    assert (median.value, median.spread) == pytest.approx(
-        (statistics.median(times_us), statistics.stdev(times_us))
-    )
+    assert (median.value, median.is_median) == (pytest.approx(statistics.median(times_us)), True)
+    assert section.metrics["test_sum.mean"].spread == pytest.approx(statistics.stdev(times_us))
     assert section.metrics["test_sum.min"].value == pytest.approx(min(times_us))
     assert section.metrics["test_sum.extra_info.tokens"].value == 128
     assert section.metrics["test_b.py::test_once.mean"].spread is None

@@ -6,7 +6,7 @@ import statistics
 import pytest
 
 from reportgen import ConfigError, InputError
-from reportgen.collectors.metrics.directions import direction_of
+from reportgen.collectors.metrics.names import direction_of
 from tests.metrics.reading import codes, values
 from tests.support import check_evidence
 

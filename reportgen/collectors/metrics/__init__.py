@@ -16,7 +16,7 @@ COLLECTOR = Collector(
     metrics={},
     names_from_input=True,
     findings={
-        NOT_FINITE: "A value is NaN or infinite.",
+        NOT_FINITE: "A value is NaN or infinite, or was due and is missing.",
         "metrics.unreadable": "A file, a line or a cell could not be read.",
         "metrics.incomplete_repeat": "One of the files that are repeats lacks a number that the others have.",
         "metrics.no_step": "Some rows of a curve have no step, and were left out.",
@@ -30,6 +30,7 @@ COLLECTOR = Collector(
     view=lazy("reportgen.views.metrics:view"),
     template="sections/metrics.html",
     recognise=sniff.recognise,
+    suspect=sniff.is_named_as_results,
     group_files=sniff.group_files,
     fallback=True,
     cacheable=lambda options: True,

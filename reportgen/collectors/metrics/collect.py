@@ -1,26 +1,39 @@
 """The steps of a metrics section: read the files, choose the numbers, and reduce each to a metric."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
+
 from reportgen.collector import Collected, Job
 from reportgen.collectors.metrics import findings as checks
 from reportgen.collectors.metrics.facts import LeftOut, MetricsFacts, Number, Source
 from reportgen.collectors.metrics.merging import Sourced, merged
-from reportgen.collectors.metrics.metrics import Reduced, curve_of, has_curve, reduced, rule_for
+from reportgen.collectors.metrics.metrics import (
+    Reduced,
+    curve_of,
+    has_curve,
+    reduced,
+    rule_for,
+    without_harmless_overflows,
+)
+from reportgen.collectors.metrics.names import is_setting
 from reportgen.collectors.metrics.options import MetricRule, MetricsOptions
 from reportgen.collectors.metrics.reading.formats import read_file
-from reportgen.collectors.metrics.reading.readings import Readings
+from reportgen.collectors.metrics.reading.readings import Reading, Readings
+from reportgen.collectors.metrics.reading.tensorboard import read_events
+from reportgen.collectors.metrics.sniff import is_event_file, logs_among
 from reportgen.core.matching import matches
 from reportgen.core.text import one_line
 from reportgen.core.units import exact
 from reportgen.errors import InputError, LimitError
 from reportgen.model import Finding
 
-MOST_METRICS = 2000
+MOST_METRICS = 10_000
 _MOST_CURVES = 24
 _MOST_LEFT_OUT = 100
 _MOST_CONDITIONS = 100
@@ -28,17 +41,21 @@ _KEY_METRICS = 6
 
 
 def collect(options: MetricsOptions, job: Job) -> Collected[MetricsFacts]:
-    return summed_up([_read(path, options, job) for path in job.files], options)
+    logs = logs_among(job.files)
+    return summed_up([_read(paths, options, job, is_only=len(logs) == 1) for paths in logs], options)
 
 
-def _read(path: Path, options: MetricsOptions, job: Job) -> Readings:
-    found = Readings(job.name(path), options, job.limits)
+def _read(paths: Sequence[Path], options: MetricsOptions, job: Job, *, is_only: bool) -> Readings:
+    found = Readings(job.name(paths[0]), options, job.limits)
     try:
-        read_file(path, found)
+        if is_event_file(paths[0]):
+            read_events(paths, found)
+        else:
+            read_file(paths[0], found)
         if not found.by_name and not found.findings:
             raise found.error("it holds no number")
     except InputError as error:
-        if len(job.files) == 1:
+        if is_only:
             raise
         found = Readings(found.name, options, job.limits, "unreadable")
         message = f"A file could not be read: {error}."
@@ -49,9 +66,15 @@ def _read(path: Path, options: MetricsOptions, job: Job) -> Readings:
 def summed_up(inputs: Sequence[Readings], options: MetricsOptions) -> Collected[MetricsFacts]:
     """Also for numbers that come from Python rather than from files."""
     everything = merged(inputs, as_repeats=options.repeats)
-    chosen = _chosen(everything, inputs, options)
+    wanted = _chosen(everything, inputs, options)
+    settings = _settings(wanted, options)
+    chosen = {
+        name: Sourced(without_harmless_overflows(name, reading), source)
+        for name, (reading, source) in wanted.items()
+        if name not in settings
+    }
     rules = {name: rule_for(name, options.metrics) for name in chosen}
-    numbers = {name: reduced(name, each.reading, rules[name]) for name, each in chosen.items()}
+    numbers = {name: _reduced(name, each, rules[name], inputs) for name, each in chosen.items()}
     problems = {name: checks.not_finite_values(each.reading) for name, each in chosen.items()}
     order = _most_important_first(chosen, numbers, rules)
     key = _key_names(order, numbers, rules)
@@ -69,7 +92,8 @@ def summed_up(inputs: Sequence[Readings], options: MetricsOptions) -> Collected[
     left_out = {
         name: why for found in inputs for name, why in found.left_out.items() if name not in everything
     }
-    left_out |= {name: "`include` or `exclude` leaves it out." for name in everything if name not in chosen}
+    left_out |= {name: "`include` or `exclude` leaves it out." for name in everything if name not in wanted}
+    left_out |= {name: f"It is a setting: {_setting_text(each)}." for name, each in settings.items()}
     counts = Counter(each.source for each in chosen.values())
     facts = MetricsFacts(
         sources=tuple(
@@ -86,23 +110,54 @@ def summed_up(inputs: Sequence[Readings], options: MetricsOptions) -> Collected[
     conditions = [
         *_last_steps(chosen.values()).items(),
         *(condition for found in inputs for condition in found.conditions.items()),
+        *((name, _setting_text(reading)) for name, reading in settings.items()),
     ]
+    # The judge keeps a setting among the metrics only if a budget names it.
+    numbers |= {
+        name: reduced(name, replace(reading, layout="repeats"), rule_for(name, options.metrics))
+        for name, reading in settings.items()
+    }
     return Collected(
         facts,
-        metrics={name: numbers[name].sample for name in order},
+        metrics={name: numbers[name].sample for name in (*order, *settings)},
         findings=findings,
         conditions=dict(islice(conditions, _MOST_CONDITIONS)),
-        specs={name: replace(numbers[name].spec, key=name in key) for name in order},
+        specs={
+            name: replace(numbers[name].spec, key=name in key, is_setting=name in settings)
+            for name in (*order, *settings)
+        },
         curves={name: curve_of(numbers[name]) for name in with_curves[:_MOST_CURVES]},
     )
+
+
+def _reduced(name: str, number: Sourced, rule: MetricRule, inputs: Sequence[Readings]) -> Reduced:
+    try:
+        return reduced(name, number.reading, rule)
+    except InputError as error:
+        raise inputs[number.source].error(str(error)) from None
+
+
+def _settings(numbers: Mapping[str, Sourced], options: MetricsOptions) -> dict[str, Reading]:
+    """A number that the config names in full is a metric, and so are all numbers if there are only settings."""
+    asked = {*options.include, *(rule.name for rule in options.metrics)}
+    settings = {
+        name: each.reading for name, each in numbers.items() if name not in asked and is_setting(name)
+    }
+    return settings if len(settings) < len(numbers) else {}
+
+
+def _setting_text(reading: Reading) -> str:
+    """Of a schedule, its peak: most schedules end near zero, whatever was chosen."""
+    return f"{np.fmax.reduce(np.concatenate([run.values for run in reading.runs])):.10g}"
 
 
 def _last_steps(numbers: Iterable[Sourced]) -> dict[str, str]:
     """The last values of a run that stopped early do not compare with those of a whole run."""
     last: dict[str, float] = {}
     for reading, _ in numbers:
-        for run in reading.runs:
-            if run.steps:
+        # An axis of time ends elsewhere in every run.
+        for run in () if re.search(r"time(?!.*steps)", reading.step_name.lower()) else reading.runs:
+            if run.steps is not None:
                 last[reading.step_name] = max(run.steps[-1], last.get(reading.step_name, run.steps[-1]))
     return {f"last {one_line(name, 60)}": exact(step) for name, step in last.items()}
 

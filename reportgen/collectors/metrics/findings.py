@@ -2,26 +2,28 @@
 
 import math
 from collections.abc import Collection, Iterator
-from itertools import combinations, pairwise
 from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from reportgen.collector import not_finite_finding, not_finite_word
+from reportgen.collectors.metrics.names import is_setting
 from reportgen.collectors.metrics.options import MetricRule, MetricsOptions
-from reportgen.collectors.metrics.reading.readings import Reading, is_finite
+from reportgen.collectors.metrics.reading.readings import Reading, are_finite
+from reportgen.collectors.metrics.reading.table import Numbers
 from reportgen.core.matching import matches
-from reportgen.core.text import code, one_line
+from reportgen.core.text import and_more, code, one_line
 from reportgen.core.units import exact, human
 from reportgen.errors import did_you_mean
 from reportgen.model import Finding
 
 _FEWEST_IN_A_TREND = 6
 """Values in random order all rise or all fall in 1 of 360 lists of this length."""
-_MOST_COMPARED = 40
-_LEAST_AGREEMENT = 0.6
+_LEAST_AGREEMENT = 0.8
 _SAME_LENGTH = 0.9
 """Repeats whose last steps are at least this close count as equally long."""
+_EMPTY_IS_NAN = "A value was due there, and pandas and others write NaN as an empty cell or as null."
 
 
 class NotFinite(NamedTuple):
@@ -31,28 +33,29 @@ class NotFinite(NamedTuple):
 
 
 def not_finite_values(reading: Reading) -> NotFinite:
-    wrong = [
-        (run, index) for run in reading.runs for index, value in enumerate(run.values) if not is_finite(value)
-    ]
-    if not wrong:
+    wrong = [(run, np.flatnonzero(~are_finite(run.values))) for run in reading.runs]
+    if not (count := sum(len(positions) for _, positions in wrong)):
         return NotFinite()
-    run, index = wrong[0]
+    run, index = next((run, positions[0]) for run, positions in wrong if len(positions))
     text = not_finite_word(run.values[index])
-    if run.steps:
-        text += f" at {one_line(reading.step_name, 60)} {exact(run.steps[index])}"
-    count = sum(len(each.values) for each in reading.runs)
-    if count > 1:
-        text += f" ({len(wrong):,} of its {count:,} values {'are' if wrong[1:] else 'is'} not finite)"
-    return NotFinite(text, run.steps[index] if run.steps else None)
+    if reading.has_empty_cells and math.isnan(run.values[index]):
+        text = "missing"
+    step = None if run.steps is None else float(run.steps[index])
+    if step is not None:
+        text += f" at {one_line(reading.step_name, 60)} {exact(step)}"
+    if (total := sum(len(each.values) for each in reading.runs)) > 1:
+        text += f" ({count:,} of its {total:,} values {'are' if count > 1 else 'is'} not finite)"
+    return NotFinite(text, step)
 
 
 def about_number(name: str, reading: Reading, rule: MetricRule, problem: str) -> Iterator[Finding]:
     if problem:
         finding = not_finite_finding(name, problem, evidence="numbers")
-        yield replace(finding, about=(name,), figure=problem.partition(" (")[0])
+        remedy = f"{_EMPTY_IS_NAN} {finding.remedy}" if reading.has_empty_cells else finding.remedy
+        yield replace(finding, about=(name,), figure=problem.partition(" (")[0], remedy=remedy)
     elif _is_averaged_trend(reading, rule):
-        values = reading.runs[0].values
-        how = f"differ in {code(reading.differs_in)}, and go" if reading.differs_in else "go steadily"
+        values, columns = reading.runs[0].values, and_more(list(map(code, reading.differs_in)), 3)
+        how = f"differ in {columns}, and go" if columns else "go steadily"
         yield Finding(
             "warning",
             "metrics.averaged_trend",
@@ -73,7 +76,7 @@ def about_number(name: str, reading: Reading, rule: MetricRule, problem: str) ->
             "metrics.ends_early",
             name,
             f"{code(name)} {figure}{rest}",
-            "Check whether the job stopped or diverged there: some libraries write NaN as null or as an empty cell.",
+            "Check whether the job stopped or diverged there.",
             "numbers",
             about=(name,),
             figure=figure,
@@ -86,7 +89,7 @@ def _early_end(reading: Reading) -> tuple[str, str] | None:
     if reading.lost_from is not None:
         rest = ", although the rows go on. The metric is an earlier value."
         return f"has no value from {step} {exact(reading.lost_from)}", rest
-    ends = [run.steps[-1] for run in reading.runs if run.steps]
+    ends = [run.steps[-1] for run in reading.runs if run.steps is not None]
     if ends and min(ends) < _SAME_LENGTH * max(ends):
         rest = f" in one repeat, and at {exact(max(ends))} in another. The metric is the mean of their last values."
         return f"ends at {step} {exact(min(ends))}", rest
@@ -95,22 +98,21 @@ def _early_end(reading: Reading) -> tuple[str, str] | None:
 
 def _is_averaged_trend(reading: Reading, rule: MetricRule) -> bool:
     values = reading.runs[0].values
-    if rule.take or reading.step_name:
+    if rule.take or reading.step_name or reading.layout == "repeats" or values.min() == values.max():
         return False
-    if reading.differs_in or len(values) < _FEWEST_IN_A_TREND:
-        return bool(reading.differs_in)
-    is_steady = all(a < b for a, b in pairwise(values)) or all(a > b for a, b in pairwise(values))
-    return is_steady or _has_trend(values)
+    if reading.layout in ("history", "sweep") or any(map(is_setting, reading.differs_in)):
+        return True
+    moves = np.diff(values)
+    return len(values) >= _FEWEST_IN_A_TREND and bool(
+        (moves > 0).all() or (moves < 0).all() or _has_trend(values)
+    )
 
 
-def _has_trend(values: list[float]) -> bool:
-    """Whether nearly all pairs of values are in the same order, as in a loss that falls with some noise."""
-    some = values[:: 1 + len(values) // _MOST_COMPARED]
-    count = len(some)
-    agreement = abs(sum((a < b) - (a > b) for a, b in combinations(some, 2)))
-    # Kendall's test: this is the standard deviation of the agreement among values in random order.
-    by_chance = math.sqrt(count * (count - 1) * (2 * count + 5) / 18)
-    return agreement > max(3 * by_chance, _LEAST_AGREEMENT * math.comb(count, 2))
+def _has_trend(values: Numbers) -> bool:
+    """Whether the values are nearly in order, as a loss is that falls with some noise. This is Spearman's test."""
+    ranks = np.searchsorted(np.sort(values), values)
+    agreement = abs(np.corrcoef(ranks, np.arange(len(values)))[0, 1])
+    return bool(agreement > max(_LEAST_AGREEMENT, 3 / math.sqrt(len(values) - 1)))
 
 
 def unused_patterns(options: MetricsOptions, names: Collection[str]) -> Iterator[Finding]:

@@ -6,8 +6,10 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from reportgen.collectors.metrics.names import spelled
 from reportgen.collectors.metrics.reading.readings import Reading, Readings, joined
-from reportgen.core.text import code
+from reportgen.core.text import and_more, code
+from reportgen.core.units import conversion
 
 _SPREAD_ENDINGS = ("_std", "_stdev", "_stddev", ".std", ".stdev", ".stddev")
 _ERROR_ENDINGS = ("_stderr", "_sem", ".stderr", ".sem")
@@ -39,8 +41,8 @@ def with_stated_spreads(readings: dict[str, Reading]) -> dict[str, Reading]:
     """`time_std` is the spread of `time` or `time_mean`, and `time.std` that of `time.mean`."""
 
     def only_value(name: str) -> float | None:
-        values = [value for run in readings[name].runs for value in run.values] if name in readings else []
-        return values[0] if len(values) == 1 else None
+        runs = readings[name].runs if name in readings else []
+        return float(runs[0].values[0]) if len(runs) == 1 and len(runs[0].values) == 1 else None
 
     found = dict(readings)
     for name in readings:
@@ -53,7 +55,8 @@ def with_stated_spreads(readings: dict[str, Reading]) -> dict[str, Reading]:
         )
         repeats = next((int(count) for count in counts if count and 1 < count < 2**53), None)
         for owner in (stem, f"{stem}{separator}mean"):
-            if only_value(owner) is not None and readings[owner].unit == readings[name].unit:
+            is_open = only_value(owner) is not None and readings[owner].spread is None
+            if is_open and readings[owner].unit == readings[name].unit:
                 found[owner] = replace(readings[owner], spread=spread, repeats=repeats)
     return found
 
@@ -63,18 +66,24 @@ def _as_repeats(inputs: Sequence[Readings]) -> dict[str, Sourced]:
     for source, found in enumerate(inputs):
         for name, reading in found.by_name.items():
             first, first_source = numbers.get(name, Sourced(replace(reading, runs=[]), source))
-            if (first.unit, bool(first.step_name)) != (reading.unit, bool(reading.step_name)):
+            factor = conversion(spelled(reading.unit), spelled(first.unit))
+            if factor is None or bool(first.step_name) != bool(reading.step_name):
                 other = inputs[first_source].name
                 raise found.error(
                     f"{code(name)} differs from {other} in its unit or steps, so they are no repeats"
                 )
+            runs = [replace(run, values=run.values * factor) for run in reading.runs]
             lost_from = reading.lost_from if first.lost_from is None else first.lost_from
-            whole = replace(first, runs=[*first.runs, *reading.runs], lost_from=lost_from)
+            has_empty_cells = first.has_empty_cells or reading.has_empty_cells
+            whole = replace(
+                first, runs=[*first.runs, *runs], lost_from=lost_from, has_empty_cells=has_empty_cells
+            )
             numbers[name] = Sourced(whole, first_source)
     for found in inputs:
         if lacking := [name for name in numbers if name not in found.by_name]:
-            more = f" and {len(lacking) - 1:,} more" if lacking[1:] else ""
-            message = f"{code(found.name)} lacks {code(lacking[0])}{more}, which other repeats have."
+            message = (
+                f"{code(found.name)} lacks {and_more(list(map(code, lacking)), 1)}, which other repeats have."
+            )
             found.report("error", "incomplete_repeat", message, "Check that this run finished.")
     return numbers
 

@@ -2,36 +2,34 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from statistics import fmean, median
+from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
 from reportgen.collector import MetricSpec, Sampled
-from reportgen.collectors.metrics.directions import direction_of
+from reportgen.collectors.metrics.names import (
+    direction_of,
+    is_best_so_far,
+    is_gradient_norm,
+    is_sampled,
+    spelled,
+    unit_in,
+)
 from reportgen.collectors.metrics.options import MetricRule, Take
-from reportgen.collectors.metrics.reading.readings import Reading, Run, is_finite
+from reportgen.collectors.metrics.reading.readings import Reading, Run, are_finite, is_finite
+from reportgen.collectors.metrics.reading.table import Numbers
 from reportgen.core.matching import matches
-from reportgen.core.text import one_line
-from reportgen.core.units import counted, exact, parse_quantity
+from reportgen.core.text import and_more, code, one_line
+from reportgen.core.thinning import extremes
+from reportgen.core.units import conversion, counted, exact, human, is_timed
 from reportgen.errors import InputError
-from reportgen.model import Better, Curve
+from reportgen.model import Better, Curve, Doubt
 
-_UNIT_SPELLINGS = {
-    "%": "percent",
-    "x": "ratio",
-    "×": "ratio",
-    "b": "bytes",
-    "byte": "bytes",
-    "µs": "us",
-    "μs": "us",
-    **dict.fromkeys(["sec", "secs", "second", "seconds"], "s"),
-    **dict.fromkeys(["msec", "millisecond", "milliseconds"], "ms"),
-    **dict.fromkeys(["usec", "microsecond", "microseconds"], "us"),
-    **dict.fromkeys(["minute", "minutes"], "min"),
-}
-_BUILT_IN_UNITS = ("percent", "ratio", "bytes", "us", "count", "flops")
+_WIDEST_REPEATS = 0.2
+"""Values that differ by a smaller share may be repeats, whatever the other columns look like."""
+_MOST_POINTS_PASSED_ON = 10_000
 
 
 @dataclass(frozen=True)
@@ -65,71 +63,127 @@ def rule_for(name: str, rules: Sequence[MetricRule]) -> MetricRule:
     return MetricRule(name=name.replace("*", ""), **keys)
 
 
+def without_harmless_overflows(name: str, reading: Reading) -> Reading:
+    """Loss scaling overflows now and then and skips that step. A best value so far starts as infinite."""
+    if not (is_gradient_norm(name) or is_best_so_far(name)):
+        return reading
+
+    def cleaned(run: Run) -> Run:
+        finite = are_finite(run.values)
+        if is_gradient_norm(name):
+            is_harmless = finite[-1] and finite.mean() >= 0.5
+        else:
+            is_harmless = finite[finite.argmax() :].all() and np.isinf(run.values[: finite.argmax()]).all()
+        return (
+            Run(run.values[finite], None if run.steps is None else run.steps[finite]) if is_harmless else run
+        )
+
+    return replace(reading, runs=[cleaned(run) for run in reading.runs])
+
+
 def reduced(name: str, reading: Reading, rule: MetricRule) -> Reduced:
     better = None if rule.better == "neither" else rule.better or reading.better or direction_of(name)
-    usual: Take = "last" if reading.step_name else "mean"
-    take = rule.take or usual
+    take = rule.take or ("last" if reading.step_name else "mean")
     if take == "best" and better is None:
         raise _no_direction(name)
     unit, factor = _unit(name, reading, rule)
     runs = [_prepared(run, factor, as_curve=take in ("last", "best")) for run in reading.runs]
-    finite = [value for run in runs for value in run.values if is_finite(value)]
+    finite = np.concatenate([run.values[are_finite(run.values)] for run in runs])
     taken = [_taken(run, take, better) for run in runs]
-    step_name = reading.step_name or "position"
 
     if len(runs) > 1:
-        scattered = [each.value for each in taken]
+        sample, at_step = _mean_of(np.array([each.value for each in taken])), None
         is_plain = all(len(run.values) == 1 for run in runs)
-        value, at_step = fmean(scattered) if all(map(is_finite, scattered)) else math.nan, None
         method = f"mean of {counted(len(runs), 'run')}" + ("" if is_plain else f", the {take} of each")
     else:
-        (value, at_step), count = taken[0], len(runs[0].values)
-        scattered = runs[0].values if take in ("mean", "median") else []
-        method = reading.method if count == 1 else f"{take} of {count:,}"
+        (value, at_step), values = taken[0], runs[0].values
+        method = reading.method if len(values) == 1 else f"{take} of {len(values):,}"
         if at_step is not None and reading.step_name:
-            method = f"{method}{', ' if method else ''}at {step_name} {exact(at_step)}"
+            method = f"{method}{', ' if method else ''}at {reading.step_name} {exact(at_step)}"
+        if len(values) > 1 and take in ("mean", "median") and is_finite(value):
+            sample = _mean_of(values) if take == "mean" else Sampled.median_of(values.tolist())
+        else:
+            is_stated = reading.spread is not None and reading.spread >= 0 and is_finite(reading.spread)
+            spread = (reading.spread or 0) * factor if is_stated else None
+            sample = Sampled(_plain(value), reading.repeats, spread, is_median=reading.is_median)
 
-    sample = None
-    if is_finite(value) and len(scattered) > 1:
-        sample = Sampled(value, len(scattered), float(np.std(np.array(scattered, float), ddof=1)))
-    elif is_finite(value):
-        stated = (
-            reading.spread
-            if reading.spread is not None and reading.spread >= 0 and is_finite(reading.spread)
-            else None
-        )
-        sample = Sampled(value, reading.repeats, stated and stated * factor)
+    # The best of a curve cannot be compared with a baseline that took the last.
+    usual = "last" if reading.step_name and not reading.has_implied_steps else "mean"
+    revision = 1 if take == usual else 2 + get_args(Take).index(take)
     spec = MetricSpec(
-        label=one_line(rule.label or name, 200),
-        unit=unit,
-        better=better,
-        help=_help(method, better),
-        # The best of a curve cannot be compared with a baseline that took the last.
-        revision=1 if take == usual or len(finite) == 1 else 2 + get_args(Take).index(take),
+        one_line(rule.label or name, 200), unit, better, _help(method, better), revision=revision
     )
-    lowest, highest = (min(finite), max(finite)) if len(finite) > 1 else (None, None)
-    return Reduced(spec, sample, method, lowest, highest, at_step, runs, step_name)
+    lowest, highest = (_plain(finite.min()), _plain(finite.max())) if len(finite) > 1 else (None, None)
+    sound = None
+    if is_finite(sample.value):
+        sound = replace(sample, doubt=None if rule.take else _doubt(name, reading, runs, unit))
+    return Reduced(spec, sound, method, lowest, highest, at_step, runs, reading.step_name or "position")
+
+
+def _doubt(name: str, reading: Reading, runs: Sequence[Run], unit: str) -> Doubt | None:
+    """The other ways to read the values, where the input does not say which is right."""
+    if reading.lost_from is not None:
+        return Doubt(
+            f"{code(name)} has no value from {one_line(reading.step_name, 60)} {exact(reading.lost_from)}, "
+            "although the rows go on; if it is meant to end there, set `take: last` for it in `metrics`",
+            {"missing": None},
+        )
+    is_samples = reading.layout == "unstated" and (is_sampled(name) or is_timed(unit))
+    if reading.step_name or reading.layout == "repeats" or is_samples:
+        return None
+    picks = {"last": lambda values: values[-1]} | (
+        {"lowest": np.min, "highest": np.max} if reading.layout in ("variants", "sweep") else {}
+    )
+    readings = {how: fmean(pick(run.values) for run in runs) for how, pick in picks.items()}
+    values = runs[0].values
+    if all(run.values.min() == run.values.max() for run in runs):
+        return None
+    columns = and_more(list(map(code, reading.differs_in)), 6)
+    what = f"the {len(values):,} values of {code(name)}"
+    settle = "in `metrics`, set `take: mean` for repeats or `take: last` for a curve"
+    if "lowest" not in readings:
+        mean, last = fmean(fmean(run.values) for run in runs), readings["last"]
+        question = f"{what} could be repeats with a mean of {human(mean, unit)}, or a curve that ends at "
+        return Doubt(f"{question}{human(last, unit)}; {settle}", dict(readings))
+    question = (
+        f"{what} go from {human(values.min(), unit)} to {human(values.max(), unit)} on rows that differ in {columns}; "
+        f"set `by: [{one_line(', '.join(reading.differs_in), 200)}]` in the section if those are settings "
+        f"(of a DataFrame, make them the index), or, {settle}"
+    )
+    if reading.layout == "sweep" and np.ptp(values) > _WIDEST_REPEATS * np.abs(values).max():
+        raise InputError(question)
+    return Doubt(question, dict(readings))
 
 
 def has_curve(number: Reduced) -> bool:
-    return number.lowest is not None and any(len(set(run.steps or ())) > 1 for run in number.runs)
+    return number.lowest is not None and any(
+        run.steps is not None and np.ptp(run.steps) for run in number.runs
+    )
 
 
 def curve_of(number: Reduced) -> Curve:
     """With several runs, their mean at each step."""
-    points = [
-        point
-        for run in number.runs
-        for point in zip(run.steps or (), run.values, strict=False)
-        if is_finite(point[1])
-    ]
+    runs = [run for run in number.runs if run.steps is not None]
+    x = np.concatenate([run.steps for run in runs if run.steps is not None])
+    y = np.concatenate([run.values for run in runs])
+    x, y = x[are_finite(y)], y[are_finite(y)]
     if len(number.runs) > 1:
-        by_step: dict[float, list[float]] = {}
-        for step, value in points:
-            by_step.setdefault(step, []).append(value)
-        points = [(step, fmean(values)) for step, values in sorted(by_step.items())]
-    x, y = zip(*points, strict=True)
-    return Curve(number.spec.label, number.spec.unit, one_line(number.step_name, 60), x, y)
+        x, step_of_point = np.unique(x, return_inverse=True)
+        y = np.bincount(step_of_point, y) / np.bincount(step_of_point)
+    kept = extremes(y.tolist(), _MOST_POINTS_PASSED_ON)
+    return Curve(
+        number.spec.label,
+        number.spec.unit,
+        one_line(number.step_name, 60),
+        tuple(map(_plain, x[kept].tolist())),
+        tuple(map(_plain, y[kept].tolist())),
+        points=len(x) if len(kept) < len(x) else 0,
+    )
+
+
+def _plain(number: float) -> int | float:
+    """Python's own number, and a whole one without its point."""
+    return int(number) if abs(number) <= 2**53 and number == int(number) else float(number)
 
 
 def _no_direction(name: str) -> InputError:
@@ -140,44 +194,44 @@ def _no_direction(name: str) -> InputError:
 
 
 def _unit(name: str, reading: Reading, rule: MetricRule) -> tuple[str, float]:
-    """The metric's unit, and the factor to it from the unit that the input itself states."""
-    stated, wanted = (_spelled(unit) for unit in (reading.unit, rule.unit or ""))
-    if not (stated and wanted) or stated == wanted:
-        return wanted or stated, 1
-    try:
-        return wanted, parse_quantity(f"1 {'B' if stated == 'bytes' else stated}", wanted)
-    except ValueError:
+    """The metric's unit, and the factor to it from the unit that the input states. A name only suggests one."""
+    stated, wanted = spelled(reading.unit), spelled(rule.unit or "")
+    if not (stated and wanted):
+        return wanted or stated or unit_in(name), 1
+    if (factor := conversion(stated, wanted)) is None:
         raise InputError(
             f'the input gives "{one_line(name, 80)}" in {stated}, which cannot be converted to {wanted}; '
             "remove `unit` from its entry in `metrics`"
-        ) from None
-
-
-def _spelled(unit: str) -> str:
-    bare = unit.strip().lower()
-    return bare if bare in _BUILT_IN_UNITS else _UNIT_SPELLINGS.get(bare, one_line(unit.strip(), 20))
+        )
+    return wanted, factor
 
 
 def _prepared(run: Run, factor: float, *, as_curve: bool) -> Run:
     """A list whose last or best value counts is a curve, even without steps."""
-    values = (
-        run.values if factor == 1 else [value * factor if is_finite(value) else value for value in run.values]
-    )
+    values = run.values
+    if factor != 1:
+        values = np.multiply(values, factor, out=values.copy(), where=are_finite(values))
     numbered = as_curve and run.steps is None and len(values) > 1
-    return Run(values, list(range(1, len(values) + 1)) if numbered else run.steps)
+    return Run(values, np.arange(1.0, len(values) + 1) if numbered else run.steps)
+
+
+def _mean_of(values: Numbers) -> Sampled:
+    if not are_finite(values).all():
+        return Sampled(math.nan)
+    return Sampled(fmean(values.tolist()), len(values), float(values.std(ddof=1)))
 
 
 def _taken(run: Run, take: Take, better: Better) -> _Taken:
-    values = run.values
+    values, finite = run.values, are_finite(run.values)
     if take in ("mean", "median") and len(values) > 1:
-        average = fmean if take == "mean" else median
-        return _Taken(average(values) if all(map(is_finite, values)) else math.nan)
+        if not finite.all():
+            return _Taken(math.nan)
+        return _Taken(fmean(values.tolist()) if take == "mean" else float(np.median(values)))
     index = len(values) - 1
-    if take in ("best", "min", "max"):
-        pick = min if take == "min" or (take == "best" and better == "lower") else max
-        finite = (each for each, value in enumerate(values) if is_finite(value))
-        index = pick(finite, key=values.__getitem__, default=index)
-    return _Taken(values[index], run.steps[index] if run.steps else None)
+    if take in ("best", "min", "max") and finite.any():
+        sign = 1 if take == "min" or (take == "best" and better == "lower") else -1
+        index = int(np.where(finite, sign * values, math.inf).argmin())
+    return _Taken(float(values[index]), None if run.steps is None else _plain(run.steps[index]))
 
 
 def _help(method: str, better: Better) -> str:

@@ -1,9 +1,12 @@
 """Tells files of results from the other JSON, YAML and CSV files that lie in a folder."""
 
+import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from reportgen.collector import FileGroup, Recognised
+from reportgen.collectors.metrics.names import direction_of
 from reportgen.core.decoding import decode_text
 from reportgen.core.wrappers import wrapper_problem
 
@@ -15,6 +18,9 @@ _HEAD_BYTES = 16_384
 _RESULTS_NAME = re.compile(r"(.*[._-])?(metrics|results)|trainer_state", re.IGNORECASE)
 _TOOL_MARKS = re.compile(
     r'^\s*\{\s*"machine_info"\s*:|"\w+_stderr(,[^"]+)?"\s*:.*"(alias|versions)"|"\w+,none"\s*:', re.DOTALL
+)
+_BENCHMARK_MARKS = re.compile(
+    r'"(mean_ttft_ms|time_unit|library_build_type)"\s*:|"command"\s*:.*"stddev"\s*:', re.DOTALL
 )
 _OTHER_KINDS = {
     r'"generator"\s*:\s*"reportgen ': "it is a stored report; use it as a baseline, or with `reportgen diff`",
@@ -28,9 +34,22 @@ def _has_results_suffix(path: Path) -> bool:
     return path.suffix.lower() in _SUFFIXES
 
 
+def is_event_file(path: Path) -> bool:
+    """TensorBoard itself goes by the name."""
+    return ".tfevents." in path.name and not path.name.endswith(".profile-empty")
+
+
+def logs_among(paths: Sequence[Path]) -> list[list[Path]]:
+    """Each file alone, but the event files of one folder together, oldest first: they are one run."""
+    logs: dict[Path, list[Path]] = {}
+    for path in paths:
+        logs.setdefault(path.parent if is_event_file(path) else path, []).append(path)
+    return [sorted(each) for each in logs.values()]
+
+
 def is_results_file(path: Path) -> bool:
     """For a folder in `path`. lm-evaluation-harness keeps its prompts and answers beside its results."""
-    return _has_results_suffix(path) and not path.match("samples_*.jsonl")
+    return is_event_file(path) or (_has_results_suffix(path) and not path.match("samples_*.jsonl"))
 
 
 def other_kind(text: str) -> str | None:
@@ -43,25 +62,53 @@ def other_kind(text: str) -> str | None:
 
 def recognise(path: Path) -> bool:
     """Whether the file could hold results. `group_files` is stricter with the files that nobody named."""
+    if is_event_file(path):
+        return True
     head = _head(path) if _has_results_suffix(path) else ""
-    return (
-        not other_kind(head)
-        and not wrapper_problem(path)
-        and bool(re.search(r"\d|\bnan\b|\binf", head, re.IGNORECASE))
+    # A long header can fill the head.
+    may_have_numbers = re.search(r"\d|\bnan\b|\binf", head, re.IGNORECASE) or len(head) >= _HEAD_BYTES // 4
+    return not other_kind(head) and not wrapper_problem(path) and bool(may_have_numbers)
+
+
+def is_named_as_results(path: Path) -> bool:
+    """Such a file must not be passed over if it is empty, or cut off before its first number."""
+    is_named = _has_results_suffix(path) and bool(
+        _RESULTS_NAME.fullmatch(path.stem) or _is_named_as_a_metric(path)
     )
+    return is_named and not _is_of_another_kind(path)
+
+
+def _is_of_another_kind(path: Path) -> bool:
+    try:
+        head = _head(path)
+    except OSError:
+        return False
+    return bool(head.strip() and other_kind(head))
+
+
+def _is_named_as_a_metric(path: Path) -> bool:
+    """`accuracy.json` or `val_loss.csv`. A `label_map.json` holds no mean average precision."""
+    return bool(direction_of(path.stem)) and not re.search(r"(?i)config|map$|^samples_|errors?$", path.stem)
 
 
 def group_files(found: Recognised) -> list[FileGroup]:
     """One section for each file. In a folder, a file counts only if its name or its tool says what it is."""
-    return [
-        FileGroup([path])
+    first = [
+        path
         for path in found.files
-        if path in found.named or _RESULTS_NAME.fullmatch(path.stem) or _is_from_a_tool(path)
+        if path in found.named or _RESULTS_NAME.fullmatch(path.stem) or _has_marks(path, _TOOL_MARKS)
     ]
+    # These come after the others, so that a new one does not take the id of a folder's main results.
+    further = [
+        path
+        for path in found.files
+        if is_event_file(path) or _is_named_as_a_metric(path) or _has_marks(path, _BENCHMARK_MARKS)
+    ]
+    return [FileGroup(log) for log in logs_among(list(dict.fromkeys([*first, *further])))]
 
 
-def _is_from_a_tool(path: Path) -> bool:
-    return path.suffix == ".json" and bool(_TOOL_MARKS.search(_head(path)))
+def _has_marks(path: Path, marks: re.Pattern[str]) -> bool:
+    return path.suffix in (".json", ".jsonl") and os.access(path, os.R_OK) and bool(marks.search(_head(path)))
 
 
 def _head(path: Path) -> str:

@@ -6,13 +6,14 @@ from typing import NamedTuple
 from reportgen.collectors.metrics.facts import MetricsFacts, Number
 from reportgen.core.text import one_line
 from reportgen.core.units import counted, human
+from reportgen.model import Change, Metric
 from reportgen.renderers import palette
 from reportgen.renderers.axes import Mark
 from reportgen.renderers.plots import Point
 from reportgen.renderers.svg import Chart
 from reportgen.views import changes
 from reportgen.views.curves import over_baseline
-from reportgen.views.kit import Cell, Column, Page, Quantity, Table, Text
+from reportgen.views.kit import Cell, Column, Page, Table, Text
 
 _CURVES_SHOWN_OPEN = 4
 
@@ -34,12 +35,16 @@ def view(facts: MetricsFacts, page: Page) -> dict[str, object]:
         "curves_left_out": facts.curves - len(figures),
         "numbers": _numbers(facts, page),
         "sources": Table(
-            [Column("Input", code=True), Column("Read as"), Column("Numbers", "count")],
-            [[source.name, source.format, source.numbers] for source in facts.sources],
+            [
+                Column("Input", code=True, field="name"),
+                Column("Read as", field="format"),
+                Column("Numbers", "count", field="numbers"),
+            ],
+            facts.sources,
         ),
         "left_out": Table(
-            [Column("Name", code=True), Column("Why it is not a metric")],
-            [[each.name, each.why] for each in facts.left_out],
+            [Column("Name", code=True, field="name"), Column("Why it is not a metric", field="why")],
+            facts.left_out,
             total_rows=facts.left_out_count,
         ),
         "sources_hint": counted(len(facts.sources), "input")
@@ -66,48 +71,61 @@ def _figures(facts: MetricsFacts, page: Page) -> Iterator[Figure]:
         yield Figure(f"curve{index}", chart, one_line(curve.label, 100), " ".join(sentences))
 
 
-def _numbers(facts: MetricsFacts, page: Page) -> Table:
+class _Row(NamedTuple):
+    number: Number
+    metric: Metric | None
+    change: Change | None
+    input_name: str | None
+
+    def quantity(self, value: float | None) -> Cell:
+        return changes.quantity(value, self.metric.unit if self.metric else "")
+
+
+def _numbers(facts: MetricsFacts, page: Page) -> Table[_Row]:
     has_several_inputs = len({number.source for number in facts.numbers}) > 1
+    compared = page.document.changes(page.section.id)
     rows = [
-        _cells(number, page, facts.sources[number.source].name if has_several_inputs else None)
+        _Row(
+            number,
+            page.section.metrics.get(number.name),
+            compared.metrics.get(number.name) if compared else None,
+            facts.sources[number.source].name if has_several_inputs else None,
+        )
         for number in sorted(facts.numbers, key=lambda number: not number.problem)
     ]
-    columns = [
-        Column("Name", code=True),
-        Column("Value", ""),
-        Column("Baseline", ""),
-        Column("Change", ""),
-        Column(
-            "Spread", "", help="The standard deviation of the repeats, or the standard error in the input."
-        ),
-        Column("Lowest", ""),
-        Column("Highest", ""),
-        Column("Better"),
-        Column("Taken as"),
-        Column("Input", code=True),
-    ]
-    # Name and value always stay. Other columns show only if some row has something in them.
-    kept = [
-        index for index in range(len(columns)) if index < 2 or any(row[index] is not None for row in rows)
-    ]
-    return Table([columns[index] for index in kept], [[row[index] for index in kept] for row in rows])
+    spread_help = "The standard deviation of the repeats, or the standard error in the input."
+    return Table(
+        [
+            Column("Name", code=True, field="number.name"),
+            Column("Value", "", field=_value),
+            Column("Baseline", "", optional=True, field=_baseline),
+            Column("Change", "", optional=True, field=_change),
+            Column("Spread", "", optional=True, field=_spread, help=spread_help),
+            Column("Lowest", "", optional=True, field=lambda row: row.quantity(row.number.lowest)),
+            Column("Highest", "", optional=True, field=lambda row: row.quantity(row.number.highest)),
+            Column("Better", optional=True, field=lambda row: row.metric.better if row.metric else None),
+            Column("Taken as", optional=True, field=_taken_as),
+            Column("Input", code=True, optional=True, field="input_name"),
+        ],
+        rows,
+    )
 
 
-def _cells(number: Number, page: Page, input_name: str | None) -> list[Cell]:
-    metric = page.section.metrics.get(number.name)
-    compared = page.document.changes(page.section.id)
-    change = compared.metrics.get(number.name) if compared else None
-    unit = metric.unit if metric else ""
-    return [
-        number.name,
-        Quantity(metric.value, unit) if metric else Text("not finite", "error"),
-        changes.quantity(change.old, change.unit) if change else None,
-        changes.brief_cell(change) if change else None,
-        *(
-            changes.quantity(value, unit)
-            for value in (metric.spread if metric else None, number.lowest, number.highest)
-        ),
-        metric.better if metric else None,
-        Text(number.problem, "error") if number.problem else number.method or None,
-        input_name,
-    ]
+def _value(row: _Row) -> Cell:
+    return row.quantity(row.metric.value) if row.metric else Text("not finite", "error")
+
+
+def _baseline(row: _Row) -> Cell:
+    return changes.quantity(row.change.old, row.change.unit) if row.change else None
+
+
+def _change(row: _Row) -> Cell:
+    return changes.brief_cell(row.change) if row.change else None
+
+
+def _spread(row: _Row) -> Cell:
+    return row.quantity(row.metric.spread) if row.metric else None
+
+
+def _taken_as(row: _Row) -> Cell:
+    return Text(row.number.problem, "error") if row.number.problem else row.number.method or None

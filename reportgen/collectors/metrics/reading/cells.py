@@ -32,16 +32,20 @@ _NOT_FINITE = {
 }
 _UNITS = {
     "%": "percent",
-    **dict.fromkeys(["ns", "us", "µs", "μs", "ms", "s"], "us"),
-    **dict.fromkeys(["kb", "mb", "gb", "tb", "kib", "mib", "gib", "tib"], "bytes"),
+    **dict.fromkeys(["ns", "us", "µs", "μs", "ms", "s", "sec", "min"], "us"),
+    **dict.fromkeys(["bytes", "kb", "mb", "gb", "tb", "kib", "mib", "gib", "tib"], "bytes"),
 }
+_SPELLED_OUT = {"secs": "s", "seconds": "s", "msec": "ms", "usec": "us", "mins": "min", "minutes": "min"}
+_MINUTES = {"h": 60, "hours": 60}
 _LONGEST_NUMBER = 80
 _LARGEST_NUMBER = 1e100
 _PLAIN = re.compile(r"-?[0-9]{1,18}((?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?)")
 _PRINTED_SCALAR = re.compile(
     r"(?:tensor|array|np\.(?:float|int)[0-9]+)\(\[?([^,()\[\]]+)\]?(?:, ?\w+=[^()]*)?\)"
 )
-_PARTS = re.compile(rf"([+-]?)([0-9.,'’_ ]*[0-9][.,]?)(e[+-]?[0-9]{{1,3}})? ?({'|'.join(_UNITS)})?")
+_PARTS = re.compile(
+    rf"([+-]?)([0-9.,'’_ ]*[0-9][.,]?)(e[+-]?[0-9]{{1,3}})? ?({'|'.join([*_UNITS, *_SPELLED_OUT, *_MINUTES])})?"
+)
 _DIGITS: dict[DecimalMark, re.Pattern[str]] = {
     "point": re.compile(
         r"([0-9]*|[1-9][0-9]{0,2}(?:[,'’_ ][0-9]{3})+|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3})(?:\.([0-9]*))?"
@@ -102,8 +106,12 @@ def _meanings(bare: str) -> dict[DecimalMark, float | WithUnit]:
             number = int(sign + whole) if is_whole else float(f"{sign}{whole}.{found[2] or 0}{exponent}")
             # A short commit hash such as 12e345 is text, not an infinite number.
             if abs(number) < _LARGEST_NUMBER:
-                unit = _UNITS.get(suffix)
-                meanings[mark] = (
-                    WithUnit(parse_quantity(f"{number} {suffix}", unit), unit) if unit else number
-                )
+                meanings[mark] = _with_unit(number, suffix) if suffix else number
     return meanings
+
+
+def _with_unit(number: float, suffix: str) -> WithUnit:
+    typed = "min" if suffix in _MINUTES else _SPELLED_OUT.get(suffix, suffix)
+    return WithUnit(
+        parse_quantity(f"{number} {typed}", _UNITS[typed]) * _MINUTES.get(suffix, 1), _UNITS[typed]
+    )

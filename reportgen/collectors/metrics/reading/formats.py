@@ -1,6 +1,7 @@
 """Chooses the reader for a file, and parses JSON, JSON Lines and YAML."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -25,15 +26,16 @@ def read_file(path: Path, found: Readings) -> None:
         content = path.read_bytes()
     except OSError as error:
         raise found.error(reason(error)) from None
-    text = decode_text(content)
-    if problem := _packed(content, path) or other_kind(text):
+    problem, text = _packed(content, path), decode_text(content)
+    del content
+    if problem := problem or other_kind(text):
         raise found.error(problem)
     suffix = path.suffix.lower()
-    looks_like_json = suffix not in TABLE_SUFFIXES and text.lstrip().startswith(("{", "["))
+    looks_like_json = suffix not in TABLE_SUFFIXES and bool(re.match(r"\s*[{[]", text))
     try:
         if suffix in YAML_SUFFIXES:
             _read_yaml(text, found)
-        elif suffix in LINES_SUFFIXES and not text.lstrip().startswith("["):
+        elif suffix in LINES_SUFFIXES and not re.match(r"\s*\[", text):
             _read_lines(text, found)
         elif suffix == ".json" or looks_like_json:
             _read_json(text, found)
@@ -57,6 +59,10 @@ def read_data(data: Any, found: Readings) -> None:
         tools.read_pytest_benchmark(data, found)
     elif tools.is_lm_eval(data):
         tools.read_lm_eval(data, found)
+    elif tools.is_google_benchmark(data):
+        tools.read_google_benchmark(data, found)
+    elif tools.is_hyperfine(data):
+        tools.read_hyperfine(data, found)
     else:
         read_nested(data, found)
 

@@ -2,20 +2,34 @@
 
 import unicodedata
 from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
 
 from reportgen.collectors.metrics.options import MetricsOptions
+from reportgen.collectors.metrics.reading.table import Mask, Numbers, as_float
 from reportgen.core.limits import Limits
 from reportgen.core.text import code, one_line, stored_name
 from reportgen.errors import InputError
 from reportgen.model import Better, Finding, Severity
+
+Layout = Literal["repeats", "unstated", "history", "variants", "sweep"]
+"""What several values without steps are, as far as the input shows.
+
+`history` differs in a date or commit. `variants` differ in a column that may be a setting, and a `sweep` in one
+that surely is.
+"""
+
+_LARGEST = 1e100
+"""A larger value comes from an overflow, and squaring it would cause another, so it counts as infinite."""
 
 
 @dataclass(frozen=True)
 class Run:
     """The values of one run: along its steps, or measured repeatedly if `steps` is None."""
 
-    values: list[float]
-    steps: list[float] | None = None
+    values: Numbers
+    steps: Numbers | None = None
 
 
 @dataclass(frozen=True)
@@ -28,10 +42,16 @@ class Reading:
     spread: float | None = None
     """As the input states it: of one measurement if `repeats` is known, and otherwise of the value."""
     repeats: int | None = None
+    is_median: bool = False
     method: str = ""
     """How the tool that wrote the input arrived at the value."""
-    differs_in: str = ""
-    """A column such as `date`, in which its rows differ although they have no step."""
+    layout: Layout = "unstated"
+    differs_in: tuple[str, ...] = ()
+    """The columns that show the layout."""
+    has_implied_steps: bool = False
+    """No column is named as a step, but the writer is known to write a curve."""
+    has_empty_cells: bool = False
+    """Values that were due are missing, and count as NaN."""
     lost_from: float | None = None
     """The step from which it has no value, although its rows go on."""
     prominence: int = 0
@@ -39,12 +59,15 @@ class Reading:
 
 
 def is_finite(value: float) -> bool:
-    """A value past 1e100 comes from an overflow, and squaring it would cause another, so it counts as infinite."""
-    return abs(value) < 1e100
+    return abs(value) < _LARGEST
+
+
+def are_finite(values: Numbers) -> Mask:
+    return np.abs(values) < _LARGEST
 
 
 def single(value: float) -> list[Run]:
-    return [Run([value])]
+    return [Run(np.array([as_float(value)]))]
 
 
 def joined(*parts: object) -> str:
@@ -72,6 +95,7 @@ class Readings:
     """Each name that gave no metric, with the reason."""
     findings: list[Finding] = field(default_factory=list)
     conditions: dict[str, str] = field(default_factory=dict)
+    _reported: set[tuple[str, str]] = field(default_factory=set)
 
     def add(self, name: str, reading: Reading) -> None:
         name = one_line(stored_name(name or "value"))
@@ -93,6 +117,12 @@ class Readings:
                 severity, code_name, subject, message, remedy, "sources", about=(self.name,), figure=figure
             )
         )
+
+    def is_news(self, kind: str, step_name: str) -> bool:
+        """What concerns whole rows is reported once, not once for every column."""
+        is_new = (kind, step_name) not in self._reported
+        self._reported.add((kind, step_name))
+        return is_new
 
     def error(self, problem: str, line: int | None = None) -> InputError:
         return InputError(f"{self.name}{'' if line is None else f':{line}'}: {problem}")

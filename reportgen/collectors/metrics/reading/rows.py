@@ -1,229 +1,279 @@
-"""Turns a table into readings: a curve where the rows have a step, and repeated measurements where not."""
+"""Turns a table into readings: a curve where the rows have a step, and a list of values where not."""
 
-from collections.abc import Iterable, Iterator
-from itertools import pairwise
+import math
+from dataclasses import replace
 
+import numpy as np
+
+from reportgen.collectors.metrics.names import is_unit_of, named, plain_name, spelled
 from reportgen.collectors.metrics.reading.cells import Value, WithUnit
-from reportgen.collectors.metrics.reading.columns import SETTING_NAMES, Column, Rows, named, plain_name
-from reportgen.collectors.metrics.reading.readings import Reading, Readings, Run, is_finite, joined
-from reportgen.collectors.metrics.reading.roles import Roles, roles_of
+from reportgen.collectors.metrics.reading.gaps import Cells, RowKinds, due_on_curve, due_without_steps
+from reportgen.collectors.metrics.reading.readings import Layout, Reading, Readings, Run, are_finite, joined
+from reportgen.collectors.metrics.reading.repeats import layout_of, without_summaries
+from reportgen.collectors.metrics.reading.roles import (
+    STEP_NAMES,
+    SWEPT_NAMES,
+    Roles,
+    is_wandb_chart,
+    roles_of,
+)
+from reportgen.collectors.metrics.reading.table import MISSING, NUMBER, Numbers, Positions, Table, split
 from reportgen.core.text import code
-from reportgen.core.units import counted
+from reportgen.core.units import conversion, counted, exact
+from reportgen.errors import LimitError
 
-_SUMMARY_ROWS = {"total", "sum", "mean", "average", "avg", "median", "std", "stdev", "min", "max"}
-_FEWEST_IN_A_CURVE = 2
+_MOST_NAMES_READ = 200_000
 
 
-def read_rows(rows: Rows, found: Readings, prefix: str = "") -> None:
-    roles = roles_of(rows, found, is_whole_file=not prefix)
+def read_rows(table: Table, found: Readings, prefix: str = "") -> None:
+    table, summaries = without_summaries(table, found)
+    roles = roles_of(table, found, options_must_fit=not prefix and not table.is_from_lists)
     found.left_out.update({joined(prefix, name): why for name, why in roles.unused.items()})
-    table = _Table(rows, roles, found)
+    found.left_out.update(
+        {joined(prefix, table.row_name(row)): "It sums up other rows." for row in summaries}
+    )
+    groups = split(np.delete(np.arange(len(table)), summaries), table.group_of_rows(roles.labels))
+    if len(groups) * len(roles.values) > _MOST_NAMES_READ and roles.labels:
+        raise LimitError(
+            f"{found.name}: {code(roles.labels[0])} gives its rows {len(groups):,} names; "
+            "name other columns in `by`, or set `by: []` to treat the rows as repeats"
+        )
+    labels = [
+        joined(*(_label_text(name, table.columns[name].value(rows[0])) for name in roles.labels))
+        for rows in groups
+    ]
+    reader = _Reader(table, roles, found)
     for column in roles.values:
         # In a table of names and values, the heading "value" adds nothing to a name.
         own_name = "" if roles.labels and plain_name(column) == "value" else column
-        for label, members in table.grouped(rows.columns[column], roles.labels).items():
-            parts = [_label_text(name, value) for name, value in zip(roles.labels, label, strict=True)]
-            table.add(
-                joined(prefix, *parts, own_name), rows.columns[column], members, is_any_value=not own_name
-            )
+        reader.choose(column)
+        for label, rows in zip(labels, groups, strict=True):
+            reader.add(joined(prefix, label, own_name), rows, may_be_text=not own_name)
 
 
 def _label_text(column: str, value: Value) -> str:
+    name = plain_name(column) if plain_name(column) in SWEPT_NAMES else column
     if value is None or isinstance(value, str):
-        return value or ""
-    number = value.value if isinstance(value, WithUnit) else value
-    name = plain_name(column) if plain_name(column) in SETTING_NAMES else column
-    text = str(number).removesuffix(".0")
+        return value or ("max_concurrency=none" if name == "max_concurrency" else "")
+    text = str(value.value if isinstance(value, WithUnit) else value).removesuffix(".0")
     return f"{name}={text}" if name else text
 
 
-def _fit(steps: dict[int, float], numbers: dict[int, float]) -> tuple[int, bool]:
-    """How well a column of steps suits some values: how many of them it covers, and whether it moves."""
-    covered = [steps[row] for row in numbers if row in steps]
-    return len(covered), bool(covered) and min(covered) < max(covered)
+def curve(steps: Numbers, values: Numbers, step_name: str, found: Readings) -> Run:
+    """If a step comes again after later ones, the job was restarted, and the newer rows count."""
+    if (steps[1:] > steps[:-1]).all():
+        return Run(values, steps)
+    if len(np.unique(steps)) == len(steps):
+        order = np.argsort(steps)
+        return Run(values[order], steps[order])
+    lowest_later = np.append(np.minimum.accumulate(steps[::-1])[-2::-1], math.inf)
+    # A NaN stays when a row of the same step follows it, so that it is still reported.
+    kept = (steps < lowest_later) | ((steps == lowest_later) & ~are_finite(values))
+    if not kept.all() and found.is_news("repeated_steps", step_name):
+        back = np.flatnonzero(np.diff(steps) < 0)
+        what = "has the same value on several rows"
+        if len(back):
+            what = f"goes back from {exact(steps[back[0]])} to {exact(steps[back[0] + 1])}"
+        replaced = counted(int(np.count_nonzero(~kept)), "earlier value")
+        found.report(
+            "warning" if len(back) else "info",
+            "repeated_steps",
+            f"In {code(found.name)}, {code(step_name)} {what}. Later rows replaced {replaced}.",
+            "Nothing, if the job was resumed. If the rows are different runs, add a column `seed` for "
+            "repeats, or name the column that tells them apart in `by`.",
+            figure=replaced,
+        )
+    return Run(values[kept], steps[kept])
 
 
-class _Table:
-    def __init__(self, rows: Rows, roles: Roles, found: Readings) -> None:
-        self._rows, self._roles, self._found = rows, roles, found
-        self._reported: set[tuple[str, str]] = set()
-        self._steps = {
-            name: {
-                row: number
-                for row, value in rows.columns[name].items()
-                if isinstance(number := value.value if isinstance(value, WithUnit) else value, int | float)
-                and is_finite(number)
-            }
-            for name in roles.steps
-        }
-        self._summaries = {
-            row
-            for name, column in rows.columns.items()
-            if name not in roles.labels and name not in roles.values
-            for row, value in column.items()
-            if isinstance(value, str) and value.lower().rstrip(":") in _SUMMARY_ROWS
-            if name in (*roles.steps, *roles.repeats) or len(column) == 1
-        }
+class _Reader:
+    """Reads one column at a time, and in it the rows of one name at a time."""
 
-    def grouped(self, members: Iterable[int], columns: list[str]) -> dict[tuple[Value, ...], list[int]]:
-        if not columns:
-            return {(): list(members)}
-        groups: dict[tuple[Value, ...], list[int]] = {}
-        for row in members:
-            groups.setdefault(tuple(self._rows.columns[name].get(row) for name in columns), []).append(row)
-        return groups
+    def __init__(self, table: Table, roles: Roles, found: Readings) -> None:
+        self._table, self._roles, self._found = table, roles, found
+        self._kinds = RowKinds(table, roles.values)
+        self._repeat_of_row = table.group_of_rows(roles.repeats)
+        self._layouts: dict[int, tuple[Layout, tuple[str, ...]]] = {}
+        steps = {name: table.columns[name].on_all_rows(len(table))[0] for name in roles.steps}
+        self._steps = {name: np.where(are_finite(each), each, math.nan) for name, each in steps.items()}
+        self._epochs = next((self._steps[name] for name in named(self._steps, ["epoch"])), None)
+        # The chart's lines are runs of different lengths, and its export spells NaN out.
+        self._has_sound_gaps = is_wandb_chart(table)
+        self._is_implied = bool(roles.steps) and not (found.options.step or named(roles.steps, STEP_NAMES))
+        if self._is_keras_history():
+            self._steps, self._is_implied = {"epoch": np.arange(1.0, len(table) + 1)}, True
 
-    def add(self, name: str, column: Column, members: list[int], *, is_any_value: bool) -> None:
-        """`is_any_value` marks the column of a table of names and values, where a row may well hold text."""
-        if is_any_value and all(isinstance(column[row], str) for row in members):
+    def _is_keras_history(self) -> bool:
+        roles = self._roles
+        is_plain = not (roles.steps or roles.repeats or roles.labels or roles.history)
+        is_history = {"loss", "val_loss"} <= {*roles.values} and self._found.options.by is None
+        if not (is_plain and is_history and (len(self._table) > 1 or self._table.is_from_lists)):
+            return False
+        # Keras logs the learning rate beside the losses. A table of other settings is a sweep.
+        layout, columns = layout_of(self._table, roles, np.arange(len(self._table)))
+        return layout != "sweep" or {*columns} <= {"lr", "learning_rate"}
+
+    def choose(self, name: str) -> None:
+        self._name, self._column = name, self._table.columns[name]
+        self._numbers, self._tags = self._column.on_all_rows(len(self._table))
+        has_gaps = len(self._column) < len(self._table) and not self._has_sound_gaps
+        self._cells: Cells | None = self._kinds.cells(name) if has_gaps else None
+        is_alone = len(self._roles.values) == 1
+        units = (
+            each
+            for each in self._roles.units
+            if is_unit_of(each, name) or (is_alone and plain_name(each) == "unit")
+        )
+        self._units = next((self._table.columns[each] for each in units), None)
+
+    def add(self, name: str, rows: Positions, *, may_be_text: bool) -> None:
+        """`may_be_text` marks the column of a table of names and values."""
+        filled = rows[self._tags[rows] != MISSING]
+        if may_be_text and len(filled) and (self._tags[filled] > MISSING).all():
             self._found.left_out[name] = "It is text."
             return
-        numbers, unit = self._numbers(name, column, [row for row in members if row not in self._summaries])
-        if not numbers:
+        sound, unit = self._readable(name, filled)
+        if not len(sound):
             return
-        step_name = max(self._steps, key=lambda each: _fit(self._steps[each], numbers), default="")
-        if not step_name or numbers.keys().isdisjoint(self._steps[step_name]):
-            history = (each for each in self._roles.history if self._rows.columns[each] is not column)
-            differing = (each for each in history if len(self.grouped(numbers, [each])) > 1)
-            reading = Reading([Run(list(numbers.values()))], unit=unit, differs_in=next(differing, ""))
-            self._found.add(name, reading)
-            return
+        unit = unit or self._convert_to_unit_beside(name, sound)
+        step_name = max(self._steps, key=lambda each: _fit(self._steps[each][sound]), default="")
+        if step_name and not np.isnan(self._steps[step_name][sound]).all():
+            reading = self._curves(name, rows, sound, step_name)
+        else:
+            reading = self._values(name, rows, sound)
+        is_range = self._has_sound_gaps and name.endswith(("__MIN", "__MAX"))
+        self._found.add(name, replace(reading, unit=unit, prominence=-is_range))
+
+    def _values(self, name: str, rows: Positions, sound: Positions) -> Reading:
+        if samples := self._column.samples:
+            pooled = [samples.get(row, self._numbers[row : row + 1]) for row in sound.tolist()]
+            return Reading([Run(np.concatenate(pooled))], layout="repeats")
+        if len(rows) == 1:
+            return Reading([Run(self._numbers[sound])])
+        if rows[0] not in self._layouts:
+            self._layouts[rows[0]] = layout_of(self._table, self._roles, rows)
+        layout, columns = self._layouts[rows[0]]
+        if self._found.options.by == () or self._name in columns:
+            layout, columns = "repeats", ()
+        due = rows[:0]
+        if self._cells:
+            repeats = self._repeat_of_row[rows] if self._roles.repeats else None
+            due = rows[
+                due_without_steps(name, self._cells.of(rows), repeats, is_list=self._table.is_from_lists)
+            ]
+        run = Run(self._numbers[np.union1d(sound, due)])
+        return Reading([run], layout=layout, differs_in=columns, has_empty_cells=bool(len(due)))
+
+    def _curves(self, name: str, rows: Positions, sound: Positions, step_name: str) -> Reading:
         steps = self._steps[step_name]
-        if without_step := [row for row in numbers if row not in steps]:
-            self._report_without_step(step_name, without_step)
-        repeats = self.grouped((row for row in numbers if row in steps), self._roles.repeats).values()
-        if len(repeats) == len(numbers) == len({steps.get(row) for row in numbers}):
-            # A column such as `round` that changes with every step marks no repeats.
-            repeats = self.grouped(numbers, []).values()
-        runs = [
-            self._curve(
-                step_name,
-                list(zip(self._counted_on(steps, each), map(numbers.__getitem__, each), strict=True)),
+        if len(without_step := sound[np.isnan(steps[sound])]) and self._found.is_news("no_step", step_name):
+            message = (
+                f"Rows without a number in {code(step_name)} were left out of the curves. "
+                f"The first is {self._place(without_step[0])}."
             )
-            for each in repeats
-        ]
-        self._found.add(name, Reading(runs, step_name, unit, lost_from=self._lost_from(column, steps)))
+            remedy = "Give every row its step, or write final results under names of their own."
+            self._found.report(
+                "warning", "no_step", message, remedy, figure=self._table.row_name(without_step[0])
+            )
+        rows = rows[~np.isnan(steps[rows])]
+        repeats = split(rows, self._repeat_of_row)
+        if (
+            len(repeats) > 1
+            and len(repeats) == len(np.unique(steps[rows]))
+            and _one_step_each(repeats, steps)
+        ):
+            # A column such as `round` that changes with every step marks no repeats.
+            repeats = [rows]
+        runs, lost_from, has_empty_cells = [], None, False
+        for each in repeats:
+            due, lost = self._due(name, each, steps)
+            if len(kept := each[np.isin(each, sound) | np.isin(each, due)]):
+                runs.append(curve(self._counted_on(steps, kept), self._numbers[kept], step_name, self._found))
+            lost_from = lost if lost_from is None else lost_from
+            has_empty_cells |= bool(len(due))
+        return Reading(
+            runs,
+            step_name,
+            lost_from=lost_from,
+            has_empty_cells=has_empty_cells,
+            has_implied_steps=self._is_implied,
+        )
 
-    def _lost_from(self, column: Column, steps: dict[int, float]) -> float | None:
-        """The step from which a column is empty, if it had a value on every row and such rows go on.
+    def _due(self, name: str, rows: Positions, steps: Numbers) -> tuple[Positions, float | None]:
+        """The rows of one run whose value is missing, and the step from which it may be."""
+        if not self._cells:
+            return rows[:0], None
+        if (np.diff(steps[rows]) < 0).all():
+            rows = rows[::-1]
+        cells = self._cells.of(rows)
+        if not cells.has_value.any():
+            return rows[cells.is_alike & cells.is_empty], None
+        due, lost = due_on_curve(name, cells, steps[rows])
+        return rows[due], None if lost is None else float(steps[rows[lost]])
 
-        pandas and some JSON libraries write NaN as an empty cell or as null.
-        """
-        if self._roles.labels or self._roles.repeats or not _FEWEST_IN_A_CURVE <= len(column) < len(steps):
-            return None
-        rows = list(steps)
-        if list(column) != rows[: len(column)]:
-            return None
-        last, following = rows[len(column) - 1], rows[len(column)]
-        others = [other for name in self._roles.values if following in (other := self._rows.columns[name])]
-        # A row that has only new names, such as the results of a final test, is of another kind.
-        goes_on = not others or any(last in other for other in others)
-        return steps[following] if goes_on and steps[following] > steps[last] else None
-
-    def _counted_on(self, steps: dict[int, float], members: list[int]) -> Iterator[float]:
+    def _counted_on(self, steps: Numbers, rows: Positions) -> Numbers:
         """The rows' steps. If they start again in each epoch, the count goes on across the epochs."""
-        epochs = next((self._steps[name] for name in named(self._steps, ["epoch"])), {})
-        offset: float = 0
-        for before, row in pairwise([members[0], *members]):
-            if steps[row] < steps[before] and epochs.get(row, 0) > epochs.get(before, 0):
-                offset += steps[before] + (steps[row] == 0)
-            yield steps[row] + offset
+        own = steps if len(rows) == len(steps) else steps[rows]
+        if self._epochs is None:
+            return own
+        starts_again = (np.diff(own) < 0) & (np.diff(self._epochs[rows]) > 0)
+        if not starts_again.any():
+            return own
+        return own + np.append(0, np.cumsum(starts_again * (own[:-1] + (own[1:] == 0))))
 
-    def _numbers(self, name: str, column: Column, members: list[int]) -> tuple[dict[int, float], str]:
-        """The values by row, and their unit. A cell that is text, or has another unit, is reported."""
-        unit = next((cell.unit for row in members if isinstance(cell := column[row], WithUnit)), "")
-        numbers: dict[int, float] = {}
-        unreadable = []
-        for row in members:
-            cell = column[row]
-            if isinstance(cell, WithUnit) and cell.unit == unit:
-                numbers[row] = cell.value
-            elif isinstance(cell, int | float) and not (unit and cell and is_finite(cell)):
-                numbers[row] = cell
-            else:
-                unreadable.append(row)
-        if unreadable:
-            cell = column[unreadable[0]]
+    def _readable(self, name: str, rows: Positions) -> tuple[Positions, str]:
+        """The rows that hold a number, and its unit. A cell that is text, or has another unit, is reported."""
+        tags = self._tags[rows]
+        if not tags.any():
+            return rows, ""
+        unit, numbers = int(next(iter(tags[tags < NUMBER]), NUMBER)), self._numbers[rows]
+        is_sound = (tags == unit) | ((tags == NUMBER) & ((numbers == 0) | ~are_finite(numbers)))
+        if len(unreadable := rows[~is_sound]):
+            cell = self._column.value(unreadable[0])
             what = (
                 f"is {code(cell)}, which is not a number"
                 if isinstance(cell, str)
                 else "lacks the unit of the others"
             )
             more = (
-                f" {counted(len(unreadable) - 1, 'more cell')} could not be read." if unreadable[1:] else ""
-            )
-            message = f"{code(name)} {self._place(unreadable[0])} {what}.{more}"
-            remedy = (
-                "Correct the cell, or leave it empty if there is no value. The metric uses the other rows."
+                f" {counted(len(unreadable) - 1, 'more cell')} could not be read."
+                if len(unreadable) > 1
+                else ""
             )
             self._found.report(
-                "error", "unreadable", message, remedy, figure=self._row(unreadable[0]), about=name
+                "error",
+                "unreadable",
+                f"{code(name)} {self._place(unreadable[0])} {what}.{more}",
+                "Correct the cell, or remove its row. The metric uses the other rows.",
+                figure=self._table.row_name(unreadable[0]),
+                about=name,
             )
-        return numbers, unit or self._unit_beside(name, numbers)
+        return rows[is_sound], self._column.words.get(unit, "")
 
-    def _unit_beside(self, name: str, members: Iterable[int]) -> str:
-        """From a column `unit`, in a table that has one column of values."""
-        columns = named(self._rows.columns, ["unit"]) if len(self._roles.values) == 1 else []
-        units = {str(self._rows.columns[column].get(row) or "") for column in columns for row in members}
-        if len(units) > 1:
-            listed = " and ".join(code(each) for each in sorted(units)[:2])
-            raise self._found.error(f"the rows of {code(name)} have the units {listed}; use one unit for all")
-        return units.pop() if units else ""
-
-    def _curve(self, step_name: str, points: list[tuple[float, float]]) -> Run:
-        """If a step comes again after later ones, the job was restarted, and the newer rows count."""
-        kept = points
-        if len({step for step, _ in points}) == len(points):
-            kept = sorted(points, key=lambda point: point[0])
-        else:
-            kept = []
-            for step, value in points:
-                # A NaN stays when a row of the same step follows it, so that it is still reported.
-                while kept and kept[-1][0] >= step and (kept[-1][0] > step or is_finite(kept[-1][1])):
-                    kept.pop()
-                kept.append((step, value))
-            self._report_replaced(step_name, points, len(points) - len(kept))
-        return Run([value for _, value in kept], [step for step, _ in kept])
-
-    def _report_without_step(self, step_name: str, rows: list[int]) -> None:
-        if self._is_new("no_step", step_name):
-            message = (
-                f"Rows without a number in {code(step_name)} were left out of the curves. "
-                f"The first is {self._place(rows[0])}."
+    def _convert_to_unit_beside(self, name: str, rows: Positions) -> str:
+        """Gives all rows the unit that a column such as `unit` names on the first of them."""
+        if self._units is None:
+            return ""
+        units = [spelled(str(self._units.value(row) or "")) for row in rows]
+        factors = {each: conversion(each, units[0]) for each in set(units)}
+        if odd := [each for each in units if factors[each] is None]:
+            raise self._found.error(
+                f"the rows of {code(name)} have the units {code(units[0])} and {code(odd[0])}; use one unit for all"
             )
-            remedy = "Give every row its step, or write final results under names of their own."
-            self._found.report("warning", "no_step", message, remedy, figure=self._row(rows[0]))
-
-    def _report_replaced(self, step_name: str, points: list[tuple[float, float]], count: int) -> None:
-        back = next(((old, new) for (old, _), (new, _) in pairwise(points) if new < old), None)
-        if count and self._is_new("repeated_steps", step_name):
-            what = (
-                f"goes back from {back[0]:,} to {back[1]:,}" if back else "has the same value on several rows"
-            )
-            message = (
-                f"In {code(self._found.name)}, {code(step_name)} {what}. "
-                f"Later rows replaced {counted(count, 'earlier value')}."
-            )
-            remedy = (
-                "Nothing, if the job was resumed. If the rows are different runs, add a column `seed` for "
-                "repeats, or name the column that tells them apart in `by`."
-            )
-            self._found.report(
-                "warning" if back else "info",
-                "repeated_steps",
-                message,
-                remedy,
-                figure=counted(count, "earlier value"),
-            )
-
-    def _is_new(self, kind: str, step_name: str) -> bool:
-        """What concerns whole rows is reported once, not once for every column."""
-        is_new = (kind, step_name) not in self._reported
-        self._reported.add((kind, step_name))
-        return is_new
+        if len(factors) > 1:
+            self._numbers[rows] *= np.array([factors[each] for each in units], float)
+        return units[0]
 
     def _place(self, row: int) -> str:
-        return f"{'on' if self._rows.place == 'line' else 'in'} {self._row(row)} of {code(self._found.name)}"
+        preposition = "on" if self._table.place == "line" else "in"
+        return f"{preposition} {self._table.row_name(row)} of {code(self._found.name)}"
 
-    def _row(self, row: int) -> str:
-        return f"{self._rows.place} {row:,}"
+
+def _fit(steps: Numbers) -> tuple[int, bool]:
+    """How well a column of steps suits some values: how many of them it covers, and whether it moves."""
+    covered = steps[~np.isnan(steps)]
+    return len(covered), bool(len(covered) and covered.min() < covered.max())
+
+
+def _one_step_each(repeats: list[Positions], steps: Numbers) -> bool:
+    return all(steps[rows].min() == steps[rows].max() for rows in repeats)

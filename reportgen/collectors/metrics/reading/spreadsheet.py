@@ -3,23 +3,36 @@
 import csv
 import io
 import re
+from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, compress, islice, pairwise, zip_longest
 from typing import NamedTuple
 
-from reportgen.collectors.metrics.directions import direction_of
+import numpy as np
+
+from reportgen.collectors.metrics.names import direction_of, named
 from reportgen.collectors.metrics.options import DecimalMark
-from reportgen.collectors.metrics.reading.cells import AmbiguousNumberError, decimal_mark_shown, read_cell
-from reportgen.collectors.metrics.reading.columns import STEP_NAMES, Rows, named
-from reportgen.collectors.metrics.reading.readings import Readings, tidy
+from reportgen.collectors.metrics.reading.cells import (
+    AmbiguousNumberError,
+    Value,
+    decimal_mark_shown,
+    read_cell,
+)
+from reportgen.collectors.metrics.reading.readings import Readings, are_finite, tidy
+from reportgen.collectors.metrics.reading.roles import STEP_NAMES
 from reportgen.collectors.metrics.reading.rows import read_rows
+from reportgen.collectors.metrics.reading.table import GrowingTable
 from reportgen.core.text import code, one_line
+from reportgen.errors import InputError
 
 # In a tie the comma loses, because it is also a decimal mark.
 _SEPARATORS = ("\t", ";", "|", ",")
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[;,\t]*(?=[\r\n])', re.IGNORECASE)
+_ONLY_PLAIN = re.compile(r"[0-9.eE+-]*")
 _ROWS_SEARCHED = 40
+_CELLS_SEARCHED = 200
+_CELLS_IN_A_BLOCK = 50_000
 
 
 class _Line(NamedTuple):
@@ -30,27 +43,36 @@ class _Line(NamedTuple):
 def read_spreadsheet(text: str, found: Readings) -> None:
     found.format = "CSV"
     stated = _SEPARATOR_LINE.match(text)
-    text = text[stated.end() :] if stated else text
-    separator = stated[1] if stated else _separator(text, found)
-    header = _header(list(islice(_lines(text, separator, found), _ROWS_SEARCHED)), found)
-    decimal = found.options.decimal or _decimal_mark(text, separator, header.number, found)
+    content = (text[stated.end() :] if stated else text).encode()
+    separator = stated[1] if stated else _separator(content, found)
+    header = _header(list(islice(_lines(content, separator, found), _ROWS_SEARCHED)), found)
+    decimal = found.options.decimal or _decimal_mark(content, separator, header.number, found)
     names = _column_names(header, found)
-    rows = Rows("line")
-    last = None
-    for line in _lines(text, separator, found):
-        if line.number > header.number and line.cells != header.cells:
-            _add_row(rows, names, last := line, decimal, found)
-    if last and len(last.cells) < len(names) and any(names[len(last.cells) :]) and text[-1] not in "\r\n":
-        _drop_cut_off_row(rows, last, found)
-    read_rows(rows, found)
+    lines = _lines(content, separator, found, has_one_column=len(names) == 1)
+    body = (line for line in lines if line.number > header.number and line.cells != header.cells)
+    if not text.endswith(("\r", "\n")):
+        body = (
+            line
+            for line, after in pairwise(chain(body, [None]))
+            if line and (after or _is_whole(line, names, found))
+        )
+    table = GrowingTable()
+    while block := list(islice(body, 1 + _CELLS_IN_A_BLOCK // len(names))):
+        _add_block(table, names, block, decimal, found)
+    read_rows(table.finished("line", is_grid=True), found)
 
 
-def _lines(text: str, separator: str, found: Readings) -> Iterator[_Line]:
-    """The rows that hold anything but a comment."""
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+def _lines(
+    content: bytes, separator: str, found: Readings, *, has_one_column: bool = False
+) -> Iterator[_Line]:
+    """The rows that hold anything but a comment. In a single column, pandas writes NaN as `""`."""
+    keeps_empty = has_one_column and b'""' in content
+    stream = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
+    reader = csv.reader(stream, delimiter=separator, skipinitialspace=True)
     try:
         for cells in reader:
-            if "".join(cells).strip() and not (cells[0].startswith("# ") and not any(cells[1:])):
+            is_filled = any(map(str.strip, cells)) or (keeps_empty and cells)
+            if is_filled and not (cells[0].startswith("# ") and not any(cells[1:])):
                 yield _Line(reader.line_num, cells)
     except csv.Error as error:
         raise found.error(
@@ -62,12 +84,16 @@ def _is_number(cell: str) -> bool:
     return not isinstance(read_cell(cell, "point"), str | None)
 
 
-def _separator(text: str, found: Readings) -> str:
+def _separator(content: bytes, found: Readings) -> str:
     """The one that gives the most numbers."""
 
     def score(separator: str) -> tuple[int, bool]:
-        lines = list(islice(_lines(text[:100_000], separator, found), _ROWS_SEARCHED))
-        numbers = sum(_is_number(cell) for line in lines for cell in line.cells)
+        try:
+            lines = list(islice(_lines(content, separator, found), _ROWS_SEARCHED))
+        except InputError:
+            # With the wrong separator, a wide row is one cell that is too long.
+            return -1, separator == ","
+        numbers = sum(_is_number(cell) for line in lines for cell in line.cells[:_CELLS_SEARCHED])
         if separator == "," and found.options.decimal == "comma":
             numbers = min(numbers, 1)
         return numbers, any(len(line.cells) > 1 for line in lines) and separator != ","
@@ -126,14 +152,19 @@ def _column_names(header: _Line, found: Readings) -> list[str]:
     return names
 
 
-def _decimal_mark(text: str, separator: str, header_line: int, found: Readings) -> DecimalMark | None:
+def _decimal_mark(content: bytes, separator: str, header_line: int, found: Readings) -> DecimalMark | None:
     """None if the file shows both marks or neither. Then a number such as 1,250 cannot be read."""
-    if ("," not in text and separator != ";") or (separator == "," and '"' not in text):
+    if (b"," not in content and separator != ";") or (separator == "," and b'"' not in content):
         return "point"
     shown: set[DecimalMark] = set()
     has_commas = False
-    for line in _lines(text, separator, found):
-        for cell in line.cells if line.number > header_line else ():
+    for line in _lines(content, separator, found):
+        # Unless the file has semicolons, only a number with a comma raises the question.
+        if line.number <= header_line or (
+            separator != ";" and "," not in "".join(line.cells) and "point" in shown
+        ):
+            continue
+        for cell in line.cells:
             if mark := decimal_mark_shown(cell):
                 shown.add(mark)
             has_commas = has_commas or ("," in cell and _is_number(cell))
@@ -142,36 +173,69 @@ def _decimal_mark(text: str, separator: str, header_line: int, found: Readings) 
     return shown.pop() if len(shown) == 1 else None
 
 
-def _add_row(rows: Rows, names: list[str], line: _Line, decimal: DecimalMark | None, found: Readings) -> None:
-    # pandas writes its index under an empty name, so the first column may lack one.
-    unnamed = [
-        cell for index, cell in enumerate(line.cells) if index and (index >= len(names) or not names[index])
-    ]
-    if stray := next(filter(_is_number, unnamed), None):
+def _add_block(
+    table: GrowingTable, names: list[str], block: list[_Line], decimal: DecimalMark | None, found: Readings
+) -> None:
+    rows = range(len(table.places), len(table.places) + len(block))
+    table.places.extend(line.number for line in block)
+    columns = zip_longest(*(line.cells for line in block), fillvalue="")
+    for index, (name, cells) in enumerate(zip_longest(names, columns, fillvalue="")):
+        # pandas writes its index under an empty name, so the first column may lack one.
+        if index and not name:
+            _refuse_numbers(cells, block, found)
+        elif decimal == "point" and (plain := _plain_numbers(cells)):
+            table.columns[name].add_numbers(compress(rows, cells), plain[0], has_fractions=plain[1])
+        else:
+            column, values = table.columns[name], _values(cells, block, decimal, found)
+            for row, cell in zip(rows, cells, strict=False):
+                column.add(row, values[cell])
+
+
+def _plain_numbers(cells: Sequence[str]) -> "tuple[array[float], bool] | None":
+    """The fast way, for cells that a program wrote: their numbers, and whether any has a fraction."""
+    text = "".join(cells)
+    try:
+        numbers = array("d", map(float, filter(None, cells))) if _ONLY_PLAIN.fullmatch(text) else None
+    except ValueError:
+        return None
+    return (
+        (numbers, "." in text or "e" in text) if numbers and are_finite(np.asarray(numbers)).all() else None
+    )
+
+
+def _values(
+    cells: Sequence[str], block: list[_Line], decimal: DecimalMark | None, found: Readings
+) -> dict[str, Value]:
+    values = {}
+    for cell in dict.fromkeys(cells):
+        try:
+            values[cell] = read_cell(cell, decimal)
+        except AmbiguousNumberError as error:
+            mark = "comma" if "," in str(error) else "point"
+            raise found.error(
+                f'in "{error}" the {mark} could be a decimal mark or a thousands separator; '
+                "set `decimal: point` or `decimal: comma` in the section",
+                block[cells.index(cell)].number,
+            ) from None
+    return values
+
+
+def _refuse_numbers(cells: Sequence[str], block: list[_Line], found: Readings) -> None:
+    if stray := next(filter(_is_number, dict.fromkeys(cells)), None):
         raise found.error(
             f'the value "{one_line(stray, 40)}" has no column name above it; name the column, '
             "or put numbers that contain a comma in quotes",
-            line.number,
+            block[cells.index(stray)].number,
         )
-    try:
-        cells = zip(names, line.cells, strict=False)
-        rows.add(line.number, ((name, read_cell(cell, decimal)) for name, cell in cells))
-    except AmbiguousNumberError as error:
-        mark = "comma" if "," in str(error) else "point"
-        raise found.error(
-            f'in "{error}" the {mark} could be a decimal mark or a thousands separator; '
-            "set `decimal: point` or `decimal: comma` in the section",
-            line.number,
-        ) from None
 
 
-def _drop_cut_off_row(rows: Rows, line: _Line, found: Readings) -> None:
-    if not any(map(_is_number, line.cells)):
-        return
-    for column in rows.columns.values():
-        column.pop(line.number, None)
+def _is_whole(last: _Line, names: list[str], found: Readings) -> bool:
+    """For a last line that has no line end. It is reported if it is cut off."""
+    if not any(names[len(last.cells) :]) or not any(map(_is_number, last.cells)):
+        return True
     message = (
-        f"{code(found.name)} ends in the middle of line {line.number:,}, so its last values are missing."
+        f"{code(found.name)} ends in the middle of line {last.number:,}, so its last values are missing."
     )
     remedy = "Build the report after the job has finished writing."
-    found.report("error", "unreadable", message, remedy, figure=f"line {line.number:,}")
+    found.report("error", "unreadable", message, remedy, figure=f"line {last.number:,}")
+    return False

@@ -1,15 +1,32 @@
-"""The result files of pytest-benchmark and lm-evaluation-harness."""
+"""The result files of pytest-benchmark, Google Benchmark, hyperfine and lm-evaluation-harness."""
 
+from dataclasses import replace
+from itertools import product
 from typing import Any, TypeGuard
 
-from reportgen.collectors.metrics.directions import direction_of
-from reportgen.collectors.metrics.reading.nested import read_nested
-from reportgen.collectors.metrics.reading.readings import Reading, Readings, is_finite, joined, single
-from reportgen.core.text import one_line
+from reportgen.collector import Sampled
+from reportgen.collectors.metrics.names import direction_of
+from reportgen.collectors.metrics.reading.nested import read_nested, read_records
+from reportgen.collectors.metrics.reading.readings import (
+    Reading,
+    Readings,
+    are_finite,
+    is_finite,
+    joined,
+    single,
+)
+from reportgen.core.text import code, one_line
 from reportgen.core.units import counted
 from reportgen.model import Better
 
 _US_PER_SECOND = 1e6
+_QUARTILES_APART = 1.349
+"""In standard deviations, for normal noise."""
+_GOOGLE_BOOKKEEPING = {
+    *("family_index", "per_family_instance_index", "run_name", "run_type", "repetitions", "threads"),
+    *("aggregate_name", "aggregate_unit", "label", "big_o"),
+}
+_HYPERFINE_TIMES = ("mean", "median", "min", "max", "user", "system", "stddev", "times")
 _DIRECTIONS: dict[object, Better] = {True: "higher", False: "lower"}
 _LM_EVAL_COUNTS = ("samples", "sample_len")
 
@@ -27,18 +44,19 @@ def read_pytest_benchmark(data: dict[str, Any], found: Readings) -> None:
     for name, benchmark in zip(names, data["benchmarks"], strict=True):
         # Tests of the same name in two files differ in their full names.
         name = joined(_at(benchmark, "fullname") if name in repeated else name)
-        rounds, deviation = _at(benchmark, "stats", "rounds"), _at(benchmark, "stats", "stddev")
+        rounds = _at(benchmark, "stats", "rounds")
         repeats = rounds if isinstance(rounds, int) and 1 < rounds < 2**53 else None
         for statistic in ("median", "mean", "min"):
             if not _is_number(seconds := _at(benchmark, "stats", statistic)):
                 raise found.error(f'the benchmark "{one_line(name, 80)}" has no {statistic}; run it again')
-            has_spread = repeats and statistic != "min" and _is_number(deviation)
+            spread = _spread_of_rounds(_at(benchmark, "stats"), statistic) if repeats else None
             reading = Reading(
                 single(_microseconds(seconds)),
                 unit="us",
                 better="lower",
-                spread=_microseconds(deviation) if has_spread else None,
-                repeats=repeats if has_spread else None,
+                spread=spread and _microseconds(spread),
+                repeats=None if spread is None else repeats,
+                is_median=statistic == "median",
                 method=f"{statistic} of {counted(repeats or 1, 'round')}",
                 prominence=1 if statistic == "median" else -1,
             )
@@ -48,8 +66,85 @@ def read_pytest_benchmark(data: dict[str, Any], found: Readings) -> None:
     _note(found, "Python", _at(data, "machine_info", "python_version"))
 
 
+def _spread_of_rounds(stats: dict[str, Any], statistic: str) -> float | None:
+    """One slow round must not widen the noise of a median."""
+    rounds, quartiles, deviation = stats.get("data"), stats.get("iqr"), stats.get("stddev")
+    if statistic == "median" and isinstance(rounds, list) and rounds and all(map(_is_sound, rounds)):
+        return Sampled.median_of(rounds).spread
+    if statistic == "median" and _is_sound(quartiles):
+        return quartiles / _QUARTILES_APART
+    return deviation if statistic != "min" and _is_sound(deviation) else None
+
+
 def _microseconds(seconds: float) -> float:
     return seconds * _US_PER_SECOND if is_finite(seconds) else seconds
+
+
+def is_google_benchmark(data: Any) -> bool:
+    rows = _at(data, "benchmarks")
+    is_table = isinstance(rows, list) and all(isinstance(row, dict) for row in rows)
+    return is_table and isinstance(_at(data, "context"), dict) and any("time_unit" in row for row in rows)
+
+
+def read_google_benchmark(data: dict[str, Any], found: Readings) -> None:
+    """Its rows of deviations are no times, and become the spread of its rows of means and medians."""
+    found.format = "Google Benchmark"
+    rows = []
+    for number, row in enumerate(data["benchmarks"], 1):
+        if row.get("error_occurred"):
+            message = f"The benchmark {code(str(row.get('name')))} failed: {code(str(row.get('error_message')), 200)}."
+            found.report("error", "unreadable", message, "Correct the benchmark, or filter it out.")
+        elif row.get("aggregate_name") not in ("stddev", "cv") and not row.get("skipped"):
+            rows.append(
+                (number, {key: value for key, value in row.items() if key not in _GOOGLE_BOOKKEEPING})
+            )
+    read_records(rows, found, "benchmarks")
+    for row in data["benchmarks"]:
+        if row.get("aggregate_name") == "stddev" and isinstance(repeats := row.get("repetitions"), int):
+            for statistic, key in product(("mean", "median"), row):
+                name = joined("benchmarks", f"{row.get('run_name')}_{statistic}", key)
+                if (
+                    name in found.by_name
+                    and key != "iterations"
+                    and _is_sound(row[key])
+                    and 1 < repeats < 2**53
+                ):
+                    found.by_name[name] = replace(found.by_name[name], spread=row[key], repeats=repeats)
+    _note(found, "processors", _at(data, "context", "num_cpus"))
+    _note(found, "build type", _at(data, "context", "library_build_type"))
+
+
+def is_hyperfine(data: Any) -> bool:
+    rows = _at(data, "results")
+    return (
+        isinstance(rows, list) and bool(rows) and all(_at(row, "command") and "system" in row for row in rows)
+    )
+
+
+def read_hyperfine(data: dict[str, Any], found: Readings) -> None:
+    """It is a plain table, but does not say that its times are in seconds."""
+    found.format = "hyperfine"
+    read_nested(data, found)
+    for name, reading in list(found.by_name.items()):
+        command, _, statistic = name.rpartition(".")
+        if statistic not in _HYPERFINE_TIMES:
+            continue
+        timed = replace(reading, unit="s", better=None if statistic == "stddev" else "lower")
+        runs = found.by_name.get(f"{command}.times")
+        times = runs.runs[0].values if runs else None
+        if (
+            statistic in ("mean", "median")
+            and times is not None
+            and len(times) > 1
+            and are_finite(times).all()
+        ):
+            is_median = statistic == "median"
+            spread = Sampled.median_of(times.tolist()).spread if is_median else float(times.std(ddof=1))
+            method = f"{statistic} of {counted(len(times), 'run')}"
+            timed = replace(
+                timed, spread=spread, repeats=len(times), is_median=is_median, method=method, prominence=1
+            )
+        found.by_name[name] = timed
 
 
 def is_lm_eval(data: Any) -> bool:
@@ -82,7 +177,7 @@ def read_lm_eval(data: dict[str, Any], found: Readings) -> None:
             reading = Reading(
                 single(value),
                 better=_DIRECTIONS[is_higher] if isinstance(is_higher, bool) else direction_of(metric),
-                spread=error if _is_number(error) else None,
+                spread=error if _is_sound(error) else None,
                 method=f"over {counted(samples, 'sample')}" if isinstance(samples, int) else "",
                 prominence=-1 if task in subtasks else 1,
             )
@@ -101,6 +196,10 @@ def _at(data: Any, *keys: Any) -> Any:
 
 def _is_number(value: Any) -> TypeGuard[float]:
     return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _is_sound(value: Any) -> TypeGuard[float]:
+    return _is_number(value) and is_finite(value)
 
 
 def _note(found: Readings, condition: str, value: Any) -> None:

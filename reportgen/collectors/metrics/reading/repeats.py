@@ -1,0 +1,142 @@
+"""Whether rows without steps are repeats, which may be averaged, or a sheet's summary or a sweep, which may not."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from reportgen.collectors.metrics.names import (
+    direction_of,
+    is_sampled,
+    is_setting,
+    named,
+    plain_name,
+    unit_in,
+)
+from reportgen.collectors.metrics.reading.readings import Layout, Readings
+from reportgen.collectors.metrics.reading.roles import STEP_NAMES, Roles, is_repeat, is_row_number
+from reportgen.collectors.metrics.reading.table import MISSING, Column, Numbers, Positions, Table
+from reportgen.core.text import code
+
+_SUMMARY = re.compile(
+    r"((grand|overall|sample)_)?(total|sum|mean|average|avg|median|min|minimum|max|maximum|count|var|variance"
+    r"|s_?d|s_?e|sem|(st|std|standard)_?(dev|deviation|err|error)?(_[sp])?)"
+)
+_MOST_SUMMARIES = 1000
+_ROUNDING = 0.02
+
+
+def without_summaries(table: Table, found: Readings) -> tuple[Table, list[int]]:
+    """Takes out rows such as `Mean` and `SD`, which stand where the other rows have their number."""
+    steps, asked = named(table.columns, STEP_NAMES), {plain_name(name) for name in found.options.by or ()}
+    summaries: set[int] = set()
+    for name, column in table.columns.items():
+        has_numbers = column.texts < len(column)
+        is_counter = name in steps or (is_repeat(name) and (has_numbers or plain_name(name) != "run"))
+        is_note = len(column) == 1 < len(table) and table.is_grid
+        if plain_name(name) not in asked and (is_counter or is_note or (is_row_number(name) and has_numbers)):
+            tags = [tag for tag, word in column.words.items() if _SUMMARY.fullmatch(plain_name(word))]
+            summaries.update(column.rows[np.isin(column.tags, tags)].tolist())
+            if is_repeat(name) and has_numbers and not steps and table.is_grid:
+                summaries.update(_other_summaries(table, name, summaries, found))
+    rows = sorted(summaries)
+    columns = (
+        {name: column.without(rows) for name, column in table.columns.items()} if rows else table.columns
+    )
+    return replace(table, columns=columns), rows
+
+
+def _other_summaries(table: Table, counter: str, known: set[int], found: Readings) -> list[int]:
+    """Below the numbered repeats, a row with any other word, or none, is a summary if its numbers show that."""
+    column = table.columns[counter]
+    numbered = column.rows[column.tags <= MISSING]
+    others = [each for name, each in table.columns.items() if name != counter]
+    summaries = []
+    for row in range(numbered[-1] + 1, len(table))[:_MOST_SUMMARIES]:
+        if row in known or all(_sums_up(each, row, numbered) for each in others):
+            summaries.append(row)
+        elif isinstance(word := column.value(row), str) and found.options.by is None:
+            raise found.error(
+                f"{code(counter)} is {code(word)} here and a number above, so this row may not be a repeat; "
+                f"remove the row, or set `by: [{counter}]` to keep the rows apart, or `by: []` to average them all",
+                table.places[row],
+            )
+    return summaries
+
+
+def _sums_up(column: Column, row: int, above: Positions) -> bool:
+    index = np.flatnonzero((column.rows == row) & (column.tags <= MISSING))
+    values = column.numbers[np.isin(column.rows, above) & (np.abs(column.numbers) < 1e100)]
+    if not len(index) or len(values) < 2:
+        return not len(index)
+    deviation = values.std(ddof=1)
+    statistics = (values.mean(), values.sum(), deviation, values.std(), deviation / len(values) ** 0.5)
+    return bool(np.isclose(column.numbers[index[0]], statistics, rtol=_ROUNDING, atol=0).any())
+
+
+def layout_of(table: Table, roles: Roles, rows: Positions) -> tuple[Layout, tuple[str, ...]]:
+    """What several rows of one name are, and the columns that show it."""
+    if roles.repeats and len(np.unique(_cells(table, roles.repeats, rows), axis=0)) == len(rows):
+        return "repeats", ()
+    axes = dict(_axes(table, roles, rows))
+    chosen = [name for name, numbers in axes.items() if is_setting(name) or _are_sizes(numbers)]
+    if chosen:
+        sizes = np.unique(_cells(table, chosen, rows), axis=0, return_counts=True)[1]
+        # A plan runs each combination equally often, and one setting in order.
+        if sizes.min() == sizes.max() and (
+            chosen[1:] or _is_sorted(axes[chosen[0]]) or is_setting(chosen[0])
+        ):
+            return "sweep", tuple(chosen)
+    if history := [name for name in roles.history if len(np.unique(_cells(table, [name], rows))) > 1]:
+        return "history", tuple(history[:1])
+    likely = [name for name, numbers in axes.items() if is_setting(name) or _is_sorted(numbers)]
+    return ("variants", tuple(likely)) if likely else ("unstated", ())
+
+
+def _cells(table: Table, names: list[str], rows: Positions) -> Positions:
+    """For each row and column, a number that equal cells share."""
+
+    def codes(column: Column) -> Positions:
+        index = np.searchsorted(column.rows, rows.astype(np.intc)).clip(max=len(column) - 1)
+        return np.where(column.rows[index] == rows, column.codes[index], -1)
+
+    return np.column_stack([codes(table.columns[name]) for name in names])
+
+
+def _axes(table: Table, roles: Roles, rows: Positions) -> Iterator[tuple[str, Numbers]]:
+    """The columns that may have been set, not measured: their names say nothing else, and they vary widely."""
+    own_rows = rows.astype(np.intc)
+    for name in roles.values if roles.values[1:] else ():
+        column = table.columns[name]
+        index = np.searchsorted(column.rows, own_rows).clip(max=len(column) - 1)
+        numbers = column.numbers[index]
+        if (
+            (column.rows[index] != rows).any()
+            or not np.isfinite(numbers).all()
+            or numbers.min() == numbers.max()
+        ):
+            continue
+        is_measured = (
+            direction_of(name) or is_sampled(name) or column.samples or unit_in(name) not in ("", "bytes")
+        )
+        is_wide = numbers.max() >= 1.5 * numbers.min() >= 0
+        # Settings come before their results, unless they are sizes.
+        if is_setting(name) or (
+            not is_measured and is_wide and (name != roles.values[-1] or _are_sizes(numbers))
+        ):
+            yield name, numbers
+
+
+def _are_sizes(numbers: Numbers) -> bool:
+    """Round numbers, such as 8, 768 or 5,000, that do not merely count the rows."""
+    distinct = np.unique(numbers)
+    is_round = (
+        (distinct % 32 == 0) | (distinct % 50 == 0) | np.isin(distinct, [1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20])
+    )
+    return bool(distinct[0] > 0 and is_round.all() and (np.diff(distinct) > 1).any())
+
+
+def _is_sorted(numbers: Numbers) -> bool:
+    moves = np.diff(numbers)
+    return bool((moves >= 0).all() or (moves <= 0).all())
