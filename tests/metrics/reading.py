@@ -39,33 +39,19 @@ def codes(report):
     ]
 
 
-def exit_code_of(read, name, content, budget, **options):
-    """Of a build with this one budget. A section that fails gives 3."""
-    try:
-        return read(name, content, budgets=[budget], **options).exit_code
-    except reportgen.InputError:
-        return 3
-
-
-def frame_writers(*, has_index=False):
-    """By name, how pandas saves a table: the file's name, and a function from the DataFrame to its content."""
-    writers = {
+def frame_writers():
+    """How pandas saves a table: the file's name, and a function from the DataFrame to its content."""
+    return {
         "csv": ("r.csv", lambda frame: frame.to_csv()),
+        "csv without index": ("r.csv", lambda frame: frame.to_csv(index=False)),
         "default json": ("r.json", lambda frame: frame.to_json()),
         "split json": ("r.json", lambda frame: frame.to_json(orient="split")),
         "index json": ("r.json", lambda frame: frame.to_json(orient="index")),
+        "records": ("r.json", lambda frame: frame.to_json(orient="records")),
+        "lines": ("r.jsonl", lambda frame: frame.to_json(orient="records", lines=True)),
+        "lists": ("r.json", lambda frame: json.dumps(_lists(frame))),
+        "yaml": ("r.yaml", lambda frame: yaml.safe_dump(_lists(frame), sort_keys=False)),
     }
-    return writers | (
-        {}
-        if has_index
-        else {
-            "csv without index": ("r.csv", lambda frame: frame.to_csv(index=False)),
-            "records": ("r.json", lambda frame: frame.to_json(orient="records")),
-            "lines": ("r.jsonl", lambda frame: frame.to_json(orient="records", lines=True)),
-            "lists": ("r.json", lambda frame: json.dumps(_lists(frame))),
-            "yaml": ("r.yaml", lambda frame: yaml.safe_dump(_lists(frame), sort_keys=False)),
-        }
-    )
 
 
 def _lists(frame):

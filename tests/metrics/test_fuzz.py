@@ -13,11 +13,28 @@ from reportgen.pipeline.worker import stored_result
 
 BENCHMARK = {"name": "t", "stats": {"median": 1.5, "mean": 2, "min": 1, "stddev": 0.5, "rounds": 5}}
 LM_EVAL = {"results": {"t": {"acc,none": 0.5, "acc_stderr,none": 0.1}}, "group_subtasks": {"t": []}}
+GOOGLE = [
+    {
+        "name": f"a_{kind}",
+        "run_name": "a",
+        "aggregate_name": kind,
+        "repetitions": 3,
+        "t_time": 2,
+        "time_unit": "s",
+    }
+    for kind in ("mean", "stddev")
+]
 SAMPLES = {
     "log.csv": 'Title\nseed;step;split;loss;time\n1;1;a;2,5;1 ms\n1;2;a;1,5;2 s\n2;1;"b";1.000,5;\n2;2;b;nan;3 ms\n',
     "log.jsonl": '{"step": 1, "a": {"loss": 2.5}, "b": [1, 2]}\n{"step": 2, "a": {"loss": 1e-3}, "unit": "s"}\n',
     "r.json": '{"epoch": [1, 2], "loss": [2, 1], "t": {"mean": 1, "std": 2, "n": 3}, "rows": [{"name": "a", "v": 1}]}',
     "r.yaml": "a: &x {b: 1, c: [1, 2, .nan]}\nd:\n  <<: *x\n  e: 5%\n---\na: {b: 2}\n",
+    "seeds.csv": "seed,M,ms,unit\n1,64,2.5,ms\n2,128,,s\n3,256,1,ms\nSD,,0.5,\n",
+    "split.json": '{"columns": ["epoch", "loss"], "index": [0, 1], "data": [[1, 0.5], [2, null]]}',
+    "frame.json": '{"loss": {"0": 2, "1": 1}, "val_loss": {"0": 3, "1": null}, "lr": {"0": 1, "1": 2}}',
+    "serve.jsonl": '{"request_rate": 1, "itls": [[1, 2], [3]], "lens": [4, 5]}\n{"request_rate": 2, "itls": [[6]]}\n',
+    "google.json": json.dumps({"context": {}, "benchmarks": GOOGLE}),
+    "hyperfine.json": '{"results": [{"command": "a", "mean": 2, "median": 2, "system": 1, "times": [1, 2, 3]}]}',
     "bench.json": json.dumps({"machine_info": {}, "benchmarks": [BENCHMARK]}),
     "lm.json": json.dumps(LM_EVAL),
 }

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 
@@ -52,7 +52,7 @@ def _read(paths: Sequence[Path], options: MetricsOptions, job: Job, *, is_only: 
             read_events(paths, found)
         else:
             read_file(paths[0], found)
-        if not found.by_name and not found.findings:
+        if not (found.by_name or found.findings or _holds_settings(found)):
             raise found.error("it holds no number")
     except InputError as error:
         if is_only:
@@ -67,7 +67,7 @@ def summed_up(inputs: Sequence[Readings], options: MetricsOptions) -> Collected[
     """Also for numbers that come from Python rather than from files."""
     everything = merged(inputs, as_repeats=options.repeats)
     wanted = _chosen(everything, inputs, options)
-    settings = _settings(wanted, options)
+    settings = _settings(wanted, inputs, options)
     chosen = {
         name: Sourced(without_harmless_overflows(name, reading), source)
         for name, (reading, source) in wanted.items()
@@ -137,11 +137,20 @@ def _reduced(name: str, number: Sourced, rule: MetricRule, inputs: Sequence[Read
         raise inputs[number.source].error(str(error)) from None
 
 
-def _settings(numbers: Mapping[str, Sourced], options: MetricsOptions) -> dict[str, Reading]:
+def _holds_settings(found: Readings) -> bool:
+    """Lightning writes this file beside each log, even if it has nothing to put in it."""
+    return PurePosixPath(found.name).name == "hparams.yaml"
+
+
+def _settings(
+    numbers: Mapping[str, Sourced], inputs: Sequence[Readings], options: MetricsOptions
+) -> dict[str, Reading]:
     """A number that the config names in full is a metric, and so are all numbers if there are only settings."""
     asked = {*options.include, *(rule.name for rule in options.metrics)}
     settings = {
-        name: each.reading for name, each in numbers.items() if name not in asked and is_setting(name)
+        name: each.reading
+        for name, each in numbers.items()
+        if name not in asked and (is_setting(name) or _holds_settings(inputs[each.source]))
     }
     return settings if len(settings) < len(numbers) else {}
 
