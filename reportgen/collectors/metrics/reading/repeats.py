@@ -50,7 +50,7 @@ def without_summaries(table: Table, found: Readings) -> tuple[Table, list[int]]:
 def _other_summaries(table: Table, counter: str, known: set[int], found: Readings) -> list[int]:
     """Below the numbered repeats, a row with any other word, or none, is a summary if its numbers show that."""
     column = table.columns[counter]
-    numbered = column.rows[column.tags <= MISSING]
+    numbered = column.rows[column.tags <= MISSING].astype(np.intp)
     others = [each for name, each in table.columns.items() if name != counter]
     summaries = []
     for row in range(numbered[-1] + 1, len(table))[:_MOST_SUMMARIES]:

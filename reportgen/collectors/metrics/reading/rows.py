@@ -219,7 +219,8 @@ class _Reader:
         starts_again = (np.diff(own) < 0) & (np.diff(self._epochs[rows]) > 0)
         if not starts_again.any():
             return own
-        return own + np.append(0, np.cumsum(starts_again * (own[:-1] + (own[1:] == 0))))
+        offsets: Numbers = np.append(0, np.cumsum(starts_again * (own[:-1] + (own[1:] == 0))))
+        return own + offsets
 
     def _readable(self, name: str, rows: Positions) -> tuple[Positions, str]:
         """The rows that hold a number, and its unit. A cell that is text, or has another unit, is reported."""
