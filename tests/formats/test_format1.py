@@ -44,6 +44,18 @@ def test_every_section_is_drawn_again_from_its_stored_facts(name):
     assert all(f'<section class="block" id="{section.id}--' in html for section in report.sections)
 
 
+def test_upgrades_give_the_views_what_the_first_release_did_not_store():
+    report = reportgen.load(STORED / "report.html")
+    html, step = report.html(), report.section("step")
+    assert "step_times" not in step.data and "A step takes" in html and "ProfilerStep#N" in html
+    launchers = [row["Launched by"] for row in report.table("step", "kernel-table")]
+    assert launchers == [kernel.get("op") for kernel in step.data["kernels"]] and any(launchers)
+    assert (
+        f"step {report.section('memory').data['modules'][0]['peak']['step']} "
+        in html.partition("Peak: ")[2][:80]
+    )
+
+
 def test_it_can_be_diffed():
     told = run_cli("diff", STORED / "baseline.json", STORED / "report.html").stdout
     assert CULPRIT in told and "6.75 MiB" in told

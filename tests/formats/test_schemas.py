@@ -93,6 +93,11 @@ def test_facts_take_the_upgrades_after_their_version_and_stay_as_stored(version,
     assert stored_facts(section, Renamed, UPGRADES) == Renamed(2.5) and section.data == data
 
 
+def test_damaged_facts_fail_an_upgrade_as_they_fail_a_decoder():
+    with pytest.raises(msgspec.ValidationError, match=r"version 1.*max_us"):
+        stored_facts(Section("a", "made", "ok", (), {}, (), {}), Renamed, UPGRADES)
+
+
 def test_facts_of_a_newer_version_are_not_guessed_at():
     with pytest.raises(ReportgenError, match="newer version"):
         stored_facts(Section("a", "made", "ok", (), {}, (), {}, facts_version=4), Renamed, UPGRADES)

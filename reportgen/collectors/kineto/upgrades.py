@@ -1,5 +1,34 @@
 """From each version of the stored facts to the next, oldest first. A released one never changes."""
 
+from statistics import median
+from typing import Any
+
 from reportgen.core.upgrades import Upgrade
 
-UPGRADES: tuple[Upgrade, ...] = ()
+
+def _with_steps_and_origins(facts: dict[str, Any]) -> dict[str, Any]:
+    """The first release stored no medians of steps, one launcher of a kernel, and no origin of a bar."""
+    if facts.get("step_count") and "step_times" not in facts:
+        _describe_steps(facts)
+    for kernel in facts.get("kernels", ()):
+        if "op" in kernel:
+            kernel.setdefault("launchers", [{"name": kernel["op"], "time_us": kernel["total_us"]}])
+    for detail in facts.get("details", ()):
+        for lane in detail["timeline"]["lanes"]:
+            for column in ("origins", "steps"):
+                lane.setdefault(column, [-1] * len(lane["rows"]))
+    return facts
+
+
+def _describe_steps(facts: dict[str, Any]) -> None:
+    facts["step_marks"] = {"source": "profiler", "name": "ProfilerStep#N"}
+    if "grid" in facts:
+        facts["rank_basis"] = "steps"
+    if len(steps := facts.get("steps", ())) == facts["step_count"]:
+        pace = median(round(sum(step["split"].values()), 3) for step in steps)
+        facts["step_times"] = [
+            {"count": len(steps), "pace_us": pace, "wall_us": median(step["wall_us"] for step in steps)}
+        ]
+
+
+UPGRADES: tuple[Upgrade, ...] = (_with_steps_and_origins,)

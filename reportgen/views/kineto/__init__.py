@@ -5,7 +5,6 @@ from reportgen.views.kineto import (
     capture,
     code,
     device,
-    inputs,
     kinds,
     operators,
     outlook,
@@ -30,7 +29,6 @@ def view(facts: KinetoFacts, page: Page) -> dict[str, object]:
         **device.view(facts),
         **operators.view(facts, page.named),
         **code.view(facts),
-        **inputs.view(facts),
         **work.view(facts, page),
         **capture.view(facts),
     }

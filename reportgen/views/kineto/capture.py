@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from reportgen.collectors.kineto.facts import Feature, KinetoFacts
+from reportgen.collectors.kineto.facts import Argument, Counter, Feature, KinetoFacts
 from reportgen.views.kineto.common import named, table, total_rows
 from reportgen.views.kit import Column, Table
 
@@ -46,15 +46,13 @@ def view(facts: KinetoFacts) -> dict[str, object]:
     capture = facts.capture
     missing = [each for feature, each in _ADDITIONS.items() if feature not in capture.features]
     columns = [
-        Column("Missing view"),
-        Column("Argument of torch.profiler.profile", code=True),
-        Column("Cost"),
+        Column("Missing view", field="views"),
+        Column("Argument of torch.profiler.profile", field="argument", code=True),
+        Column("Cost", field="cost"),
     ]
     return {
         "overhead": _OVERHEAD[capture.level],
-        "missing": Table(columns, [[each.views, each.argument, each.cost] for each in missing])
-        if missing
-        else None,
+        "missing": Table(columns, missing) if missing else None,
         "categories": Table(
             [Column("Category", code=True), Column("Events", "count", bar=True)],
             list(capture.categories.items()),
@@ -67,51 +65,36 @@ def view(facts: KinetoFacts) -> dict[str, object]:
 
 def _file_faults(facts: KinetoFacts) -> Table:
     columns = [
-        Column("File", code=True),
-        Column("State"),
-        Column("Events", "count"),
-        Column("Left out", "count", help="They could not be read, or have no valid time."),
-        Column("Repaired", "count"),
-        Column("Duration cut", "count"),
-        Column("Kernel missing", "count", help="Launches without a kernel."),
-        Column("Before launch", "count", help="Device events that start before their launch."),
-        Column("Unknown kind", "count", help="Events of no category that reportgen knows."),
+        Column("File", field="file", code=True),
+        Column("State", field="state"),
+        Column("Events", "count", field="events"),
+        Column("Left out", "count", field="lost", help="They could not be read, or have no valid time."),
+        Column("Repaired", "count", field="repaired"),
+        Column("Duration cut", "count", field="overlong"),
+        Column("Kernel missing", "count", field="missing_kernels", help="Launches without a kernel."),
+        Column("Before launch", "count", field="early", help="Device events that start before their launch."),
+        Column("Unknown kind", "count", field="unknown", help="Events of no category that reportgen knows."),
     ]
-    rows = [
-        [
-            *(each.file, each.state, each.events, each.lost, each.repaired),
-            *(each.overlong, each.missing_kernels, each.early, each.unknown),
-        ]
-        for each in facts.faults
-    ]
-    return table(columns, rows, total=total_rows(facts, "faults"))
+    return table(columns, facts.faults, total_rows(facts, "faults"))
 
 
 def _counters(facts: KinetoFacts) -> Table:
-    columns = [
-        Column("Counter", code=True),
-        Column("Operator or kernel", code=True),
-        Column("Calls", "count"),
-        Column("Total", "count"),
-        Column("Per call", "count"),
+    columns: list[Column[Counter]] = [
+        Column("Counter", field="counter", code=True),
+        Column("Operator or kernel", field=lambda each: named(each.owner), code=True),
+        Column("Calls", "count", field="count"),
+        Column("Total", "count", field="total"),
+        Column("Per call", "count", field=lambda each: round(each.total / each.count, 3)),
     ]
-    rows = [
-        [each.counter, named(each.owner), each.count, each.total, round(each.total / each.count, 3)]
-        for each in facts.counters
-    ]
-    return Table(columns, rows, total_rows=total_rows(facts, "counters"))
+    return Table(columns, facts.counters, total_rows(facts, "counters"))
 
 
 def _arguments(facts: KinetoFacts) -> Table:
-    columns = [
-        Column("Key", code=True),
-        Column("Category", code=True),
-        Column("Events", "count"),
-        Column("First values", code=True),
-        Column("First seen on", code=True),
+    columns: list[Column[Argument]] = [
+        Column("Key", field="key", code=True),
+        Column("Category", field="category", code=True),
+        Column("Events", "count", field="count"),
+        Column("First values", field="values", code=True),
+        Column("First seen on", field=lambda each: named(each.example, 50), code=True),
     ]
-    rows = [
-        [each.key, each.category, each.count, each.values, named(each.example, 50)]
-        for each in facts.arguments
-    ]
-    return table(columns, rows, total=total_rows(facts, "arguments"))
+    return table(columns, facts.arguments, total_rows(facts, "arguments"))

@@ -1,6 +1,7 @@
 """Time by the user's code: the tree of modules and the flame graph."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from heapq import nlargest
 from operator import attrgetter
 
@@ -19,10 +20,10 @@ _FLAME_KINDS = (Kind("Python", palette.SKY), Kind("Module", palette.BLUE), Kind(
 
 
 def view(facts: KinetoFacts) -> dict[str, object]:
-    flames = {side: _flame(facts.flame, attrgetter(f"{side}_us"), side) for side in ("device", "host")}
+    sides = [side for side in ("device", "host") if _whole_us(facts.flame, side)]
     return {
         "modules": _modules(facts) if facts.modules else None,
-        "flames": [(side, chart) for side, chart in flames.items() if chart],
+        "flames": [(side, partial(_flame, facts.flame, side)) for side in sides],
     }
 
 
@@ -32,44 +33,49 @@ def _modules(facts: KinetoFacts) -> Table:
     # A parent is listed first and takes no less, so none of the largest loses its parent.
     kept = {module.path for module in nlargest(_MODULE_ROWS, facts.modules, key=time)}
     whole = sum(time(module) for module in facts.modules if len(module.path) == 1)
-    columns = [
-        # Eager frames number the modules of a class, so `Stem_0` is not the layer `stem.0`. They have call counts.
-        Column("Module", code=True, layer=all(module.calls is None for module in facts.modules)),
-        Column("Type"),
-        Column("Calls", "count"),
-        Column(f"{side.capitalize()} time", "us", bar=True),
-        Column("Share", "percent", help="Of all time in modules."),
-        Column("Forward", "us"),
-        Column("Backward", "us"),
-        Column("Host time", "us", help="In its operators, forward and backward."),
+
+    def per_step(field: str) -> Callable[[Module], float | None]:
+        return lambda module: (
+            None if (amount := getattr(module, field)) is None else rounded(facts.per_step(amount))
+        )
+
+    def kind(module: Module) -> Text | None:
+        return None if module.path[-1].startswith(module.type) else named(module.type)
+
+    # Eager frames number the modules of a class, so `Stem_0` is not the layer `stem.0`. They have call counts.
+    are_layers = all(module.calls is None for module in facts.modules)
+    host = Column(
+        "Host time", "us", field=per_step("host_us"), help="In its operators, forward and backward."
+    )
+    columns: list[Column[Module]] = [
+        Column("Module", field=_module_name, code=True, layer=are_layers),
+        Column("Type", field=kind),
+        Column("Calls", "count", field=per_step("calls")),
+        Column(f"{side.capitalize()} time", "us", field=per_step(f"{side}_us"), bar=True),
+        Column(
+            "Share", "percent", field=lambda each: share(time(each), whole), help="Of all time in modules."
+        ),
+        Column("Forward", "us", field=per_step(f"forward_{side}_us")),
+        Column("Backward", "us", field=per_step(f"backward_{side}_us")),
+        *([host] if side == "device" else []),
     ]
-    rows = [
-        [
-            Text(
-                brief(module.path[-1]),
-                indent=len(module.path) - 1,
-                layer=".".join(module.path[1:] or module.path),
-                # The timeline, budgets and comparisons spell it this way.
-                also=["/".join(module.path)],
-            ),
-            named(module.type) if not module.path[-1].startswith(module.type) else None,
-            module.calls and rounded(facts.per_step(module.calls)),
-            rounded(facts.per_step(time(module))),
-            share(time(module), whole),
-            rounded(facts.per_step(getattr(module, f"forward_{side}_us"))),
-            rounded(facts.per_step(getattr(module, f"backward_{side}_us"))),
-            rounded(facts.per_step(module.host_us)) if side == "device" else None,
-        ]
-        for module in facts.modules
-        if module.path in kept
-    ]
-    return table(columns, rows, total=total_rows(facts, "modules"))
+    return table(columns, [each for each in facts.modules if each.path in kept], total_rows(facts, "modules"))
 
 
-def _flame(frames: Sequence[Frame], time: Callable[[Frame], float], side: str) -> Chart | None:
-    whole = sum(time(frame) for frame in frames if frame.depth == 0)
-    if not whole:
-        return None
+def _module_name(module: Module) -> Text:
+    path = module.path
+    # The timeline, budgets and comparisons spell it with slashes.
+    return Text(
+        brief(path[-1]), indent=len(path) - 1, layer=".".join(path[1:] or path), also=["/".join(path)]
+    )
+
+
+def _whole_us(frames: Sequence[Frame], side: str) -> float:
+    return sum(getattr(frame, f"{side}_us") for frame in frames if frame.depth == 0)
+
+
+def _flame(frames: Sequence[Frame], side: str) -> Chart:
+    time, whole = attrgetter(f"{side}_us"), _whole_us(frames, side)
     bars: list[Bar] = []
     next_start = [0.0]
     for frame in frames:

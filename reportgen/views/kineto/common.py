@@ -3,13 +3,14 @@
 import re
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 
 from reportgen.collectors.kineto.facts import LONGEST_BAR_NAME, KinetoFacts
 from reportgen.core.text import shorten
 from reportgen.renderers import palette
 from reportgen.renderers.svg import Kind
 from reportgen.roofline.kinds import Family
-from reportgen.views.kit import Cell, Column, Table, Text
+from reportgen.views.kit import Column, Row, Table, Text
 
 COMPUTE, COMMUNICATION, COPY, HOST = palette.BLUE, palette.ORANGE, palette.GREEN, palette.PURPLE
 SPLIT_KINDS = (
@@ -43,7 +44,12 @@ def split_kinds(facts: KinetoFacts) -> Sequence[Kind]:
 
 
 def split_columns(facts: KinetoFacts) -> list[Column]:
-    return [Column(kind.label, "us") for kind in split_kinds(facts)]
+    """For rows that have a `split`."""
+    parts = ("compute_us", "overlapped_us", "exposed_us", "copy_us", "idle_us")
+    return [
+        Column(kind.label, "us", field=f"split.{part}")
+        for kind, part in zip(split_kinds(facts), parts, strict=True)
+    ]
 
 
 def brief(name: str, limit: int = 70) -> str:
@@ -69,21 +75,21 @@ def rounded(value: float | None) -> float | None:
     return None if value is None else round(value, 3)
 
 
+def a_step(facts: KinetoFacts, total: float) -> float | None:
+    """The part of a total that falls in one step of one rank. None where there are no steps."""
+    return rounded(facts.per_step(total)) if facts.step_count else None
+
+
 def table(
-    columns: Sequence[Column],
-    rows: Sequence[Sequence[Cell]],
-    *,
-    total: int = 0,
-    names: Sequence[str] = (),
+    columns: Sequence[Column[Row]], rows: Sequence[Row], total: int | None = None, *, lit_by: str = ""
 ) -> Table:
-    """Without the columns that are empty or zero throughout. Choosing a row lights its name in the timeline."""
-    kept = [index for index in range(len(columns)) if index == 0 or any(row[index] for row in rows)]
-    return Table(
-        [columns[index] for index in kept],
-        [[row[index] for index in kept] for row in rows],
-        total_rows=max(total, len(rows)),
-        keys=[key(name) for name in names],
-    )
+    """Without the columns that are empty or zero throughout.
+
+    `lit_by` is the field that holds a row's name. Choosing the row lights that name in the timeline.
+    """
+    first, *others = columns
+    keys = [key(getattr(row, lit_by)) for row in rows] if lit_by else []
+    return Table([first, *(replace(each, optional=True) for each in others)], rows, total, keys)
 
 
 def total_rows(facts: KinetoFacts, field: str) -> int:

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from reportgen.collectors.kineto.facts import Collective, Detail, Idle, KinetoFacts, Memory
+from msgspec.structs import replace
+
+from reportgen.collectors.kineto.facts import Collective, Detail, Idle, KinetoFacts, Memory, Rank, Sync
 from reportgen.core.text import code
 from reportgen.core.units import human
 from reportgen.renderers import palette, svg
@@ -10,10 +12,10 @@ from reportgen.renderers.axes import Axis, Mark
 from reportgen.renderers.charts import Row, stacked_bars
 from reportgen.renderers.plots import Series, from_zero, plot
 from reportgen.renderers.svg import Chart, Kind
-from reportgen.views.kineto.common import HOST, brief, named, rounded, share, table, total_rows
-from reportgen.views.kit import Cell, Column, Table, Text
+from reportgen.views.kineto.common import HOST, a_step, brief, named, share, table, total_rows
+from reportgen.views.kit import Column, Table, Text
 
-_CAUSES = ("Waiting for the host", "Between queued kernels", "Other")
+_CAUSES = {"host_us": "Waiting for the host", "kernel_us": "Between queued kernels", "other_us": "Other"}
 _MOST_MEMORIES = 4
 _MOSTLY_IN_STEPS = 1.1
 
@@ -74,10 +76,7 @@ def _idle_lead(facts: KinetoFacts, idle: Idle) -> str:
 
 
 def _idle_causes(facts: KinetoFacts, idle: Idle) -> Chart:
-    rows = [
-        Row(cause, [time / _idle_samples(facts)])
-        for cause, time in zip(_CAUSES, (idle.host_us, idle.kernel_us, idle.other_us), strict=True)
-    ]
+    rows = [Row(cause, [getattr(idle, field) / _idle_samples(facts)]) for field, cause in _CAUSES.items()]
     return stacked_bars(rows, [Kind("Idle", palette.GREY)], "us", "Idle time by cause", width=svg.HALF)
 
 
@@ -96,21 +95,27 @@ def _idle_during(facts: KinetoFacts) -> Chart:
 
 
 def _launches(facts: KinetoFacts) -> Table:
-    columns = [
-        Column("Rank"),
-        Column("Launches", "count"),
-        Column("Median delay", "us", help="From the return of the launch call to the start on the device."),
-        Column("95th percentile", "us"),
-        Column("Mean queue", "count", help="Launched but not yet started, at each launch."),
-        Column("Deepest queue", "count"),
+    columns: list[Column[Rank]] = [
+        Column("Rank", field=lambda rank: str(rank.rank)),
+        Column("Launches", "count", field="launches.count"),
+        Column(
+            "Median delay",
+            "us",
+            field="launches.median_delay_us",
+            help="From the return of the launch call to the start on the device.",
+        ),
+        Column("95th percentile", "us", field="launches.p95_delay_us"),
+        Column(
+            "Mean queue",
+            "count",
+            field="launches.mean_queue",
+            help="Launched but not yet started, at each launch.",
+        ),
+        Column("Deepest queue", "count", field="launches.max_queue"),
     ]
     drawn = {detail.rank for detail in facts.details}
-    rows: list[list[Cell]] = [
-        [str(rank.rank), each.count, each.median_delay_us, each.p95_delay_us, each.mean_queue, each.max_queue]
-        for rank in facts.ranks
-        if (each := rank.launches) and (len(facts.ranks) <= 16 or rank.rank in drawn)
-    ]
-    return Table(columns, rows, total_rows=total_rows(facts, "ranks"))
+    ranks = [rank for rank in facts.ranks if rank.launches and (len(facts.ranks) <= 16 or rank.rank in drawn)]
+    return Table(columns, ranks, total_rows(facts, "ranks"))
 
 
 def _queue(facts: KinetoFacts) -> Chart | None:
@@ -140,82 +145,73 @@ def _queue(facts: KinetoFacts) -> Chart | None:
 
 def _streams(facts: KinetoFacts) -> Table:
     columns = [
-        Column("Stream"),
-        Column("Events", "count"),
-        Column("Busy", "us", bar=True),
-        *(Column(cause, "us") for cause in _CAUSES),
-        Column("Deepest queue", "count"),
+        Column("Stream", field="name"),
+        Column("Events", "count", field="events"),
+        Column("Busy", "us", field="busy_us", bar=True),
+        *(Column(cause, "us", field=f"idle.{field}") for field, cause in _CAUSES.items()),
+        Column("Deepest queue", "count", field="max_queue"),
     ]
-    rows: list[list[Cell]] = [
-        [
-            f"rank {detail.rank}, {stream.name}" if facts.rank_count > 1 else stream.name,
-            stream.events,
-            stream.busy_us,
-            stream.idle.host_us,
-            stream.idle.kernel_us,
-            stream.idle.other_us,
-            stream.max_queue,
-        ]
+    streams = [
+        replace(stream, name=f"rank {detail.rank}, {stream.name}") if facts.rank_count > 1 else stream
         for detail in facts.details
         for stream in detail.streams[: 24 // len(facts.details)]
     ]
-    return Table(columns, rows, total_rows=sum(len(detail.streams) for detail in facts.details))
+    return Table(columns, streams, sum(len(detail.streams) for detail in facts.details))
 
 
 def _syncs(facts: KinetoFacts) -> Table:
-    columns = [
-        Column("Blocking call", code=True),
-        Column("In", code=True),
-        Column("Source", code=True),
-        Column("Calls", "count"),
-        Column("Host blocked", "us"),
+    columns: list[Column[Sync]] = [
+        Column("Blocking call", field="call", code=True),
+        Column("In", field=lambda each: named(each.op), code=True),
+        Column("Source", field=lambda each: named(each.source), code=True),
+        Column("Calls", "count", field="count"),
+        Column("Host blocked", "us", field="blocked_us"),
         Column(
-            "Device idle after", "us", bar=True, help="Counted for at most as long as the host was blocked."
+            "Device idle after",
+            "us",
+            field="stake_us",
+            bar=True,
+            help="Counted for at most as long as the host was blocked.",
         ),
-        Column("Idle a step", "us", help="In one step of one rank."),
+        Column(
+            "Idle a step",
+            "us",
+            field=lambda each: a_step(facts, each.stake_us),
+            help="In one step of one rank.",
+        ),
     ]
-    rows = [
-        [
-            *(each.call, named(each.op), named(each.source), each.count, each.blocked_us, each.stake_us),
-            rounded(facts.per_step(each.stake_us)) if facts.step_count else None,
-        ]
-        for each in facts.syncs
-    ]
-    return table(columns, rows, total=total_rows(facts, "syncs"), names=[each.call for each in facts.syncs])
+    return table(columns, facts.syncs, total_rows(facts, "syncs"), lit_by="call")
 
 
 def _collectives(facts: KinetoFacts) -> Table:
-    columns = [
-        Column("Collective", code=True),
-        Column("Size", "bytes"),
-        Column("Type"),
-        Column("Group", "count"),
-        Column("Calls", "count"),
-        Column("Time", "us", bar=True),
-        Column(
-            "Bandwidth", "bytes/s", help="Size over the mean time, which includes waiting for other ranks."
+    def rate(header: str, field: str, meaning: str) -> Column[Collective]:
+        return Column(
+            header,
+            "bytes/s",
+            field=lambda each: (value := getattr(each, field)) and round(value),
+            help=meaning,
+        )
+
+    columns: list[Column[Collective]] = [
+        Column("Collective", field=lambda each: named(each.name), code=True),
+        Column("Size", "bytes", field="size_bytes"),
+        Column("Type", field=lambda each: each.dtype or None),
+        Column("Group", "count", field="group_size"),
+        Column("Calls", "count", field="count"),
+        Column("Time", "us", field="total_us", bar=True),
+        rate(
+            "Bandwidth",
+            "bytes_per_second",
+            "Size over the mean time, which includes waiting for other ranks.",
         ),
-        Column("Best", "bytes/s", help="The bandwidth of the fastest call."),
-        Column("Best on the bus", "bytes/s", help="Corrected for the number of ranks, as nccl-tests does."),
+        rate("Best", "best_bytes_per_second", "The bandwidth of the fastest call."),
+        rate(
+            "Best on the bus",
+            "bus_bytes_per_second",
+            "Corrected for the number of ranks, as nccl-tests does.",
+        ),
     ]
-    rows = [
-        [
-            named(each.name),
-            each.size_bytes,
-            each.dtype or None,
-            each.group_size,
-            each.count,
-            each.total_us,
-            *_bandwidths(each),
-        ]
-        for each in facts.collectives
-    ]
-    return table(columns, rows, total=total_rows(facts, "collectives"))
-
-
-def _bandwidths(each: Collective) -> list[float | None]:
-    rates = (each.bytes_per_second, each.best_bytes_per_second, each.bus_bytes_per_second)
-    return [rate and round(rate) for rate in rates]
+    return table(columns, facts.collectives, total_rows(facts, "collectives"))
 
 
 def _memory(facts: KinetoFacts, detail: Detail, memory: Memory) -> DrawnMemory:
@@ -234,28 +230,31 @@ def _memory(facts: KinetoFacts, detail: Detail, memory: Memory) -> DrawnMemory:
         marks=[Mark(f"Peak {human(memory.peak_bytes, 'bytes')}", x=memory.peak_at_us)],
         height=160,
     )
-    rows: list[list[Cell]] = [
-        [
-            named(holder.op) or Text("outside any operator", "muted"),
-            holder.module or None,
-            holder.blocks,
-            holder.size_bytes,
-            share(holder.size_bytes, memory.peak_bytes),
-        ]
-        for holder in memory.holders
-    ]
-    for label, size in (
-        ("other operators", memory.unlisted_bytes),
-        ("allocated before the trace", memory.earlier_bytes),
-    ):
-        if size > 0:
-            rows.append([Text(label, "muted"), None, None, size, share(size, memory.peak_bytes)])
-    columns = [
-        Column("Allocated by", code=True),
-        Column("Module", code=True),
-        Column("Blocks", "count"),
-        Column("Size", "bytes", bar=True),
-        Column("Of the peak", "percent"),
-    ]
     title = f"Rank {detail.rank}, {memory.device}" if facts.rank_count > 1 else memory.device
-    return DrawnMemory(title, memory.peak_bytes, chart, table(columns, rows))
+    return DrawnMemory(title, memory.peak_bytes, chart, _holders(memory))
+
+
+class _Held(NamedTuple):
+    by: Text
+    size_bytes: int
+    module: str | None = None
+    blocks: int | None = None
+
+
+def _holders(memory: Memory) -> Table:
+    columns: list[Column[_Held]] = [
+        Column("Allocated by", field="by", code=True),
+        Column("Module", field="module", code=True),
+        Column("Blocks", "count", field="blocks"),
+        Column("Size", "bytes", field="size_bytes", bar=True),
+        Column("Of the peak", "percent", field=lambda each: share(each.size_bytes, memory.peak_bytes)),
+    ]
+    outside = Text("outside any operator", "muted")
+    rows = [
+        _Held(named(each.op) or outside, each.size_bytes, each.module or None, each.blocks)
+        for each in memory.holders
+    ]
+    rest = {"other operators": memory.unlisted_bytes, "allocated before the trace": memory.earlier_bytes}
+    return table(
+        columns, rows + [_Held(Text(label, "muted"), size) for label, size in rest.items() if size > 0]
+    )

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from reportgen.collectors.kineto.efficiency.facts import Efficiency, GraphCapture
+from reportgen.collectors.kineto.efficiency.facts import Efficiency, GraphCapture, KindTime
 from reportgen.collectors.kineto.facts import KinetoFacts
 from reportgen.core.units import counted, human
 from reportgen.renderers.charts import Row, stacked_bars
 from reportgen.renderers.svg import Chart
 from reportgen.views.kineto.common import FAMILY_KINDS, share, table
-from reportgen.views.kit import Cell, Column, Table
+from reportgen.views.kit import Column, Table
 
 
 class Drawn(NamedTuple):
@@ -46,27 +46,24 @@ def _kinds(facts: KinetoFacts, efficiency: Efficiency) -> Chart:
 
 
 def _kind_table(facts: KinetoFacts, efficiency: Efficiency) -> Table:
+    def per_step(time_us: float) -> float:
+        return round(facts.per_step(time_us), 3)
+
     whole = sum(each.time_us for each in efficiency.kinds)
-    columns = [
-        Column("Kind"),
-        Column("Time", "us", bar=True),
-        Column("Share", "percent"),
+    columns: list[Column[KindTime]] = [
+        Column("Kind", field=lambda each: FAMILY_KINDS[each.kind].label),
+        Column("Time", "us", field=lambda each: per_step(each.time_us), bar=True),
+        Column("Share", "percent", field=lambda each: share(each.time_us, whole)),
         Column(
-            "Lost to the roof", "us", bar=True, help="The time beyond what its operators need at their roofs."
+            "Lost to the roof",
+            "us",
+            field=lambda each: per_step(each.lost_us) or None,
+            bar=True,
+            help="The time beyond what its operators need at their roofs.",
         ),
-        Column("Without a roof", "us"),
+        Column("Without a roof", "us", field=lambda each: per_step(each.unjudged_us) or None),
     ]
-    rows: list[list[Cell]] = [
-        [
-            FAMILY_KINDS[each.kind].label,
-            round(facts.per_step(each.time_us), 3),
-            share(each.time_us, whole),
-            round(facts.per_step(each.lost_us), 3) or None,
-            round(facts.per_step(each.unjudged_us), 3) or None,
-        ]
-        for each in efficiency.kinds
-    ]
-    return table(columns, rows)
+    return table(columns, efficiency.kinds)
 
 
 def _graphs(graphs: GraphCapture | None) -> str:

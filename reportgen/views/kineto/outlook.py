@@ -10,7 +10,7 @@ from reportgen.renderers import palette
 from reportgen.renderers.charts import Row, stacked_bars
 from reportgen.renderers.svg import Chart, Kind
 from reportgen.views.kineto.common import brief, named, table
-from reportgen.views.kit import Cell, Column, Table, Text
+from reportgen.views.kit import Column, Table, Text
 
 _BARS = (
     Kind("Measured", palette.BLUE),
@@ -130,57 +130,46 @@ def _caption(facts: KinetoFacts, outlook: Outlook) -> str:
 
 
 def _gains(outlook: Outlook) -> Table:
-    columns = [
-        Column("Fix"),
-        Column("Alone", "us", help="The step with only this fix."),
-        Column("Shorter by", "percent", bar=True),
-        Column("With those above", "us", help="Work that two fixes shorten is saved only once."),
-        Column("It assumes that"),
+    columns: list[Column[Gain]] = [
+        Column("Fix", field=lambda gain: FIX_LABELS[gain.fix] + (" (at best)" if gain.at_best else "")),
+        Column("Alone", "us", field="alone_us", help="The step with only this fix."),
+        Column(
+            "Shorter by", "percent", field=lambda gain: round(outlook.percent(gain.alone_us), 3), bar=True
+        ),
+        Column(
+            "With those above",
+            "us",
+            field="together_us",
+            help="Work that two fixes shorten is saved only once.",
+        ),
+        Column("It assumes that", field="assumes"),
     ]
-    rows: list[list[Cell]] = [
-        [
-            FIX_LABELS[gain.fix] + (" (at best)" if gain.at_best else ""),
-            gain.alone_us,
-            round(outlook.percent(gain.alone_us), 3),
-            gain.together_us,
-            gain.assumes,
-        ]
-        for gain in outlook.gains
-    ]
-    return Table(columns, rows)
+    return Table(columns, outlook.gains)
 
 
 def _places(places: tuple[Place, ...]) -> Table:
-    columns = [
-        Column("Work", code=True),
-        Column("Module", code=True),
-        Column("Source", code=True),
-        Column("Times", "count", help="How often it occurs, over all layers."),
-        Column("Kernels", "count"),
-        Column("Time", "us"),
+    def source(place: Place) -> Text | None:
+        return Text(place.source.rpartition("/")[2], full=place.source) if place.source else None
+
+    def saved_bytes(place: Place) -> float | None:
+        return place.size_bytes and round(place.size_bytes - (place.fixed_bytes or 0))
+
+    columns: list[Column[Place]] = [
+        Column("Work", field=lambda place: named(place.what, 80), code=True),
+        Column("Module", field=lambda place: named(place.module, 40), code=True),
+        Column("Source", field=source, code=True),
+        Column("Times", "count", field="count", help="How often it occurs, over all layers."),
+        Column("Kernels", "count", field="kernels"),
+        Column("Time", "us", field="time_us"),
         Column(
             "Time saved",
             "us",
+            field=lambda place: round(place.saved_us, 3),
             bar=True,
             help="In these kernels. The step gains less if it waits for something else.",
         ),
-        Column("Traffic", "bytes"),
-        Column("Traffic saved", "bytes"),
-        Column("Why"),
+        Column("Traffic", "bytes", field=lambda place: place.size_bytes and round(place.size_bytes)),
+        Column("Traffic saved", "bytes", field=saved_bytes),
+        Column("Why", field=lambda place: place.reason or None),
     ]
-    rows: list[list[Cell]] = [
-        [
-            named(place.what, 80),
-            named(place.module, 40),
-            Text(place.source.rpartition("/")[2], full=place.source) if place.source else None,
-            place.count,
-            place.kernels,
-            place.time_us,
-            round(place.saved_us, 3),
-            place.size_bytes and round(place.size_bytes),
-            place.size_bytes and round(place.size_bytes - (place.fixed_bytes or 0)),
-            place.reason or None,
-        ]
-        for place in places
-    ]
-    return table(columns, rows)
+    return table(columns, places)

@@ -1,6 +1,6 @@
 """The ranks side by side: which one is late, and in what."""
 
-from reportgen.collectors.kineto.facts import KinetoFacts, Split, StepGrid
+from reportgen.collectors.kineto.facts import KinetoFacts, Rank, Split, StepGrid
 from reportgen.core.units import human
 from reportgen.renderers import svg
 from reportgen.renderers.charts import Row, heat_map, stacked_bars
@@ -35,37 +35,39 @@ def _lead(facts: KinetoFacts) -> str:
     if late := facts.straggler:
         when = "in each step" if facts.step_count else "over the whole trace"
         said.append(f"Rank {late.rank} is the straggler: it is {human(late.delay_us, 'us')} late {when}.")
-    elif facts.rank_basis or facts.grid:
-        said.append(_NO_STRAGGLER[facts.rank_basis or "steps"])
+    elif facts.rank_basis:
+        said.append(_NO_STRAGGLER[facts.rank_basis])
     elif facts.rank_count > 1:
         said.append("The ranks share no steps and too few collectives, so a straggler cannot be found.")
     return " ".join(said) or "These traces are cycles or stages of one rank."
 
 
 def _rank_table(facts: KinetoFacts) -> Table:
-    late = facts.straggler.rank if facts.straggler else None
+    def name(rank: Rank) -> Text:
+        if facts.straggler and rank.rank == facts.straggler.rank:
+            return Text(f"{rank.rank} (straggler)", "warning", also=[f"Rank {rank.rank}"])
+        return Text(str(rank.rank))
+
     columns = [
-        Column("Rank"),
-        Column("File", code=True),
-        Column("Device"),
-        Column("Step time", "us", bar=True, help="The median time between the ends of two steps."),
-        Column("Latency", "us", help="The median time from a step's start until its device work ends."),
+        Column("Rank", field=name),
+        Column("File", field="file", code=True),
+        Column("Device", field="device"),
+        Column(
+            "Step time",
+            "us",
+            field="step_pace_us",
+            bar=True,
+            help="The median time between the ends of two steps.",
+        ),
+        Column(
+            "Latency",
+            "us",
+            field="step_median_us",
+            help="The median time from a step's start until its device work ends.",
+        ),
         *split_columns(facts),
     ]
-    rows = [
-        [
-            Text(f"{rank.rank} (straggler)", "warning", also=[f"Rank {late}"])
-            if rank.rank == late
-            else str(rank.rank),
-            rank.file,
-            rank.device,
-            rank.step_pace_us,
-            rank.step_median_us,
-            *rank.split.parts,
-        ]
-        for rank in facts.ranks
-    ]
-    return table(columns, rows, total=total_rows(facts, "ranks"))
+    return table(columns, facts.ranks, total_rows(facts, "ranks"))
 
 
 def _rank_bars(facts: KinetoFacts) -> Chart:
@@ -100,10 +102,8 @@ def _causes(facts: KinetoFacts) -> Table | None:
     if not facts.straggler or not facts.straggler.causes:
         return None
     columns = [
-        Column("In", code=True),
-        Column(f"Rank {facts.straggler.rank}", "us"),
-        Column("Median of the others", "us"),
+        Column("In", field=lambda each: named(each.name), code=True),
+        Column(f"Rank {facts.straggler.rank}", "us", field="time_us"),
+        Column("Median of the others", "us", field="usual_us"),
     ]
-    return Table(
-        columns, [[named(each.name), each.time_us, each.usual_us] for each in facts.straggler.causes]
-    )
+    return Table(columns, facts.straggler.causes)

@@ -3,9 +3,10 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from reportgen.collectors.kineto.efficiency.facts import Efficiency, Peaks, RooflineRow
+from reportgen.collectors.kineto.efficiency.facts import Efficiency, Peaks, RooflineRow, Uncosted
 from reportgen.collectors.kineto.facts import KinetoFacts
 from reportgen.core.text import code
 from reportgen.core.units import counted, human
@@ -13,7 +14,7 @@ from reportgen.renderers import palette
 from reportgen.renderers.axes import Axis
 from reportgen.renderers.plots import Point, Series, plot
 from reportgen.renderers.svg import Chart
-from reportgen.views.kineto.common import FAMILY_KINDS, brief, named, share, table, total_rows
+from reportgen.views.kineto.common import FAMILY_KINDS, brief, named, rounded, share, table
 from reportgen.views.kineto.kinds import percent_of_all
 from reportgen.views.kit import Cell, Column, Table, Text
 
@@ -174,62 +175,45 @@ def _why_above(row: RooflineRow, peaks: Peaks | None) -> Cell:
 
 
 def _rows(facts: KinetoFacts, costed: Sequence[RooflineRow], peaks: Peaks | None) -> Table:
-    columns = [
-        Column("Operator", code=True),
-        Column("Inputs", code=True),
-        Column("Calls", "count"),
-        Column("Time", "us"),
-        Column("At the roof", "us", help="What these calls would take at the roof that binds them."),
-        Column("Lost", "us", bar=True),
-        Column("Of the roof", "percent"),
-        Column("Roof"),
-        Column("FLOP/s", "flops/s"),
-        Column("Bytes/s", "bytes/s"),
-        Column("FLOPs a call", "flops"),
-        Column("Bytes a call", "bytes", help="Each input read once, and each output written once."),
-        Column("Module", code=True),
-        Column("Above the roof"),
+    def module(row: RooflineRow) -> Text | None:
+        return Text(row.module, tip=row.source) if row.module else None
+
+    def reached(row: RooflineRow) -> float | None:
+        return row.roof_us and share(row.roof_us * row.calls, row.device_us)
+
+    columns: list[Column[RooflineRow]] = [
+        Column("Operator", field=lambda row: named(row.op, 36), code=True),
+        Column("Inputs", field=lambda row: named(f"{row.dtypes} {_dims(row)}".strip(), 60), code=True),
+        Column("Calls", "count", field="calls"),
+        Column("Time", "us", field="device_us"),
+        Column(
+            "At the roof",
+            "us",
+            field=lambda row: row.roof_us and round(row.roof_us * row.calls, 3),
+            help="What these calls would take at the roof that binds them.",
+        ),
+        Column("Lost", "us", field=lambda row: rounded(row.lost_us), bar=True),
+        Column("Of the roof", "percent", field=reached),
+        Column("Roof", field="bound"),
+        Column("FLOP/s", "flops/s", field=lambda row: round(_rate(row.flops, row)) or None),
+        Column("Bytes/s", "bytes/s", field=lambda row: round(_rate(row.bytes, row))),
+        Column("FLOPs a call", "flops", field=lambda row: row.flops or None),
+        Column(
+            "Bytes a call", "bytes", field="bytes", help="Each input read once, and each output written once."
+        ),
+        Column("Module", field=module, code=True),
+        Column("Above the roof", field=lambda row: _why_above(row, peaks)),
     ]
-    rows: list[list[Cell]] = [
-        [
-            named(row.op, 36),
-            named(f"{row.dtypes} {_dims(row)}".strip(), 60),
-            row.calls,
-            row.device_us,
-            row.roof_us and round(row.roof_us * row.calls, 3),
-            row.lost_us and round(row.lost_us, 3),
-            row.roof_us and share(row.roof_us * row.calls, row.device_us),
-            row.bound,
-            round(_rate(row.flops, row)) or None,
-            round(_rate(row.bytes, row)),
-            row.flops or None,
-            row.bytes,
-            Text(row.module, tip=row.source) if row.module else None,
-            _why_above(row, peaks),
-        ]
-        for row in _by_time_lost(costed)
-    ]
-    drawn = table(columns, rows, total=total_rows(facts, "roofline") - len(facts.roofline) + len(costed))
-    return Table(
-        drawn.columns, drawn.rows, drawn.total_rows, keys=[_key(position) for position in range(len(rows))]
-    )
+    rows, total = _by_time_lost(costed), len(costed) + facts.left_out.get("roofline", 0)
+    return replace(table(columns, rows, total), keys=[_key(position) for position in range(len(rows))])
 
 
 def _uncosted(facts: KinetoFacts, efficiency: Efficiency) -> Table:
     whole = sum(each.time_us for each in efficiency.kinds)
-    columns = [
-        Column("Operator or kernel", code=True),
-        Column("Why"),
-        Column("Time", "us", bar=True),
-        Column("Share", "percent"),
+    columns: list[Column[Uncosted]] = [
+        Column("Operator or kernel", field=lambda each: named(each.name), code=True),
+        Column("Why", field=lambda each: _UNCOSTED[each.why]),
+        Column("Time", "us", field=lambda each: rounded(facts.per_step(each.time_us)), bar=True),
+        Column("Share", "percent", field=lambda each: share(each.time_us, whole)),
     ]
-    rows: list[list[Cell]] = [
-        [
-            named(each.name),
-            _UNCOSTED[each.why],
-            round(facts.per_step(each.time_us), 3),
-            share(each.time_us, whole),
-        ]
-        for each in efficiency.uncosted
-    ]
-    return table(columns, rows)
+    return table(columns, efficiency.uncosted)

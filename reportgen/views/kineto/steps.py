@@ -1,23 +1,25 @@
 """The time of each step. Every bar and share is of the time between the ends of two steps."""
 
-from statistics import median
+from heapq import nlargest
 
-from reportgen.collectors.kineto.facts import KinetoFacts, Step, StepTimes
-from reportgen.core.text import code
+from reportgen.collectors.kineto.facts import KinetoFacts, Step, StepGrid
+from reportgen.core.text import and_more, code
 from reportgen.core.units import human
 from reportgen.renderers import palette
 from reportgen.renderers.axes import Axis, Spot
 from reportgen.renderers.charts import Row, stacked_bars
 from reportgen.renderers.plots import Series, from_zero, plot
 from reportgen.renderers.svg import Chart
-from reportgen.views.kineto.common import rounded, share, split_columns, split_kinds, table
-from reportgen.views.kit import Cell, Column, Table
+from reportgen.views.kineto.common import share, split_columns, split_kinds, table
+from reportgen.views.kit import Column, Table
 
 _MOST_BARS = 12
 _MOST_STEP_ROWS = 48
 _NOTABLE_OVERLAP = 1.05
-_PACE = Column("Step time", "us", bar=True, help="From the end of the step before to its own end.")
-_LATENCY = Column("Latency", "us", help="From its start on the host until its device work ends.")
+_PACE = "From the end of the step before to its own end."
+_LATENCY = Column(
+    "Latency", "us", field="wall_us", help="From its start on the host until its device work ends."
+)
 _MARKS = {
     "config": "The steps are the ranges {name}, as `step_range` says.",
     "profiler": "The steps are the profiler's own ranges, {name}.",
@@ -44,19 +46,8 @@ def _pace(step: Step) -> float:
     return round(sum(step.split.parts), 3)
 
 
-def _times(facts: KinetoFacts) -> StepTimes | None:
-    """Older reports did not store the medians, but most stored every step."""
-    if facts.step_times:
-        return facts.step_times[0]
-    if not facts.steps or len(facts.steps) != facts.step_count:
-        return None
-    return StepTimes(
-        facts.step_count, median(map(_pace, facts.steps)), median(step.wall_us for step in facts.steps)
-    )
-
-
 def _lead(facts: KinetoFacts) -> str:
-    split, whole, times = facts.split, sum(facts.split.parts), _times(facts)
+    split, whole, times = facts.split, sum(facts.split.parts), next(iter(facts.step_times), None)
     if not whole:
         return "The trace has no operator and no device work."
     on_host = facts.device_kind == "cpu"
@@ -67,7 +58,7 @@ def _lead(facts: KinetoFacts) -> str:
         "is outside any operator" if on_host else "is idle": split.idle_us,
     }
     said = [f"{what} for {human(share(time, whole), 'percent')}" for what, time in parts.items() if time]
-    listed = f"{', '.join(said[:-1])} and {said[-1]}" if len(said) > 1 else said[0]
+    listed = and_more(said, len(said))
     span = "Of a step" if facts.step_count else "From its first event to its last"
     mean = ", as the mean of the ranks" if facts.rank_count > 1 else ""
     sentences = [f"{span}, the {'host' if on_host else 'device'} {listed}{mean}."]
@@ -84,8 +75,6 @@ def _lead(facts: KinetoFacts) -> str:
 def _marks(facts: KinetoFacts) -> str:
     if marks := facts.step_marks:
         return _MARKS[marks.source].format(name=code(marks.name))
-    if facts.step_count:
-        return _MARKS["profiler"].format(name=code("ProfilerStep#N"))
     return "The trace marks no steps. Call the profiler's `step()`, or name a range with `step_range`."
 
 
@@ -118,52 +107,40 @@ def _plot(facts: KinetoFacts) -> Chart:
 
 
 def _phase_table(facts: KinetoFacts) -> Table:
-    rows: list[list[Cell]] = [
-        [each.phase, each.count, each.pace_us, each.wall_us] for each in facts.step_times[1:]
+    columns = [
+        Column("Phase", field="phase"),
+        Column("Steps", "count", field="count"),
+        Column("Step time", "us", field="pace_us", bar=True, help=_PACE),
+        _LATENCY,
     ]
-    return Table([Column("Phase"), Column("Steps", "count"), _PACE, _LATENCY], rows)
+    return Table(columns, facts.step_times[1:])
 
 
 def _step_table(facts: KinetoFacts) -> Table:
-    def columns(rank: str) -> list[Column]:
-        return [
-            Column("Step", "index"),
-            Column("Phase"),
-            Column(rank),
-            _PACE,
-            _LATENCY,
-            *split_columns(facts),
-        ]
-
-    rows: list[list[Cell]]
-    grid, phases = facts.grid, {step.number: step.phase for step in facts.steps}
-    if grid and len(grid.ranks) * len(grid.steps) <= _MOST_STEP_ROWS and len(grid.steps) == facts.step_count:
-        rows = [
-            [
-                step,
-                phases.get(step),
-                str(rank),
-                rounded(sum(split.parts)),
-                grid.wall_us[row][column],
-                *split.parts,
-            ]
-            for column, step in enumerate(grid.steps)
-            for row, rank in enumerate(grid.ranks)
-            if (split := grid.splits[row][column])
-        ]
-        return table(columns("Rank"), rows)
-    steps = (
-        facts.steps if len(facts.steps) <= _MOST_STEP_ROWS else sorted(facts.steps, key=_pace, reverse=True)
-    )
-    rows = [
-        [
-            step.number,
-            step.phase,
-            str(step.rank) if grid else None,
-            _pace(step),
-            step.wall_us,
-            *step.split.parts,
-        ]
-        for step in steps[:_MOST_STEP_ROWS]
+    grid, steps = facts.grid, facts.steps
+    each_rank = _steps_of_each_rank(facts, grid) if grid else []
+    columns: list[Column[Step]] = [
+        Column("Step", "index", field="number"),
+        Column("Phase", field="phase"),
+        Column("Rank" if each_rank else "Slowest rank", field=lambda step: str(step.rank) if grid else None),
+        Column("Step time", "us", field=_pace, bar=True, help=_PACE),
+        _LATENCY,
+        *split_columns(facts),
     ]
-    return table(columns("Slowest rank"), rows, total=facts.step_count)
+    if each_rank:
+        return table(columns, each_rank)
+    slowest = steps if len(steps) <= _MOST_STEP_ROWS else nlargest(_MOST_STEP_ROWS, steps, key=_pace)
+    return table(columns, slowest, facts.step_count)
+
+
+def _steps_of_each_rank(facts: KinetoFacts, grid: StepGrid) -> list[Step]:
+    """Empty where they are too many to list."""
+    if len(grid.ranks) * len(grid.steps) > _MOST_STEP_ROWS or len(grid.steps) != facts.step_count:
+        return []
+    phases = {step.number: step.phase for step in facts.steps}
+    return [
+        Step(number, wall_us, rank, split, phases.get(number))
+        for column, number in enumerate(grid.steps)
+        for row, rank in enumerate(grid.ranks)
+        if (split := grid.splits[row][column]) and (wall_us := grid.wall_us[row][column]) is not None
+    ]

@@ -1,8 +1,9 @@
 """The timeline and the critical path of each drawn rank."""
 
+from functools import partial
 from typing import NamedTuple
 
-from reportgen.collectors.kineto.facts import CriticalPath, Detail, KinetoFacts, Timeline
+from reportgen.collectors.kineto.facts import CriticalPath, Detail, KinetoFacts, PathPart, Timeline
 from reportgen.core.units import counted, human
 from reportgen.renderers import palette
 from reportgen.renderers.axes import Axis
@@ -27,7 +28,7 @@ _PATH_ROWS = 12
 class DrawnRank(NamedTuple):
     detail: Detail
     title: str
-    chart: Chart
+    chart: partial[Chart]
     caption: str
     path_chart: Chart | None
     path_table: Table | None
@@ -43,7 +44,7 @@ def _drawn(facts: KinetoFacts, detail: Detail) -> DrawnRank:
     return DrawnRank(
         detail,
         f"Rank {detail.rank}{late}" if facts.rank_count > 1 else "",
-        timeline_chart(detail.timeline, _shared_time(facts), _ALONE // len(facts.details)),
+        partial(timeline_chart, detail.timeline, _shared_time(facts), _ALONE // len(facts.details)),
         _caption(detail.timeline),
         _path_chart(path) if path else None,
         _path_table(path) if path else None,
@@ -89,17 +90,10 @@ def _path_chart(path: CriticalPath) -> Chart:
 
 
 def _path_table(path: CriticalPath) -> Table:
-    parts = path.parts[:_PATH_ROWS]
-    return table(
-        [
-            Column("On the path", code=True),
-            Column("Kind"),
-            Column("Time", "us", bar=True),
-            Column("Share", "percent"),
-        ],
-        [
-            [named(part.name), _PATH[part.kind].label, part.time_us, share(part.time_us, path.length_us)]
-            for part in parts
-        ],
-        names=[part.name for part in parts],
-    )
+    columns: list[Column[PathPart]] = [
+        Column("On the path", field=lambda part: named(part.name), code=True),
+        Column("Kind", field=lambda part: _PATH[part.kind].label),
+        Column("Time", "us", field="time_us", bar=True),
+        Column("Share", "percent", field=lambda part: share(part.time_us, path.length_us)),
+    ]
+    return table(columns, path.parts[:_PATH_ROWS], lit_by="name")

@@ -77,17 +77,17 @@ class _Drawing:
         self._details = cache(self._described)
 
     def bars(self, lane: facts.Lane, first_row: int) -> Iterator[Bar]:
-        # Older reports lack the last four columns, and a thread lacks the last two.
-        later = (
-            each or repeat(-1) for each in (lane.origins, lane.steps, lane.launch_lanes, lane.launch_leads_ns)
-        )
+        # Only a stream has launches.
+        launches = (each or repeat(-1) for each in (lane.launch_lanes, lane.launch_leads_ns))
         columns = zip(
             accumulate(lane.gaps_ns),
             lane.durations_ns,
             lane.rows,
             lane.labels,
             lane.merged,
-            *later,
+            lane.origins,
+            lane.steps,
+            *launches,
             strict=False,
         )
         for start, duration, row, label, merged, origin, step, launch_lane, lead in columns:

@@ -1,7 +1,14 @@
 """What a typical step does, when it compiles, and the memory that it keeps."""
 
 from reportgen.collectors.kineto.facts import KinetoFacts
-from reportgen.collectors.kineto.work.facts import MemoryGrowth, WorkFacts
+from reportgen.collectors.kineto.work.facts import (
+    Compilation,
+    GraphBreak,
+    KeptMemory,
+    MemoryGrowth,
+    WorkFacts,
+)
+from reportgen.model import Operation
 from reportgen.views.kit import Column, Page, Table
 from reportgen.wording.work import describe
 
@@ -22,83 +29,58 @@ def view(facts: KinetoFacts, page: Page) -> dict[str, object]:
 
 def _operations(page: Page) -> Table:
     operations = page.section.work.operations if page.section.work else ()
-    names = ("Operator", "Types", "Shapes", "Where")
-    return Table(
-        [*(Column(name, code=True) for name in names), Column("Calls", "count")],
-        [
-            [each.name, each.dtypes or None, each.shapes or None, each.place or None, each.count]
-            for each in operations[:_MOST_OPERATIONS]
-        ],
-        total_rows=len(operations),
-    )
+    columns: list[Column[Operation]] = [
+        Column("Operator", field="name", code=True),
+        Column("Types", field=lambda each: each.dtypes or None, code=True),
+        Column("Shapes", field=lambda each: each.shapes or None, code=True),
+        Column("Where", field=lambda each: each.place or None, code=True),
+        Column("Calls", "count", field="count"),
+    ]
+    return Table(columns, operations[:_MOST_OPERATIONS], len(operations))
 
 
 def _compilations(found: WorkFacts) -> Table:
-    ids = Column(
-        "Compile ids", code=True, help="The function's number, and how often it was compiled before."
-    )
-    return Table(
-        [
-            Column("When"),
-            Column("Compiling", "us", bar=True),
-            Column("Kind"),
-            ids,
-            Column("Called from", code=True),
-        ],
-        [
-            [
-                each.name,
-                each.time_us,
-                "again" if each.is_repeat else "first time",
-                ", ".join(each.function_ids) or None,
-                each.source or None,
-            ]
-            for each in found.compilations
-        ],
-    )
+    columns: list[Column[Compilation]] = [
+        Column("When", field="name"),
+        Column("Compiling", "us", field="time_us", bar=True),
+        Column("Kind", field=lambda each: "again" if each.is_repeat else "first time"),
+        Column(
+            "Compile ids",
+            field=lambda each: ", ".join(each.function_ids) or None,
+            code=True,
+            help="The function's number, and how often it was compiled before.",
+        ),
+        Column("Called from", field=lambda each: each.source or None, code=True),
+    ]
+    return Table(columns, found.compilations)
 
 
 def _graph_breaks(found: WorkFacts) -> Table:
-    return Table(
-        [
-            Column("Interrupted"),
-            Column("Breaks", "count"),
-            Column("Outside the graph", code=True),
-            Column("Where", code=True),
-        ],
-        [
-            [each.name, each.breaks, ", ".join(each.eager) or None, each.source or None]
-            for each in found.graph_breaks
-        ],
-    )
+    columns: list[Column[GraphBreak]] = [
+        Column("Interrupted", field="name"),
+        Column("Breaks", "count", field="breaks"),
+        Column("Outside the graph", field=lambda each: ", ".join(each.eager) or None, code=True),
+        Column("Where", field=lambda each: each.source or None, code=True),
+    ]
+    return Table(columns, found.graph_breaks)
 
 
 def _growth(growth: MemoryGrowth) -> Table:
-    return Table(
-        [
-            Column("Device", code=True),
-            Column("Rank", "index"),
-            Column("Growth a step", "bytes"),
-            Column("Steps that grew"),
-            Column("Allocated at the end", "bytes"),
-        ],
-        [
-            [
-                growth.device,
-                growth.rank,
-                growth.step_bytes,
-                f"{growth.rising_steps} of {growth.compared_steps}",
-                growth.allocated_bytes,
-            ]
-        ],
-    )
+    columns: list[Column[MemoryGrowth]] = [
+        Column("Device", field="device", code=True),
+        Column("Rank", "index", field="rank"),
+        Column("Growth a step", "bytes", field="step_bytes"),
+        Column("Steps that grew", field=lambda each: f"{each.rising_steps} of {each.compared_steps}"),
+        Column("Allocated at the end", "bytes", field="allocated_bytes"),
+    ]
+    return Table(columns, [growth])
 
 
 def _kept(growth: MemoryGrowth) -> Table:
-    return Table(
-        [
-            *(Column(name, code=True) for name in ("Allocated by", "Inside", "Where")),
-            Column("Kept a step", "bytes", bar=True),
-        ],
-        [[each.op, each.called or None, each.place or None, each.size_bytes] for each in growth.kept],
-    )
+    columns: list[Column[KeptMemory]] = [
+        Column("Allocated by", field="op", code=True),
+        Column("Inside", field=lambda each: each.called or None, code=True),
+        Column("Where", field=lambda each: each.place or None, code=True),
+        Column("Kept a step", "bytes", field="size_bytes", bar=True),
+    ]
+    return Table(columns, growth.kept)
