@@ -88,6 +88,16 @@ def test_it_is_drawn_again_whole(path, tmp_path):
     assert all(f'id="{section.id}--' in html for section in report.sections if section.data)
 
 
+def test_upgrades_give_the_views_what_the_first_release_did_not_store(tmp_path):
+    report = reportgen.load(_unpacked(STORED / "filled" / "judged.json.gz", tmp_path))
+    html, step = report.html(), report.section("step").data
+    assert "step_times" not in step and "A step takes" in html and "ProfilerStep#N" in html
+    launchers = [row["Launched by"] for row in report.table("step", "kernel-table")]
+    assert launchers == [kernel.get("op") for kernel in step["kernels"]] and "aten::mm" in launchers
+    peak = report.section("memory").data["modules"][0]["peak"]
+    assert "ties" not in peak and f"\nstep {peak['step']} {peak['layer']}" in html
+
+
 def test_the_archive_opens_with_its_missing_run(tmp_path):
     archive = shutil.copytree(STORED / "filled" / "archive", tmp_path / "archive")
     runs = json.loads(run_cli("archive", "list", "--json", "--dir", archive).stdout)

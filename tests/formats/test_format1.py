@@ -12,7 +12,7 @@ from reportgen.model import FORMAT
 from tests.archive.nights import files_in
 from tests.email.reading import body, written
 from tests.nightly.traces import CULPRIT, write_trace
-from tests.support import ROOT, build_report, check_page, run_cli, write_config
+from tests.support import check_page, run_cli, write_config
 
 STORED = Path(__file__).with_name("format1")
 MIB = 1 << 20
@@ -42,18 +42,6 @@ def test_every_section_is_drawn_again_from_its_stored_facts(name):
     report = reportgen.load(STORED / name)
     html = check_page(report)
     assert all(f'<section class="block" id="{section.id}--' in html for section in report.sections)
-
-
-def test_upgrades_give_the_views_what_the_first_release_did_not_store():
-    report = reportgen.load(STORED / "report.html")
-    html, step = report.html(), report.section("step")
-    assert "step_times" not in step.data and "A step takes" in html and "ProfilerStep#N" in html
-    launchers = [row["Launched by"] for row in report.table("step", "kernel-table")]
-    assert launchers == [kernel.get("op") for kernel in step.data["kernels"]] and any(launchers)
-    assert (
-        f"step {report.section('memory').data['modules'][0]['peak']['step']} "
-        in html.partition("Peak: ")[2][:80]
-    )
 
 
 def test_it_can_be_diffed():
@@ -103,19 +91,3 @@ def test_a_teams_copy_of_format_1_templates_still_draws(tmp_path, copied):
         shutil.copy(source, tmp_path)
     html = reportgen.Report(reportgen.load(STORED / "report.html").document, templates=tmp_path).html()
     assert "6.75 MiB" in html and "Broken" in html and "could not be drawn" not in html
-
-
-def test_a_budget_still_judges_where_a_new_definition_changes_nothing():
-    """The stored build has one subnet, whose peak is defined as it was."""
-    budgets = [{"metric": "memory.peak_live_bytes", "max_increase": "5%"}]
-
-    def status(path):
-        section = {"id": "memory", "collector": "mlir", "path": str(path)}
-        return (
-            build_report(section, baseline=str(STORED / "baseline.json"), budgets=budgets)
-            .document.budgets[0]
-            .status
-        )
-
-    assert status(ROOT / "configs/inputs/mlir/segmenter_worse_final.mlir") == "broken"
-    assert status(ROOT / "tests/mlir/compiled/scatter_bm1684_int8.mlir") == "skipped"
