@@ -97,10 +97,10 @@ def _draw(
     collectors = working_collectors({section.collector for section in document.sections})
     bodies: dict[str, Markup] = {}
     for section in document.sections:
+        page = Page(document, section, detail)
         try:
-            bodies[section.id] = section_body(
-                Page(document, section, detail), collectors.get(section.collector), jinja
-            )
+            ui = ui_macros(jinja, page.anchor(""), detail, section.findings)
+            bodies[section.id] = section_body(page, collectors.get(section.collector), jinja, ui)
         except Exception as error:
             if os.environ.get("REPORTGEN_DEBUG"):
                 raise

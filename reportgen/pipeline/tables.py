@@ -1,21 +1,21 @@
-"""Finds a report's tables by name. Those of the page are gathered by drawing it, so the two always agree."""
+"""Finds a report's tables by name. They are those of its page, under the same ids."""
 
-from functools import cached_property
+import os
+from contextlib import suppress
+from functools import partial
 
+from reportgen.core.registry import working_collectors
 from reportgen.errors import did_you_mean
 from reportgen.model import Document, Section
-from reportgen.pipeline.draw import draw_again
-from reportgen.views.kit import Table
-from reportgen.views.records import (
-    Records,
-    budget_records,
-    finding_records,
-    metric_records,
-    table_records,
-    tables_drawn,
-)
+from reportgen.outputs.templating import environment
+from reportgen.views.kit import Detail, Page, Table
+from reportgen.views.overview import page_variables
+from reportgen.views.records import Records, budget_records, finding_records, metric_records, table_records
+from reportgen.views.section import section_body, ui_macros
+from reportgen.views.variants.page import variant_views
 
 COMMON_TABLES = ("metrics", "findings", "budgets")
+_NO_PICTURES = Detail(zoom_data=False, charts=False)
 
 
 class Tables:
@@ -23,10 +23,10 @@ class Tables:
 
     def __init__(self, document: Document) -> None:
         self._document = document
+        self._gathered: dict[str | None, dict[str, Table]] = {}
 
     def names(self, section_id: str | None) -> list[str]:
-        self._section(section_id)
-        return [*COMMON_TABLES, *self._on_page.get(section_id, ())]
+        return [*COMMON_TABLES, *self._on_page(self._section(section_id))]
 
     def get(self, section_id: str | None, name: str) -> Records:
         document, section = self._document, self._section(section_id)
@@ -36,7 +36,7 @@ class Tables:
             return finding_records(document, section)
         if name == "budgets":
             return budget_records(document, section)
-        if (table := self._on_page.get(section_id, {}).get(name)) is None:
+        if (table := self._on_page(section).get(name)) is None:
             names = self.names(section_id)
             owner = f'section "{section_id}"' if section else "the report"
             raise KeyError(
@@ -51,18 +51,38 @@ class Tables:
             raise KeyError(f'no section "{section_id}"; there are {ids}')
         return section
 
-    @cached_property
-    def _on_page(self) -> dict[str | None, dict[str, Table]]:
-        with tables_drawn() as drawn:
-            draw_again(self._document)
-        by_section: dict[str | None, dict[str, Table]] = {}
-        for anchor, table in drawn.items():
-            owner = next(
-                (each.id for each in self._document.sections if anchor.startswith(f"{each.id}--")), None
-            )
-            own = by_section.setdefault(owner, {})
-            local_id = anchor.removeprefix(f"{owner}--")
-            if local_id != "_metrics-table":
-                short = local_id.lstrip("_-")
-                own[short if short not in (*COMMON_TABLES, *own) else f"{short}-table"] = table
-        return by_section
+    def _on_page(self, section: Section | None) -> dict[str, Table]:
+        key = section.id if section else None
+        if key not in self._gathered:
+            self._gathered[key] = _gather(self._document, section)
+        return self._gathered[key]
+
+
+def _gather(document: Document, section: Section | None) -> dict[str, Table]:
+    """A template gives each table its id, so the owner's templates run, with macros that draw no row or chart."""
+    jinja, tables = environment(), dict[str, Table]()
+    own_prefix = f"{section.id}--" if section else ""
+
+    def note(prefix: str, local_id: str, table: Table, *_: object, **__: object) -> str:
+        name = (prefix.removeprefix(own_prefix) + local_id).lstrip("_-")
+        if local_id != "_metrics-table":
+            tables[f"{name}-table" if name in (*COMMON_TABLES, *tables) else name] = table
+        return ""
+
+    def ui_for(prefix: str, **_: object) -> object:
+        ui = ui_macros(jinja, prefix, _NO_PICTURES)
+        ui.table, ui.chart = partial(note, prefix), lambda *_, **__: ""
+        return ui
+
+    variables = page_variables(jinja, _NO_PICTURES) | {"document": document, "ui_for": ui_for}
+    if section is None:
+        for view in variant_views(document):
+            jinja.get_template("parts/variants.html").render(variables, view=view)
+        jinja.get_template("parts/provenance.html").render(variables)
+        return tables
+    collector = working_collectors({section.collector}).get(section.collector)
+    # A section that cannot be drawn still has its metrics, findings and changes.
+    with suppress(*(() if os.environ.get("REPORTGEN_DEBUG") else (Exception,))):
+        section_body(Page(document, section, _NO_PICTURES), collector, jinja, ui_for(own_prefix))
+    jinja.get_template("parts/section.html").render(variables, section=section, bodies={section.id: ""})
+    return tables

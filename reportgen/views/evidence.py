@@ -1,6 +1,5 @@
 """Finds the rows and marks that a section's findings name, while templates/ui.html draws the section."""
 
-import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -11,10 +10,8 @@ from reportgen.outputs.html import evidence_id
 from reportgen.renderers.rings import Ring, ringed
 from reportgen.renderers.svg import Chart
 from reportgen.views.kit import Table, row_names
-from reportgen.views.records import note_table
 
 _MOST_MARKED_ROWS = 20
-_HAS_EVIDENCE = re.compile(r' class="evidence[ "]')
 
 
 class Lead(NamedTuple):
@@ -41,33 +38,29 @@ class Evidence:
     def __init__(self, prefix: str = "", findings: Sequence[Finding] = ()) -> None:
         self._targets = {finding.evidence for finding in findings}
         self._open: list[str] = []
+        self._reached: set[str] = set()
         self._waiting = [
             (finding.evidence, _lead(evidence_id(prefix, index), finding))
             for index, finding in enumerate(findings)
             if finding.evidence and not finding.stands_for
         ]
-        self._prefix = prefix
 
     def enter(self, local_id: str) -> str:
         """Called before the content of a block or fold is drawn, as `leave` is after it."""
         self._open.append(local_id)
+        self._visit(local_id)
         return ""
 
     def leave(self) -> str:
         self._open.pop()
         return ""
 
-    def is_in(self, local_id: str, content: str) -> bool:
-        """Whether a link leads to this fold or into it."""
-        return (
-            local_id in self._targets
-            or bool(_HAS_EVIDENCE.search(content))
-            or any(f' id="{self._prefix}{target}"' in content for target in self._targets)
-        )
+    def is_in(self, local_id: str) -> bool:
+        """Whether a link leads to this fold or into it. Ask after its content is drawn."""
+        return local_id in self._reached
 
     def in_table(self, local_id: str, table: Table) -> dict[int, list[Lead]]:
         """By the row's index. The rows that have the most of a finding's names are marked."""
-        note_table(self._prefix + local_id, table)
         leads = self._within(local_id)
         names = [row_names(table, index) for index in range(len(table.rows))] if leads else []
         marked: dict[int, list[Lead]] = {}
@@ -100,10 +93,16 @@ class Evidence:
             self._place(lead)
         return leads
 
+    def _visit(self, local_id: str) -> None:
+        if local_id in self._targets:
+            self._reached.update(self._open)
+
     def _within(self, local_id: str) -> list[Lead]:
+        self._visit(local_id)
         return [lead for target, lead in self._waiting if target == local_id or target in self._open]
 
     def _place(self, lead: Lead) -> None:
+        self._reached.update(self._open)
         self._waiting = [each for each in self._waiting if each[1] is not lead]
 
 

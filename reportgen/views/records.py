@@ -1,8 +1,6 @@
 """Tables as flat records, for programs: full names, and exact values with their units."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import NamedTuple
 
 from reportgen.model import Document, Section
@@ -12,7 +10,6 @@ Value = str | int | float | bool | None
 FlatRecord = dict[str, Value]
 
 _UNITS_WITHOUT_NAME = (None, "", "count", "index")
-_drawn: ContextVar[dict[str, Table] | None] = ContextVar("drawn", default=None)
 
 
 class Records(NamedTuple):
@@ -24,22 +21,6 @@ class Records(NamedTuple):
 
 def records(columns: Sequence[str], rows: Iterable[Iterable[Value]], left_out: int = 0) -> Records:
     return Records(columns, [dict(zip(columns, row, strict=True)) for row in rows], left_out)
-
-
-@contextmanager
-def tables_drawn() -> Iterator[dict[str, Table]]:
-    """Gathers, by its id on the page, every table that is drawn inside the block."""
-    tables: dict[str, Table] = {}
-    token = _drawn.set(tables)
-    try:
-        yield tables
-    finally:
-        _drawn.reset(token)
-
-
-def note_table(anchor: str, table: Table) -> None:
-    if (tables := _drawn.get()) is not None:
-        tables[anchor] = table
 
 
 def table_records(table: Table) -> Records:

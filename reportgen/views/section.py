@@ -1,12 +1,10 @@
 """Draws one section's body from its stored facts."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment
-from jinja2.runtime import Macro
 from markupsafe import Markup
 
 from reportgen.collector import Collector, stored_facts
@@ -14,7 +12,6 @@ from reportgen.core.decoding import decode_text
 from reportgen.errors import ReportgenError
 from reportgen.model import Finding
 from reportgen.outputs.assets import missing_files
-from reportgen.outputs.templating import environment
 from reportgen.views.evidence import Evidence
 from reportgen.views.kit import Detail, Page
 from reportgen.views.tables import shown_rows
@@ -28,25 +25,11 @@ def ui_macros(jinja: Environment, prefix: str, detail: Detail, findings: Sequenc
         "shown_rows": shown_rows,
         "evidence": Evidence(prefix, findings),
     }
-    macros = jinja.get_template("ui.html").make_module(variables)
-    if jinja is not environment():
-        # A team's copy of ui.html lacks the macros and the keywords that were added after it was made.
-        for name, macro in vars(jinja.get_template("default/ui.html").make_module(variables)).items():
-            own = vars(macros).setdefault(name, macro)
-            if isinstance(own, Macro) and own is not macro and not own.catch_kwargs:
-                setattr(
-                    macros, name, partial(_without_keywords, set(macro.arguments) - set(own.arguments), own)
-                )
-    return macros
+    return jinja.get_template("ui.html").make_module(variables)
 
 
-def _without_keywords(unknown: set[str], macro: Macro, /, *arguments: object, **keywords: object) -> Markup:
-    return Markup(macro(*arguments, **{key: value for key, value in keywords.items() if key not in unknown}))
-
-
-def section_body(page: Page, collector: Collector[Any, Any] | None, jinja: Environment) -> Markup:
+def section_body(page: Page, collector: Collector[Any, Any] | None, jinja: Environment, ui: Any) -> Markup:
     section = page.section
-    ui = ui_macros(jinja, page.anchor(""), page.detail, section.findings)
     if section.status == "failed" or (collector and not collector.template):
         return Markup()
     if collector is None:

@@ -79,15 +79,3 @@ def test_the_archive_is_the_baseline_of_a_new_run_and_takes_it(tmp_path, archive
     index = (archive / "index.html").read_text(encoding="utf-8")
     assert [run.path in index for run in list_runs(archive, "main")] == [True] * 4
     assert len(before) == 5 and before.items() <= files_in(archive).items()
-
-
-@pytest.mark.parametrize("copied", ["ui.html", "parts", "sections", "."])
-def test_a_teams_copy_of_format_1_templates_still_draws(tmp_path, copied):
-    """`templates/` holds the page's templates as they were released, and as a team may have copied them."""
-    source = STORED / "templates" / copied
-    if source.is_dir():
-        shutil.copytree(source, tmp_path / copied, dirs_exist_ok=True)
-    else:
-        shutil.copy(source, tmp_path)
-    html = reportgen.Report(reportgen.load(STORED / "report.html").document, templates=tmp_path).html()
-    assert "6.75 MiB" in html and "Broken" in html and "could not be drawn" not in html
