@@ -1,0 +1,75 @@
+"""What the docs promise to those who write templates, and how a table finds its cells."""
+
+import re
+from types import SimpleNamespace
+
+import pytest
+
+import reportgen
+from reportgen.outputs.templating import environment
+from reportgen.views.kit import Column, Detail, Table
+from reportgen.views.records import table_records
+from reportgen.views.section import ui_macros
+from tests.support import ROOT
+
+STORED = ROOT / "tests" / "formats" / "format1"
+
+
+def first_cells(page, heading):
+    """Of the rows of the docs' table whose first heading this is."""
+    table = (ROOT / "docs" / page).read_text(encoding="utf-8").partition(f"\n| {heading} |")[2]
+    return [re.split(r"(?<!\\)\|", row)[1] for row in table.partition("\n\n")[0].splitlines()[2:]]
+
+
+def test_each_documented_block_can_be_replaced(tmp_path):
+    blocks = [cell.strip("` ") for cell in first_cells("config.md", "block of `report.html`")]
+    assert blocks == ["title", "extra_style", "header", "footer", "body"]
+    own = "".join(
+        f"{{% block {name} %}}{name} of {{{{ document.title }}}}{{{{ super() }}}}{{% endblock %}}"
+        for name in blocks
+    )
+    (tmp_path / "report.html").write_text('{% extends "default/report.html" %}' + own, encoding="utf-8")
+    html = reportgen.Report(reportgen.load(STORED / "baseline.json").document, templates=tmp_path).html()
+    assert [name for name in blocks if f"{name} of Nightly" not in html] == []
+
+
+def test_each_documented_macro_exists_with_its_arguments():
+    documented = " ".join(first_cells("collectors.md", "macro or filter"))
+    ui, calls = ui_macros(environment(), "", Detail()), re.findall(r"ui\.(\w+)\(([\w, =]*)", documented)
+    for name, arguments in [*calls, ("mark", "id, names")]:
+        names = tuple(re.findall(r"(?<![=\w])\w+", arguments))
+        assert getattr(ui, name).arguments[: len(names)] == names
+    filters = re.findall(r"\\\|(\w+)", documented)
+    assert (len(calls), len(filters)) == (10, 3)
+    assert {*filters, "human", "exact", "counted"} <= environment().filters.keys()
+
+
+def test_a_column_shows_its_field_wherever_it_stands():
+    rows = [
+        SimpleNamespace(name="a", idle=SimpleNamespace(us=3), lost=0),
+        SimpleNamespace(name="b", idle=None, lost=0),
+    ]
+    columns = [
+        Column("Idle", "us", field="idle.us", optional=True),
+        Column("Lost", "us", field="lost", optional=True),
+        Column("Name", field=lambda row: row.name.upper()),
+    ]
+    assert table_records(Table(columns, rows)).rows == [
+        {"Idle (us)": 3, "Name": "A"},
+        {"Idle (us)": None, "Name": "B"},
+    ]
+
+
+def test_a_column_without_a_field_shows_the_item_at_its_position():
+    table = Table([Column("File"), Column("Lines", "count")], list({"a.log": 2}.items()))
+    assert table_records(table).rows == [{"File": "a.log", "Lines": 2}]
+
+
+@pytest.mark.parametrize(
+    ("section", "name"), [("memory", "m0-peak-tensors"), ("step", "op-table"), (None, "inputs")]
+)
+def test_asking_for_a_table_draws_no_row_and_no_zooming_chart(monkeypatch, section, name):
+    monkeypatch.setattr("reportgen.views.section.shown_rows", None)
+    monkeypatch.setattr("reportgen.views.kineto.timeline_chart.gantt", None)
+    monkeypatch.setattr("reportgen.views.mlir.maps.gantt", None)
+    assert reportgen.load(STORED / "report.html").table(section, name)
