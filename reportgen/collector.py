@@ -104,8 +104,6 @@ class Collected(Generic[FactsT]):
     """What a typical step does. The collector must set `has_work`."""
     lingering: Sequence[str] = ()
     """The codes of findings whose cause is present but under the threshold. They do not count as fixed."""
-    agrees_with_revision: int | None = None
-    """Set it where later revisions changed no value for this input. Baselines from that revision on still compare."""
 
 
 def not_finite_word(value: float) -> str:

@@ -129,7 +129,6 @@ class Breakdown(Record, frozen=True):
     """How many of the largest parts a report stores. Budgets see all of them first."""
     only: Only = None
     """As for a metric. It holds for every part."""
-    former_names: dict[str, str] = {}
     sums: dict[str, int | float] = {}
     """For the name in each budget, the sum of all parts that it matches, stored or not."""
 
@@ -236,8 +235,6 @@ class Section(Record, frozen=True):
     work: Work | None = None
     lingering: tuple[str, ...] = ()
     """The codes of findings whose cause is present, but too small to report in this run."""
-    agrees_with_revision: int | None = None
-    """For this input, definitions from that revision on give the same values, so their baselines compare."""
 
 
 class Change(Record, frozen=True):
@@ -347,8 +344,8 @@ class Baseline(Record, frozen=True):
     created: str
     """Of its newest run, like `commit`."""
     commit: str | None = None
-    run: str = ""
-    """Its id, if it is in an archive."""
+    runs: tuple[str, ...] = ()
+    """In an archive, the last digits of the id of each run that it is made of."""
 
 
 class Comparison(Record, frozen=True):
@@ -359,6 +356,8 @@ class Comparison(Record, frozen=True):
     """The ids of the baseline's sections that this run does not have."""
     kept: tuple[Section, ...] = ()
     """Values of the baseline that stand in for this run's own when this report is the next baseline."""
+    overwritten: tuple[Section, ...] = ()
+    """The baseline's sections, if this run failed and was written over it. They stay the baseline."""
 
 
 class Variants(Record, frozen=True):
@@ -386,9 +385,17 @@ class Budget(Record, frozen=True):
     allow_noise: bool = False
 
     @property
+    def key(self) -> str:
+        """Names the value that it judges."""
+        return f"{self.section}.{self.metric}" + ("" if self.part is None else f"[{self.part}]")
+
+    @property
     def target(self) -> str:
-        part = "" if self.part is None else f"[{self.part}]"
-        return f"{self.section}.{self.metric}{part}{' per step' if self.per_step else ''}"
+        return self.key + (" per step" if self.per_step else "")
+
+    @property
+    def needs_baseline(self) -> bool:
+        return self.bound not in ("max", "min")
 
     @property
     def name(self) -> str:

@@ -59,7 +59,13 @@ def _baseline(old: object, new: Document, metrics: Rules) -> Found:
     path = Path(old).expanduser()
     source = display_name(path.absolute(), Path.cwd())
     if path.is_dir() and holds_an_archive(path):
-        found = open_baseline(BaselineChoice(path=str(path)), path, source, ThisRun.of(new), default_limits())
+        found = open_baseline(
+            BaselineChoice(path=str(path)),
+            path,
+            source,
+            ThisRun.of(new, (each.budget for each in new.budgets)),
+            default_limits(),
+        )
         if found.run is None:
             raise InputError(
                 f"{old}: it holds no earlier run of this series; give a report or another archive"
@@ -111,6 +117,12 @@ def compare(
             title="Comparison" if len(groups) == 1 else f"Comparison of {group[0].id}",
             sections=tuple(new_ids[place][section.id] for place, section in group.items()),
             labels=tuple(labels[place] for place in group),
+            broken={
+                new_ids[place][section.id]: result.message
+                for place, section in group.items()
+                for result in reversed(documents[place].budgets)
+                if result.failed and result.budget.section == section.id
+            },
         )
         for group in groups
     ]

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import msgspec
 from msgspec.structs import replace
 
 from reportgen.archive import layout
-from reportgen.archive.records import Catalog, Run, Trend
+from reportgen.archive.records import Catalog, Check, Run, Trend
 from reportgen.core.text import one_line, stored_name
 from reportgen.errors import InputError
-from reportgen.model import Document, Metric, Section
+from reportgen.model import BudgetResult, Document, Metric, Section
 from reportgen.wording.summary import main_cause
 
 _LARGEST_VALUE = 1e24
@@ -52,14 +52,38 @@ def entry_for(run: Run, document: Document) -> Entry:
             for name, change in changes.metrics.items()
             if change.measured_differently
         ),
+        checks=_checks(document),
+        against=document.comparison.baseline.runs if document.comparison else (),
+        others={
+            stored_name(each.budget.key): each.baseline.runs for each in document.budgets if each.baseline
+        },
     )
     metrics = ((section, *named) for section in document.sections for named in section.metrics.items())
     trends = (
         _trend(section, name, metric, place)
         for place, (section, name, metric) in enumerate(metrics)
         if all(abs(value) < _LARGEST_VALUE for value in (metric.value, metric.outside_steps))
+        and not (metric.total and metric.only)
     )
     return Entry(described, series_of(document), {trend.identity: trend for trend in trends})
+
+
+def _checks(document: Document) -> dict[str, Check]:
+    if not document.comparison and any(each.code == "baseline.later_runs" for each in document.findings):
+        # It was put before the start of the series, and must not cast doubt on the runs that were there.
+        return {}
+    found = (
+        (stored_name(each.budget.key), _check(each))
+        for each in document.budgets
+        if each.budget.needs_baseline
+    )
+    return dict(sorted(found, key=lambda pair: get_args(Check).index(pair[1])))
+
+
+def _check(result: BudgetResult) -> Check:
+    if result.status == "broken" or result.over_limit:
+        return "exceeded"
+    return "held" if result.too_noisy else "revised" if result.revised else result.status
 
 
 def _trend(section: Section, name: str, metric: Metric, place: int) -> Trend:
@@ -137,6 +161,22 @@ def alone(catalog: Catalog, run: Run) -> Catalog:
         (run,),
         {name: replace(each, values=[each.values[index]]) for name, each in measured.items()},
     )
+
+
+def sections_of_trends(catalog: Catalog) -> tuple[Section, ...]:
+    """For a run of which only the trends were kept. They do not name the collector."""
+    metrics: dict[str, dict[str, Metric]] = {}
+    for trend in catalog.trends.values():
+        metrics.setdefault(trend.section, {})[trend.name.removeprefix(f"{trend.section}.")] = Metric(
+            trend.values[0] or 0,
+            trend.unit,
+            trend.better,
+            trend.label,
+            steps=1 if trend.per_step else None,
+            total=trend.per_step,
+            revision=trend.revision,
+        )
+    return tuple(Section(name, "", "ok", (), each, (), {}) for name, each in metrics.items())
 
 
 def read_catalog(folder: Path, slug: str, path: str | None = None) -> Catalog | None:

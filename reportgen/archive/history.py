@@ -1,14 +1,15 @@
 """What a series' runs add up to: its step changes and its streak. The index and the email share them."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
+from reportgen.archive.good_runs import in_commit_order, rebuilt
 from reportgen.archive.records import Catalog, Run, Trend
 from reportgen.archive.steps import Step, find_steps
 from reportgen.core.deltas import from_to, relative
 from reportgen.core.text import code, one_line
-from reportgen.core.units import counted
+from reportgen.core.units import counted, is_timed
 from reportgen.model import Change
 
 Direction = Literal["worse", "better", "changed"]
@@ -23,8 +24,6 @@ class Shift(NamedTuple):
     """The first at the new level."""
     previous: Run
     """The last that measured the old level."""
-    accepted: Run | None
-    """The first at the new level that someone accepted."""
 
     @property
     def measured_differently(self) -> bool:
@@ -50,22 +49,39 @@ class Shift(NamedTuple):
         return Change(self.trend.label, self.trend.unit, self.step.before, self.step.after, self.direction)
 
 
-def shifts_of(catalog: Catalog, name: str) -> list[Shift]:
+def shifts_of(catalog: Catalog, name: str, left_out: Container[str]) -> list[Shift]:
+    """`left_out` holds the ids of the runs that built an old commit again, which say nothing of today's level."""
     trend, runs = catalog.trends[name], catalog.runs
-    steps = find_steps(trend.values)
-    ends = [*(step.start for step in steps[1:]), len(runs)]
+    values = [None if run.id in left_out else value for run, value in zip(runs, trend.values, strict=True)]
     return [
         Shift(
             trend,
             step,
             run=runs[step.start],
-            previous=next(
-                runs[index] for index in reversed(range(step.start)) if trend.values[index] is not None
-            ),
-            accepted=next((run for run in runs[step.start : end] if run.accepted), None),
+            previous=next(runs[index] for index in reversed(range(step.start)) if values[index] is not None),
         )
-        for step, end in zip(steps, ends, strict=False)
+        for step in find_steps(values, is_timed=is_timed(trend.unit))
     ]
+
+
+def acceptances(runs: Sequence[Run], shifts: Sequence[Shift]) -> dict[str, Run]:
+    """By the id of a step's first run, the run whose acceptance is about that step.
+
+    An acceptance is about the last step of each metric that broke its budget, or else about the last step of all.
+    """
+    found: dict[str, Run] = {}
+    for index, run in enumerate(runs):
+        if not run.accepted:
+            continue
+        broken = {key for key, check in run.checks.items() if check == "exceeded"}
+        # A run that failed was accepted for something that began after the last pass.
+        passed = [place for place in range(index) if runs[place].verdict == "pass" or runs[place].accepted]
+        since = passed[-1] + 1 if passed and run.verdict == "fail" else 0
+        earlier = [shift for shift in shifts if since <= shift.step.start <= index]
+        for own in [[each for each in earlier if each.trend.name == key] for key in broken] or [earlier]:
+            if own:
+                found.setdefault(max(own, key=lambda shift: shift.step.start).run.id, run)
+    return found
 
 
 def commit_range(previous: Run, first: Run) -> str:
@@ -112,15 +128,17 @@ def tick_dates(runs: Sequence[Run]) -> list[str]:
     return [run.created[11:16] if one_day else run.created[:10] for run in runs]
 
 
-def streak(runs: Sequence[Run]) -> Sequence[Run]:
-    """The newest runs that share a verdict."""
-    length = sum(1 for _ in takewhile(lambda run: run.verdict == runs[-1].verdict, reversed(runs)))
-    return runs[-length:]
+def head(runs: Sequence[Run]) -> Run:
+    """The last run of the newest commit. Its verdict is the series'."""
+    return in_commit_order(runs)[-1]
 
 
 def streak_text(runs: Sequence[Run]) -> str:
     """`Failing since 2026-01-19, 12 runs in a row`."""
-    alike, verdict = streak(runs), runs[-1].verdict
+    left_out = rebuilt(runs)
+    runs = [run for run in runs if run.id not in left_out]
+    verdict = runs[-1].verdict
+    alike = [*takewhile(lambda run: run.verdict == verdict, reversed(runs))][::-1]
     if verdict is None:
         return "The latest report cannot be read"
     if len(runs) == 1:

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reportgen.archive import layout, store
-from reportgen.archive.reader import baseline_of, find_run, is_intact, select_series
+from reportgen.archive.good_runs import baseline_of
+from reportgen.archive.reader import find_run, is_intact, select_series
 from reportgen.archive.records import Catalog, Run
 from reportgen.core.text import one_line
 from reportgen.errors import UsageError

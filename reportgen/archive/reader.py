@@ -8,40 +8,30 @@ import msgspec
 from msgspec.structs import replace
 
 from reportgen.archive import layout
-from reportgen.archive.catalog import Entry, entry_for, name_of, read_catalog, series_of, with_entries
+from reportgen.archive.catalog import (
+    Entry,
+    entry_for,
+    name_of,
+    read_catalog,
+    sections_of_trends,
+    series_of,
+    with_entries,
+)
 from reportgen.archive.records import Acceptance, Catalog, Run
 from reportgen.core.decoding import decode_text
 from reportgen.core.limits import default_limits
 from reportgen.core.stored import decode_document, stored_json
 from reportgen.core.text import one_line, stored_name
 from reportgen.errors import InputError, UsageError, did_you_mean, reason
-from reportgen.model import Document
+from reportgen.model import Document, Section
 
 _SHORTEST_COMMIT = 4
 
 
-def list_runs(folder: Path, series: str | None, *, with_pruned: bool = False) -> tuple[Run, ...]:
-    """Oldest commit first. Raises `InputError` if the archive cannot be read."""
+def series_catalog(folder: Path, series: str | None) -> Catalog:
+    """Raises `InputError` if the archive cannot be read."""
     layout.is_archive(folder)
-    runs = read_series(folder, layout.slug(stored_name(series or layout.DEFAULT_SERIES))).runs
-    return tuple(run for run in _in_commit_order(runs) if with_pruned or not run.pruned)
-
-
-def _in_commit_order(runs: Sequence[Run]) -> list[Run]:
-    """A run that builds an old commit again follows that commit's other runs, unless it was accepted.
-
-    It is not compared with later commits, so its pass says nothing about them, and it must not be their baseline.
-    """
-    places: list[int] = []
-    place_of: dict[str | None, int] = {}
-    newest_commit = None
-    for index, run in enumerate(runs):
-        if not run.commit:
-            place_of[run.commit] = index
-        elif run.commit not in place_of or run.commit == newest_commit or run.accepted:
-            place_of[run.commit], newest_commit = index, run.commit
-        places.append(place_of[run.commit])
-    return [runs[index] for index in sorted(range(len(runs)), key=places.__getitem__)]
+    return read_series(folder, layout.slug(stored_name(series or layout.DEFAULT_SERIES)))
 
 
 def series_names(folder: Path) -> list[str]:
@@ -53,23 +43,14 @@ def load_run(folder: Path, run: Run) -> Document:
     return open_run(folder, run)[1]
 
 
-def baseline_of(catalog: Catalog) -> Run | None:
-    return current_baseline(_in_commit_order(catalog.runs))
-
-
-def current_baseline(runs: Sequence[Run]) -> Run | None:
-    """The one rule for a series' baseline: the last run that passed or was accepted, and is not pruned.
-
-    If there is none, it is the first run, so that a regression since then keeps failing.
-    `runs` are in the order of `list_runs`.
-    """
-    kept = [run for run in runs if not run.pruned]
-    return next(filter(counts_as_passed, reversed(kept)), kept[0] if kept else None)
-
-
-def counts_as_passed(run: Run) -> bool:
-    """An unreadable run may have passed, so it is not passed over."""
-    return run.verdict != "fail" or run.accepted is not None
+def judged_sections(folder: Path, run: Run) -> tuple[Section, ...]:
+    """Without their facts. Raises `InputError` unless its report, or what pruning kept of it, is whole."""
+    if not run.pruned:
+        return tuple(replace(section, data={}) for section in load_run(folder, run).sections)
+    kept = read_catalog(folder, run.path.split("/")[1], run.path + layout.PRUNED)
+    if not kept:
+        raise InputError(f"{folder / run.path}{layout.PRUNED}: it is damaged; restore it, or delete it")
+    return kept.sections or sections_of_trends(kept)
 
 
 def find_run(runs: Sequence[Run], reference: str) -> Run | None:

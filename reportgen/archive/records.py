@@ -1,6 +1,11 @@
 """What an archive knows of its runs without opening their reports."""
 
-from reportgen.model import Better, Record, Verdict
+from typing import Literal
+
+from reportgen.model import Better, Record, Section, Verdict
+
+Check = Literal["held", "revised", "skipped", "exceeded", "unmeasured"]
+"""How the budgets that compare one value with the baseline ended, from the best to the worst."""
 
 
 class Acceptance(Record, frozen=True):
@@ -28,9 +33,19 @@ class Run(Record, frozen=True):
     missing: bool = False
     """The catalog lists it, and its report is gone."""
     pruned: bool = False
-    """`prune` deleted its report, and kept its metrics and verdict. It is never a baseline."""
+    """`prune` deleted its report, and kept its metrics and verdict."""
     measured_differently: tuple[str, ...] = ()
     """The metrics that it could not compare with its baseline, because their definition had changed."""
+    checks: dict[str, Check] = {}  # noqa: RUF012
+    """By a budget's `key`."""
+    against: tuple[str, ...] = ()
+    """The `mark` of each run that its baseline was made of."""
+    others: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
+    """The same by a budget's `key`, where that value had another baseline."""
+
+    @property
+    def mark(self) -> str:
+        return self.id[-8:]
 
     @property
     def has_report(self) -> bool:
@@ -69,3 +84,5 @@ class Catalog(Record, frozen=True):
     runs: tuple[Run, ...] = ()
     trends: dict[str, Trend] = {}  # noqa: RUF012
     """By their `identity`."""
+    sections: tuple[Section, ...] = ()
+    """Only in the file of a pruned run: what a verdict needs of its report."""

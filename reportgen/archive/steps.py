@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from reportgen.judge.noise import SMALLEST_TIME_CHANGE
+
 _Floats = NDArray[np.float64]
 _Levels = tuple[list[int], Container[int]]
 """The edges between levels, with both ends, and the places among them that count as steps."""
@@ -17,7 +19,7 @@ _SPIKE_SIGMAS = 3.5
 _SMALLEST_JUMP_SIGMAS = 2.5
 _FEWEST_NOISY_RUNS = 6
 _SHORT_SERIES = 20
-_SMALLEST_NOISY_CHANGE = 0.01
+_RUNS_FOR_EACH_TICK = 8
 _WINDOWS = (1, 2, 4, 8, 16, 32, 64)
 # Three quarters of the differences between two normal draws lie within this many deviations.
 _UPPER_QUARTILE = 1.1503 * math.sqrt(2)
@@ -33,7 +35,7 @@ class Step(NamedTuple):
     """How many runs the new level held for, of those that measured it."""
 
 
-def find_steps(values: Sequence[float | None]) -> list[Step]:
+def find_steps(values: Sequence[float | None], *, is_timed: bool = True) -> list[Step]:
     """Oldest first. Noise, a single odd night and a steady drift are not steps."""
     measured = np.array(values, dtype=np.float64)
     places = np.flatnonzero(~np.isnan(measured))
@@ -43,18 +45,23 @@ def find_steps(values: Sequence[float | None]) -> list[Step]:
     exact = _is_exact(measured)
     if not exact and len(measured) < _FEWEST_NOISY_RUNS:
         return []
+    if not exact and _is_one_tick(measured) and len(measured) <= _SHORT_SERIES:
+        return []
     edges, wanted = _exact_levels(measured) if exact else _noisy_levels(measured)
     levels = [float(np.median(measured[start:end])) for start, end in pairwise(edges)]
+    least = SMALLEST_TIME_CHANGE if is_timed and not exact else 0
     return [
         Step(int(places[edges[place]]), before, after, edges[place + 1] - edges[place])
         for place, (before, after) in enumerate(pairwise(levels), 1)
-        if place in wanted and abs(after - before) > (0 if exact else _SMALLEST_NOISY_CHANGE * abs(before))
+        if place in wanted and abs(after - before) > least * abs(before)
     ]
 
 
 def _is_exact(values: _Floats) -> bool:
     """An exact metric repeats itself. Noise in whole numbers does too, but it keeps returning to old values."""
     gaps = len(values) - 1
+    if _is_one_tick(values):
+        return bool(np.count_nonzero(np.diff(values)) <= max(1, len(values) // _RUNS_FOR_EACH_TICK))
     if np.count_nonzero(np.diff(values) == 0) > (gaps - 1) * 3 // 4:
         return True
     odd_nights = np.count_nonzero((values[:-2] == values[2:]) & (values[1:-1] != values[2:]))
@@ -63,6 +70,12 @@ def _is_exact(values: _Floats) -> bool:
     returns = changes - (len(np.unique(levels)) - 1)
     repeats = np.count_nonzero(np.diff(values) == 0) + 2 * odd_nights
     return bool(2 * repeats >= gaps and odd_nights + returns <= 1 + len(values) // 12)
+
+
+def _is_one_tick(values: _Floats) -> bool:
+    """Two neighbouring values, between which chance or rounding can choose."""
+    low, high = values.min(), values.max()
+    return len(np.unique(values)) == 2 and bool(high - low == 1 or high - low <= 0.01 * abs(low))
 
 
 def _exact_levels(values: _Floats) -> _Levels:

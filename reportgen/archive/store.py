@@ -5,6 +5,7 @@ a report is on disk before a catalog lists it. Before it is deleted, it is out o
 are in a file of their own.
 """
 
+import errno
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -31,7 +32,7 @@ from reportgen.archive.reader import (
     holds_an_archive,
     is_intact,
     is_json,
-    load_run,
+    judged_sections,
     names_in,
     read_report,
     read_series,
@@ -40,6 +41,7 @@ from reportgen.archive.reader import (
 from reportgen.archive.records import Acceptance, Catalog, Run
 from reportgen.errors import InputError, ReportgenError, UsageError, reason
 from reportgen.files import write_atomically
+from reportgen.judge.baseline import for_verdicts
 
 LOCK_WAIT_S = 600
 _LEFTOVER = re.compile(
@@ -98,7 +100,7 @@ def accept(pages: Pages, folder: Path, run: Run, acceptance: Acceptance | None) 
     """Makes a run the baseline until a later one passes. None takes that back."""
     with locked(folder):
         if acceptance:
-            load_run(folder, run)
+            judged_sections(folder, run)
             _write_acceptance(folder, run, acceptance)
         else:
             _delete(folder / layout.acceptance_path(run.path))
@@ -119,26 +121,36 @@ def remove(pages: Pages, folder: Path, runs: Collection[Run]) -> None:
 
 
 def drop_reports(folder: Path, catalog: Catalog, runs: Collection[Run]) -> None:
-    """Replaces each report with a small file of its metrics and verdict. `remove` then updates the pages."""
+    """Replaces each report with a small file of all that trends and verdicts need. `remove` then updates the pages."""
     for run in runs:
-        path, content = folder / (run.path + layout.PRUNED), msgspec.json.encode(alone(catalog, run))
+        readable = run.verdict and not run.missing
+        sections = tuple(map(for_verdicts, judged_sections(folder, run))) if readable else ()
+        path = folder / (run.path + layout.PRUNED)
+        content = msgspec.json.encode(replace(alone(catalog, run), sections=sections))
         try:
             write_atomically(path, content)
-        except ReportgenError:
-            if not _write_over(folder / run.path, path, content):
+        except ReportgenError as error:
+            if not _is_room_for(folder / run.path, error):
                 raise
+            _write_in_room_of(folder / run.path, path, content)
         _delete(folder / run.path)
 
 
-def _write_over(report: Path, path: Path, content: bytes) -> bool:
-    """On a full disk, the report's own blocks are the only room for what replaces it."""
-    with suppress(OSError):
-        with report.open("r+b") as stream:
-            stream.write(content)
-            stream.truncate()
-        report.replace(path)
-        return True
-    return False
+def _is_room_for(report: Path, error: ReportgenError) -> bool:
+    """Whether the disk is full, and deleting the report would free its blocks. A backup's hard link keeps them."""
+    is_full = getattr(error.__context__, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+    return is_full and report.exists() and report.stat().st_nlink == 1
+
+
+def _write_in_room_of(report: Path, path: Path, content: bytes) -> None:
+    """Until the file is written, the catalog still has the run's metrics."""
+    whole = read_report(report, "fix that and try again")
+    _delete(report)
+    try:
+        write_atomically(path, content)
+    except ReportgenError:
+        write_atomically(report, whole, durable=False)
+        raise
 
 
 @contextmanager

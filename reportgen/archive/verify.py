@@ -44,5 +44,5 @@ def _problems(slug: str, listed: Catalog, opened: Catalog) -> Iterator[str]:
 
 def _figures(catalog: Catalog) -> object:
     """Without what differs between versions of reportgen."""
-    runs = [replace(run, headline="", measured_differently=()) for run in catalog.runs]
+    runs = [replace(run, headline="", measured_differently=(), checks={}) for run in catalog.runs]
     return runs, {name: trend.values for name, trend in catalog.trends.items()}

@@ -8,10 +8,12 @@ import click
 import msgspec
 
 from reportgen.archive import layout, store
+from reportgen.archive.good_runs import baseline_of
 from reportgen.archive.history import when
 from reportgen.archive.prune import Policy
-from reportgen.archive.reader import baseline_of, find_run, load_run, select_series
+from reportgen.archive.reader import find_run, judged_sections, select_series
 from reportgen.archive.records import Acceptance, Run
+from reportgen.core.redaction import redacted_text
 from reportgen.core.stored import pretty
 from reportgen.core.text import one_line
 from reportgen.core.units import counted, human
@@ -90,16 +92,11 @@ def accept_command(reference: str, folder: Path, series: str | None, reason: str
     catalog, run = found[0]
     if undo and not run.accepted:
         raise UsageError(f"run {run.id} is not accepted; see `reportgen archive list --dir {folder}`")
-    if run.pruned and not undo:
+    if not undo and (failed := [each.id for each in judged_sections(folder, run) if each.status != "ok"]):
         raise UsageError(
-            f"run {run.id} was pruned, so it cannot be a baseline; accept a run that has its report"
+            f'run {run.id} could not collect section "{one_line(failed[0], 80)}"; accept a run that is whole'
         )
-    if not undo and (failed := [each.id for each in load_run(folder, run).sections if each.status != "ok"]):
-        raise UsageError(
-            f'run {run.id} could not collect section "{one_line(failed[0], 80)}", so as the baseline it would '
-            "leave that section's budgets unchecked; accept a run that is whole"
-        )
-    archiving.accept(folder, run, None if undo else Acceptance(created(), one_line(reason)))
+    archiving.accept(folder, run, None if undo else Acceptance(created(), one_line(redacted_text(reason))))
     baseline = baseline_of(select_series(folder, catalog.series)[0])
     _say(f"{'No longer accepted' if undo else 'Accepted'}: {run.id}")
     _say(f"The baseline of series {one_line(catalog.series, 100)} is {baseline.id if baseline else 'none'}.")

@@ -6,10 +6,11 @@ from pathlib import Path
 import click
 
 from reportgen.api.comparing import compare
-from reportgen.cli.deliver import Extras, check_targets, write_report
+from reportgen.cli.deliver import Extras, write_report
 from reportgen.cli.options import output_options
 from reportgen.cli.verdict import print_verdict
 from reportgen.errors import ReportgenError, UsageError
+from reportgen.files import check_targets
 
 
 @click.command("compare")

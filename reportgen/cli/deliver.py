@@ -1,8 +1,6 @@
 """What `build`, `quick` and `diff` share: writing a document to its files."""
 
 import gc
-import os
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, NoReturn
@@ -12,9 +10,10 @@ from reportgen.cli.verdict import print_verdict
 from reportgen.collector import lazy
 from reportgen.config import Config
 from reportgen.core.stored import file_content, to_json
-from reportgen.errors import ReportgenError, UsageError
-from reportgen.files import resolve, write_all_atomically
+from reportgen.errors import ReportgenError
+from reportgen.files import check_targets, resolve, write_all_atomically
 from reportgen.model import Document
+from reportgen.pipeline.baseline import with_overwritten
 from reportgen.pipeline.build import build_document
 from reportgen.pipeline.collect import HeadStart, input_files
 from reportgen.pipeline.head_start import prepare_drawing
@@ -51,16 +50,17 @@ def deliver(
     output = output or resolve(config.base, config.settings.output)
     if baseline:
         config = config.with_baseline(baseline, "--baseline")
-    # The report and its JSON may replace the baseline, which makes each run the next one's baseline.
+    # The report and its JSON may replace the baseline, which makes each passing run the next one's baseline.
     check_targets([output, *extras], _files_read(config))
-    if config.baseline:
-        earlier = resolve(config.base, config.baseline.path)
+    earlier = resolve(config.base, config.baseline.path) if config.baseline else None
+    if earlier:
         check_targets([extras.markdown, extras.junit], {earlier: "the baseline"})
     chores = prepare_drawing([section.collector for section in config.sections], config.templates)
     with show_progress() as progress:
         document = build_document(
             config, jobs=jobs, cache=not no_cache, progress=progress, head_start=HeadStart(worker, chores)
         )
+    document = with_overwritten(document, earlier, [output, extras.json])
     # The chores have imported this while the workers ran.
     from reportgen.pipeline.draw import draw_within
 
@@ -79,15 +79,6 @@ def _files_read(config: Config) -> dict[Path, str]:
         with suppress(ReportgenError):
             files |= dict.fromkeys(input_files(section, config.base), "an input")
     return files
-
-
-def check_targets(targets: list[Path | None], in_use: Mapping[Path, str]) -> None:
-    """Refuses an output that would overwrite an input or another output. It runs before any slow work."""
-    taken = {os.path.realpath(path): what for path, what in in_use.items()}
-    for target in filter(None, targets):
-        if clash := "a folder" if target.is_dir() else taken.get(os.path.realpath(target)):
-            raise UsageError(f"{target} is {clash}; choose another path to write to")
-        taken[os.path.realpath(target)] = "named for two outputs"
 
 
 def write_report(document: Document, output: Path | None, extras: Extras) -> int:

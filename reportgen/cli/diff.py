@@ -5,9 +5,10 @@ from pathlib import Path
 import click
 
 from reportgen.api.comparing import diff
-from reportgen.cli.deliver import Extras, check_targets, write_report
+from reportgen.cli.deliver import Extras, write_report
 from reportgen.cli.options import output_options
 from reportgen.cli.verdict import print_comparison, print_verdict
+from reportgen.files import check_targets
 
 _RUN = click.Path(readable=False, path_type=Path)
 

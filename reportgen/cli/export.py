@@ -6,13 +6,12 @@ import click
 
 from reportgen.archive.layout import is_archive
 from reportgen.archive.reader import select_series
-from reportgen.cli.deliver import check_targets
 from reportgen.cli.options import FILE
 from reportgen.core.stored import read_document
 from reportgen.core.text import one_line
 from reportgen.core.units import counted
 from reportgen.errors import InputError, UsageError, did_you_mean
-from reportgen.files import write_atomically
+from reportgen.files import check_targets, write_atomically
 from reportgen.model import Document
 from reportgen.outputs.csv import to_csv
 from reportgen.pipeline.tables import COMMON_TABLES, Tables

@@ -9,85 +9,74 @@ from pathlib import Path
 
 import click
 
-from reportgen.cli.variants import print_variants
 from reportgen.core.deltas import a_step, amount, brief, copies, from_to, movement, presence, relative
 from reportgen.core.text import one_line
 from reportgen.core.units import counted, human
-from reportgen.judge.ranking import (
-    changed_work,
-    fixed_findings,
-    notable_changes,
-    ranked_budgets,
-    ranked_changes,
-    ranked_findings,
-)
-from reportgen.judge.unchanged import WORK
+from reportgen.judge.baseline import WORK
+from reportgen.judge.ranking import changed_work, news, notable_changes, ranked_changes
+from reportgen.judge.variants import members
 from reportgen.model import Change, Document
 from reportgen.wording.changes import cause_clause, describe_baseline, steps_note
-from reportgen.wording.summary import budget_cause, headline
+from reportgen.wording.summary import Item, State, budget_items, finding_items, fixed_items, summarise
+from reportgen.wording.variants import conclusions, reasons, text_table
 
 _MOST_LINES = 10
 _MOST_CHANGES = 3
 _MOST_PARTS = 6
-_COLOURS = {
-    **dict.fromkeys(["error", "failed", "broken", "worse", "FAIL"], "red"),
-    **dict.fromkeys(["warning", "skipped", "noisy"], "yellow"),
-    **dict.fromkeys(["fixed", "better", "PASS"], "green"),
-}
-_BUDGET_WORDS = {"broken": "broken", "unmeasured": "failed", "skipped": "skipped", "too_noisy": "noisy"}
+_COLOURS = {"error": "red", "worse": "red", "warning": "yellow", "good": "green", "better": "green"}
+_WIDTH = 7
 
 
 def print_verdict(document: Document, output: Path | None, size_bytes: int, *, changes: bool = True) -> None:
-    print_variants(document)
-    _print_lines([("failed", f"{each.id}: {each.error}") for each in document.sections if each.error], 2000)
+    summary = summarise(document)
+    if summary.not_compared:
+        click.echo(one_line(summary.not_compared, 800))
+    _print_variants(document)
+    items = list(finding_items(document))
+    _print_items([item for item in items if not item.source], 2000)
     if not any(result.failed and result.budget.metric == WORK for result in document.budgets):
-        _print_lines(
-            [
-                ("work", f"{each.id}: {line}")
-                for each, work in changed_work(document)
-                for line in work.sentences
-            ]
-        )
+        lines = [(each.id, line) for each, work in changed_work(document) for line in work.sentences]
+        _print_items([Item(State("Work", "info"), line, section=section_id) for section_id, line in lines])
     if changes:
-        _print_lines(_worse(document), most=_MOST_CHANGES)
-    _print_lines(
-        [
-            (word, " ".join(filter(None, [result.message, budget_cause(document, result), result.remedy])))
-            for result in ranked_budgets(document)
-            if (word := _BUDGET_WORDS.get(result.state))
-        ],
-        800,
-    )
-    _print_lines(
-        [
-            (
-                finding.severity,
-                f"{f'{owner.id}: ' if owner else ''}{one_line(finding.message, 400)} "
-                f"[{finding.code}{f', {finding.history}' if finding.history else ''}]",
-            )
-            for owner, finding in ranked_findings(document)
-            if finding.ignored is None
-        ],
-        800,
-    )
-    fixed = fixed_findings(document)
-    _print_lines(
-        [("fixed", f"{owner and owner.id}: {each.message}") for owner, each in fixed], most=_MOST_CHANGES
-    )
-    click.echo(f"{_styled(document.verdict.upper())}: {headline(document)}")
+        _print_items(_moved(document), most=_MOST_CHANGES)
+    budgets = [item for item in budget_items(document) if item.state.tone != "good"]
+    _print_items([Item(item.state, f"{item.message} {item.remedy}") for item in budgets], 1000)
+    _print_items([item for item in items if item.source and not item.accepted_because])
+    _print_items(fixed_items(document), most=_MOST_CHANGES)
+    counts = f"not compared, {summary.counts}" if summary.not_compared else summary.counts
+    click.echo(f"{_styled(summary.state.word.upper(), summary.state.tone, 0)}: {counts}")
     if output:
         place, here = output.resolve(), Path.cwd().resolve()
         shown = place.relative_to(here) if place.is_relative_to(here) else place
         click.echo(f"Report: {one_line(str(shown))} ({human(size_bytes, 'bytes')})")
 
 
-def _worse(document: Document) -> list[tuple[str, str]]:
-    """The metrics that got worse, except those that a broken budget already reports."""
-    told = {(result.budget.section, result.budget.metric) for result in document.budgets if result.failed}
+def _print_variants(document: Document) -> None:
+    for conclusion in conclusions(document):
+        click.echo(one_line(f"Variants: {conclusion}"))
+    for group in document.variants:
+        variants = members(document, group)
+        rows = [[one_line(cell, 48) for cell in row] for row in text_table(variants)]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        for row in rows:
+            click.echo("| " + "   ".join(map(str.ljust, row, widths)).rstrip())
+        for label, reason in reasons(variants, group):
+            click.echo(one_line(f"In {label}: {reason}"))
+        click.echo()
+
+
+def _moved(document: Document) -> list[Item]:
+    """The metrics that got worse or may have, except those that a broken budget already reports."""
+    told = {result.budget.key for result in document.budgets if result.failed}
+    worse = [moved for moved in notable_changes(document) if moved.change.outcome == "worse"]
     return [
-        ("worse", f"{section.id}: {change.label} {movement(change)}. {cause_clause(changes, name)}")
-        for section, changes, name, change in notable_changes(document)
-        if change.outcome == "worse" and (section.id, name) not in told
+        Item(
+            State("Worse", "error") if change.outcome == "worse" else State("Changed", "warning"),
+            f"{change.label} {movement(change)}. {cause_clause(changes, name)}",
+            section=section.id,
+        )
+        for section, changes, name, change in [*worse[:2], *news(document), *worse[2:]]
+        if f"{section.id}.{name}" not in told
     ]
 
 
@@ -125,17 +114,20 @@ def _print_changes(rows: Sequence[tuple[Change, str]]) -> None:
     for (change, _), (old, new, remark) in zip(rows, cells, strict=True):
         figures = f"{old:>{widths[0]}} → {new:<{widths[1]}}  {remark:<{widths[2]}}"
         click.echo(
-            f"    {_styled(change.outcome, 7)} {figures}  {one_line(change.label, 70)}{copies(change)}"
+            f"    {_styled(change.outcome, change.outcome)} {figures}  {one_line(change.label, 70)}{copies(change)}"
         )
 
 
-def _print_lines(lines: Sequence[tuple[str, str]], longest: int = 400, most: int = _MOST_LINES) -> None:
-    for word, text in lines[:most]:
-        click.echo(f"{_styled(word, 7)} {one_line(text.rstrip(), longest)}")
-    if len(lines) > most:
-        click.echo(f"        and {len(lines) - most:,} more in the report")
+def _print_items(items: Sequence[Item], longest: int = 400, most: int = _MOST_LINES) -> None:
+    for item in items[:most]:
+        where = f"{one_line(item.section)}: " if item.section else ""
+        source = f" [{one_line(', '.join(filter(None, [item.source, item.history])))}]" if item.source else ""
+        word = _styled(item.state.word.lower(), item.state.tone)
+        click.echo(f"{word} {where}{one_line(item.message.rstrip(), longest)}{source}")
+    if len(items) > most:
+        click.echo(f"{'':{_WIDTH}} and {len(items) - most:,} more in the report")
 
 
-def _styled(word: str, width: int = 0) -> str:
+def _styled(word: str, tone: str, width: int = _WIDTH) -> str:
     text = word.ljust(width)
-    return text if os.environ.get("NO_COLOR") else click.style(text, fg=_COLOURS.get(word), bold=True)
+    return text if os.environ.get("NO_COLOR") else click.style(text, fg=_COLOURS.get(tone), bold=True)

@@ -12,9 +12,9 @@ from reportgen.config.sections import Declared
 from reportgen.core.registry import working_collectors
 from reportgen.core.units import SCALES, SUFFIXES, WHOLE_UNITS, exact
 from reportgen.errors import did_you_mean
+from reportgen.judge.baseline import WORK
 from reportgen.judge.rules import BOUNDS, RELATIVE, RUN_FINDINGS, BudgetRule, IgnoreRule, read_limit
 from reportgen.judge.throughput import ITEMS, metric_name
-from reportgen.judge.unchanged import WORK
 from reportgen.model import Bound, Budget
 
 _EXAMPLES = {

@@ -1,9 +1,11 @@
 """A change between two values as text, such as `+23%` or `rose from 40 ms to 49 ms`."""
 
 import math
+from collections.abc import Sequence
+from itertools import pairwise
 
 from reportgen.core.units import SCALES, exact, human, signed
-from reportgen.model import Change
+from reportgen.model import Change, Metric, Only
 
 _MOST_PLACES = 3
 
@@ -26,7 +28,18 @@ def relative(change: Change) -> str:
 
 
 def a_step(change: Change) -> str:
+    if change.per_rank:
+        return " a step and rank" if change.per_step else " a rank"
     return " a step" if change.per_step else ""
+
+
+def bounded(figure: str, only: Only) -> str:
+    """`at most 3.31 GiB`."""
+    return f"{only.replace('_', ' ')} {figure}" if only else figure
+
+
+def shown(metric: Metric) -> str:
+    return bounded(human(metric.value, metric.unit), metric.only)
 
 
 def brief(change: Change) -> str:
@@ -34,7 +47,8 @@ def brief(change: Change) -> str:
     if change.measured_differently:
         return "measured differently"
     if change.outcome == "unknown":
-        return "not in the baseline" if change.old is None else "no longer measured"
+        lacking = "not in the baseline" if change.old is None else "no longer measured"
+        return lacking if None in (change.old, change.new) else "unknown, as a value is only a bound"
     if change.outcome == "same":
         return "no change"
     noise = ", within noise" if change.outcome == "noise" else ""
@@ -43,18 +57,43 @@ def brief(change: Change) -> str:
 
 def from_to(change: Change) -> tuple[str, str]:
     """Both values, with more digits where rounding would make them look equal."""
-    return distinct(change.old, change.new, change.unit)
+    old, new = distinct(change.old, change.new, change.unit)
+    return bounded(old, change.old_only), bounded(new, change.new_only)
 
 
 def distinct(first: float | None, second: float | None, unit: str) -> tuple[str, str]:
-    shown = human(first, unit), human(second, unit)
-    if first is None or second is None or first == second or shown[0] != shown[1]:
-        return shown
-    factor, name = next((step for step in SCALES.get(unit, ()) if shown[0].endswith(f" {step[1]}")), (1, ""))
-    if name and (places := _places(first - second, factor)) <= _MOST_PLACES:
-        return f"{first / factor:,.{places}f} {name}", f"{second / factor:,.{places}f} {name}"
-    digits = _places(first - second)
-    return exact(round(first, digits), unit), exact(round(second, digits), unit)
+    old, new = told_apart([first, second], unit)
+    return old, new
+
+
+def told_apart(values: Sequence[float | None], unit: str) -> list[str]:
+    """The values, all with more digits if rounding would make two of them look equal."""
+    known = sorted({value for value in values if value is not None})
+    gaps = [high - low for low, high in pairwise(known) if human(low, unit) == human(high, unit)]
+    if not gaps:
+        return [human(value, unit) for value in values]
+    return [_with_digits(value, unit, min(gaps)) if value is not None else human(None) for value in values]
+
+
+def in_full(limit: float, unit: str) -> str:
+    """A limit as it was typed: `76.15%` is not rounded. One that was worked out gets five digits."""
+    factor, name = _scale_of(limit, unit)
+    if not limit or abs(limit / factor) >= 1e5:
+        return human(limit, unit)
+    number = float(f"{limit / factor:.5g}")
+    return f"{exact(number)} {name}" if name else exact(number, unit)
+
+
+def _scale_of(value: float, unit: str) -> tuple[float, str]:
+    text = human(value, unit)
+    return next((step for step in SCALES.get(unit, ()) if text.endswith(f" {step[1]}")), (1, ""))
+
+
+def _with_digits(value: float, unit: str, gap: float) -> str:
+    factor, name = _scale_of(value, unit)
+    if name and (places := _places(gap, factor)) <= _MOST_PLACES:
+        return f"{value / factor:,.{places}f} {name}"
+    return exact(round(value, _places(gap)), unit)
 
 
 def _places(difference: float, factor: float = 1) -> int:
@@ -65,6 +104,8 @@ def _places(difference: float, factor: float = 1) -> int:
 def movement(change: Change) -> str:
     """`rose 23% from 40 ms to 49.2 ms a step`."""
     old, new = from_to(change)
+    if change.new is None:
+        return "is no longer measured"
     if not change.delta:
         return f"stayed at {new}{a_step(change)}"
     size = relative(change).lstrip("+−") if change.percent is not None else ""

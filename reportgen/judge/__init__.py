@@ -4,28 +4,31 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from reportgen.judge.baseline import Found
-from reportgen.judge.budgets import check_budget
+from reportgen.judge.baseline import Found, bare, with_values
+from reportgen.judge.budgets import check_budget, with_full_name
 from reportgen.judge.compare import compare
 from reportgen.judge.findings import capped
 from reportgen.judge.ignores import accept, accept_as_before
-from reportgen.judge.pairing import pair_sections
+from reportgen.judge.pairing import Pairing, pair_sections
 from reportgen.judge.parts import with_largest_parts
+from reportgen.judge.ranking import failing_findings
 from reportgen.judge.rules import IgnoreRule
-from reportgen.judge.verdict import with_verdict
-from reportgen.model import Budget, Document
+from reportgen.model import Budget, BudgetResult, Document, Section
 
 
 def judge(
     document: Document, baseline: Found, budgets: Sequence[Budget] = (), ignores: Sequence[IgnoreRule] = ()
 ) -> Document:
-    document = replace(document, sections=tuple(map(with_largest_parts, document.sections)))
+    budgets = [with_full_name(budget, document) for budget in budgets]
+    document = replace(
+        document, sections=tuple(with_largest_parts(each, budgets) for each in document.sections)
+    )
     return with_verdict(capped(accept(_measured(document, baseline, budgets), ignores)))
 
 
 def judge_again(stored: Document, baseline: Found) -> Document:
     """A stored document against another baseline, under the budgets and acceptances that it was built with."""
-    bare = replace(
+    unjudged = replace(
         stored,
         comparison=None,
         findings=tuple(finding for finding in stored.findings if not finding.code.startswith("baseline.")),
@@ -34,15 +37,43 @@ def judge_again(stored: Document, baseline: Found) -> Document:
             for section in stored.sections
         ),
     )
-    measured = _measured(bare, baseline, [result.budget for result in stored.budgets])
+    measured = _measured(unjudged, baseline, [result.budget for result in stored.budgets])
     return with_verdict(accept_as_before(measured, stored))
+
+
+def with_verdict(document: Document) -> Document:
+    failed = (
+        any(section.status == "failed" for section in document.sections)
+        or any(result.failed for result in document.budgets)
+        or failing_findings(document)
+    )
+    return replace(document, verdict="fail" if failed else "pass")
 
 
 def _measured(document: Document, baseline: Found, budgets: Sequence[Budget]) -> Document:
     document = replace(document, findings=(*document.findings, *baseline.findings))
-    before = None
-    if baseline.run:
-        pairing = pair_sections(document.sections, baseline.run.sections)
-        before = pairing.before
-        document = compare(document, baseline.run, pairing)
-    return replace(document, budgets=tuple(check_budget(budget, document, before) for budget in budgets))
+    if not (run := baseline.run):
+        return replace(document, budgets=tuple(check_budget(budget, document, None) for budget in budgets))
+    pairing = run.pairing or pair_sections(document.sections, run.sections)
+    document = compare(document, run, pairing)
+    results = tuple(
+        replace(check_budget(budget, document, pairing), baseline=run.origins.get(budget.key))
+        if budget.needs_baseline
+        else check_budget(budget, document, pairing)
+        for budget in budgets
+    )
+    assert document.comparison
+    kept = _kept(document.sections, results, pairing)
+    return replace(document, budgets=results, comparison=replace(document.comparison, kept=kept))
+
+
+def _kept(
+    sections: Sequence[Section], results: Sequence[BudgetResult], pairing: Pairing
+) -> tuple[Section, ...]:
+    """A value that only the noise let through must not be what the next run is held to."""
+    doubted = [result.budget for result in results if result.over_limit]
+    return tuple(
+        with_values(bare(section), pairing.before[section.id], names)
+        for section in sections
+        if (names := {budget.metric for budget in doubted if budget.section == section.id})
+    )

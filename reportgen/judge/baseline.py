@@ -1,16 +1,85 @@
-"""The run that another run is compared with."""
+"""What a run is compared with. Each value comes from the last good run that has it."""
 
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from reportgen.model import Baseline, Finding, Section
+from msgspec.structs import replace
+
+from reportgen.judge.noise import comparable
+from reportgen.judge.pairing import Pairing
+from reportgen.model import Baseline, Document, Finding, Section
+
+WORK = "work"
+"""What a budget names in place of a metric, to hold the work of a step."""
 
 
 class BaselineRun(NamedTuple):
     identity: Baseline
     sections: tuple[Section, ...]
+    pairing: Pairing | None = None
+    """Given where the sections come from several runs, and are paired already."""
+    origins: Mapping[str, Baseline] = {}
+    """By a budget's `key`, the run that its value comes from."""
 
 
 class Found(NamedTuple):
     run: BaselineRun | None = None
     findings: tuple[Finding, ...] = ()
     """Why there is no run, or why it is not the one that was asked for."""
+
+
+def has_value(section: Section, name: str) -> bool:
+    return name in section.metrics or name in section.breakdowns or bool(name == WORK and section.work)
+
+
+def with_values(section: Section, source: Section, names: Collection[str]) -> Section:
+    """`section` with the metrics, breakdowns or work of `source` that have these names."""
+    source = comparable(source)
+    return replace(
+        section,
+        status="ok",
+        metrics=section.metrics | {name: each for name, each in source.metrics.items() if name in names},
+        breakdowns=section.breakdowns
+        | {key: each for key, each in source.breakdowns.items() if key in names},
+        work=source.work if WORK in names and source.work else section.work,
+    )
+
+
+def bare(section: Section) -> Section:
+    """Without any value, for `with_values` to fill."""
+    return Section(section.id, section.collector, "ok", section.inputs, {}, (), {}, pair_by=section.pair_by)
+
+
+def as_next_baseline(document: Document) -> tuple[Section, ...]:
+    """The sections of a stored report, with the values that it kept from its own baseline."""
+    kept = {section.id: section for section in document.comparison.kept} if document.comparison else {}
+    return tuple(
+        with_values(section, own, [*own.metrics, *own.breakdowns])
+        if (own := kept.get(section.id))
+        else section
+        for section in document.sections
+    )
+
+
+def for_verdicts(section: Section) -> Section:
+    """All that a later verdict can depend on, in a few kilobytes."""
+    work = section.work and replace(section.work, operations=(), calls={}, complete=False)
+    return replace(
+        section,
+        data={},
+        curves={},
+        opportunities=(),
+        metrics={name: replace(metric, help="") for name, metric in section.metrics.items()},
+        findings=tuple(replace(each, remedy="", about=()) for each in section.findings),
+        breakdowns={
+            key: replace(
+                each,
+                values={},
+                spreads={name: spread for name, spread in each.spreads.items() if name in each.sums},
+                complete=False,
+            )
+            for key, each in section.breakdowns.items()
+            if each.sums
+        },
+        work=work,
+    )

@@ -1,76 +1,107 @@
-"""Holds a run to its budgets. A budget judges a metric as the report states it, and a named part per step."""
+"""Holds a run to its budgets. A budget that cannot be judged never holds."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from difflib import get_close_matches
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from reportgen.core.deltas import a_step, distinct, movement, relative
-from reportgen.core.matching import matches
+from reportgen.core.deltas import a_step, bounded, distinct, in_full, movement
 from reportgen.core.text import code
-from reportgen.core.units import counted, exact, human
+from reportgen.core.units import exact, human, is_timed
+from reportgen.judge.baseline import WORK, has_value
 from reportgen.judge.noise import (
     Sample,
     change_between,
     comparable,
+    may_be_higher,
+    may_be_lower,
+    metric_change,
+    mismatch,
     not_comparable,
-    sample_of,
-    sample_of_parts,
+    ranks_of,
 )
-from reportgen.judge.parts import direction, renamed_like
-from reportgen.judge.rules import RELATIVE, Limit, read_limit
-from reportgen.judge.unchanged import WORK, check_value, check_work
-from reportgen.model import NOT_FINITE, Breakdown, Budget, BudgetResult, Change, Document, Section
+from reportgen.judge.pairing import Pairing
+from reportgen.judge.parts import direction, sum_of_parts
+from reportgen.judge.rules import Limit, read_limit
+from reportgen.model import NOT_FINITE, Budget, BudgetResult, Change, Document, Section
 
 _MOST_NAMES_SEARCHED = 2000
+_ACCEPT = "If the change is intended, make this run the new baseline."
 
 
 class _UnmeasuredError(Exception):
     """Its arguments are why, and what to do."""
 
 
-def check_budget(budget: Budget, document: Document, before: Mapping[str, Section] | None) -> BudgetResult:
-    """`before` holds each section's counterpart in the baseline, or is None without a baseline."""
-    section, old = document.section(budget.section), (before or {}).get(budget.section)
+class _Measured(NamedTuple):
+    change: Change
+    subject: str
+    why_bound: str
+    """Why this run's value is only a bound, if it is."""
+    divisor: int = 1
+    """What the value that the budget names was divided by, to compare it with the baseline's."""
+
+
+def with_full_name(budget: Budget, document: Document) -> Budget:
+    """A budget can say `loss` for `log_history.loss`, where only one of the input's names ends that way."""
+    section = document.section(budget.section)
+    if not (section and section.names_from_input) or budget.metric in section.metrics or budget.part:
+        return budget
+    names = {*section.metrics, *(each.subject for each in section.findings if each.code == NOT_FINITE)}
+    ending = [name for name in names if name == budget.metric or name.endswith(f".{budget.metric}")]
+    return replace(budget, metric=ending[0]) if len(ending) == 1 else budget
+
+
+def check_budget(budget: Budget, document: Document, pairing: Pairing | None) -> BudgetResult:
+    """`pairing` is None without a baseline."""
     try:
-        if section is None:
+        if not (section := document.section(budget.section)):
             ids = [each.id for each in document.sections]
             raise _UnmeasuredError("this run has no such section", _nearest(budget.section, ids))
         if section.status == "failed":
             raise _UnmeasuredError("its section could not be collected", "")
+        old = _counterpart(budget, section, pairing) if pairing else None
+        lacking = "the baseline lacks it" if pairing else "there is no baseline"
         if budget.bound == "unchanged" and budget.metric == WORK and WORK not in section.metrics:
-            return check_work(budget, section, old, document.changes(section.id))
-        measure = _metric if budget.part is None else _part
-        change = measure(budget, old and comparable(old), comparable(section))
-        limit = None if budget.bound == "unchanged" else _limit(budget, change.unit)
+            return _work(budget, document, section, old, lacking)
+        measured = (_metric if budget.part is None else _part)(budget, old, comparable(section))
+        if not budget.needs_baseline:
+            return _absolute(budget, measured)
+        limit = Limit(0, False) if budget.bound == "unchanged" else _limit(budget, measured.change.unit)
+        if measured.change.measured_differently or measured.change.old is None:
+            return _skipped(budget, lacking, measured.change, revised=measured.change.measured_differently)
+        return _relative(budget, measured, limit)
     except _UnmeasuredError as error:
         why, remedy = error.args
         message = f"The budget on {_target(budget)} cannot be checked: {why}."
         return BudgetResult(budget, "unmeasured", message, remedy=remedy)
 
-    subject = f"{change.label if budget.part is None else code(budget.part)} in {code(budget.section)}"
-    if budget.part is not None:
-        # An operator has several times, and the label says which this is.
-        subject += f" ({section.breakdowns[budget.metric].label})"
-    if limit and budget.bound not in RELATIVE:
-        result = _absolute(budget, subject, change, limit)
-    elif change.outcome == "unknown":
-        why = "there is no baseline" if before is None else "the baseline lacks it"
-        if change.measured_differently:
-            why = "the baseline measured it differently"
-        return BudgetResult(
-            budget, "skipped", f"The budget on {_target(budget)} was not checked: {why}.", change
-        )
-    else:
-        result = _relative(budget, subject, change, limit) if limit else check_value(budget, subject, change)
-    caveat = _steps_caveat(budget, document) if budget.part is None else _parts_caveat(budget, section)
-    return replace(result, remedy=f"{result.remedy} {caveat}".strip())
+
+def _counterpart(budget: Budget, section: Section, pairing: Pairing) -> Section | None:
+    if old := pairing.before.get(section.id):
+        return comparable(old)
+    for gone in pairing.removed if budget.needs_baseline and section.pair_by == "id" else ():
+        if gone.collector == section.collector and has_value(gone, budget.metric):
+            raise _UnmeasuredError(
+                f"the baseline has no section {code(section.id)}, and it may be the former {code(gone.id)}",
+                "Rename one section at a time, or keep its inputs' paths. Or make this run the new baseline.",
+            )
+    return None
 
 
 def _target(budget: Budget) -> str:
     whole = code(f"{budget.section}.{budget.metric}")
     return whole if budget.part is None else f"{code(budget.part)} in {whole}"
+
+
+def _skipped(
+    budget: Budget, why: str, change: Change | None = None, *, revised: bool = False
+) -> BudgetResult:
+    why = "the baseline measured it differently" if revised else why
+    message = f"The budget on {_target(budget)} was not checked: {why}."
+    return BudgetResult(budget, "skipped", message, change, revised=revised)
 
 
 def _limit(budget: Budget, unit: str) -> Limit:
@@ -80,24 +111,18 @@ def _limit(budget: Budget, unit: str) -> Limit:
         raise _UnmeasuredError(str(error), "Correct the limit.") from None
 
 
-def _metric(budget: Budget, old: Section | None, new: Section) -> Change:
+def _metric(budget: Budget, old: Section | None, new: Section) -> _Measured:
     if not (metric := new.metrics.get(budget.metric)):
         raise _missing_metric(budget, new)
-    per_step = budget.per_step and metric.total and bool(metric.steps)
     if budget.per_step and not metric.steps:
         raise _UnmeasuredError("`per_step` is set, and this metric has no steps", "Remove `per_step`.")
-    earlier = old.metrics.get(budget.metric) if old else None
-    if earlier and (earlier.unit != metric.unit or (per_step and not earlier.steps)):
-        earlier = None
-    change = change_between(
-        metric.label or budget.metric,
-        metric.unit,
-        metric.better,
-        sample_of(earlier, per_step=per_step) if earlier else None,
-        sample_of(metric, per_step=per_step),
-        per_step=per_step,
-    )
-    return not_comparable(change) if earlier and earlier.revision != metric.revision else change
+    earlier = old.metrics.get(budget.metric) if old and budget.needs_baseline else None
+    if earlier and earlier.revision == metric.revision and (why := mismatch(earlier, metric)):
+        raise _UnmeasuredError(why, _ACCEPT)
+    change = metric_change(budget.metric, earlier, metric, per_step=budget.per_step)
+    steps = metric.steps or 1 if change.per_step and not budget.per_step else 1
+    ranks = metric.ranks or 1 if change.per_rank else 1
+    return _Measured(change, f"{change.label} in {code(new.id)}", metric.only_because, steps * ranks)
 
 
 def _missing_metric(budget: Budget, section: Section) -> _UnmeasuredError:
@@ -112,35 +137,37 @@ def _missing_metric(budget: Budget, section: Section) -> _UnmeasuredError:
     )
 
 
-def _part(budget: Budget, old: Section | None, new: Section) -> Change:
+def _part(budget: Budget, old: Section | None, new: Section) -> _Measured:
     assert budget.part is not None
     if not (breakdown := new.breakdowns.get(budget.metric)):
         raise _UnmeasuredError(
             "this run lacks that breakdown", "Capture what it needs, or remove the budget."
         )
-    if not (names := _named(budget.part, breakdown)):
+    if not (after := sum_of_parts(breakdown, budget.part)):
         where = "this run" if breakdown.complete else f"the {len(breakdown.values):,} largest of this run"
         raise _UnmeasuredError(f"nothing in {where} has that name", _nearest(budget.part, breakdown.values))
-    earlier = old.breakdowns.get(budget.metric) if old else None
-    before: Sample | None = None
-    if earlier and (earlier.unit, bool(earlier.steps)) == (breakdown.unit, bool(breakdown.steps)):
-        earlier = renamed_like(earlier, breakdown)
-        found = _named(budget.part, earlier)
-        before = sample_of_parts(earlier, found) if found or earlier.complete else None
+    earlier = old.breakdowns.get(budget.metric) if old and budget.needs_baseline else None
+    before, ranks = None, 1
+    if old and earlier and earlier.revision == breakdown.revision:
+        if (earlier.unit, bool(earlier.steps)) != (breakdown.unit, bool(breakdown.steps)):
+            raise _UnmeasuredError("only one of the two runs has steps, or their units differ", _ACCEPT)
+        absent = Sample(0, earlier.steps, only=earlier.only if earlier.complete else "at_least")
+        before = sum_of_parts(earlier, budget.part) or absent
+        # Times are per step and rank already, unless the run has no steps.
+        if breakdown.unit == "us" and not breakdown.steps and ranks_of(old) != ranks_of(new):
+            before, after = before.divided(ranks_of(old)), after.divided(ranks := ranks_of(new))
     better = direction(breakdown, new.metrics)
-    after = sample_of_parts(breakdown, names)
     change = change_between(
         budget.part, breakdown.unit, better, before, after, per_step=bool(breakdown.steps)
     )
-    return not_comparable(change) if earlier and earlier.revision != breakdown.revision else change
-
-
-def _named(pattern: str, breakdown: Breakdown) -> list[str]:
-    """A kernel's own name can hold a *, as in `float*`, and then means only itself."""
-    spellings = {name: {name, breakdown.former_names.get(name, name)} for name in breakdown.values}
-    return [name for name, both in spellings.items() if pattern in both] or [
-        name for name, both in spellings.items() if any(matches(pattern, each) for each in both)
-    ]
+    change = replace(change, per_rank=bool(old and ranks > 1))
+    return _Measured(
+        not_comparable(change) if earlier and not before else change,
+        # An operator has several times, and the label says which this is.
+        f"{code(budget.part)} in {code(new.id)} ({breakdown.label})",
+        "the input is incomplete" if breakdown.only else "only the largest parts were kept",
+        ranks,
+    )
 
 
 def _nearest(pattern: str, names: Collection[str]) -> str:
@@ -161,71 +188,112 @@ def _exceeds(value: float, limit: float) -> bool:
     return value > limit and (isinstance(value - limit, int) or not math.isclose(value, limit, rel_tol=1e-12))
 
 
-def _absolute(budget: Budget, subject: str, change: Change, limit: Limit) -> BudgetResult:
+def _only_a_bound(measured: _Measured) -> _UnmeasuredError:
+    change = measured.change
+    value = bounded(human(change.new, change.unit), change.new_only) + a_step(change)
+    because = f", because {measured.why_bound}" if measured.why_bound else ""
+    return _UnmeasuredError(f"it is {value}{because}", "Give a complete input, so that the value is known.")
+
+
+def _is_sure(change: Change, *, is_above: bool) -> bool:
+    """Whether the true figure lies on the same side of a limit as the one that we have."""
+    return not (may_be_lower(change) if is_above else may_be_higher(change))
+
+
+def _absolute(budget: Budget, measured: _Measured) -> BudgetResult:
+    change = measured.change
     assert change.new is not None
-    upper = budget.bound == "max"
-    broken = _exceeds(change.new, limit.number) if upper else _exceeds(limit.number, change.new)
-    value, allowed = distinct(change.new, limit.number, change.unit)
+    limit, upper = _limit(budget, change.unit).number, budget.bound == "max"
+    broken = _exceeds(change.new, limit) if upper else _exceeds(limit, change.new)
+    if not _is_sure(change, is_above=broken == upper):
+        raise _only_a_bound(measured)
+    value, allowed = distinct(change.new, limit, change.unit)
+    if allowed == human(limit, change.unit):
+        allowed = in_full(limit, change.unit)
     relation = ("over" if upper else "under") if broken else ("within" if upper else "not under")
     noun = "budget" if upper else "minimum"
-    message = f"{subject} is {value}{a_step(change)}, {relation} its {noun} of {allowed}."
+    shown = bounded(value, change.new_only) + a_step(change)
+    message = f"{measured.subject} is {shown}, {relation} its {noun} of {allowed}."
     return BudgetResult(budget, "broken" if broken else "held", message, change)
 
 
-def _relative(budget: Budget, subject: str, change: Change, limit: Limit) -> BudgetResult:
+def _relative(budget: Budget, measured: _Measured, limit: Limit) -> BudgetResult:
+    change, subject = measured.change, measured.subject
     assert change.old is not None and change.new is not None
-    allowance = abs(change.old) * limit.number / 100 if limit.of_baseline else limit.number
-    if budget.bound == "max_increase":
-        broken, sign = _exceeds(change.new, change.old + allowance), "+"
+    allowance = abs(change.old) * limit.number / 100 if limit.of_baseline else limit.number / measured.divisor
+    upper = budget.bound == "max_increase"
+    if budget.bound == "unchanged":
+        broken, is_sure = change.outcome != "same", change.outcome != "unknown"
     else:
-        broken, sign = _exceeds(change.old - allowance, change.new), "−"
+        pair = (change.new, change.old + allowance) if upper else (change.old - allowance, change.new)
+        broken = _exceeds(*pair)
+        is_sure = _is_sure(change, is_above=broken == upper)
+    if not is_sure and change.new_only:
+        raise _only_a_bound(measured)
+    if not is_sure:
+        return replace(_skipped(budget, "the baseline's value is only a bound", change), revised=True)
+    if budget.bound == "unchanged":
+        return _unchanged(budget, subject, change)
     if limit.of_baseline:
         allowed = exact(limit.number, "percent")
     else:
-        allowed = (
-            f"{exact(limit.number)} pt" if change.unit == "percent" else human(limit.number, change.unit)
-        )
-    message = f"{subject} {movement(change)}; its budget is {sign}{allowed}."
-    towards_limit = change.delta if budget.bound == "max_increase" else -change.delta
-    noise = change.noise or 0
-    if not (noise > allowance and towards_limit + noise > allowance and towards_limit <= noise):
-        return BudgetResult(budget, "broken" if broken else "held", message, change)
-    width = f"the noise of ±{human(noise, change.unit)} is wider than the limit"
+        allowed = f"{exact(allowance)} pt" if change.unit == "percent" else in_full(allowance, change.unit)
+    message = f"{subject} {movement(change)}; its budget is {'+' if upper else '−'}{allowed}."
+    result = BudgetResult(budget, "broken" if broken else "held", message, change)
+    towards_limit, noise = change.delta if upper else -change.delta, change.noise or 0
+    is_hidden = noise > allowance and towards_limit + noise > allowance and towards_limit <= noise
+    return _within_noise(result, human(noise, change.unit)) if is_hidden else result
+
+
+def _within_noise(result: BudgetResult, noise: str) -> BudgetResult:
+    width = f"the noise of ±{noise} is wider than the limit"
     remedy = (
         "Measure more steps, use a quieter machine, widen the limit, or give the budget to an exact metric."
     )
-    if budget.allow_noise:
-        return BudgetResult(
-            budget, "skipped", f"{message} It is too noisy to tell: {width}.", change, remedy, too_noisy=True
+    if result.budget.allow_noise:
+        message = f"{result.message} It is too noisy to tell: {width}."
+        return replace(
+            result, status="skipped", message=message, remedy=remedy, too_noisy=True, over_limit=result.failed
         )
-    if broken:
-        within = f"The change is within the runs' noise of ±{human(noise, change.unit)}."
-        remedy += " With `allow_noise: true` such a run does not fail."
-        return BudgetResult(budget, "broken", f"{message} {within}", change, remedy)
+    if result.failed:
+        message = f"{result.message} The change is within the runs' noise of ±{noise}."
+        return replace(
+            result, message=message, remedy=f"{remedy} With `allow_noise: true` such a run does not fail."
+        )
+    return replace(result, remedy=f"The runs are too noisy to tell a real change of that size: {width}.")
+
+
+def _unchanged(budget: Budget, subject: str, change: Change) -> BudgetResult:
+    if change.outcome == "same":
+        return BudgetResult(budget, "held", f"{subject} is unchanged.", change)
+    varies = is_timed(change.unit) and change.noise
+    remedy = "A measured time never repeats exactly. Give it `max_increase` instead." if varies else ""
     return BudgetResult(
-        budget,
-        "held",
-        message,
-        change,
-        f"The runs are too noisy to tell a real change of that size: {width}.",
+        budget, "broken", f"{subject} {movement(change)}; it must not change.", change, remedy
     )
 
 
-def _steps_caveat(budget: Budget, document: Document) -> str:
-    compared = document.changes(budget.section)
-    if budget.per_step or not (compared and compared.steps and compared.metrics[budget.metric].per_step):
-        return ""
-    return (
-        f"This is a sum over {counted(compared.steps[1], 'step')}, and over {compared.steps[0]:,} in the baseline; "
-        f"per step the change is {relative(compared.metrics[budget.metric])}. "
-        "Give the budget `per_step: true` to judge that."
-    )
-
-
-def _parts_caveat(budget: Budget, section: Section) -> str:
-    breakdown = section.breakdowns[budget.metric]
-    if breakdown.complete or budget.part in (*breakdown.values, *breakdown.former_names.values()):
-        return ""
-    return (
-        f"The report keeps the {len(breakdown.values):,} largest parts, so smaller matches are not counted."
-    )
+def _work(
+    budget: Budget, document: Document, new: Section, old: Section | None, lacking: str
+) -> BudgetResult:
+    where, changes = code(budget.section), document.changes(new.id)
+    if not new.work:
+        raise _UnmeasuredError("this run did not store its work", "Build the report again from its inputs.")
+    if not (old and old.work):
+        return _skipped(budget, "the baseline did not store its work" if old else lacking)
+    if old.work.revision != new.work.revision:
+        return _skipped(budget, lacking, revised=True)
+    if not (changes and changes.work):
+        raise _UnmeasuredError("only one of the two runs has steps", _ACCEPT)
+    if changes.work.same:
+        remedy = "Profile both runs with `record_shapes=True` to hold types and shapes too."
+        message = f"The work of {where} is unchanged."
+        return BudgetResult(budget, "held", message, remedy="" if changes.work.with_shapes else remedy)
+    remedy = _ACCEPT
+    if any(work.steps and 2 * work.steps[0] <= work.steps[1] for work in (new.work, old.work)):
+        remedy = (
+            "The steps of this run differ among themselves. If that is by design, give a budget to a count such "
+            f"as {code(f'{budget.section}.operators_per_step')}."
+        )
+    message = f"The work of {where} changed. {changes.work.summary(3)}"
+    return BudgetResult(budget, "broken", message, remedy=remedy)

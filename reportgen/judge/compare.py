@@ -4,15 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from reportgen.core.text import code, one_line
+from reportgen.core.text import and_more, code, one_line
 from reportgen.judge.baseline import BaselineRun
 from reportgen.judge.findings import fixed, with_history
-from reportgen.judge.noise import change_between, comparable, not_comparable, sample_of
+from reportgen.judge.noise import comparable, metric_change
 from reportgen.judge.pairing import Pairing
 from reportgen.judge.parts import explain
 from reportgen.judge.throughput import judged_by_throughput
 from reportgen.judge.work import compare_work
-from reportgen.model import Change, Comparison, Difference, Document, Finding, Metric, Section, SectionChanges
+from reportgen.model import Change, Comparison, Difference, Document, Finding, Section, SectionChanges
 
 _MOST_NAMED = 6
 
@@ -24,7 +24,7 @@ def compare(document: Document, baseline: BaselineRun, pairing: Pairing) -> Docu
         for section in document.sections
         if section.id in before and section.status == before[section.id].status == "ok"
     }
-    comparison = Comparison(baseline.identity, changes, pairing.removed)
+    comparison = Comparison(baseline.identity, changes, tuple(each.id for each in pairing.removed))
     return replace(
         document,
         comparison=comparison,
@@ -36,13 +36,19 @@ def compare(document: Document, baseline: BaselineRun, pairing: Pairing) -> Docu
     )
 
 
-def section_changes(old: Section, new: Section) -> SectionChanges:
+def metric_changes(old: Section, new: Section) -> dict[str, Change]:
     old, new = comparable(old), comparable(new)
     names = dict.fromkeys([*new.metrics, *old.metrics])
+    changes = {name: metric_change(name, old.metrics.get(name), new.metrics.get(name)) for name in names}
+    return judged_by_throughput(changes, old, new)
+
+
+def section_changes(old: Section, new: Section) -> SectionChanges:
+    old, new = comparable(old), comparable(new)
     steps = _steps(old), _steps(new)
-    metrics = {name: _metric_change(name, old.metrics.get(name), new.metrics.get(name)) for name in names}
+    metrics, work = metric_changes(old, new), compare_work(old, new)
     return SectionChanges(
-        metrics=judged_by_throughput(metrics, old, new),
+        metrics=metrics,
         explanations={
             key: explanation
             for key, breakdown in new.breakdowns.items()
@@ -53,8 +59,8 @@ def section_changes(old: Section, new: Section) -> SectionChanges:
             for name, value in new.conditions.items()
             if old.conditions.get(name, value) != value
         ),
-        fixed=fixed(old, new),
-        work=compare_work(old.work, new.work),
+        fixed=fixed(old, new, metrics.values(), work),
+        work=work,
         steps=(steps[0], steps[1]) if steps[0] and steps[1] and steps[0] != steps[1] else None,
         curves={
             name: earlier
@@ -70,26 +76,6 @@ def _steps(section: Section) -> int | None:
     metrics = section.metrics.values()
     has_sums = any(each.total for each in metrics) or any(each.steps for each in section.breakdowns.values())
     return next((metric.steps for metric in metrics if metric.steps and has_sums), None)
-
-
-def _metric_change(name: str, old: Metric | None, new: Metric | None) -> Change:
-    described = new or old
-    assert described
-    if old and new and old.unit != new.unit:
-        old = None
-    summed = [metric.steps for metric in (old, new) if metric and metric.total and metric.steps]
-    per_step = len(set(summed)) == 2
-    change = change_between(
-        described.label or name,
-        described.unit,
-        described.better,
-        sample_of(old, per_step=per_step) if old else None,
-        sample_of(new, per_step=per_step) if new else None,
-        per_step=per_step,
-    )
-    if old and new and old.revision != new.revision:
-        return not_comparable(change)
-    return replace(change, summed_steps=summed[0]) if len(summed) == 2 and not per_step else change
 
 
 def _caveats(document: Document, comparison: Comparison, before: Mapping[str, Section]) -> Iterator[Finding]:
@@ -123,9 +109,7 @@ def _unlike(section_id: str, differences: Sequence[Difference]) -> Finding:
 
 
 def _measured_differently(section_id: str, names: Sequence[str]) -> Finding:
-    listed = ", ".join(map(code, names[:_MOST_NAMED]))
-    if len(names) > _MOST_NAMED:
-        listed += f" and {len(names) - _MOST_NAMED:,} more"
+    listed = and_more([code(name) for name in names], _MOST_NAMED)
     return Finding(
         "info",
         "baseline.measured_differently",

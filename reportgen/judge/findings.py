@@ -1,27 +1,20 @@
 """Follows findings from run to run, and only then caps their number."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from hashlib import blake2s
 
 from msgspec.structs import replace
 
-from reportgen.core.text import code
+from reportgen.core.text import and_more, code
 from reportgen.core.units import counted
-from reportgen.model import SEVERITIES, Document, Finding, History, Section
+from reportgen.model import SEVERITIES, Change, Document, Finding, History, Section, WorkChanges
 
 MOST_LISTED = 20
 """Of one code in one section."""
 _MOST_DIGESTS = 2000
 _MOST_NAMED = 5
 _OTHERS = "others"
-# Reports without `stands_for` gave these subjects to the finding that summed up the rest.
-_UNMARKED_SUMMARY = {
-    "kineto": re.compile("other files"),
-    "tree": re.compile("others"),
-    "mlir": re.compile("(.*: )?other tensors"),
-}
 
 
 class _Known:
@@ -29,15 +22,15 @@ class _Known:
 
     def __init__(self, section: Section) -> None:
         self._digests: dict[str, set[str]] = defaultdict(set)
-        self._incomplete: set[str] = set()
+        self._incomplete = set(section.lingering)
         for finding in section.findings:
-            digests = _digests(section, finding)
+            digests = _digests(finding)
             self._digests[finding.code].update(digests)
             if len(digests) < max(finding.stands_for, 1):
                 self._incomplete.add(finding.code)
 
     def has(self, finding_code: str, digest: str) -> bool | None:
-        """None where it may be among those that were only counted."""
+        """None where it may be among those that were only counted, or its cause is there under the threshold."""
         if digest in self._digests[finding_code]:
             return True
         return None if finding_code in self._incomplete else False
@@ -47,18 +40,25 @@ def with_history(old: Section, new: Section) -> Section:
     known = _Known(old)
 
     def history(finding: Finding) -> History | None:
-        answers = {known.has(finding.code, digest) for digest in _digests(new, finding)}
+        answers = {known.has(finding.code, digest) for digest in _digests(finding)}
         return "persisting" if answers == {True} else "new" if answers == {False} else None
 
     return replace(new, findings=tuple(replace(each, history=history(each)) for each in new.findings))
 
 
-def fixed(old: Section, new: Section) -> tuple[Finding, ...]:
-    """The findings of `old` that `new` certainly does not have."""
+def fixed(
+    old: Section, new: Section, changes: Collection[Change], work: WorkChanges | None
+) -> tuple[Finding, ...]:
+    """The findings of `old` whose cause is certainly gone in `new`."""
     present = _Known(new)
+    # A cause cannot be seen to go by a run that records less, or that does the same work no faster.
+    sees_less = bool(old.work and new.work and old.work.has_shapes and not new.work.has_shapes)
+    is_alike = bool(work and work.same) and not any(change.outcome == "better" for change in changes)
     gone = []
     for finding in old.findings:
-        digests = _digests(old, finding)
+        if (sees_less or is_alike) and finding.severity != "error" and not finding.completeness:
+            continue
+        digests = _digests(finding)
         count = sum(present.has(finding.code, digest) is False for digest in digests)
         if finding.stands_for and count:
             message = f"{counted(count, 'more finding')} of this kind, which the baseline did not list."
@@ -99,23 +99,19 @@ def _summaries(findings: Sequence[Finding]) -> Iterator[Finding]:
     for finding in findings:
         groups[_urgency(finding)].append(finding)
     for group in groups.values():
-        names = ", ".join(code(each.subject) for each in group[:_MOST_NAMED])
+        names = and_more([code(each.subject) for each in group], _MOST_NAMED)
         yield replace(
             group[0],
             subject=_OTHERS,
-            message=f"{counted(len(group), 'more finding')} of this kind: {names}"
-            + (" and others." if len(group) > _MOST_NAMED else "."),
+            message=f"{counted(len(group), 'more finding')} of this kind: {names}.",
             history=group[0].history if len({each.history for each in group}) == 1 else None,
             stands_for=len(group),
             digests=tuple(_digest(each.subject) for each in group[:_MOST_DIGESTS]),
         )
 
 
-def _digests(section: Section, finding: Finding) -> tuple[str, ...]:
-    unmarked = _UNMARKED_SUMMARY.get(section.collector)
-    if finding.stands_for or (unmarked and unmarked.fullmatch(finding.subject)):
-        return finding.digests
-    return (_digest(finding.subject),)
+def _digests(finding: Finding) -> tuple[str, ...]:
+    return finding.digests if finding.stands_for else (_digest(finding.subject),)
 
 
 def _digest(subject: str) -> str:

@@ -1,30 +1,21 @@
 """One baseline from several runs: the median of each number, with the scatter between runs as its noise."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import median, median_low
 
 from msgspec.structs import replace
 
 from reportgen.collector import MAD_TO_SIGMA
-from reportgen.judge.noise import Sample, comparable, sample_of
-from reportgen.judge.pairing import pair_sections
-from reportgen.judge.parts import renamed_like
+from reportgen.judge.noise import Sample, comparable, in_unit, mismatch, sample_of
 from reportgen.model import Breakdown, Metric, Section
 
 
-def median_sections(runs: Sequence[Sequence[Section]]) -> tuple[Section, ...]:
-    """`runs` are oldest first. Findings and conditions are those of the newest."""
-    counterparts = [pair_sections(runs[-1], run).before for run in runs[:-1]]
-    merged = []
-    for newest in runs[-1]:
-        history = [*(before[newest.id] for before in counterparts if newest.id in before), newest]
-        alike = [comparable(section) for section in history if section.status == "ok"]
-        merged.append(replace(_median_section(alike), id=newest.id) if alike else newest)
-    return tuple(merged)
-
-
-def _median_section(sections: Sequence[Section]) -> Section:
+def median_section(history: Sequence[Section]) -> Section:
+    """Of one section over several runs, oldest first. Findings and conditions are those of the newest."""
+    sections = [comparable(section) for section in history if section.status == "ok"]
+    if len(sections) < 2:
+        return sections[0] if sections else history[-1]
     newest = sections[-1]
     return replace(
         newest,
@@ -39,15 +30,19 @@ def _median_section(sections: Sequence[Section]) -> Section:
     )
 
 
-def _definition(measured: Metric | Breakdown) -> tuple[str, int, bool]:
-    return measured.unit, measured.revision, bool(measured.steps)
-
-
 def _median_metric(metrics: Sequence[Metric]) -> Metric:
     newest = metrics[-1]
-    alike = [each for each in metrics if _definition(each) == _definition(newest)]
+    alike = [
+        in_unit(each, newest.unit)
+        for each in metrics
+        if (each.revision, each.only) == (newest.revision, newest.only) and not mismatch(each, newest)
+    ]
     per_step = newest.total and len({each.steps for each in alike}) > 1
-    middle = _median_sample([sample_of(each, per_step=per_step) for each in alike])
+    # As if every run had the ranks of the newest.
+    scales = [(each.ranks or 1) / (newest.ranks or 1) for each in alike]
+    middle = _median_sample(
+        [sample_of(each, per_step=per_step).divided(scale) for each, scale in zip(alike, scales, strict=True)]
+    )
     if not (newest.total and middle.steps):
         # `sample_of` has already widened the spread of a median.
         return replace(newest, value=middle.value, steps=middle.steps, spread=middle.spread, is_median=False)
@@ -58,24 +53,34 @@ def _median_metric(metrics: Sequence[Metric]) -> Metric:
 
 
 def _median_breakdown(breakdowns: Sequence[Breakdown]) -> Breakdown:
+    def definition(breakdown: Breakdown) -> object:
+        return breakdown.unit, breakdown.revision, bool(breakdown.steps), breakdown.only
+
     newest = breakdowns[-1]
-    alike = [renamed_like(each, newest) for each in breakdowns if _definition(each) == _definition(newest)]
+    alike = [each for each in breakdowns if definition(each) == definition(newest)]
     steps = median_low(each.steps or 0 for each in alike) or None
-    middles = {
-        name: _median_sample(
-            [
-                Sample(each.values.get(name, 0), steps, each.spreads.get(name))
-                for each in alike
-                if each.complete or name in each.values
-            ],
-        )
-        for name in dict.fromkeys(name for each in alike for name in each.values)
-    }
-    present = {name: middle for name, middle in middles.items() if middle.value}
+
+    def middles(
+        figures: Callable[[Breakdown], Mapping[str, float]], absent_is_zero: bool
+    ) -> dict[str, Sample]:
+        return {
+            name: _median_sample(
+                [
+                    Sample(figures(each).get(name, 0), steps, each.spreads.get(name))
+                    for each in alike
+                    if name in figures(each) or (absent_is_zero and each.complete)
+                ]
+            )
+            for name in dict.fromkeys(name for each in alike for name in figures(each))
+        }
+
+    parts = {name: middle for name, middle in middles(lambda each: each.values, True).items() if middle.value}
+    sums = middles(lambda each: each.sums, False)
     return replace(
         newest,
-        values={name: middle.value for name, middle in present.items()},
-        spreads={name: middle.spread for name, middle in present.items() if middle.spread is not None},
+        values={name: middle.value for name, middle in parts.items()},
+        sums={name: middle.value for name, middle in sums.items()},
+        spreads={name: middle.spread for name, middle in (parts | sums).items() if middle.spread is not None},
         steps=steps,
         complete=all(each.complete for each in alike),
     )

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from reportgen.model import Better, Breakdown, Change, Metric, Outcome, Section
+from reportgen.core.units import conversion, is_timed
+from reportgen.model import Better, Change, Metric, Only, Outcome, Section
 
 STANDARD_ERRORS = 3
 SMALLEST_TIME_CHANGE = 0.01
@@ -20,49 +21,74 @@ class Sample(NamedTuple):
     steps: int | None = None
     spread: float | None = None
     """Of one step, on the scale of `value`."""
+    only: Only = None
+
+    def divided(self, count: float) -> "Sample":
+        if count == 1:
+            return self
+        return self._replace(value=self.value / count, spread=self.spread and self.spread / count)
 
 
 def comparable(section: Section) -> Section:
-    """Without the numbers that no measurement gives, on which arithmetic would overflow."""
+    """Each total knows its ranks. Numbers that no measurement gives are left out, as arithmetic would overflow."""
 
-    def sound(value: float, spread: float | None, steps: int | None) -> bool:
-        return abs(value) < _LARGEST_NUMBER and all(
-            0 <= (each or 0) < _LARGEST_NUMBER for each in (spread, steps)
-        )
+    def sound(value: float, *others: float | None) -> bool:
+        return abs(value) < _LARGEST_NUMBER and all(0 <= (each or 0) < _LARGEST_NUMBER for each in others)
 
     return replace(
         section,
         metrics={
-            name: metric
+            name: replace(metric, ranks=metric.ranks or ranks_of(section)) if metric.total else metric
             for name, metric in section.metrics.items()
-            if all(
-                sound(value, metric.spread, metric.steps) for value in (metric.value, metric.outside_steps)
-            )
+            if sound(metric.value, metric.spread, metric.steps, metric.ranks) and sound(metric.outside_steps)
         },
         breakdowns={
             key: parts
             for key, parts in section.breakdowns.items()
-            if all(sound(value, parts.spreads.get(name), parts.steps) for name, value in parts.values.items())
+            if all(
+                sound(value, parts.spreads.get(name), parts.steps)
+                for name, value in (parts.values | parts.sums).items()
+            )
         },
     )
 
 
+def ranks_of(section: Section) -> int:
+    ranks = section.metrics.get("ranks")
+    return int(ranks.value) if ranks and 1 <= ranks.value < _LARGEST_NUMBER else 1
+
+
+def mismatch(old: Metric, new: Metric) -> str:
+    """Why two values of one metric say nothing about each other, as a clause. Empty if they do."""
+    if conversion(old.unit, new.unit) is None:
+        return f"its unit is {new.unit or 'none'}, and in the baseline {old.unit or 'none'}"
+    if old.total and new.total and bool(old.steps) != bool(new.steps):
+        return "it is a sum, and only one of the two runs has steps"
+    return ""
+
+
+def in_unit(metric: Metric, unit: str) -> Metric:
+    factor = conversion(metric.unit, unit)
+    if factor is None or metric.unit == unit:
+        return metric
+    return replace(
+        metric,
+        unit=unit,
+        value=metric.value * factor,
+        spread=metric.spread and metric.spread * factor,
+        outside_steps=metric.outside_steps * factor,
+    )
+
+
 def sample_of(metric: Metric, *, per_step: bool = False) -> Sample:
-    steps = metric.steps or None
-    if metric.is_median and metric.spread and (steps or 0) > 2:
-        return Sample(metric.value, steps, metric.spread * _MEDIAN_OVER_MEAN)
-    if not (metric.total and steps):
-        return Sample(metric.value, steps, metric.spread)
-    if per_step:
-        return Sample(metric.per_step, steps, metric.spread)
-    return Sample(metric.value, steps, None if metric.spread is None else metric.spread * steps)
-
-
-def sample_of_parts(breakdown: Breakdown, names: list[str]) -> Sample:
-    """Their sum. Spreads add as if the parts moved together, which is the widest that they can."""
-    spreads = [breakdown.spreads[name] for name in names if name in breakdown.spreads]
-    total = sum(breakdown.values[name] for name in names)
-    return Sample(total, breakdown.steps, sum(spreads) if spreads else None)
+    value, steps, spread = metric.value, metric.steps or None, metric.spread
+    if metric.is_median and spread and (steps or 0) > 2:
+        spread *= _MEDIAN_OVER_MEAN
+    elif metric.total and steps and per_step:
+        value = metric.per_step
+    elif metric.total and steps and spread:
+        spread *= steps
+    return Sample(value, steps, spread, metric.only)
 
 
 def noise_between(old: Sample, new: Sample, unit: str) -> float | None:
@@ -73,9 +99,10 @@ def noise_between(old: Sample, new: Sample, unit: str) -> float | None:
         for sample in (old, new)
         if known
     ]
-    timed = unit == "us" and (old.steps or new.steps)
-    noise = max(STANDARD_ERRORS * math.hypot(*errors), SMALLEST_TIME_CHANGE * abs(old.value) if timed else 0)
-    return noise or None
+    floor = SMALLEST_TIME_CHANGE * abs(old.value) if is_timed(unit) and (old.steps or new.steps) else 0
+    # One wild sample makes a spread as large as it likes. So twice the value, or half of it, is never noise.
+    ceiling = min(abs(old.value), abs(new.value)) if old.value * new.value > 0 else math.inf
+    return min(max(STANDARD_ERRORS * math.hypot(*errors), floor), ceiling) or None
 
 
 def outcome_of(old: float, new: float, better: Better, noise: float | None = None) -> Outcome:
@@ -92,11 +119,62 @@ def outcome_of(old: float, new: float, better: Better, noise: float | None = Non
 def change_between(
     label: str, unit: str, better: Better, old: Sample | None, new: Sample | None, *, per_step: bool = False
 ) -> Change:
-    if old is None or new is None:
-        return Change(label, unit, old and old.value, new and new.value, "unknown", per_step=per_step)
-    noise = noise_between(old, new, unit)
-    outcome = outcome_of(old.value, new.value, better, noise)
-    return Change(label, unit, old.value, new.value, outcome, noise, per_step)
+    outcome: Outcome = "unknown"
+    noise = None
+    if old and new:
+        noise = noise_between(old, new, unit)
+        outcome = outcome_of(old.value, new.value, better, noise)
+    change = Change(
+        label,
+        unit,
+        old and old.value,
+        new and new.value,
+        outcome,
+        noise,
+        per_step,
+        old_only=old and old.only,
+        new_only=new and new.only,
+    )
+    is_unsure = (may_be_higher(change) and change.delta <= (noise or 0)) or (
+        may_be_lower(change) and change.delta >= -(noise or 0)
+    )
+    return replace(change, outcome="unknown", noise=None) if is_unsure else change
+
+
+def may_be_higher(change: Change) -> bool:
+    """Whether the true change can be above the one that the figures give, because one is only a bound."""
+    return change.new_only == "at_least" or change.old_only == "at_most"
+
+
+def may_be_lower(change: Change) -> bool:
+    return change.new_only == "at_most" or change.old_only == "at_least"
+
+
+def metric_change(name: str, old: Metric | None, new: Metric | None, *, per_step: bool = False) -> Change:
+    """Of two metrics of `comparable` sections. Totals compare per step and per rank, where those differ."""
+    described = new or old
+    assert described
+    revised = bool(old and new and old.revision != new.revision)
+    if old and new:
+        old = None if mismatch(old, new) else in_unit(old, new.unit)
+    if old and new and old.only == new.only and not new.total:
+        # Two estimates that leave out the same thing still show a change.
+        old, new = replace(old, only=None), replace(new, only=None)
+    totals = [metric for metric in (old, new) if metric and metric.total]
+    steps = {metric.steps for metric in totals if metric.steps}
+    per_step = len(steps) == 2 or (per_step and bool(steps))
+    per_rank = len({metric.ranks for metric in totals}) == 2
+    before, after = (
+        sample_of(each, per_step=per_step).divided(each.ranks or 1 if per_rank else 1) if each else None
+        for each in (old, new)
+    )
+    change = replace(
+        change_between(described.label or name, described.unit, described.better, before, after),
+        per_step=per_step,
+        per_rank=per_rank,
+        summed_steps=steps.pop() if steps and len(totals) == 2 and not per_step else None,
+    )
+    return not_comparable(change) if revised else change
 
 
 def not_comparable(change: Change) -> Change:

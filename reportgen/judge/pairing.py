@@ -2,14 +2,13 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from reportgen.core.text import shared_parts
-from reportgen.judge.first_release import Outdated, outdated
-from reportgen.model import Breakdown, Input, Metric, Section
+from reportgen.model import Input, Section
 
 _NO_REVISION = 0
 """No metric has this revision, so a baseline value that has it counts as measured differently."""
@@ -17,7 +16,6 @@ _MOST_PARTS = 6
 # What differs between two runs of one job: TensorBoard's host, process and time, a date, or a long number.
 _RUN_STAMP = re.compile(r"[^/]*_\d+(?=\.\d{10,}\.pt\.trace)|\d{4}-\d\d-\d\d(?:[T_-][\d:-]{4,8})?|\d{6,}")
 
-MeasuredT = TypeVar("MeasuredT", Metric, Breakdown)
 Key = Callable[[Input], Hashable]
 Links = dict[str, list[Section]]
 """For the id of a section of this run, the baseline's sections that read the same inputs."""
@@ -26,8 +24,8 @@ Links = dict[str, list[Section]]
 class Pairing(NamedTuple):
     before: dict[str, Section]
     """The counterpart of each section that has one, by the section's id in this run."""
-    removed: tuple[str, ...]
-    """The ids of the baseline's sections that this run does not have."""
+    removed: tuple[Section, ...]
+    """The baseline's sections that this run does not have."""
 
 
 def pair_sections(sections: Sequence[Section], earlier: Sequence[Section]) -> Pairing:
@@ -41,18 +39,11 @@ def pair_sections(sections: Sequence[Section], earlier: Sequence[Section]) -> Pa
         )
     uses = Counter(each.id for linked in links.values() for each in linked)
     before = {
-        section.id: comparable(linked[0], section)
-        if len(linked) == uses[linked[0].id] == 1
-        else _regrouped(linked)
+        section.id: linked[0] if len(linked) == uses[linked[0].id] == 1 else _regrouped(linked)
         for section in sections
         if (linked := links.get(section.id))
     }
-    return Pairing(before, tuple(each.id for each in _unlinked(earlier, links)))
-
-
-def comparable(old: Section, new: Section) -> Section:
-    """`old`, with revisions that match those of `new` only where both were measured alike."""
-    return _set_aside(_revised(old, new), outdated(old, new))
+    return Pairing(before, tuple(_unlinked(earlier, links)))
 
 
 def _unlinked(old: Sequence[Section], links: Links) -> list[Section]:
@@ -60,55 +51,25 @@ def _unlinked(old: Sequence[Section], links: Links) -> list[Section]:
     return [each for each in old if each.id not in taken]
 
 
-def _revised(old: Section, new: Section) -> Section:
-    """Gives `old` the revisions of `new`, where the change of definition does not touch this input."""
-    if new.agrees_with_revision is None:
-        return old
-    since: int = new.agrees_with_revision
-
-    def revised(before: Mapping[str, MeasuredT], now: Mapping[str, MeasuredT]) -> dict[str, MeasuredT]:
-        return {
-            name: replace(each, revision=now[name].revision)
-            if name in now and since <= each.revision < now[name].revision
-            else each
-            for name, each in before.items()
-        }
-
-    return replace(
-        old, metrics=revised(old.metrics, new.metrics), breakdowns=revised(old.breakdowns, new.breakdowns)
-    )
-
-
-def _set_aside(old: Section, names: Outdated) -> Section:
-    def marked(values: Mapping[str, MeasuredT], which: Collection[str]) -> dict[str, MeasuredT]:
-        return {
-            name: replace(each, revision=_NO_REVISION) if name in which else each
-            for name, each in values.items()
-        }
-
-    return replace(
-        old,
-        metrics=marked(old.metrics, names.metrics),
-        breakdowns=marked(old.breakdowns, names.breakdowns),
-        conditions={name: value for name, value in old.conditions.items() if name not in names.conditions},
-    )
-
-
 def _regrouped(parts: Sequence[Section]) -> Section:
     """The counterpart of a section that was merged or split. Its figures cover other files, so none compares."""
     first = next((each for each in parts if each.status == "ok"), parts[0])
     return replace(
-        _set_aside(first, Outdated(first.metrics, first.breakdowns, first.conditions)),
+        first,
+        metrics={name: replace(each, revision=_NO_REVISION) for name, each in first.metrics.items()},
+        breakdowns={key: replace(each, revision=_NO_REVISION) for key, each in first.breakdowns.items()},
+        work=first.work and replace(first.work, revision=_NO_REVISION),
         findings=tuple({(f.code, f.subject): f for each in parts for f in each.findings}.values()),
+        conditions={},
         curves={},
-        work=replace(first.work, revision=_NO_REVISION) if first.work else None,
     )
 
 
 def _link_by_id(new: Sequence[Section], old: Sequence[Section]) -> Links:
-    """If one section is left over on each side, it was renamed."""
+    """Sections that are left over on both sides were renamed, if their inputs tell which is which."""
     old_by_id = {each.id: each for each in old}
     links = {each.id: [old_by_id[each.id]] for each in new if each.id in old_by_id}
+    links |= _link_by_inputs([each for each in new if each.id not in links], _unlinked(old, links))
     new_left, old_left = [each for each in new if each.id not in links], _unlinked(old, links)
     if len(new_left) == len(old_left) == 1:
         return links | {new_left[0].id: old_left}

@@ -2,15 +2,16 @@
 
 import math
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import median_high
 
 from msgspec.structs import replace
 
 from reportgen.core.deltas import presence
+from reportgen.core.matching import matches
 from reportgen.judge.noise import Sample, change_between
-from reportgen.model import Better, Breakdown, Change, Explanation, Metric, Section
+from reportgen.model import Better, Breakdown, Budget, Change, Explanation, Metric, Section
 
 _MOST_PARTS = 25
 _MOST_ARRIVALS = 10
@@ -23,7 +24,6 @@ _SMALLEST_FAMILY = 3
 def explain(old: Breakdown, new: Breakdown, metrics: Mapping[str, Metric]) -> Explanation | None:
     if (old.unit, old.revision, bool(old.steps)) != (new.unit, new.revision, bool(new.steps)):
         return None
-    old = renamed_like(old, new)
     better = direction(new, metrics)
     ceilings = _ceiling(old), _ceiling(new)
     floor = _SMALLEST_SHARE_OF_TIME * sum(old.values.values()) if new.unit == "us" and new.steps else 0
@@ -38,35 +38,47 @@ def explain(old: Breakdown, new: Breakdown, metrics: Mapping[str, Metric]) -> Ex
     return Explanation(new.label, (*moved[:_MOST_PARTS], *arrivals), len(moved), new.explains)
 
 
-def with_largest_parts(section: Section) -> Section:
-    """The section as a report stores it."""
-    return replace(section, breakdowns={key: _largest(each) for key, each in section.breakdowns.items()})
+def with_largest_parts(section: Section, budgets: Sequence[Budget]) -> Section:
+    """The section as a report stores it. The sums that its budgets need are taken first, from all parts."""
+
+    def stored(key: str, breakdown: Breakdown) -> Breakdown:
+        sums = {
+            budget.part: sample
+            for budget in budgets
+            if budget.part is not None and (budget.section, budget.metric) == (section.id, key)
+            if (sample := sum_of_parts(breakdown, budget.part)) and sample.only == breakdown.only
+            if all(math.isfinite(each or 0) for each in (sample.value, sample.spread))
+        }
+        values = breakdown.values
+        if breakdown.keep is not None and len(values) > breakdown.keep:
+            values = dict(sorted(values.items(), key=lambda part: -part[1])[: breakdown.keep])
+        return replace(
+            breakdown,
+            values=values,
+            spreads={name: spread for name, spread in breakdown.spreads.items() if name in values}
+            | {name: sample.spread for name, sample in sums.items() if sample.spread is not None},
+            sums={name: sample.value for name, sample in sums.items()},
+            complete=breakdown.complete and len(values) == len(breakdown.values),
+            keep=None,
+        )
+
+    return replace(section, breakdowns={key: stored(key, each) for key, each in section.breakdowns.items()})
 
 
-def _largest(breakdown: Breakdown) -> Breakdown:
-    if breakdown.keep is None or len(breakdown.values) <= breakdown.keep:
-        return replace(breakdown, keep=None)
-    values = dict(sorted(breakdown.values.items(), key=lambda part: -part[1])[: breakdown.keep])
-    spreads = {name: spread for name, spread in breakdown.spreads.items() if name in values}
-    return replace(breakdown, values=values, spreads=spreads, complete=False, keep=None)
-
-
-def renamed_like(old: Breakdown, new: Breakdown) -> Breakdown:
-    """`old` with the names that its parts have in `new`. A part's former name tells which part it is."""
-    if not (old.former_names or new.former_names):
-        return old
-    today = {new.former_names.get(name, name): name for name in new.values}
-    former = {name: old.former_names.get(name, name) for name in old.values}
-    names = {name: today.get(former[name], name) for name in old.values}
-    if len(set(names.values())) < len(names):
-        # One part would take the name of another, which has no counterpart today.
-        taken = Counter(names.values())
-        names = {name: each if taken[each] == 1 else name for name, each in names.items()}
-    return replace(
-        old,
-        values={names[name]: value for name, value in old.values.items()},
-        spreads={names[name]: spread for name, spread in old.spreads.items() if name in names},
-        former_names={names[name]: each for name, each in former.items() if each != names[name]},
+def sum_of_parts(breakdown: Breakdown, pattern: str) -> Sample | None:
+    """None if no part has that name. A kernel's own name can hold a *, as in `float*`, and then means itself."""
+    for known in (breakdown.sums, breakdown.values):
+        if pattern in known:
+            return Sample(known[pattern], breakdown.steps, breakdown.spreads.get(pattern), breakdown.only)
+    if not (names := [name for name in breakdown.values if matches(pattern, name)]):
+        return None
+    # Spreads add as if the parts moved together, which is the widest that they can.
+    spreads = [breakdown.spreads[name] for name in names if name in breakdown.spreads]
+    return Sample(
+        sum(breakdown.values[name] for name in names),
+        breakdown.steps,
+        sum(spreads) if spreads else None,
+        breakdown.only if breakdown.complete else "at_least",
     )
 
 

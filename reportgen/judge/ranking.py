@@ -16,6 +16,7 @@ from reportgen.model import (
 )
 
 _OUTCOMES = ("worse", "better", "changed")
+_FAILING = {"error": ("error",), "warning": ("error", "warning"), "never": ()}
 _LARGE_PERCENT = 5
 NOTABLE_PERCENT = 0.5
 """A smaller change is listed, but is no headline."""
@@ -53,6 +54,14 @@ def ranked_findings(document: Document) -> list[Located]:
             )
             ranked.append((rank, Located(section, finding)))
     return [located for _, located in sorted(ranked, key=lambda pair: pair[0])]
+
+
+def failing_findings(document: Document) -> list[Located]:
+    return [
+        located
+        for located in ranked_findings(document)
+        if located.finding.ignored is None and located.finding.severity in _FAILING[document.fail_on]
+    ]
 
 
 def fixed_findings(document: Document) -> list[Located]:
@@ -102,6 +111,29 @@ def notable_changes(document: Document) -> list[Moved]:
 
 def is_notable(change: Change) -> bool:
     return change.percent is None or abs(change.percent) >= NOTABLE_PERCENT
+
+
+def is_news(section: Section, change: Change) -> bool:
+    """A change that is not known to be for the worse, and that must be said all the same.
+
+    That is a metric that is gone, or one of the user's own that moved and has no direction.
+    """
+    moved = change.outcome == "changed" and section.names_from_input and is_notable(change)
+    return moved or change.new is None
+
+
+def news(document: Document) -> list[Moved]:
+    """What is gone comes first, and then the largest change."""
+    found = [
+        Moved(section, changes, name, change)
+        for section in document.sections
+        if (changes := document.changes(section.id))
+        for name, change in changes.metrics.items()
+        if is_news(section, change)
+    ]
+    return sorted(
+        found, key=lambda each: (each.change.new is not None, -abs(each.change.percent or math.inf))
+    )
 
 
 def changed_work(document: Document) -> list[tuple[Section, WorkChanges]]:

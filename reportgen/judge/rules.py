@@ -22,6 +22,7 @@ RUN_FINDINGS = {
     "baseline.not_compared": "A section has no counterpart in the baseline, or is gone from this run.",
     "baseline.measured_differently": "The definition of a metric has changed since the baseline was built.",
     "pytest.failed": "A test that uses the fixture `reportgen` failed.",
+    "quick.passed_over": "A folder holds files that are no input of a known kind.",
     "ignore.unused": "An entry of `ignore:` matches no finding.",
 }
 
@@ -36,6 +37,9 @@ class BaselineChoice(Options, frozen=True):
         int, Meta(ge=1, le=100, description="Take the median of this many runs, ending with `run`.")
     ] = 1
     series: Annotated[str | None, Meta(description="The archive's series, if not this run's own.")] = None
+    new_series: Annotated[
+        bool, Meta(description="The series is new, although the archive has one with nearly the same name.")
+    ] = False
 
     def __post_init__(self) -> None:
         if self.run.lower().startswith("median"):

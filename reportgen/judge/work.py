@@ -1,17 +1,17 @@
 """Compares what two runs do in a step. Unlike their times, that has no noise."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from reportgen.core.text import code, one_line
+from reportgen.core.text import and_more, code, one_line
 from reportgen.core.units import counted, human
-from reportgen.model import Difference, Operation, OperationChange, Work, WorkChanges, WorkCount
+from reportgen.model import Difference, Operation, OperationChange, Section, Work, WorkChanges, WorkCount
 
 _MOST_SENTENCES = 8
 _MOST_ROWS = 60
 _MOST_NAMES = 3
+_MOST_GROUPS = 4
 _LONGEST_PLACE = 100
 _SIZES = ("Batch", "Sequence length")
 _PRECISIONS = ("Products", "Convolutions")
@@ -23,8 +23,9 @@ class _Key(NamedTuple):
     shapes: str
 
 
-def compare_work(old: Work | None, new: Work | None) -> WorkChanges | None:
+def compare_work(before: Section, after: Section) -> WorkChanges | None:
     """None if the two cannot be compared."""
+    old, new = before.work, after.work
     if not (old and new) or old.revision != new.revision or (old.steps is None) != (new.steps is None):
         return None
     with_shapes = old.has_shapes and new.has_shapes
@@ -35,12 +36,15 @@ def compare_work(old: Work | None, new: Work | None) -> WorkChanges | None:
     )
     if old.digest == new.digest if with_shapes else old.names_digest == new.names_digest:
         return WorkChanges(same=True, with_shapes=with_shapes, software=software)
+    if not old.complete and not old.calls:
+        sentence = "The baseline's report was pruned, so the operators that changed are not known."
+        return WorkChanges(same=False, with_shapes=with_shapes, software=software, sentences=(sentence,))
     rows = _changed_rows(old, new, with_shapes)
     per = " a step" if new.steps else ""
     sentences = [
         *_traits(old, new),
         *_counts(old, [count for count in new.counts if count.leads], per),
-        *_calls(old, new, rows, per),
+        *_calls(old, new, rows, per, _call_costs(before) | _call_costs(after)),
         *_inputs(old, new, rows),
         *_counts(old, [count for count in new.counts if not count.leads], per),
     ] or ["Operators changed that are not listed, or that only some ranks run."]
@@ -97,10 +101,7 @@ def _traits(old: Work, new: Work) -> Iterator[str]:
     for name, trait in new.traits.items():
         if (earlier := old.traits.get(name)) and earlier.value != trait.value:
             was, now = one_line(earlier.value, 60), one_line(trait.value, 60)
-            if was == "a fused kernel":
-                yield f"{name} left its fused kernel and runs as {now}{_at(trait.place)}."
-            else:
-                yield f"{name} went from {was} to {now}{'' if name in _SIZES else _at(trait.place)}."
+            yield f"{name} went from {was} to {now}{'' if name in _SIZES else _at(trait.place)}."
 
 
 def _counts(old: Work, counts: Sequence[WorkCount], per: str) -> Iterator[str]:
@@ -113,8 +114,20 @@ def _counts(old: Work, counts: Sequence[WorkCount], per: str) -> Iterator[str]:
             yield f"{now}{per}, not {human(was, count.unit)}."
 
 
-def _calls(old: Work, new: Work, rows: Sequence[OperationChange], per: str) -> Iterator[str]:
-    """Operators that changed by the same number in the same place share a sentence. The slowest come first."""
+def _call_costs(section: Section) -> dict[str, float]:
+    """The time of one call of each operator: the largest that any breakdown gives it, on the host or the device."""
+    times = [each.values for each in section.breakdowns.values() if each.unit == "us"]
+    return {
+        name: time / count
+        for name, count in (section.work.calls if section.work else {}).items()
+        if count > 0 and (time := max((each.get(name, 0) for each in times), default=0))
+    }
+
+
+def _calls(
+    old: Work, new: Work, rows: Sequence[OperationChange], per: str, costs: Mapping[str, float]
+) -> Iterator[str]:
+    """Operators that changed by the same number in the same place share a sentence. The costliest comes first."""
     groups: dict[tuple[int, str], list[str]] = defaultdict(list)
     for name in dict.fromkeys([*new.calls, *old.calls]):
         if delta := new.calls.get(name, 0) - old.calls.get(name, 0):
@@ -122,11 +135,10 @@ def _calls(old: Work, new: Work, rows: Sequence[OperationChange], per: str) -> I
             place = max(own, key=lambda row: (row.new - row.old) * delta).place if own else ""
             there = sum(row.new - row.old for row in own if row.place == place)
             groups[delta, _at(place, "in" if abs(there) >= abs(delta) else "such as in")].append(name)
-    for (delta, where), names in islice(groups.items(), 4):
-        shown = [code(name) for name in names[:_MOST_NAMES]]
-        if len(names) > _MOST_NAMES:
-            shown.append(counted(len(names) - _MOST_NAMES, "other operator"))
-        listed = shown[0] if len(shown) == 1 else f"{', '.join(shown[:-1])} and {shown[-1]}"
+    cost = {key: abs(key[0]) * max(costs.get(name, 1) for name in names) for key, names in groups.items()}
+    for delta, where in sorted(groups, key=lambda key: -cost[key])[:_MOST_GROUPS]:
+        names = [code(name) for name in groups[delta, where]]
+        listed = and_more(names, _MOST_NAMES, "other operator" + "s" * (len(names) > _MOST_NAMES + 1))
         yield f"{abs(delta):,} {'more' if delta > 0 else 'fewer'} {listed}{per}{where}."
 
 

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from reportgen.core.deltas import brief
+from reportgen.core.deltas import brief, shown
 from reportgen.core.text import one_line
-from reportgen.core.units import human
-from reportgen.judge.verdict import failing_findings
+from reportgen.judge.ranking import failing_findings
 from reportgen.model import BudgetResult, Document, Finding, Section
-from reportgen.wording.summary import budget_cause
+from reportgen.wording.summary import budget_cause, summarise
 
 _MOST_FINDINGS = 100
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -24,6 +23,8 @@ def to_junit(document: Document) -> bytes:
         )
     if document.findings:
         run = _case(_suite(root, "run", document), "baseline and report")
+        if caveat := summarise(document).not_compared:
+            SubElement(run, "skipped", message=_plain(caveat))
         _report_findings(run, document.findings, [each.finding for each in failing if each.section is None])
     if document.budgets:
         budgets = _suite(root, "budgets", document)
@@ -65,7 +66,7 @@ def _section_case(suite: Element, document: Document, section: Section, failing:
     changes = document.changes(section.id)
     metrics = [
         _plain(
-            f"{name} = {human(metric.value, metric.unit)}"
+            f"{name} = {shown(metric)}"
             + (f" ({brief(changes.metrics[name])})" if changes and name in changes.metrics else "")
         )
         for name, metric in section.metrics.items()
@@ -78,8 +79,8 @@ def _report_findings(
 ) -> None:
     if failing:
         _outcome(case, "failure", failing[0].code, failing[0].message, _listed(failing))
-    shown = set(failing)
-    if lines := [*_listed([finding for finding in findings if finding not in shown]), *also]:
+    told = set(failing)
+    if lines := [*_listed([finding for finding in findings if finding not in told]), *also]:
         SubElement(case, "system-out").text = "\n".join(lines)
 
 

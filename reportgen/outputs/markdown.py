@@ -3,22 +3,22 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from reportgen.core.deltas import a_step, amount, brief, copies, from_to, presence
+from reportgen.core.deltas import a_step, amount, brief, copies, from_to, presence, shown
 from reportgen.core.text import code, one_line
-from reportgen.core.units import human
-from reportgen.judge.ranking import (
-    Located,
-    changed_work,
-    fixed_findings,
-    ranked_budgets,
-    ranked_changes,
-    ranked_findings,
-)
+from reportgen.judge.ranking import changed_work, ranked_changes
 from reportgen.judge.variants import members, variant_ids
 from reportgen.model import Document, Explanation, Section
 from reportgen.wording.changes import cause_cell, describe_baseline
-from reportgen.wording.summary import budget_cause, headline, key_metrics, main_cause, why_it_passes
-from reportgen.wording.variants import conclusion, reasons, text_table
+from reportgen.wording.summary import (
+    Item,
+    State,
+    budget_items,
+    finding_items,
+    fixed_items,
+    key_metrics,
+    summarise,
+)
+from reportgen.wording.variants import conclusions, reasons, text_table
 
 LARGEST_BYTES = 64_000
 """GitHub refuses a comment over 65,536 characters. This leaves room for a line of the job's own."""
@@ -27,19 +27,13 @@ _ROW_LIMITS = (30, 15, 8, 4, 2, 1)
 _MOST_CHANGES = 12
 _MOST_PARTS = 6
 _LONGEST_SENTENCE = 500
+_LONGEST_LEAD = 900
 _LONGEST_NAME = 120
 _SPECIAL = re.compile(r"[\\`*_\[\]<>|~&$]")
 # What GitHub or GitLab would turn into a mention, a reference, an emoji or a link.
 _ACTIVE = re.compile(r"[@#!](?=\w)|:(?=//|[a-zA-Z0-9+\\_-]+:)|(?<=www)(?=\.)", re.IGNORECASE)
 _WORD_JOINER = "\u2060"
-_BUDGET_MARKS = {
-    "broken": "❌ Broken",
-    "unmeasured": "❌ No value",
-    "skipped": "➖ Not checked",
-    "too_noisy": "❔ Too noisy to tell",
-    "held": "✅ Held",
-}
-_SEVERITY_MARKS = {"error": "❌ Error", "warning": "⚠️ Warning", "info": "ℹ️ Note"}
+_MARKS = {"error": "❌", "warning": "⚠️", "info": "ℹ️", "good": "✅"}
 _OUTCOME_MARKS = {"worse": "🔺 worse", "better": "🟢 better"}
 
 
@@ -52,10 +46,11 @@ def to_markdown(document: Document) -> bytes:
 
 
 def _blocks(document: Document, most: int) -> Iterator[str]:
-    verdict = "✅ Pass" if document.verdict == "pass" else "❌ Fail"
+    summary = summarise(document)
+    verdict = _marked(summary.state) + (", not compared" if summary.not_compared else "")
     yield f"## {verdict}: {_text(document.title, 200)}"
-    yield f"**Summary:** {_prose(main_cause(document))} {why_it_passes(document)}".rstrip()
-    yield " · ".join(_byline(document))
+    yield f"**Summary:** {_prose(summary.lead, _LONGEST_LEAD)} {summary.aside}".rstrip()
+    yield " · ".join([f"Found: {summary.counts}", *_byline(document)])
     yield from _budgets(document, most)
     yield from _changes(document, most)
     yield from _variants(document, most)
@@ -64,7 +59,6 @@ def _blocks(document: Document, most: int) -> Iterator[str]:
 
 
 def _byline(document: Document) -> Iterator[str]:
-    yield f"Found: {headline(document)}"
     if document.series:
         yield f"series {code(document.series)}"
     if document.commit:
@@ -73,15 +67,23 @@ def _byline(document: Document) -> Iterator[str]:
         yield f"[CI run]({url})"
 
 
+def _marked(state: State) -> str:
+    return f"{_MARKS[state.tone]} {state.word}"
+
+
+def _item(item: Item) -> str:
+    history = f", {item.history}" if item.history else ""
+    where = f" in {code(item.section)}" if item.section else ""
+    source = f" ({code(item.source)})" if item.source else ""
+    after = {"What to do": item.remedy, "Accepted because": item.accepted_because}
+    closing = "".join(f"\n  *{lead}:* {_prose(text)}" for lead, text in after.items() if text)
+    return (
+        f"- **{_marked(item.state)}{history}**{where}: {_prose(item.message, _LONGEST_LEAD)}{source}{closing}"
+    )
+
+
 def _budgets(document: Document, most: int) -> Iterator[str]:
-    rows = [
-        f"- **{_BUDGET_MARKS[result.state]}:** "
-        + " ".join(
-            _prose(text) for text in (result.message, budget_cause(document, result), result.remedy) if text
-        )
-        for result in ranked_budgets(document)
-    ]
-    if rows:
+    if rows := [_item(item._replace(source="")) for item in budget_items(document)]:
         yield "### Budgets"
         yield from _capped(rows, most)
 
@@ -131,11 +133,12 @@ def _changes(document: Document, most: int) -> Iterator[str]:
 
 
 def _variants(document: Document, most: int) -> Iterator[str]:
+    lead = summarise(document).lead if document.variants else ""
+    yield from (_prose(each, _LONGEST_LEAD) for each in conclusions(document)[:most] if each not in lead)
     for group in document.variants[:most]:
         variants = members(document, group)
         header, *rows = ([_text(cell) for cell in row] for row in text_table(variants))
         yield f"### {_text(group.title)}"
-        yield _prose(conclusion(variants))
         yield from _table([header[0], *(f">{label}" for label in header[1:])], rows, most)
         yield from _capped(
             [f"- {code(label)}: {_prose(why)}" for label, why in reasons(variants, group)], most
@@ -156,28 +159,11 @@ def _parts(explanation: Explanation, most: int) -> Iterator[str]:
 
 
 def _findings(document: Document, most: int) -> Iterator[str]:
-    rows = [
-        f"- **❌ Failed:** {code(section.id)} could not be collected: {_prose(section.error or '')}"
-        for section in document.sections
-        if section.status == "failed"
-    ]
-    rows += map(_finding, ranked_findings(document))
-    fixed = [f"- **✅ Fixed:** {_prose(each.finding.message)}" for each in fixed_findings(document)]
+    rows, fixed = [*map(_item, finding_items(document))], [*map(_item, fixed_items(document))]
     if rows or fixed:
         yield "### Findings"
         yield from _capped(rows, most)
         yield from _capped(fixed, most)
-
-
-def _finding(located: Located) -> str:
-    section, finding = located
-    mark = _SEVERITY_MARKS[finding.severity] if finding.ignored is None else "☑️ Accepted"
-    history = f", {finding.history}" if finding.history else ""
-    where = f" in {code(section.id)}" if section else ""
-    after = finding.remedy if finding.ignored is None else finding.ignored
-    lead = "What to do:" if finding.ignored is None else "Accepted because:"
-    closing = f"\n  *{lead}* {_prose(after)}" if after else ""
-    return f"- **{mark}{history}**{where}: {_prose(finding.message)} ({code(finding.code)}){closing}"
 
 
 def _metrics(document: Document, most: int) -> Iterator[str]:
@@ -200,7 +186,7 @@ def _metrics(document: Document, most: int) -> Iterator[str]:
 def _card(document: Document, section: Section, most: int) -> Iterator[str]:
     changes = document.changes(section.id)
     rows = [
-        [_text(metric.label or name), _text(human(metric.value, metric.unit))]
+        [_text(metric.label or name), _text(shown(metric))]
         + ([_text(brief(changes.metrics[name])) if name in changes.metrics else ""] if changes else [])
         for name, metric in key_metrics(section).items()
     ]
@@ -238,16 +224,16 @@ def _left_out(number: int) -> Iterator[str]:
         yield f"*And {number:,} more.*"
 
 
-def _prose(message: str) -> str:
+def _prose(message: str, limit: int = _LONGEST_SENTENCE) -> str:
     """A message in which `this` is code, and nothing else is markup."""
-    pieces = one_line(message, _LONGEST_SENTENCE).split("`")
+    pieces = one_line(message, limit).split("`")
     if len(pieces) % 2 == 0:
-        return _text("`".join(pieces), _LONGEST_SENTENCE)
+        return _text("`".join(pieces), limit)
     # Two spans that touch would be read as one with a longer fence, so an invisible character separates them.
     return "".join(
-        code(piece, _LONGEST_SENTENCE)
+        code(piece, limit)
         if index % 2
-        else _text(piece, _LONGEST_SENTENCE) or _WORD_JOINER * (0 < index < len(pieces) - 1)
+        else _text(piece, limit) or _WORD_JOINER * (0 < index < len(pieces) - 1)
         for index, piece in enumerate(pieces)
     )
 

@@ -1,7 +1,8 @@
 """Finds the baseline: a stored report, or a choice among an archive's runs."""
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -9,28 +10,24 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from reportgen.archive import (
-    Run,
-    counts_as_passed,
-    current_baseline,
-    find_run,
-    list_runs,
-    load_run,
-    series_names,
-)
-from reportgen.archive.layout import DEFAULT_SERIES, is_archive
-from reportgen.core.limits import Limits
+from reportgen.archive.baseline import Choice, Series
+from reportgen.archive.good_runs import counts_as_passed, in_commit_order
+from reportgen.archive.layout import DEFAULT_SERIES, MARKER, RUNS, is_archive, slug
+from reportgen.archive.reader import find_run, series_catalog, series_names
+from reportgen.archive.records import Run
+from reportgen.core.limits import Limits, default_limits
+from reportgen.core.redaction import redacted
 from reportgen.core.stored import read_document
-from reportgen.core.text import code, one_line
+from reportgen.core.text import and_more, code, one_line, shared_parts
 from reportgen.core.units import counted
-from reportgen.errors import InputError, did_you_mean, reason
+from reportgen.errors import InputError, UsageError, did_you_mean, reason
 from reportgen.files import display_name, resolve
-from reportgen.judge.baseline import BaselineRun, Found
-from reportgen.judge.median import median_sections
+from reportgen.judge.baseline import BaselineRun, Found, as_next_baseline
+from reportgen.judge.budgets import with_full_name
 from reportgen.judge.rules import BaselineChoice
-from reportgen.model import Baseline, Document, Finding
+from reportgen.model import Baseline, Budget, Document, Finding, Section
 
-_CHOICES = ("last_passing", "latest")
+_CHOICES: tuple[Choice, ...] = ("last_passing", "latest")
 _MOST_PEEKS = 20
 
 
@@ -40,14 +37,25 @@ class ThisRun(NamedTuple):
     series: str | None
     created: str | None = None
     commit: str | None = None
+    sections: Sequence[Section] = ()
+    budgets: Sequence[Budget] = ()
 
     @classmethod
-    def of(cls, document: Document) -> "ThisRun":
-        return cls(document.series, document.created, document.commit)
+    def of(cls, document: Document, budgets: Iterable[Budget] = ()) -> "ThisRun":
+        named = [with_full_name(budget, document) for budget in budgets]
+        return cls(document.series, document.created, document.commit, document.sections, named)
+
+
+def refuse_typo(choice: BaselineChoice | None, base: Path, series: str | None) -> None:
+    """Raises what `find_baseline` would, before the slow work."""
+    if choice and not (path := resolve(base, choice.path)).is_file():
+        own = path / RUNS / slug(choice.series or series or DEFAULT_SERIES)
+        if not own.is_dir():
+            find_baseline(choice, base, ThisRun(series), default_limits())
 
 
 def find_baseline(choice: BaselineChoice | None, base: Path, this: ThisRun, limits: Limits) -> Found:
-    """Never raises: a run is still worth its report when its baseline is damaged."""
+    """Raises only for a typing mistake in the config. A run is still worth its report if its baseline is damaged."""
     if choice is None:
         return Found()
     path = resolve(base, choice.path)
@@ -71,12 +79,29 @@ def open_baseline(choice: BaselineChoice, path: Path, source: str, this: ThisRun
     except FileNotFoundError:
         if _kind(choice) == "pinned":
             raise InputError(f'{path}: there is no archive, so no run "{choice.run}" to pin') from None
-        return _missing(f"{code(source)} does not exist{_near(path)}")
+        return _no_file(path, source)
     except OSError as error:
         raise InputError(f"{path}: {reason(error)}") from None
-    earlier = read_document(path, limits)
-    run = BaselineRun(Baseline(source, "", earlier.created, earlier.commit), earlier.sections)
-    return Found(run, _no_choice(choice, source))
+    return Found(_from_report(read_document(path, limits), source), _no_choice(choice, source))
+
+
+def _from_report(earlier: Document, source: str) -> BaselineRun:
+    if earlier.comparison and earlier.comparison.overwritten:
+        identity = replace(earlier.comparison.baseline, source=source, description="the last passing run")
+        return BaselineRun(identity, earlier.comparison.overwritten)
+    return BaselineRun(Baseline(source, "", earlier.created, earlier.commit), as_next_baseline(earlier))
+
+
+def with_overwritten(document: Document, baseline: Path | None, targets: Iterable[Path | None]) -> Document:
+    """A failed run that is written over its baseline takes that along. Otherwise a plain retry would pass."""
+    written = {os.path.realpath(target) for target in targets if target}
+    if not (baseline and document.comparison and document.verdict == "fail"):
+        return document
+    if os.path.realpath(baseline) not in written or document.comparison.overwritten:
+        return document
+    run = redacted(_from_report(read_document(baseline), ""))
+    sections = tuple(replace(section, data={}) for section in run.sections)
+    return replace(document, comparison=replace(document.comparison, overwritten=sections))
 
 
 def _no_choice(choice: BaselineChoice, source: str) -> tuple[Finding, ...]:
@@ -91,48 +116,51 @@ def _no_choice(choice: BaselineChoice, source: str) -> tuple[Finding, ...]:
     return (Finding("warning", "baseline.no_choice", "baseline", message, remedy),)
 
 
-def _kind(choice: BaselineChoice) -> str:
+def _kind(choice: BaselineChoice) -> Choice:
     word = "_".join(choice.run.lower().replace("-", " ").split())
-    return word if word in _CHOICES else "pinned"
+    return next((each for each in _CHOICES if each == word), "pinned")
 
 
 def _from_archive(choice: BaselineChoice, folder: Path, source: str, this: ThisRun) -> Found:
-    series = choice.series or this.series
-    history = list_runs(folder, series, with_pruned=True)
-    runs = [run for run in history if not run.pruned]
-    kind = _kind(choice)
-    if not runs and kind != "pinned":
-        return _no_runs(folder, source, series or DEFAULT_SERIES)
+    name, kind = choice.series or this.series or DEFAULT_SERIES, _kind(choice)
+    catalog = series_catalog(folder, name)
+    runs: Sequence[Run] = in_commit_order(catalog.runs)
     notices: tuple[Finding, ...] = ()
-    is_own_series = (series or DEFAULT_SERIES) == (this.series or DEFAULT_SERIES)
-    earlier = [run for run in _not_later(history, this) if not run.pruned]
-    if kind != "pinned" and is_own_series and len(earlier) < len(runs):
+    if kind == "pinned":
+        if not (pinned := find_run(runs, choice.run.strip())):
+            hint = did_you_mean(choice.run, _CHOICES) or "; `reportgen archive list` shows its runs"
+            raise InputError(f'{folder}: the series has no run "{choice.run}" to pin{hint}')
+        runs = runs[: runs.index(pinned) + 1]
+    elif not runs:
+        return _no_runs(choice, folder, source, name)
+    elif name == (this.series or DEFAULT_SERIES) and len(earlier := _not_later(runs, this)) < len(runs):
         notices, runs = (_built_again(len(runs) - len(earlier)),), earlier
         if not runs:
             return Found(None, notices)
-    if kind == "pinned":
-        last, description = find_run(runs, choice.run.strip()), "the pinned run"
-        if last is None:
-            hint = did_you_mean(choice.run, _CHOICES) or (
-                "; `reportgen archive list` shows its runs, and a pruned one cannot be a baseline"
-            )
-            raise InputError(f'{folder}: the series has no run "{choice.run}" to pin{hint}')
-    elif kind == "latest":
-        last, description = runs[-1], "the latest run"
-    else:
-        last = current_baseline(runs)
-        assert last
-        description = "the accepted run" if last.accepted else "the last passing run"
-        if not counts_as_passed(last):
-            description, notices = "the first run", (*notices, _none_passed(len(runs)))
 
-    chosen = _ending_with(runs, last, choice.median_of, passing_only=kind != "latest")
-    documents = [_without_facts(load_run(folder, run)) for run in chosen]
-    newest = documents[-1]
-    if len(documents) > 1:
-        description = f"the median of {len(documents)} runs up to {description}"
-    sections = median_sections([each.sections for each in documents]) if documents[1:] else newest.sections
-    return Found(BaselineRun(Baseline(source, description, newest.created, newest.commit), sections), notices)
+    chosen = Series(folder, catalog, runs, this.sections, kind, choice.median_of).choose(this.budgets)
+    last = chosen.runs[-1]
+    if kind != "last_passing":
+        description = f"the {kind} run" if last is runs[-1] else f"a run before the {kind} one"
+    elif counts_as_passed(last):
+        description = "the accepted run" if last.accepted else "the last passing run"
+    else:
+        description, notices = "the first run", (*notices, _none_passed())
+    if len(chosen.runs) > 1:
+        description = f"the median of {len(chosen.runs)} runs up to {description}"
+
+    def named(used: Sequence[Run], words: str) -> Baseline:
+        return Baseline(source, words, used[-1].created, used[-1].commit, tuple(run.mark for run in used))
+
+    identity = named(chosen.runs, description)
+    origins = {
+        key: named(used, "the last good run that has it")
+        for key, used in chosen.origins.items()
+        if used[-1] is not last
+    }
+    return Found(
+        BaselineRun(identity, tuple(chosen.pairing.before.values()), chosen.pairing, origins), notices
+    )
 
 
 def _not_later(runs: Sequence[Run], this: ThisRun) -> Sequence[Run]:
@@ -142,26 +170,29 @@ def _not_later(runs: Sequence[Run], this: ThisRun) -> Sequence[Run]:
     return earlier[: same_commit[-1] + 1] if same_commit else earlier
 
 
-def _ending_with(runs: Sequence[Run], last: Run, count: int, *, passing_only: bool) -> list[Run]:
-    """Never reaches behind an accepted run, as what came before it is no longer normal."""
-    chosen = [last]
-    for run in reversed(runs[: runs.index(last)]):
-        if len(chosen) == count or chosen[-1].accepted:
-            break
-        if counts_as_passed(run) or not passing_only:
-            chosen.append(run)
-    return chosen[::-1]
+def _no_file(path: Path, source: str) -> Found:
+    beside: list[str] = []
+    with suppress(OSError):
+        beside = sorted(os.listdir(path.parent))  # noqa: PTH208
+    for name in beside:
+        if _is_typo(path.name, name) and (path.parent / name / MARKER).exists():
+            raise UsageError(
+                f'the baseline "{one_line(source)}" does not exist; did you mean the archive "{one_line(name)}"? '
+                "To start another archive, make its folder first"
+            )
+    return _missing(f"{code(source)} does not exist{one_line(did_you_mean(path.name, beside, cutoff=0.85))}")
 
 
-def _without_facts(document: Document) -> Document:
-    return replace(document, sections=tuple(replace(section, data={}) for section in document.sections))
-
-
-def _no_runs(folder: Path, source: str, series: str) -> Found:
-    if series in (others := series_names(folder)):
-        return _missing(f"every run of the series {code(series)} in {code(source)} was pruned")
+def _no_runs(choice: BaselineChoice, folder: Path, source: str, series: str) -> Found:
+    others = series_names(folder)
+    for other in others:
+        if _is_typo(series, other) and not choice.new_series:
+            raise UsageError(
+                f'{one_line(source)} has no series "{one_line(series, 100)}"; did you mean "{one_line(other, 100)}"? '
+                "If it is a new series, add `new_series: true` to `baseline:`"
+            )
     if others:
-        hint = did_you_mean(series, others) or f", only of {', '.join(map(code, others[:5]))}"
+        hint = did_you_mean(series, others) or f", only of {and_more([code(each) for each in others], 5)}"
         return _missing(f"{code(source)} has no run of the series {code(series)}{one_line(hint)}")
     if not is_archive(folder) and (report := _report_in(folder)):
         raise InputError(f"{folder}: this folder is no archive; name the report in it, such as {report.name}")
@@ -179,10 +210,14 @@ def _report_in(folder: Path) -> Path | None:
     return None
 
 
-def _near(path: Path) -> str:
-    with suppress(OSError):
-        return one_line(did_you_mean(path.name, sorted(os.listdir(path.parent)), cutoff=0.85))  # noqa: PTH208
-    return ""
+def _is_typo(typed: str, known: str) -> bool:
+    """They differ in case, in punctuation, or by one slip of a finger. Another number is another thing."""
+    first, second = (re.sub(r"[\W_]", "", name.casefold()) for name in (typed, known))
+    start = shared_parts([first, second])
+    end = shared_parts([first[start:][::-1], second[start:][::-1]])
+    one, other = first[start : len(first) - end], second[start : len(second) - end]
+    is_slip = max(len(one), len(other)) == 1 or (len(one) == 2 and one == other[::-1])
+    return first == second or (is_slip and len(known) > 3 and not (one + other).isdecimal())
 
 
 def _ended(sentence: str) -> str:
@@ -195,12 +230,12 @@ def _missing(why: str) -> Found:
     return Found(None, (Finding("info", "baseline.missing", "baseline", message, remedy),))
 
 
-def _none_passed(count: int) -> Finding:
+def _none_passed() -> Finding:
     return Finding(
         "info",
         "baseline.none_passed",
         "baseline",
-        f"The series has {counted(count, 'run')} and none passed, so its first run is the baseline.",
+        "No such run of the series has passed, so the first is the baseline.",
         "`reportgen archive accept` makes a run the new normal.",
     )
 

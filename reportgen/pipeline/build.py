@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from reportgen.config import Config
+from reportgen.core.redaction import redacted
 from reportgen.core.text import one_line, printable
 from reportgen.core.version import __version__
 from reportgen.judge import judge
@@ -10,7 +11,7 @@ from reportgen.judge.baseline import Found
 from reportgen.judge.variants import with_variants
 from reportgen.model import FORMAT, Document, Finding, Variants
 from reportgen.pipeline import provenance
-from reportgen.pipeline.baseline import ThisRun, find_baseline
+from reportgen.pipeline.baseline import ThisRun, find_baseline, refuse_typo
 from reportgen.pipeline.cache import user_cache
 from reportgen.pipeline.collect import HeadStart, Outcome, Progress, available_cores, collect_sections
 
@@ -24,6 +25,7 @@ def build_document(
     head_start: HeadStart | None = None,
 ) -> Document:
     created = provenance.created()
+    refuse_typo(config.baseline, config.base, config.settings.series)
     return judged_document(
         config, collected(config, jobs=jobs, cache=cache, progress=progress, head_start=head_start), created
     )
@@ -69,6 +71,9 @@ def judged_document(
         branding=config.branding,
         findings=tuple(findings),
     )
-    baseline = baseline or find_baseline(config.baseline, config.base, ThisRun.of(document), config.limits)
+    # In one call, so that a budget and its metric get the same name.
+    document, budgets, ignores = redacted((document, config.budgets, settings.ignore))
+    this = ThisRun.of(document, budgets)
+    baseline = redacted(baseline or find_baseline(config.baseline, config.base, this, config.limits))
     groups = [Variants(f"Comparison of {', '.join(ids)}", ids, ids) for ids in settings.compare]
-    return with_variants(judge(document, baseline, config.budgets, settings.ignore), groups)
+    return with_variants(judge(document, baseline, budgets, ignores), groups)

@@ -14,7 +14,7 @@ from reportgen.core.registry import working_collectors
 from reportgen.core.text import one_line
 from reportgen.core.units import human
 from reportgen.errors import ReportgenError, UsageError
-from reportgen.judge.verdict import failing_findings
+from reportgen.judge.ranking import failing_findings
 from reportgen.model import Document, Finding, Work
 from reportgen.outputs.html import render_page
 from reportgen.outputs.templating import environment

@@ -78,7 +78,6 @@ class SectionResult(Record, frozen=True, tag=True):
     opportunities: tuple[Opportunity, ...] = ()
     work: Work | None = None
     lingering: tuple[str, ...] = ()
-    agrees_with_revision: int | None = None
 
     def section(
         self, section_id: str, collector_name: str, collector: AnyCollector, inputs: tuple[Input, ...] = ()
@@ -99,7 +98,6 @@ class SectionResult(Record, frozen=True, tag=True):
             opportunities=self.opportunities,
             work=self.work,
             lingering=self.lingering,
-            agrees_with_revision=self.agrees_with_revision,
             names_from_input=collector.names_from_input,
         )
 
@@ -132,7 +130,6 @@ def stored_result(collector: AnyCollector, collected: Collected[Any]) -> Section
         conditions=dict(collected.conditions),
         work=collected.work,
         lingering=tuple(sorted(set(collected.lingering))),
-        agrees_with_revision=collected.agrees_with_revision,
         versions={name: str(version) for name, version in collected.versions.items()},
         curves={stored_name(name): stored_curve(each) for name, each in collected.curves.items()},
         opportunities=tuple(

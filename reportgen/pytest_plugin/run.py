@@ -12,8 +12,7 @@ from reportgen.core.stored import file_content
 from reportgen.core.text import code, one_line
 from reportgen.errors import ReportgenError, UsageError
 from reportgen.files import resolve, write_atomically
-from reportgen.judge.ranking import ranked_budgets
-from reportgen.judge.verdict import failing_findings
+from reportgen.judge.ranking import failing_findings, ranked_budgets
 from reportgen.model import Document, Finding
 from reportgen.pipeline import provenance
 from reportgen.pipeline.build import collected, judged_document

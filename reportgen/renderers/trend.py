@@ -68,12 +68,16 @@ def trend(
     label: str,
     marks: Sequence[Mark] = (),
     links: Sequence[Link] = (),
+    unlinked: Sequence[int] = (),
 ) -> Chart:
-    """Runs stand at even distances, however far apart in time. The line breaks where a value is None."""
+    """Runs stand at even distances, however far apart in time. The line breaks where a value is None.
+
+    `unlinked` holds the runs, in ascending order, whose points must not lead to a neighbour's report.
+    """
     frame = Frame.around(*trend_axes(values, unit), _WIDTH, _HEIGHT)
     frame = replace(frame, x_ticks=date_ticks(dates, _DATES))
     picture = frame.picture(
-        label, zoom="x", shapes=_line(values, frame), pins=_links(links, frame), marks=marks
+        label, zoom="x", shapes=_line(values, frame), pins=_links(links, unlinked, frame), marks=marks
     )
     # The hover text has three digits.
     rounded = np.array(values, dtype=np.float64)
@@ -109,10 +113,11 @@ def _line(values: Sequence[float | None], frame: Frame) -> svg.Child:
     )
 
 
-def _links(links: Sequence[Link], frame: Frame) -> svg.Child:
+def _links(links: Sequence[Link], unlinked: Sequence[int], frame: Frame) -> svg.Child:
     """Each takes the plot's whole height, and half the way to its neighbours."""
-    places = [frame.x_px(link.run) for link in links]
-    edges = [0, *((left + right) / 2 for left, right in pairwise(places)), frame.width]
+    runs = sorted({*(link.run for link in links), *unlinked})
+    edges = [0, *(frame.x_px((left + right) / 2) for left, right in pairwise(runs)), frame.width]
+    spans = dict(zip(runs, pairwise(edges), strict=False))
     areas = (
         svg.element(
             "a",
@@ -122,7 +127,8 @@ def _links(links: Sequence[Link], frame: Frame) -> svg.Child:
             # The table of runs has the same links for the keyboard.
             tabindex=-1,
         )
-        for link, (left, right) in zip(links, pairwise(edges), strict=False)
+        for link in links
+        for left, right in [spans[link.run]]
     )
     return svg.element("svg", areas, class_="links", fill_opacity=0) if links else None
 

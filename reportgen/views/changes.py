@@ -1,21 +1,27 @@
 """A comparison on the page: each section's story for the top, and its tables for the section itself."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
-from reportgen.core.deltas import amount, brief, copies, presence
+from reportgen.core.deltas import a_step, amount, brief, copies, from_to, presence
 from reportgen.core.units import counted, human
 from reportgen.judge.causes import Cause, cause
 from reportgen.judge.ranking import Moved, ranked_changes
-from reportgen.model import Change, Document, Explanation, Outcome, Section, SectionChanges, WorkChanges
+from reportgen.model import (
+    Change,
+    Document,
+    Explanation,
+    OperationChange,
+    Outcome,
+    Section,
+    SectionChanges,
+    WorkChanges,
+)
 from reportgen.outputs.templating import BAR_STEPS
 from reportgen.views.kit import Cell, Column, Quantity, Table, Text, Tone
 
 TONES: dict[Outcome, Tone] = {"worse": "error", "better": "good", "changed": ""}
 _MOST_OTHERS = 5
-_NOISE = Column(
-    "Noise", "", help="A change this small can come from the scatter of the steps, or of the runs."
-)
+_NOISE = "A change this small can come from the scatter of the steps, or of the runs."
 
 
 class Story(NamedTuple):
@@ -47,7 +53,11 @@ def steady_sections(document: Document) -> list[Section]:
         section
         for section in document.sections
         if (changes := document.changes(section.id))
-        and not any(change.moved for change in changes.metrics.values())
+        and not any(
+            change.moved or (change.old is not None and change.outcome == "unknown")
+            for change in changes.metrics.values()
+        )
+        and any(change.outcome != "unknown" for change in changes.metrics.values())
     ]
 
 
@@ -73,35 +83,39 @@ def quantity(value: float | None, unit: str) -> Quantity | None:
     return None if value is None else Quantity(value, unit)
 
 
-def moved_metrics(document: Document, section: Section) -> Table:
+def moved_metrics(document: Document, section: Section) -> Table[Change]:
     changes = document.changes(section.id)
     assert changes
     listed = [moved.change for moved in ranked_changes(document) if moved.section.id == section.id]
     listed += [change for change in changes.metrics.values() if change.outcome == "unknown"]
-    noisy = any(change.noise for change in listed)
     return Table(
         [
-            Column("Metric"),
-            Column("Baseline", ""),
-            Column("This run", ""),
-            Column("Change", ""),
-            Column("Relative", ""),
-            *([_NOISE] if noisy else []),
-            Column("Outcome"),
+            Column("Metric", field=lambda each: each.label + ("," + a_step(each) if a_step(each) else "")),
+            Column("Baseline", "", field=lambda each: _figure(each, 0)),
+            Column("This run", "", field=lambda each: _figure(each, 1)),
+            Column("Change", "", field=_difference),
+            Column("Relative", "", field=_percentage),
+            Column(
+                "Noise", "", help=_NOISE, optional=True, field=lambda each: quantity(each.noise, each.unit)
+            ),
+            Column(
+                "Outcome",
+                field=lambda each: Text(each.outcome if each.moved else brief(each), tone(each) or "muted"),
+            ),
         ],
-        [
-            [
-                change.label + (", a step" if change.per_step else ""),
-                quantity(change.old, change.unit),
-                quantity(change.new, change.unit),
-                _difference(change),
-                _percentage(change),
-                *([quantity(change.noise, change.unit)] if noisy else []),
-                Text(change.outcome if change.moved else brief(change), tone(change) or "muted"),
-            ]
-            for change in listed
-        ],
+        listed,
     )
+
+
+def _figure(change: Change, side: int) -> Cell:
+    """The baseline's value for side 0, and this run's for 1."""
+    return figure(from_to(change)[side], (change.old, change.new)[side], change.unit)
+
+
+def figure(text: str, value: float | None, unit: str) -> Cell:
+    """A number, in the words of `text` where those say more than usual."""
+    number = quantity(value, unit)
+    return number if not number or text == human(value, unit) else Text(text, number=number)
 
 
 def explanations(document: Document, section: Section) -> list[tuple[str, Explanation, bool]]:
@@ -114,29 +128,28 @@ def explanations(document: Document, section: Section) -> list[tuple[str, Explan
     return sorted(listed, key=lambda each: not each[2])
 
 
-def parts_table(explanation: Explanation) -> Table:
-    parts = explanation.parts
-    unit, noisy = parts[0].unit, any(part.noise for part in parts)
+def parts_table(explanation: Explanation) -> Table[Change]:
+    first = explanation.parts[0]
     return Table(
         [
-            Column("Name", code=True),
-            Column("Baseline", unit),
-            Column("This run", unit),
-            Column("Change, a step" if parts[0].per_step else "Change", unit, bar=True, signed=True),
-            Column("Relative", ""),
-            *([replace(_NOISE, unit=unit)] if noisy else []),
+            Column("Name", code=True, field=lambda part: part.label + copies(part)),
+            Column("Baseline", first.unit, field=lambda part: _side(part, part.old)),
+            Column("This run", first.unit, field=lambda part: _side(part, part.new)),
+            Column(
+                "Change, a step" if first.per_step else "Change",
+                first.unit,
+                bar=True,
+                signed=True,
+                field=_difference,
+            ),
+            Column(
+                "Relative",
+                "",
+                field=lambda part: Text(presence(part), tone(part)) if presence(part) else _percentage(part),
+            ),
+            Column("Noise", first.unit, help=_NOISE, optional=True, field="noise"),
         ],
-        [
-            [
-                part.label + copies(part),
-                _side(part, part.old),
-                _side(part, part.new),
-                _difference(part),
-                Text(presence(part), tone(part)) if presence(part) else _percentage(part),
-                *([part.noise] if noisy else []),
-            ]
-            for part in parts
-        ],
+        explanation.parts,
         total_rows=explanation.moved,
     )
 
@@ -158,7 +171,7 @@ def _difference(change: Change) -> Cell:
 
 
 def _percentage(change: Change) -> Cell:
-    if change.percent is None or change.unit == "percent" or change.at_least:
+    if change.outcome == "unknown" or change.percent is None or change.unit == "percent" or change.at_least:
         return None
     return Quantity(change.percent, "percent", signed=True)
 
@@ -171,16 +184,16 @@ def _side(part: Change, value: float | None) -> Cell:
     return value or None
 
 
-def work_table(work: WorkChanges) -> Table:
+def work_table(work: WorkChanges) -> Table[OperationChange]:
     return Table(
         [
-            *(Column(name, code=True) for name in ("Operator", "Types", "Shapes", "Where")),
-            Column("Calls before", "count"),
-            Column("Calls now", "count"),
+            Column("Operator", code=True, field="name"),
+            Column("Types", code=True, field=lambda each: each.dtypes or None),
+            Column("Shapes", code=True, field=lambda each: each.shapes or None),
+            Column("Where", code=True, field=lambda each: each.place or None),
+            Column("Calls before", "count", field="old"),
+            Column("Calls now", "count", field="new"),
         ],
-        [
-            [each.name, each.dtypes or None, each.shapes or None, each.place or None, each.old, each.new]
-            for each in work.operations
-        ],
+        work.operations,
         total_rows=work.changed,
     )

@@ -1,13 +1,13 @@
 """The tables that every report has, whatever its collectors."""
 
-from types import ModuleType, SimpleNamespace
+from typing import NamedTuple
 
 from jinja2 import Environment
 
-from reportgen.core import deltas, text
-from reportgen.judge import causes, ranking, verdict
+from reportgen.core import deltas
+from reportgen.judge import ranking
 from reportgen.judge.variants import variant_ids
-from reportgen.model import Document, Section
+from reportgen.model import Document, Input, Section
 from reportgen.views import changes
 from reportgen.views.kit import Cell, Column, Detail, Quantity, Table, Text
 from reportgen.views.section import ui_macros
@@ -22,9 +22,11 @@ def page_variables(jinja: Environment, detail: Detail) -> dict[str, object]:
     """For templates/parts/. Macros that are asked for `whole` ignore `max_size`, which never sheds metrics."""
     return {
         "ui_for": lambda prefix, whole=False: ui_macros(jinja, prefix, Detail() if whole else detail),
-        # A team's own templates call these two by name, wherever the functions live.
-        "summary": _joined(summary, ranking, verdict),
-        "wording": _joined(change_sentences, work, deltas, causes, ranking, text),
+        "summary": summary,
+        "ranking": ranking,
+        "deltas": deltas,
+        "sentences": change_sentences,
+        "work_sentences": work,
         "compared": changes,
         "variant_views": variant_views,
         "variant_ids": variant_ids,
@@ -34,55 +36,55 @@ def page_variables(jinja: Environment, detail: Detail) -> dict[str, object]:
     }
 
 
-def _joined(*modules: ModuleType) -> SimpleNamespace:
-    return SimpleNamespace(**{name: value for module in modules for name, value in vars(module).items()})
+def metrics_table(document: Document, section: Section) -> Table[str]:
+    metrics, compared = section.metrics, document.changes(section.id)
 
+    def value(name: str) -> Cell:
+        number = Quantity(metrics[name].value, metrics[name].unit)
+        return Text(deltas.shown(metrics[name]), number=number) if metrics[name].only else number
 
-def metrics_table(document: Document, section: Section) -> Table:
-    compared = document.changes(section.id)
+    def before(name: str) -> Cell:
+        change = compared.metrics.get(name) if compared else None
+        is_plain = change and not (change.per_step or change.per_rank)
+        return changes.quantity(change.old, change.unit) if change and is_plain else None
 
-    def against_baseline(name: str) -> list[Cell]:
-        if not compared or not (change := compared.metrics.get(name)):
-            return [None, None] if compared else []
-        return [
-            None if change.per_step else changes.quantity(change.old, change.unit),
-            changes.brief_cell(change),
-        ]
+    def moved(name: str) -> Cell:
+        return changes.brief_cell(compared.metrics[name]) if compared and name in compared.metrics else None
+
+    def meaning(name: str) -> str:
+        because = metrics[name].only_because
+        return (
+            f"{metrics[name].help} It is only a bound, because {because}." if because else metrics[name].help
+        )
 
     return Table(
         [
-            Column("Metric"),
-            Column("Value", ""),
-            *([Column("Baseline", ""), Column("Change", "")] if compared else []),
-            Column("Meaning"),
-            Column("Name in budgets", code=True),
+            Column("Metric", field=lambda name: metrics[name].label or name),
+            Column("Value", "", field=value),
+            Column("Baseline", "", field=before, optional=not compared),
+            Column("Change", "", field=moved, optional=not compared),
+            Column("Meaning", field=meaning),
+            Column("Name in budgets", code=True, field=lambda name: Text(f"{section.id}.{name}", "muted")),
         ],
-        [
-            [
-                metric.label or name,
-                Quantity(metric.value, metric.unit),
-                *against_baseline(name),
-                metric.help,
-                Text(f"{section.id}.{name}", "muted"),
-            ]
-            for name, metric in section.metrics.items()
-        ],
+        list(metrics),
     )
 
 
-def inputs_table(document: Document) -> Table:
+class _File(NamedTuple):
+    section: str
+    input: Input
+
+
+def inputs_table(document: Document) -> Table[_File]:
+    unread = "unknown: the file could not be read"
     return Table(
-        [Column("Section"), Column("File", code=True), Column("Size", "bytes"), Column("SHA-256", code=True)],
         [
-            [
-                section.id,
-                file.path,
-                file.bytes,
-                Text(file.sha256 or "unknown: the file could not be read", "muted"),
-            ]
-            for section in document.sections
-            for file in section.inputs[:_MOST_INPUTS]
+            Column("Section", field="section"),
+            Column("File", code=True, field="input.path"),
+            Column("Size", "bytes", field="input.bytes"),
+            Column("SHA-256", code=True, field=lambda file: Text(file.input.sha256 or unread, "muted")),
         ],
+        [_File(section.id, file) for section in document.sections for file in section.inputs[:_MOST_INPUTS]],
         total_rows=sum(len(section.inputs) for section in document.sections),
         empty="No file was read.",
     )

@@ -1,10 +1,10 @@
 """A stored comparison in words: its baseline, and the cause of a change."""
 
 from reportgen.core.deltas import copies, part_movement
-from reportgen.core.text import code, one_line
-from reportgen.core.units import counted
+from reportgen.core.text import and_more, code, one_line
+from reportgen.core.units import counted, human
 from reportgen.judge.causes import Cause, cause
-from reportgen.model import Baseline, SectionChanges
+from reportgen.model import Baseline, Difference, SectionChanges
 
 _LONGEST_NAME = 70
 
@@ -42,6 +42,27 @@ def _largest_part(changes: SectionChanges, name: str, found: Cause) -> str:
     where = f" under “{one_line(found.explanation.label, _LONGEST_NAME)}”" if bare else ""
     share = "" if found.share is None else f", {share_text(found)}"
     return f"{code(part.label)}{copies(part)} {part_movement(part)}{where}{share}"
+
+
+def conditions_clause(changes: SectionChanges | None, besides: str = "") -> str:
+    """How the two runs were not alike, or nothing."""
+    unlike = [each for each in changes.unlike if each.name != besides] if changes else []
+    moves = {each.name: move for each in unlike if (move := _move_of_setting(each))}
+    names = [one_line(each.name, 60) for each in unlike if each.name not in moves]
+    listed = [*list(moves.values())[:2], *[f"The runs differ in {and_more(names, 3)}."] * bool(names)]
+    return " ".join(listed)
+
+
+def _move_of_setting(difference: Difference) -> str:
+    """Empty unless both values are numbers."""
+    try:
+        old, new = float(difference.old), float(difference.new)
+    except ValueError:
+        return ""
+    low, high = sorted((old, new))
+    times = f" {human(high / low)}-fold," if 0 < 2 * low <= high else ""
+    values = f"from {one_line(difference.old, 30)} to {one_line(difference.new, 30)}"
+    return f"{code(difference.name)} {'rose' if new > old else 'fell'}{times} {values}."
 
 
 def steps_note(changes: SectionChanges) -> str:

@@ -1,36 +1,150 @@
 """What a document says in a few words. The page, the terminal and every other output share them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Literal, NamedTuple
 
 from reportgen.core.deltas import movement
-from reportgen.core.text import code, one_line
+from reportgen.core.text import and_more, code, one_line
 from reportgen.core.units import counted
+from reportgen.judge.baseline import WORK
 from reportgen.judge.ranking import (
     NOTABLE_PERCENT,
     Moved,
+    failing_findings,
     fixed_findings,
+    news,
     notable_changes,
     ranked_budgets,
     ranked_changes,
     ranked_findings,
 )
-from reportgen.judge.unchanged import WORK
-from reportgen.judge.variants import members
-from reportgen.judge.verdict import failing_findings
+from reportgen.judge.rules import read_limit
 from reportgen.model import SEVERITIES, BudgetResult, Document, Finding, Metric, Section
-from reportgen.wording.changes import cause_clause
-from reportgen.wording.variants import conclusion
+from reportgen.wording.changes import cause_clause, conditions_clause, describe_baseline
+from reportgen.wording.variants import conclusions
 from reportgen.wording.work import same_work_clause, work_clause
 
+Tone = Literal["error", "warning", "info", "good"]
+
 _FEWEST_ON_A_CARD = 4
-_BUDGET_WORDS = {
-    "broken": "broken",
-    "unmeasured": "without a value",
-    "held": "held",
-    "too_noisy": "too noisy to tell",
-    "skipped": "skipped",
+_MOST_NAMED = 3
+
+
+class State(NamedTuple):
+    """What every output calls a verdict, a budget's result or a finding."""
+
+    word: str
+    tone: Tone
+
+
+BUDGET_STATES = {
+    "broken": State("Broken", "error"),
+    "unmeasured": State("Unknown", "error"),
+    "held": State("Held", "good"),
+    "too_noisy": State("Too noisy", "warning"),
+    "skipped": State("Skipped", "info"),
 }
+_SEVERITIES = {
+    "error": State("Error", "error"),
+    "warning": State("Warning", "warning"),
+    "info": State("Note", "info"),
+}
+
+
+class Summary(NamedTuple):
+    state: State
+    lead: str
+    """The one thing to know about the run, with names in backticks."""
+    aside: str
+    """Why a run passes although something got worse."""
+    counts: str
+    not_compared: str
+    """The start of `lead`, for a run that passes without a comparison that it was meant to have."""
+
+
+class Item(NamedTuple):
+    """A budget, a finding or a failed section, as a list shows it."""
+
+    state: State
+    message: str
+    remedy: str = ""
+    section: str = ""
+    source: str = ""
+    """The budget's name, or the finding's code."""
+    history: str = ""
+    accepted_because: str = ""
+
+    @property
+    def origin(self) -> str:
+        return " · ".join(filter(None, [self.history, self.section, self.source]))
+
+
+def summarise(document: Document) -> Summary:
+    counts = headline(document)
+    if document.verdict == "fail" and (lead := _failure(document)):
+        return Summary(State("Fail", "error"), lead, "", counts, "")
+    caveat = _not_compared(document)
+    state = (
+        State("Pass", "warning" if caveat else "good")
+        if document.verdict == "pass"
+        else State("Fail", "error")
+    )
+    return Summary(
+        state, _joined(caveat, _story(document, bool(caveat))), _why_it_passes(document), counts, caveat
+    )
+
+
+def main_cause(document: Document) -> str:
+    return summarise(document).lead
+
+
+def first_line(document: Document, limit: int = 700) -> str:
+    """The verdict and its main cause, as one line of plain text."""
+    return one_line(f"{document.verdict.upper()}: {main_cause(document).replace('`', '')}", limit)
+
+
+def budget_items(document: Document) -> list[Item]:
+    return [
+        Item(
+            BUDGET_STATES[result.state],
+            _joined(result.message, other_baseline(result), budget_cause(document, result)),
+            result.remedy,
+            source=result.budget.name,
+        )
+        for result in ranked_budgets(document)
+    ]
+
+
+def finding_state(finding: Finding) -> State:
+    return _SEVERITIES[finding.severity] if finding.ignored is None else State("Accepted", "info")
+
+
+def finding_items(document: Document) -> Iterator[Item]:
+    """Failed sections first, and then the findings by rank."""
+    for section in document.sections:
+        if section.status == "failed":
+            message = f"{code(section.id)} could not be collected: {section.error or ''}"
+            yield Item(State("Failed", "error"), message)
+    for owner, each in ranked_findings(document):
+        remedy = each.remedy if each.ignored is None else ""
+        yield Item(
+            finding_state(each),
+            each.message,
+            remedy,
+            section=owner.id if owner else "",
+            source=each.code,
+            history=each.history or "",
+            accepted_because=each.ignored or "",
+        )
+
+
+def fixed_items(document: Document) -> list[Item]:
+    return [
+        Item(State("Fixed", "good"), each.message, section=owner.id if owner else "", source=each.code)
+        for owner, each in fixed_findings(document)
+    ]
 
 
 def headline(document: Document) -> str:
@@ -40,7 +154,7 @@ def headline(document: Document) -> str:
     parts = [f"{counted(failed, 'section')} could not be collected"] if failed else []
     for status in ("broken", "unmeasured"):
         if count := sum(result.status == status for result in document.budgets):
-            parts.append(f"{counted(count, 'budget')} {_BUDGET_WORDS[status]}")
+            parts.append(f"{counted(count, 'budget')} {BUDGET_STATES[status].word.lower()}")
     for severity, noun in zip(SEVERITIES, ("error", "warning", "note"), strict=True):
         open_ = [each for each in findings if each.severity == severity and each.ignored is None]
         if count := _number(open_):
@@ -61,42 +175,72 @@ def _number(findings: Sequence[Finding]) -> int:
     return sum(finding.stands_for or 1 for finding in findings)
 
 
-def first_line(document: Document, limit: int = 300) -> str:
-    """The verdict and its main cause, as one line of plain text."""
-    return one_line(f"{document.verdict.upper()}: {main_cause(document).replace('`', '')}", limit)
-
-
-def main_cause(document: Document) -> str:
-    """The one thing to know about a run, as a sentence with names in backticks."""
+def _failure(document: Document) -> str:
     for section in document.sections:
         if section.status == "failed":
             return f"Section {code(section.id)} could not be collected: {one_line(section.error or '', 200)}"
     if broken := next((result for result in ranked_budgets(document) if result.failed), None):
-        unlike = _unlike(document, broken.budget.section) if broken.status == "broken" else ""
+        unlike = (
+            conditions_clause(document.changes(broken.budget.section)) if broken.status == "broken" else ""
+        )
         return _joined(broken.message, budget_cause(document, broken), unlike)
-    if failing := failing_findings(document):
-        return failing[0].finding.message
-    if (
-        document.variants
-        and not document.comparison
-        and (variants := members(document, document.variants[0]))
-    ):
-        return conclusion(variants)
+    return next((each.finding.message for each in failing_findings(document)), "")
+
+
+def _not_compared(document: Document) -> str:
+    """What was not compared with a baseline, and why. Empty if all was, or if nothing was meant to be."""
+    notes = {each.code: each.message for each in reversed(document.findings) if each.ignored is None}
+    skipped = [result for result in document.budgets if result.status == "skipped" and not result.too_noisy]
+    if not document.comparison:
+        codes = ("baseline.missing", "baseline.damaged", "baseline.later_runs")
+        why = next(filter(None, map(notes.get, codes)), "")
+    else:
+        why = (
+            ""
+            if skipped
+            else notes.get("baseline.measured_differently") or notes.get("baseline.not_compared", "")
+        )
+    if skipped and not why:
+        others = f" {counted(len(skipped) - 1, 'other budget')} too." if skipped[1:] else ""
+        why = skipped[0].message + others
+    return f"Not compared. {why}" if why else ""
+
+
+def _story(document: Document, has_caveat: bool) -> str:
+    """What there is to say of a run in which nothing failed."""
+    if document.variants and not document.comparison:
+        return " ".join(conclusions(document)[:_MOST_NAMED])
     moved = next(iter(notable_changes(document)), None)
+    others = _news(document)
     if story := _work_story(document, moved):
-        return story
-    noisy = next((result for result in document.budgets if result.too_noisy), None)
+        return _joined(story, others)
+    noisy = [result for result in document.budgets if result.too_noisy]
     if noisy and not (moved and moved.change.outcome == "worse"):
-        return noisy.message
-    if moved is None or moved.change.outcome == "changed":
-        return _all_is_well(document)
-    story = f"{moved.change.label} in {code(moved.section.id)} {movement(moved.change)}."
-    if moved.change.outcome == "better":
-        return _joined(_all_is_well(document), story)
-    same_work = same_work_clause(moved.changes, moved.name)
-    return _joined(
-        story, cause_clause(moved.changes, moved.name), same_work or _unlike(document, moved.section.id)
-    )
+        return _joined(max(noisy, key=lambda result: result.over_limit).message, others)
+    if moved and moved.change.outcome == "worse":
+        where_else = same_work_clause(moved.changes, moved.name) or conditions_clause(moved.changes)
+        return _joined(_movement(moved), cause_clause(moved.changes, moved.name), where_else, others)
+    is_told = not moved or (moved.change.outcome == "changed" and moved.section.names_from_input)
+    lead = others or ("" if has_caveat else _none_worse(document))
+    tally = f"{budget_tally(document.budgets)}." if document.budgets else ""
+    counts = headline(document)
+    said = _joined(lead, tally) or ("" if has_caveat else f"{counts[0].upper()}{counts[1:]}.")
+    return _joined(said, "" if is_told or not moved else _movement(moved), _largest_gain(document))
+
+
+def _movement(moved: Moved) -> str:
+    return f"{moved.change.label} in {code(moved.section.id)} {movement(moved.change)}."
+
+
+def _news(document: Document) -> str:
+    """The first metric that is gone, and the largest change that has no known direction."""
+    found = news(document)
+    told = [
+        *[each for each in found if each.change.new is None][:1],
+        *[each for each in found if each.change.moved][:1],
+    ]
+    rest = [each.change.label for each in found if each not in told]
+    return _joined(*map(_movement, told), f"Also changed: {and_more(rest, _MOST_NAMED)}." if rest else "")
 
 
 def _work_story(document: Document, moved: Moved | None) -> str:
@@ -107,28 +251,39 @@ def _work_story(document: Document, moved: Moved | None) -> str:
             is_own = moved and moved.section is section and moved.change.outcome != "changed"
             effect = f"{moved.change.label} {movement(moved.change)}." if moved and is_own else ""
             # The clause has told of the shapes, but other hardware also explains a time.
-            unlike = _unlike(document, section.id, besides="shapes") if effect else ""
+            unlike = conditions_clause(document.changes(section.id), besides="shapes") if effect else ""
             return _joined(f"The work of {code(section.id)} changed.", clause, effect, unlike)
     return ""
 
 
-def why_it_passes(document: Document) -> str:
+def _why_it_passes(document: Document) -> str:
     """For a pass whose main cause is a change for the worse."""
     moved = next(iter(notable_changes(document)), None)
-    if document.verdict == "fail" or moved is None or moved.change.outcome != "worse":
+    if moved is None or moved.change.outcome != "worse":
         return ""
-    targets = {(result.budget.section, result.budget.metric) for result in document.budgets}
-    return "Its budget allows that." if (moved.section.id, moved.name) in targets else "No budget limits it."
+    own = [each for each in document.budgets if each.budget.key == f"{moved.section.id}.{moved.name}"]
+    if any(result.status == "skipped" for result in own):
+        return "Its budget could not judge that."
+    return "Its budget allows that." if own else "No budget limits it."
 
 
 def _joined(*sentences: str) -> str:
     return " ".join(filter(None, sentences))
 
 
-def _unlike(document: Document, section_id: str, besides: str = "") -> str:
-    changes = document.changes(section_id)
-    names = [each.name for each in changes.unlike if each.name != besides] if changes else []
-    return f"The runs differ in {', '.join(names[:3])}." if names else ""
+def limit_of(result: BudgetResult) -> float | None:
+    """Of a judged `max` or `min`. Its value needs enough digits to be told from that."""
+    with suppress(ValueError):
+        return (
+            read_limit(result.budget.limit, result.budget.bound, result.change.unit).number
+            if result.change
+            else None
+        )
+    return None
+
+
+def other_baseline(result: BudgetResult) -> str:
+    return f"Its baseline is {describe_baseline(result.baseline)}." if result.baseline else ""
 
 
 def budget_cause(document: Document, result: BudgetResult) -> str:
@@ -149,23 +304,22 @@ def budget_cause(document: Document, result: BudgetResult) -> str:
 def budget_tally(results: Sequence[BudgetResult]) -> str:
     """`1 budget broken, 3 held, 1 skipped`."""
     counts: Counter[str] = Counter(result.state for result in results)
-    present = [(counts[status], words) for status, words in _BUDGET_WORDS.items() if counts[status]]
+    present = [(counts[name], state.word.lower()) for name, state in BUDGET_STATES.items() if counts[name]]
     return ", ".join(
         f"{f'{count:,}' if index else counted(count, 'budget')} {words}"
         for index, (count, words) in enumerate(present)
     )
 
 
-def _all_is_well(document: Document) -> str:
-    sentences = []
+def _none_worse(document: Document) -> str:
     compared = document.comparison.sections.values() if document.comparison else ()
-    if any(change.outcome != "unknown" for each in compared for change in each.metrics.values()):
-        slightly = any(moved.change.outcome == "worse" for moved in ranked_changes(document))
-        sentences.append(f"No metric got worse{f' by {NOTABLE_PERCENT}% or more' if slightly else ''}.")
-    if document.budgets:
-        sentences.append(f"{budget_tally(document.budgets)}.")
-    counts = headline(document)
-    return _joined(" ".join(sentences) or f"{counts[0].upper()}{counts[1:]}.", _largest_gain(document))
+    changes = [change for each in compared for change in each.metrics.values()]
+    if all(change.outcome == "unknown" for change in changes):
+        return ""
+    if any(change.outcome == "unknown" and change.old is not None for change in changes):
+        return "Some figures are only bounds, so their change is not known."
+    slightly = any(moved.change.outcome == "worse" for moved in ranked_changes(document))
+    return f"No metric got worse{f' by {NOTABLE_PERCENT}% or more' if slightly else ''}."
 
 
 def _largest_gain(document: Document) -> str:

@@ -1,15 +1,30 @@
 """What a comparison of variants says in a few words."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from reportgen.core.deltas import a_step, from_to
-from reportgen.core.text import code, one_line
+from reportgen.core.deltas import a_step, bounded, from_to, told_apart
+from reportgen.core.text import and_more, code, one_line
 from reportgen.core.units import human
-from reportgen.judge.variants import Variant, deciding_metric, metrics_of, ratio_of
-from reportgen.model import Change, SectionChanges, Variants
+from reportgen.judge.ranking import NOTABLE_PERCENT
+from reportgen.judge.variants import (
+    Figure,
+    Variant,
+    Weighed,
+    contests,
+    deciding_metric,
+    is_tied,
+    members,
+    metrics_of,
+    ratio_of,
+    size_of,
+    weigh,
+)
+from reportgen.model import Change, Document, SectionChanges, Variants
 from reportgen.wording.changes import cause_clause
 from reportgen.wording.work import same_work_clause, work_clause
 
+_MOST_LOSSES = 2
+_MOST_FAULTS = 2
 _MOST_ROWS = 12
 
 
@@ -17,7 +32,10 @@ def ratio(change: Change) -> str:
     """`0.52×`, or nothing."""
     if (value := ratio_of(change)) is None:
         return ""
-    return f"{value:.2f}×" if 0.1 <= value < 10 else human(value, "ratio")
+    if not 0.1 <= value < 10:
+        return human(value, "ratio")
+    places = next((places for places in (2, 3, 4) if round(value, places) != 1), 2)
+    return f"{value:.{places}f}×"
 
 
 def against_first(change: Change) -> str:
@@ -32,35 +50,130 @@ def against_first(change: Change) -> str:
     )
 
 
-def conclusion(variants: Sequence[Variant]) -> str:
-    """Which variant is best, and by how much, with names in backticks."""
-    first = variants[0]
-    if not (name := deciding_metric(variants)):
-        return f"No metric of {code(first.label)} says which variant is better."
-    metric = metrics_of(variants)[name]
-    label = metric.label or name
-    moved = [
-        (each, each.changes[name]) for each in variants if name in each.changes and each.changes[name].moved
-    ]
-    if not moved:
-        noisy = any(each.changes[name].outcome == "noise" for each in variants if name in each.changes)
-        same = "differs only within the noise" if noisy else "is the same"
-        return f"{label} {same} in the variants, and is {human(metric.value, metric.unit)} in {code(first.label)}."
-    direction = 1 if metric.better == "lower" else -1
-    variant, change = min(moved, key=lambda pair: direction * pair[1].delta)
+def conclusions(document: Document) -> list[str]:
+    """One for each set of variants, with names in backticks."""
+    return [" ".join(filter(None, _conclusion(document, groups))) for groups in contests(document)]
+
+
+def _conclusion(document: Document, groups: Sequence[Variants]) -> Iterator[str]:
+    """Which variant leads, what it loses, which is the best that loses nothing, and which have a fault."""
+    first, *others = weighed = weigh(document, groups)
+    ranked = sorted((each for each in others if each.gains), key=lambda each: -size_of(each.gains[0].change))
+    sound = [each for each in ranked if not (each.losses or each.fault)]
+    if not ranked:
+        yield _no_gain(document, groups, first, others)
+    else:
+        leader = ranked[0]
+        tied = [each for each in ranked[1:] if is_tied(leader.gains[0], each.gains[0])]
+        # Of those that the noise cannot tell apart, the one that costs nothing is the choice.
+        leader = next((each for each in sound if each in (leader, *tied)), leader)
+        rivals = [code(each.label) for each in (ranked[0], *tied) if each is not leader]
+        yield _lead(leader, first.label, rivals)
+        if leader not in sound and len(others) > 1:
+            yield _best_without_loss(sound, first.label)
+    for each in [each for each in weighed if each.fault][:_MOST_FAULTS]:
+        yield f"{code(each.label)} fails: {one_line(each.fault, 200)}"
+
+
+def _lead(leader: Weighed, first: str, rivals: Sequence[str]) -> str:
+    change = leader.gains[0].change
     old, new = from_to(change)
+    word = "lowest" if change.delta < 0 else "highest"
     times = f" ({ratio(change)})" if ratio(change) else ""
-    word = "lowest" if metric.better == "lower" else "highest"
-    named, reference = (variant.label, new), (first.label, old)
-    if direction * change.delta > 0 and len(moved) == len(variants) - 1:
-        named, reference = reference, named
-        times = times and f", which is {ratio(change)} that"
-    elif direction * change.delta > 0:
-        word = "worse"
+    where = code(leader.label)
+    if rivals:
+        where = f"{and_more([where, *rivals], 4)}, which differ only within the noise"
+    losses = _losses([*leader.losses, *leader.slight_losses])
+    but = f", but {f'in {code(leader.label)} ' if rivals else ''}{losses}" if losses else ""
+    return f"{change.label} is {word} in {where}: {new}{a_step(change)}, against {old} in {code(first)}{times}{but}."
+
+
+def _losses(figures: Sequence[Figure]) -> str:
+    def told(change: Change) -> str:
+        if change.new is None:
+            return f"{change.label} is missing"
+        return "{} {} from {} to {}".format(
+            change.label, "rose" if change.delta > 0 else "fell", *from_to(change)
+        )
+
+    return and_more([told(each.change) for each in figures], _MOST_LOSSES, "more got worse or changed")
+
+
+def _best_without_loss(sound: Sequence[Weighed], first: str) -> str:
+    if not sound:
+        return f"No variant gains on {code(first)} without a loss or a fault."
+    best, change = sound[0], sound[0].gains[0].change
+    gain = f"{change.label} is {from_to(change)[1]}{a_step(change)}"
+    if best.slight_losses:
+        lost = _losses(best.slight_losses)
+        return f"Of those that lose under {NOTABLE_PERCENT}%, {code(best.label)} is best: {gain}, and {lost}."
+    return f"Of those that lose nothing, {code(best.label)} is best: {gain}."
+
+
+def _no_gain(
+    document: Document, groups: Sequence[Variants], first: Weighed, others: Sequence[Weighed]
+) -> str:
+    losers = [(each, lost) for each in others if (lost := [*each.losses, *each.slight_losses])]
+    losers.sort(key=lambda pair: -size_of(pair[1][0].change))
+    told = [f"In {code(each.label)}, {_losses(lost)}." for each, lost in losers]
+    worse = [figure for _, lost in losers for figure in lost if figure.change.outcome == "worse"]
+    if worse:
+        # The first variant leads by the metric that its collector puts first, or else by the largest gap.
+        main = next((each for each in worse if each.decides), worse[0])
+        alike = [each for each in worse if (each.name, each.change.old) == (main.name, main.change.old)]
+        rest = [
+            text for text, (_, lost) in zip(told, losers, strict=True) if lost[1:] or lost[0] not in alike
+        ]
+        return " ".join([_first_leads(first.label, alike, len(others)), *rest[:_MOST_LOSSES]])
+    if told:
+        return " ".join(told[:_MOST_LOSSES])
+    for group in groups:
+        if name := deciding_metric(variants := members(document, group)):
+            changes = [each.changes[name] for each in variants if name in each.changes]
+            metric = variants[0].section.metrics.get(name) or metrics_of(variants)[name]
+            outcomes = {change.outcome for change in changes}
+            if "unknown" in outcomes:
+                continue
+            same = "differs only within the noise" if "noise" in outcomes else "is the same"
+            if any(change.moved for change in changes):
+                same = "is about the same"
+            values = told_apart([changes[0].old, *(change.new for change in changes)], metric.unit)
+            if outcomes == {"same"}:
+                return f"{metric.label or name} {same} in the variants, and is {values[0]} in {code(first.label)}."
+            return (
+                f"{metric.label or name} {same} in the variants: {and_more(values, 4)}{a_step(changes[0])}."
+            )
+    return f"No metric of {code(first.label)} says which variant is better."
+
+
+def _first_leads(first: str, worse: Sequence[Figure], others: int) -> str:
+    """`worse` holds one metric, for each variant in which it is worse."""
+    if len(worse) < others:
+        variant, _, change, _ = worse[0]
+        old, new = from_to(change)
+        times = f" ({ratio(change)})" if ratio(change) else ""
+        where = code(variant.label)
+        return f"{change.label} is worse in {where}: {new}{a_step(change)}, against {old} in {code(first)}{times}."
+    variant, _, change, _ = min(worse, key=lambda each: size_of(each.change))
+    old, new = from_to(change)
+    times = f", which is {ratio(change)} that" if ratio(change) else ""
     return (
-        f"{label} is {word} in {code(named[0])}: {named[1]}{a_step(change)}, "
-        f"against {reference[1]} in {code(reference[0])}{times}."
+        f"{change.label} is {'lowest' if change.delta > 0 else 'highest'} in {code(first)}: {old}{a_step(change)}, "
+        f"against {new} in {code(variant.label)}{times}."
     )
+
+
+def shown_values(variants: Sequence[Variant], name: str) -> list[str]:
+    """Each variant's value of one metric, with enough digits to tell them apart."""
+    metrics = [variant.section.metrics.get(name) for variant in variants]
+    unit = next(metric.unit for metric in metrics if metric)
+    per_step = any(change.per_step for each in variants if (change := each.changes.get(name)))
+    values = [(metric.per_step if per_step else metric.value) if metric else None for metric in metrics]
+    alike = told_apart(values, unit)
+    return [
+        bounded(text if metric.unit == unit else human(value, metric.unit), metric.only) if metric else text
+        for text, value, metric in zip(alike, values, metrics, strict=True)
+    ]
 
 
 def reasons(variants: Sequence[Variant], group: Variants) -> list[tuple[str, str]]:
@@ -96,15 +209,18 @@ def _conditions(changes: SectionChanges) -> str:
 def text_table(variants: Sequence[Variant]) -> list[list[str]]:
     """A header, and a row for each metric on a card: every variant's value, with its ratio to the first."""
 
-    def cell(variant: Variant, name: str) -> str:
-        if not (metric := variant.section.metrics.get(name)):
-            return "unknown"
-        remark = against_first(change) if (change := variant.changes.get(name)) else ""
-        return human(metric.value, metric.unit) + (f" ({remark})" if remark else "")
+    def cells(name: str) -> Iterator[str]:
+        for variant, value in zip(variants, shown_values(variants, name), strict=True):
+            remark = against_first(change) if (change := variant.changes.get(name)) else ""
+            yield f"{value} ({remark})" if remark else value
 
     metrics = metrics_of(variants)
-    shown = [name for name, metric in metrics.items() if metric.key] or list(metrics)
-    rows = [
-        [metrics[name].label or name, *(cell(each, name) for each in variants)] for name in shown[:_MOST_ROWS]
-    ]
+    moved = {name for each in variants for name, change in each.changes.items() if change.outcome != "same"}
+    is_own = variants[0].section.names_from_input
+    shown = [name for name, metric in metrics.items() if metric.key or (is_own and name in moved)] or list(
+        metrics
+    )
+    if len(shown) > _MOST_ROWS:
+        shown.sort(key=lambda name: name not in moved)
+    rows = [[metrics[name].label or name, *cells(name)] for name in shown[:_MOST_ROWS]]
     return [["Metric", *(variant.label for variant in variants)], *rows]

@@ -1,7 +1,7 @@
 """The work of a step, and its comparison, in words."""
 
 from reportgen.core.text import code, one_line
-from reportgen.core.units import counted
+from reportgen.core.units import counted, is_timed
 from reportgen.model import SectionChanges, Work
 
 
@@ -24,7 +24,7 @@ def same_work_clause(changes: SectionChanges | None, metric: str) -> str:
     """For a time that moved although the work did not: where else to look. Otherwise nothing."""
     change = changes.metrics.get(metric) if changes else None
     if not (
-        changes and changes.work and changes.work.same and change and change.moved and change.unit == "us"
+        changes and changes.work and changes.work.same and change and change.moved and is_timed(change.unit)
     ):
         return ""
     same = (

@@ -5,6 +5,8 @@ from datetime import UTC, datetime, timedelta
 from reportgen import Report
 from reportgen.archive import layout, store
 from reportgen.archive.catalog import series_of
+from reportgen.archive.good_runs import in_commit_order
+from reportgen.archive.reader import series_catalog
 from reportgen.core.stored import to_json
 from reportgen.model import FORMAT, Document, Metric, Section
 from reportgen.pipeline import archiving
@@ -58,3 +60,8 @@ def files_in(folder):
         for path in folder.rglob("*")
         if path.is_file() and path.name != ".reportgen.lock"
     }
+
+
+def list_runs(archive, series):
+    """Those that were not pruned, oldest commit first."""
+    return tuple(run for run in in_commit_order(series_catalog(archive, series).runs) if not run.pruned)

@@ -11,12 +11,13 @@ import sys
 import pytest
 from filelock import FileLock
 
-from reportgen.archive import list_runs, load_run, store
+from reportgen.archive import store
 from reportgen.archive.prune import Policy
+from reportgen.archive.reader import load_run
 from reportgen.errors import ReportgenError
 from reportgen.pipeline import archiving
 from reportgen.pipeline.archiving import prune, verify
-from tests.archive.nights import document, files_in, fill, save
+from tests.archive.nights import document, files_in, fill, list_runs, save
 from tests.support import run_cli
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and resource limits")

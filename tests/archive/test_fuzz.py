@@ -1,9 +1,9 @@
 import random
 
-from reportgen.archive import list_runs, store
+from reportgen.archive import store
 from reportgen.archive.reader import read_all
 from reportgen.pipeline import archiving
-from tests.archive.nights import document, files_in, fill
+from tests.archive.nights import document, files_in, fill, list_runs
 
 PIECES = (b"null", b"-1", b"1e999", b"1e300", b'""', b"[]", b"{}", b"../", b"\xff", b"\\ud800", b",")
 

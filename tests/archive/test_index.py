@@ -3,12 +3,12 @@ import re
 
 import pytest
 
-from reportgen.archive import list_runs, store
+from reportgen.archive import store
 from reportgen.model import Finding, Metric
 from reportgen.pipeline import archiving
 from reportgen.pipeline.archiving import verify
 from reportgen.views.archive import pages
-from tests.archive.nights import document, fill, save
+from tests.archive.nights import document, fill, list_runs, save
 from tests.support import HOSTILE, run_cli
 
 

@@ -3,11 +3,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from reportgen.archive import list_runs
 from reportgen.archive.prune import Policy
 from reportgen.errors import UsageError
 from reportgen.pipeline.archiving import prune, verify
-from tests.archive.nights import document, files_in, fill
+from tests.archive.nights import document, files_in, fill, list_runs
 from tests.support import run_cli
 
 

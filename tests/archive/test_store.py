@@ -4,13 +4,14 @@ import shutil
 
 import pytest
 
-from reportgen.archive import current_baseline, list_runs, load_run, series_names, store
-from reportgen.archive.reader import read_all
+from reportgen.archive import store
+from reportgen.archive.good_runs import baseline_of
+from reportgen.archive.reader import load_run, read_all, series_catalog, series_names
 from reportgen.errors import InputError, ReportgenError, UsageError
 from reportgen.model import Metric, Section
 from reportgen.pipeline import archiving
 from reportgen.pipeline.archiving import verify
-from tests.archive.nights import document, files_in, fill, save
+from tests.archive.nights import document, files_in, fill, list_runs, save
 from tests.support import run_cli
 
 
@@ -98,14 +99,14 @@ def test_a_run_that_lacks_a_section_cannot_be_accepted(archive):
     fill(archive, [document(1), document(2, verdict="fail", sections=(lost,))])
     done = run_cli("archive", "accept", "--dir", archive)
     assert done.returncode == 2 and 'could not collect section "step"' in done.stderr
-    assert current_baseline(list_runs(archive, None)).created[:10] == "2026-01-01"
+    assert baseline_of(series_catalog(archive, None)).created[:10] == "2026-01-01"
 
 
 def test_accepting_moves_the_baseline_and_survives_a_rebuild(archive):
     fill(archive, [document(1), *(document(night, verdict="fail") for night in (2, 3, 4))])
 
     def baseline():
-        return current_baseline(list_runs(archive, None)).created[:10]
+        return baseline_of(series_catalog(archive, None)).created[:10]
 
     assert baseline() == "2026-01-01"
     assert run_cli("archive", "accept", "2026-01-03", "--dir", archive, "--reason", "wider").returncode == 0

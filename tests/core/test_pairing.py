@@ -8,11 +8,14 @@ from msgspec.structs import replace
 
 import reportgen
 from reportgen.cli import cli
+from reportgen.core.limits import Limits
 from reportgen.judge import judge
 from reportgen.judge.baseline import BaselineRun, Found
-from reportgen.judge.median import median_sections
 from reportgen.judge.pairing import pair_sections
+from reportgen.judge.rules import BaselineChoice
 from reportgen.model import FORMAT, Baseline, Budget, Document, Finding, Input, Metric, Section
+from reportgen.pipeline.baseline import ThisRun, find_baseline
+from tests.judge.runs import keep, run
 from tests.support import ROOT
 
 
@@ -64,7 +67,7 @@ def test_quick_sections_are_paired_by_their_inputs(old, new, pairs):
     by_id = {each.id: each for each in earlier}
     pairing = pair_sections(sections(new), earlier)
     assert pairing.before == {section_id: by_id[old_id] for section_id, old_id in pairs.items()}
-    assert set(pairing.removed) == by_id.keys() - pairs.values()
+    assert {each.id for each in pairing.removed} == by_id.keys() - pairs.values()
 
 
 def test_the_sections_of_a_config_are_paired_by_id():
@@ -109,15 +112,18 @@ def test_a_finding_of_any_merged_part_is_not_new():
     assert [each.history for each in document.sections[0].findings] == ["persisting"]
 
 
-def test_a_median_follows_a_section_whose_position_changed():
+def test_a_median_follows_a_section_whose_position_changed(tmp_path):
     def night(text, *sizes):
         return [
             replace(section, metrics={"size": Metric(size, "bytes", "lower")})
             for section, size in zip(sections(text), sizes, strict=True)
         ]
 
-    medians = median_sections([night("b", 10), night("b", 11), night("a b", 500, 12)])
-    assert [each.metrics["size"].value for each in medians] == [500, 11]
+    for day, each in enumerate([night("b", 10), night("b", 11), night("a b", 500, 12)]):
+        keep(tmp_path / "archive", run(*each, night=day))
+    this = ThisRun(None, sections=night("a b", 0, 0))
+    found = find_baseline(BaselineChoice(path="archive", median_of=3), tmp_path, this, Limits())
+    assert [each.metrics["size"].value for each in found.run.sections] == [500, 11]
 
 
 def test_a_new_file_in_the_folder_does_not_shift_the_comparison(tmp_path, monkeypatch):

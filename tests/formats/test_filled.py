@@ -10,10 +10,12 @@ import msgspec
 import pytest
 
 import reportgen
-from reportgen.archive import current_baseline, list_runs
+from reportgen.archive.good_runs import baseline_of
+from reportgen.archive.reader import series_catalog
 from reportgen.collector import stored_facts
 from reportgen.core.registry import working_collectors
 from reportgen.core.upgrades import upgraded
+from tests.archive.nights import list_runs
 from tests.email.reading import written
 from tests.formats.fields import declared, filled, read_json, undeclared
 from tests.nightly.traces import write_trace
@@ -144,7 +146,7 @@ def test_a_pruned_archive_verifies_and_takes_a_new_run(tmp_path):
     listed = json.loads(run_cli("archive", "list", "--json", "--dir", archive).stdout)
     assert [run["pruned"] for run in listed] == [True, True, False, False, False]
     runs = list_runs(archive, "main")
-    assert runs[0].accepted.reason == "Meant" and current_baseline(runs) == runs[-1]
+    assert runs[0].accepted.reason == "Meant" and baseline_of(series_catalog(archive, "main")) == runs[-1]
 
 
 @pytest.fixture

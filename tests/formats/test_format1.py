@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 import reportgen
-from reportgen.archive import current_baseline, list_runs, load_run
+from reportgen.archive.good_runs import baseline_of
+from reportgen.archive.reader import load_run, series_catalog
 from reportgen.model import FORMAT
-from tests.archive.nights import files_in
+from tests.archive.nights import files_in, list_runs
 from tests.email.reading import body, written
 from tests.nightly.traces import CULPRIT, write_trace
 from tests.support import check_page, run_cli, write_config
@@ -57,7 +58,10 @@ def test_it_can_be_mailed(tmp_path):
 def test_the_archive_opens_and_verifies(archive):
     runs = list_runs(archive, "main")
     assert [load_run(archive, run).verdict for run in runs] == ["pass", "pass", "fail"]
-    assert current_baseline(runs).accepted.reason == "Meant" and len(list_runs(archive, "Dev")) == 1
+    assert (
+        baseline_of(series_catalog(archive, "main")).accepted.reason == "Meant"
+        and len(list_runs(archive, "Dev")) == 1
+    )
     assert run_cli("archive", "verify", "--dir", archive).returncode == 0
 
 

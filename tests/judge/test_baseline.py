@@ -3,11 +3,12 @@ import random
 import pytest
 
 import reportgen
-from reportgen.archive import Acceptance
+from reportgen.archive.records import Acceptance
 from reportgen.core.limits import Limits
 from reportgen.core.stored import to_json
+from reportgen.errors import UsageError
 from reportgen.judge import judge
-from reportgen.judge.median import median_sections
+from reportgen.judge.median import median_section
 from reportgen.judge.rules import BaselineChoice
 from reportgen.pipeline import archiving
 from reportgen.pipeline.baseline import ThisRun, find_baseline
@@ -15,7 +16,8 @@ from tests.judge.runs import budget, keep, parts, run, section, size, timed
 
 
 def find(folder, path="archive", own_series=None, **choice):
-    return find_baseline(BaselineChoice(path=path, **choice), folder, ThisRun(own_series), Limits())
+    this = ThisRun(own_series, sections=[section({"time": size(1)})], budgets=[budget("max_increase", "5%")])
+    return find_baseline(BaselineChoice(path=path, **choice), folder, this, Limits())
 
 
 def value(found):
@@ -143,7 +145,26 @@ def test_series_keep_apart_and_one_can_be_judged_against_another(tmp_path):
     archive(tmp_path, 77, series="bert")
     assert value(find(tmp_path, own_series="resnet-main")) == 10
     assert value(find(tmp_path, own_series="my-branch", series="bert")) == 77
-    assert 'did you mean "resnet-main"?' in find(tmp_path, own_series="resnet-mian").findings[0].message
+
+
+@pytest.mark.parametrize("typed", ["resnet18-mian", "ResNet18_main", "resnet-18-main", "resnet18-mai"])
+def test_a_series_with_a_near_namesake_is_a_config_error(tmp_path, typed):
+    archive(tmp_path, 10, series="resnet18-main")
+    with pytest.raises(UsageError, match='did you mean "resnet18-main"'):
+        find(tmp_path, own_series=typed)
+    assert notices(find(tmp_path, own_series=typed, new_series=True)) == [("info", "baseline.missing")]
+
+
+@pytest.mark.parametrize("new", ["resnet19-main", "resnet50-main", "resnet18-dev", "bert"])
+def test_another_number_or_word_is_a_new_series(tmp_path, new):
+    archive(tmp_path, 10, series="resnet18-main")
+    assert notices(find(tmp_path, own_series=new)) == [("info", "baseline.missing")]
+
+
+def test_a_mistyped_path_of_an_archive_is_a_config_error(tmp_path):
+    archive(tmp_path, 10)
+    with pytest.raises(UsageError, match='did you mean the archive "archive"'):
+        find(tmp_path, "archvie")
 
 
 def verdicts(folder, values, **choice):
@@ -179,7 +200,7 @@ def test_a_median_takes_sums_per_step_and_counts_an_absent_part_as_zero():
         section({"time": timed(total, 0, steps, total=True)}, breakdowns={"ops": parts(values)})
         for total, steps, values in [(200, 2, {"mm": 1, "once": 9}), (880, 8, {"mm": 5}), (480, 4, {"mm": 2})]
     ]
-    (middle,) = median_sections([[night] for night in nights])
+    middle = median_section(nights)
     assert middle.metrics["time"].value / middle.metrics["time"].steps == 110
     assert middle.breakdowns["ops"].values == {"mm": 2}
 

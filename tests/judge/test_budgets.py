@@ -91,10 +91,13 @@ def test_a_break_within_the_noise_says_so_and_can_be_allowed():
     assert result(old, real, "max_increase", "5%", allow_noise=True).status == "broken"
 
 
-def test_a_sum_is_judged_as_reported_unless_the_budget_is_per_step():
+def test_a_sum_is_compared_per_step_and_held_to_a_maximum_as_reported():
     old, new = timed(3000, 0, 3, total=True), timed(6120, 0, 6, total=True)
-    as_reported = result(old, new, "max_increase", "5%")
-    assert as_reported.status == "broken" and "per step the change is +2%" in as_reported.remedy
+    assert [result(old, new, "max_increase", limit).status for limit in ("5%", "1.5%")] == ["held", "broken"]
+    assert [result(old, new, "max_increase", limit).status for limit in ("120us", "119us")] == [
+        "held",
+        "broken",
+    ]
     assert result(old, new, "max_increase", "5%", per_step=True).status == "held"
     assert result(None, new, "max", "1.02 ms", per_step=True).status == "held"
     assert result(None, new, "max", "6 ms").status == "broken"
@@ -116,7 +119,6 @@ def test_a_star_sums_kernels_unless_it_is_part_of_a_name():
     kernels = parts({"gemm<float*>": 10, "gemm<float*, half>": 20, "relu": 40})
     assert on_part(None, kernels, "gemm*", "max", "1 s").change.new == 30
     assert on_part(None, kernels, "gemm<float*>", "max", "1 s").change.new == 10
-    assert "are not counted" in on_part(None, parts({"gemm": 1}, complete=False), "ge*", "max", "1 s").remedy
 
 
 @pytest.mark.parametrize(

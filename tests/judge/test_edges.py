@@ -7,18 +7,18 @@ from msgspec.structs import replace
 
 import reportgen
 from reportgen.judge.findings import MOST_LISTED
-from reportgen.judge.median import median_sections
+from reportgen.judge.median import median_section
 from reportgen.judge.noise import sample_of
 from reportgen.judge.ranking import ranked_changes
 from reportgen.judge.throughput import with_throughput
 from reportgen.judge.work import compare_work
 from reportgen.model import Breakdown, Metric, Operation, Work, WorkChanges
 from reportgen.wording.summary import first_line
-from tests.judge.runs import budget, finding, judged, parts, run, section, size, timed
+from tests.judge.runs import finding, judged, parts, run, section, size, timed
 
 
 def test_the_scatter_between_nights_is_restated_for_one_step():
-    (middle,) = median_sections([[section({"time": timed(value, 1, steps=9)})] for value in (90, 100, 110)])
+    middle = median_section([section({"time": timed(value, 1, steps=9)}) for value in (90, 100, 110)])
     assert middle.metrics["time"].spread == pytest.approx(1.4826 * 10 * math.sqrt(9))
 
 
@@ -27,12 +27,12 @@ def test_a_median_has_the_sections_and_findings_of_its_newest_run():
         [section({"time": size(night)}, findings=[finding(f"night {night}")], id=name)]
         for night, name in enumerate("aab", 1)
     ]
-    (middle,) = median_sections(nights)
+    middle = median_section([only for (only,) in nights])
     assert (middle.id, middle.findings[0].subject, middle.metrics["time"].value) == ("b", "night 3", 2)
 
 
 def test_a_median_of_parts_without_steps_has_none():
-    (middle,) = median_sections([[section(breakdowns={"ops": parts({"a": 5}, "bytes")})]] * 3)
+    middle = median_section([section(breakdowns={"ops": parts({"a": 5}, "bytes")})] * 3)
     assert middle.breakdowns["ops"].steps is None
 
 
@@ -86,20 +86,12 @@ def test_among_other_metrics_the_largest_move_comes_first():
     ]
 
 
-def test_a_budget_on_a_pattern_warns_only_where_parts_were_left_out():
-    def remedy(complete, name):
-        measured = section(breakdowns={"ops": parts({"gemm": 5}, complete=complete)})
-        return judged(None, measured, budget("max", "1 s", "ops", part=name)).budgets[0].remedy
-
-    assert remedy(True, "ge*") == remedy(False, "gemm") == "" and "not counted" in remedy(False, "ge*")
-
-
 @pytest.mark.parametrize(
     ("more", "last_message"),
     [
         (1, "Found `20`."),
-        (2, "2 more findings of this kind: `20`, `21`."),
-        (6, "6 more findings of this kind: `20`, `21`, `22`, `23`, `24` and others."),
+        (2, "2 more findings of this kind: `20` and `21`."),
+        (6, "6 more findings of this kind: `20`, `21`, `22`, `23`, `24` and 1 more."),
     ],
 )
 def test_findings_are_summed_up_from_two_too_many(more, last_message):
@@ -119,7 +111,7 @@ def _work(*operations):
     calls = {}
     for each in operations:
         calls[each.name] = calls.get(each.name, 0) + each.count
-    return Work(repr(operations), repr(calls), operations, calls, steps=(1, 1))
+    return section(work=Work(repr(operations), repr(calls), operations, calls, steps=(1, 1)))
 
 
 def test_operators_that_grew_alike_share_a_sentence_that_names_the_main_place():

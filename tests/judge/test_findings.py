@@ -1,12 +1,10 @@
 """Findings are followed from run to run before their number is capped."""
 
 import pytest
-from msgspec.structs import replace
 
 from reportgen.judge import judge_again
 from reportgen.judge.findings import MOST_LISTED
 from reportgen.judge.rules import IgnoreRule
-from reportgen.model import Finding
 from reportgen.wording.summary import headline
 from tests.judge.runs import as_baseline, finding, judged, section
 from tests.support import build_report
@@ -63,14 +61,6 @@ def test_accepted_findings_do_not_hide_one_that_fails_the_run():
     document = stored([*names(range(50)), "weights"], ignores=[rule])
     assert (document.verdict, headline(document)) == ("fail", "1 error, 50 accepted findings")
     assert stored(names(range(50)), ignores=[rule]).verdict == "pass"
-
-
-def test_what_an_older_report_only_summed_up_is_neither_new_nor_fixed():
-    summary = Finding("error", "probe.found", "other files", "The same holds for 2 more files.")
-    old = section(findings=[*map(finding, names(range(10))), summary], collector="kineto")
-    document = judged(old, replace(old, findings=tuple(map(finding, names(range(12))))))
-    assert document.changes("a").fixed == () and histories(document)["file011"] is None
-    assert len(judged(old, replace(old, findings=())).changes("a").fixed) == 11
 
 
 def test_an_eleventh_empty_trace_fixes_none_of_the_ten(tmp_path):

@@ -11,7 +11,7 @@ from reportgen.cli.verdict import print_comparison, print_verdict
 from reportgen.core.matching import matches
 from reportgen.core.stored import decode_document, to_json
 from reportgen.judge import judge, judge_again
-from reportgen.judge.median import median_sections
+from reportgen.judge.median import median_section
 from reportgen.judge.rules import BOUNDS
 from reportgen.model import Breakdown, Metric
 from reportgen.outputs.junit import to_junit
@@ -68,8 +68,8 @@ def test_any_two_stored_runs_compare_and_draw(fuzz_seeds):
     for seed in fuzz_seeds:
         rng = random.Random(seed)
         unit = rng.choice(UNITS)
-        nights = [[random_section(rng, unit)] for _ in range(rng.choice([1, 1, 2, 3]))]
-        baseline = as_baseline(*(median_sections(nights) if nights[1:] else nights[0]))
+        nights = [random_section(rng, unit) for _ in range(rng.choice([1, 1, 2, 3]))]
+        baseline = as_baseline(median_section(nights) if nights[1:] else nights[0])
         budgets = [
             budget(
                 rng.choice(BOUNDS),

@@ -8,7 +8,7 @@ import pytest
 import reportgen
 from benchmarks.detectors import comparison_says_worse, rate
 from reportgen.collector import Sampled
-from reportgen.judge.median import median_sections
+from reportgen.judge.median import median_section
 from reportgen.judge.noise import sample_of
 from reportgen.model import Metric
 from reportgen.outputs.junit import to_junit
@@ -31,7 +31,7 @@ def test_steps_that_are_not_far_out_all_count(values):
 
 def test_a_median_is_less_sure_than_a_mean_once_and_not_twice():
     metric = Metric(100, "us", "lower", spread=10, steps=9, is_median=True)
-    (merged,) = median_sections([[section({"time": metric})]] * 3)
+    merged = median_section([section({"time": metric})] * 3)
     assert (
         sample_of(metric).spread
         == sample_of(merged.metrics["time"]).spread

@@ -70,7 +70,7 @@ def test_markdown_opens_with_the_verdict_and_its_cause():
         "Largest cause: `aten::mm` (+500 µs a step), all of the change."
     )
     assert "| `aten::mm` | 800 µs | 1.3 ms | +500 µs a step |" in lines
-    assert "- **✅ Fixed:** Found `x`." in lines
+    assert "- **✅ Fixed** in `a`: Found `x`. (`probe.found`)" in lines
 
 
 @pytest.mark.parametrize("text", TEXTS)

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 import reportgen
-from reportgen.judge.median import median_sections
+from reportgen.judge.median import median_section
 from reportgen.wording.summary import first_line
 from tests.judge.runs import budget, judged, parts, section, size
 from tests.support import check_page
@@ -19,7 +19,7 @@ def test_it_is_no_regression_and_the_page_says_why():
     document = judged(OLD, NEW)
     changes = document.changes("a")
     assert (changes.metrics["time"].moved, changes.metrics["other"].outcome) == (False, "same")
-    assert changes.explanations == {} and first_line(document) == "PASS: No metric got worse."
+    assert changes.explanations == {} and first_line(document).startswith("PASS: Not compared. In section a")
     assert [(each.severity, each.code) for each in document.findings] == [
         ("info", "baseline.measured_differently")
     ]
@@ -39,5 +39,5 @@ def test_the_same_revision_is_compared():
 
 
 def test_a_median_takes_only_runs_of_the_newest_definition():
-    (middle,) = median_sections([[OLD], [OLD], [NEW]])
+    middle = median_section([OLD, OLD, NEW])
     assert (middle.metrics["time"].value, middle.breakdowns["ops"].values) == (900, {"a": 900})

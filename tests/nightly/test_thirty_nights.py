@@ -9,9 +9,8 @@ import pytest
 from click.testing import CliRunner
 
 import reportgen
-from reportgen.archive import list_runs
 from reportgen.cli import cli
-from tests.archive.nights import FIRST_NIGHT
+from tests.archive.nights import FIRST_NIGHT, list_runs
 from tests.email.reading import body, parse, pictures
 from tests.nightly.traces import CULPRIT, write_trace
 

@@ -9,9 +9,9 @@ import pytest
 from click.testing import CliRunner
 
 import reportgen
-from reportgen.archive import list_runs
 from reportgen.cli import cli
 from tests.api.suites import run_pytest
+from tests.archive.nights import list_runs
 from tests.email.reading import body, written
 
 pytestmark = pytest.mark.skipif(not find_spec("torch"), reason="torch is not installed")

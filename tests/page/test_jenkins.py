@@ -6,10 +6,9 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from reportgen.archive import list_runs
 from reportgen.archive.prune import Policy
 from reportgen.pipeline import archiving
-from tests.archive.nights import save
+from tests.archive.nights import list_runs, save
 
 POLICY = "sandbox allow-same-origin; default-src 'none'; img-src 'self'; style-src 'self';"
 WAY_BACK = "#_archive a"

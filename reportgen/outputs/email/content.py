@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import NamedTuple
 
-from reportgen.core.deltas import amount, copies, from_to, part_movement, relative
+from reportgen.core.deltas import amount, copies, from_to, part_movement, relative, shown
 from reportgen.core.text import code, one_line
 from reportgen.core.units import human
 from reportgen.judge import ranking
@@ -15,14 +15,8 @@ from reportgen.renderers import palette
 from reportgen.renderers.raster import BarRow, Png, bars_png
 from reportgen.renderers.trend import OUTCOME_COLOURS
 from reportgen.wording import changes, summary
+from reportgen.wording.summary import Item, Summary
 
-_SEVERITY_WORDS = {"error": "Error", "warning": "Warning", "info": "Note"}
-_BUDGET_BADGES = {
-    "broken": ("Broken", "error"),
-    "unmeasured": ("Unknown", "error"),
-    "skipped": ("Skipped", "info"),
-    "too_noisy": ("Too noisy", "warning"),
-}
 _MOST_CHARTS = 2
 _MOST_BARS = 5
 _MOST_TILES = 6
@@ -49,16 +43,6 @@ class History(NamedTuple):
     figures: Sequence[Figure] = ()
 
 
-class Item(NamedTuple):
-    """A budget, a finding or a failed section."""
-
-    badge: str
-    tone: str
-    message: str
-    remedy: str = ""
-    source: str = ""
-
-
 class ChangeRow(NamedTuple):
     label: str
     section: str
@@ -77,9 +61,8 @@ class Card(NamedTuple):
 @dataclass(frozen=True)
 class Content:
     document: Document
+    summary: Summary
     first_line: str
-    cause: str
-    counts: str
     baseline: str
     unlike: list[str]
     budgets: list[Item]
@@ -99,15 +82,14 @@ def content_of(document: Document, history: History) -> Content:
     comparison = document.comparison
     return Content(
         document=document,
-        first_line=summary.first_line(document, 400),
-        cause=one_line(summary.main_cause(document), 400),
-        counts=summary.headline(document),
+        summary=summary.summarise(document),
+        first_line=summary.first_line(document),
         baseline=changes.describe_baseline(comparison.baseline) if comparison else "",
         unlike=[*_changed_work(document), *_unlike(document)],
-        budgets=list(_budgets(document)),
+        budgets=[item for item in summary.budget_items(document) if item.state.tone != "good"],
         held=sum(result.status == "held" for result in document.budgets),
         changes=list(_change_rows(moved)),
-        findings=list(_findings(document)),
+        findings=[*summary.finding_items(document), *summary.fixed_items(document)],
         cards=[_card(section) for section in document.sections if section.metrics],
         figures=causes or _composition_figures(document),
         explained=bool(causes),
@@ -129,13 +111,6 @@ def _unlike(document: Document) -> Iterator[str]:
             )
 
 
-def _budgets(document: Document) -> Iterator[Item]:
-    for result in ranking.ranked_budgets(document):
-        if result.status != "held":
-            message = f"{result.message} {summary.budget_cause(document, result)}".rstrip()
-            yield Item(*_BUDGET_BADGES[result.state], message, result.remedy, result.budget.name)
-
-
 def _change_rows(moved: Sequence[ranking.Moved]) -> Iterator[ChangeRow]:
     told = set()
     for each in moved:
@@ -152,30 +127,11 @@ def _change_rows(moved: Sequence[ranking.Moved]) -> Iterator[ChangeRow]:
         told.add((each.section.id, cause))
 
 
-def _findings(document: Document) -> Iterator[Item]:
-    for section in document.sections:
-        if section.status == "failed":
-            message = f"{code(section.id)} could not be collected."
-            yield Item("Failed", "error", f"{message} {section.error or ''}")
-    for owner, finding in ranking.ranked_findings(document):
-        source = " · ".join(filter(None, [finding.history, owner.id if owner else "", finding.code]))
-        if finding.ignored is None:
-            yield Item(
-                _SEVERITY_WORDS[finding.severity], finding.severity, finding.message, finding.remedy, source
-            )
-        else:
-            yield Item(
-                "Accepted", "info", f"{finding.message} Accepted because: {finding.ignored}", "", source
-            )
-    for owner, finding in ranking.fixed_findings(document):
-        yield Item("Fixed", "good", finding.message, "", f"{owner and owner.id} · {finding.code}")
-
-
 def _card(section: Section) -> Card:
     metrics = list(summary.key_metrics(section).items())[:_MOST_TILES]
     return Card(
         section.title or section.id,
-        [(metric.label or name, human(metric.value, one_line(metric.unit, 20))) for name, metric in metrics],
+        [(metric.label or name, one_line(shown(metric), 60)) for name, metric in metrics],
     )
 
 

@@ -124,9 +124,8 @@ def _headers(content: Content, envelope: Envelope, report: Attachment) -> list[t
     document = content.document
     subject = envelope.subject
     if subject is None:
-        subject = (
-            f"[{document.verdict.upper()}] {one_line(document.title, 60)}: {content.cause.replace('`', '')}"
-        )
+        lead = one_line(content.summary.lead.replace("`", ""), 400)
+        subject = f"[{document.verdict.upper()}] {one_line(document.title, 60)}: {lead}"
         if len(subject) > _LONGEST_SUBJECT:
             subject = f"{subject[: _LONGEST_SUBJECT - 1].rstrip()}…"
     headers = [

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from reportgen.archive import history, layout
 from reportgen.archive.catalog import created_of, entry_for, keeping, series_of, with_entries
+from reportgen.archive.good_runs import rebuilt
 from reportgen.archive.reader import read_series
 from reportgen.archive.records import Catalog, Run
 from reportgen.core.text import code
@@ -43,11 +44,14 @@ def history_up_to(folder: Path, document: Document, data_digest: str) -> History
     for trend in filter(None, map(measured.get, wanted)):
         by_section.setdefault(trend.section, trend.identity)
     figures = [_figure(catalog, identity) for identity in list(by_section.values())[:_MOST_TRENDS]]
-    return History(history.streak_text(catalog.runs), figures)
+    streak = history.streak_text(catalog.runs)
+    if last in rebuilt(catalog.runs):
+        streak = f"This run built an old commit again. The newest commit: {streak[0].lower()}{streak[1:]}"
+    return History(streak, figures)
 
 
 def _figure(catalog: Catalog, name: str) -> Figure:
-    trend, shifts = catalog.trends[name], history.shifts_of(catalog, name)
+    trend, shifts = catalog.trends[name], history.shifts_of(catalog, name, rebuilt(catalog.runs))
     values, dates = trend.values[-_CHARTED_RUNS:], history.tick_dates(catalog.runs[-_CHARTED_RUNS:])
     marks = [
         Mark(dates[index], x=index, colour=OUTCOME_COLOURS[shift.direction])

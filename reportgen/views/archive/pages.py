@@ -71,7 +71,7 @@ def _fingerprint(catalogs: Sequence[Catalog]) -> str:
 def _index(everything: list[Series]) -> tuple[bytes, bool]:
     """The page, and whether it leaves nothing out. Series share its size; the failing come first."""
     newest_first = sorted(everything, key=lambda each: each.catalog.runs[-1].created, reverse=True)
-    shown = sorted(newest_first, key=lambda each: each.catalog.runs[-1].verdict == "pass")[:_MOST_SECTIONS]
+    shown = sorted(newest_first, key=lambda each: each.head.verdict == "pass")[:_MOST_SECTIONS]
     runs = _share([len(each.catalog.runs) for each in shown], _INDEX.runs)
     charts = _share([len(each.catalog.trends) for each in shown], _INDEX.charts)
     nights, links = (most // max(len(shown), 1) for most in (_INDEX.nights, _INDEX.links))
@@ -112,7 +112,7 @@ def _page(everything: Sequence[Series], views: Sequence[SeriesView], root: str) 
         page_head(["archive"]),
         views=views,
         everything=everything,
-        failing=sum(each.catalog.runs[-1].verdict != "pass" for each in everything),
+        failing=sum(each.head.verdict != "pass" for each in everything),
         overview=table,
         root=root,
         fingerprint=_fingerprint([each.catalog for each in everything]),

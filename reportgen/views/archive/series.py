@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from reportgen.archive import history, layout
 from reportgen.archive.catalog import name_of
+from reportgen.archive.good_runs import baseline_of, rebuilt
 from reportgen.archive.history import Direction, Shift, short_commit, when
-from reportgen.archive.reader import baseline_of
 from reportgen.archive.records import Catalog, Run, Trend
 from reportgen.core.text import one_line
 from reportgen.core.units import human
@@ -43,14 +43,11 @@ class Night(NamedTuple):
     previous: Run
     """The last in which they were all still at the old level."""
     shifts: list[Shift]
+    accepted: Run | None
 
     @property
     def direction(self) -> Direction:
         return self.shifts[0].direction
-
-    @property
-    def accepted(self) -> Run | None:
-        return next((shift.accepted for shift in self.shifts if shift.accepted), None)
 
 
 class Panel(NamedTuple):
@@ -75,6 +72,7 @@ class Series:
         """`drawn` holds the paths of the pages of its JSON runs."""
         self.catalog, self._drawn = catalog, drawn
         self.slug = layout.slug(catalog.series)
+        self.head = history.head(catalog.runs)
         self.sections = len({each.section for each in catalog.trends.values()})
 
     def href(self, run: Run) -> str:
@@ -84,7 +82,8 @@ class Series:
 
     @cached_property
     def shifts(self) -> dict[str, list[Shift]]:
-        return {name: history.shifts_of(self.catalog, name) for name in self.catalog.trends}
+        left_out = rebuilt(self.catalog.runs)
+        return {name: history.shifts_of(self.catalog, name, left_out) for name in self.catalog.trends}
 
     @cached_property
     def nights(self) -> list[Night]:
@@ -94,11 +93,13 @@ class Series:
             for shift in shifts:
                 by_index[shift.step.start].append(shift)
         runs = self.catalog.runs
+        accepted = history.acceptances(runs, [shift for shifts in by_index.values() for shift in shifts])
         return [
             Night(
                 runs[index],
                 min((shift.previous for shift in shifts), key=name_of),
                 sorted(shifts, key=_gravity),
+                accepted.get(runs[index].id),
             )
             for index, shifts in sorted(by_index.items(), reverse=True)
         ]
@@ -186,7 +187,8 @@ class SeriesView:
             )
             for index in linked
         ]
-        chart = trend(values, dates, each.unit, label, marks, links)
+        gone = [index for index, run in enumerate(self.charted) if not run.has_report]
+        chart = trend(values, dates, each.unit, label, marks, links, gone)
         return Panel(self.anchors[name], each, chart, each.values[-1], shifts[-1] if shifts else None)
 
     def _linked(self, values: Sequence[float | None], steps: Sequence[int]) -> list[int]:
@@ -212,26 +214,22 @@ class SeriesView:
         ]
         return strip(cells, "The verdicts of the latest runs, oldest first")
 
-    def table(self) -> Table:
+    def table(self) -> Table[Run]:
         stepped = {night.run.path: len(night.shifts) for night in self.series.nights}
         return Table(
             [
-                Column("Built (UTC)"),
-                Column("Verdict"),
-                Column("Commit", code=True),
-                Column("Summary"),
-                Column("Step changes", "count", help="How many metrics moved to a new level with this run."),
+                Column("Built (UTC)", field=lambda run: Text(when(run), href=self.href(run))),
+                Column("Verdict", field=verdict_cell),
+                Column("Commit", code=True, field=lambda run: run.commit and short_commit(run.commit)),
+                Column("Summary", field=self._summary),
+                Column(
+                    "Step changes",
+                    "count",
+                    help="How many metrics moved to a new level with this run.",
+                    field=lambda run: stepped.get(run.path),
+                ),
             ],
-            [
-                [
-                    Text(when(run), href=self.href(run)),
-                    verdict_cell(run),
-                    run.commit and short_commit(run.commit),
-                    self._summary(run),
-                    stepped.get(run.path),
-                ]
-                for run in reversed(self.runs[-self.extent.runs :])
-            ],
+            self.runs[-self.extent.runs :][::-1],
             total_rows=len(self.runs),
         )
 
@@ -257,29 +255,22 @@ def verdict_cell(run: Run) -> Text:
     return Text("✓\u00a0Pass", "good") if run.verdict == "pass" else Text("✕\u00a0Fail", "error")
 
 
-def overview(everything: Sequence[Series], linked: Sequence[Series]) -> Table:
+def overview(everything: Sequence[Series], linked: Sequence[Series]) -> Table[Series]:
     """Those that are not `linked` to a section of the index lead to their own page."""
+
+    def name(each: Series) -> Text:
+        href = f"#{each.slug}" if each in linked else layout.series_page_path(each.slug)
+        return Text(one_line(each.catalog.series, 100), href=href)
+
     return Table(
         [
-            Column("Series"),
-            Column("Verdict"),
-            Column("Latest (UTC)"),
-            Column("Status"),
-            Column("Runs", "count"),
+            Column("Series", field=name),
+            Column("Verdict", field=lambda each: verdict_cell(each.head)),
+            Column("Latest (UTC)", field=lambda each: Text(when(each.head), href=each.href(each.head))),
+            Column("Status", field=lambda each: history.streak_text(each.catalog.runs)),
+            Column("Runs", "count", field=lambda each: len(each.catalog.runs)),
         ],
-        [
-            [
-                Text(
-                    one_line(each.catalog.series, 100),
-                    href=f"#{each.slug}" if each in linked else layout.series_page_path(each.slug),
-                ),
-                verdict_cell(latest := each.catalog.runs[-1]),
-                Text(when(latest), href=each.href(latest)),
-                history.streak_text(each.catalog.runs),
-                len(each.catalog.runs),
-            ]
-            for each in everything
-        ],
+        everything,
     )
 
 

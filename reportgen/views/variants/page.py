@@ -11,12 +11,13 @@ from reportgen.collector import stored_facts
 from reportgen.core.registry import working_collectors
 from reportgen.errors import ReportgenError
 from reportgen.judge.causes import cause
-from reportgen.judge.variants import Variant, deciding_metric, members
+from reportgen.judge.variants import Variant, contests, deciding_metric, members
 from reportgen.model import Curve, Document, Section, Variants
 from reportgen.renderers.svg import Chart
 from reportgen.views.kit import Table
 from reportgen.views.variants import charts, tables
-from reportgen.wording.variants import conclusion, reasons
+from reportgen.wording.summary import main_cause
+from reportgen.wording.variants import conclusions, reasons
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,10 @@ class VariantsView:
 
     @property
     def conclusion(self) -> str:
-        return conclusion(self.variants)
+        """Empty where the verdict or an earlier group gives it."""
+        told = zip(contests(self.document), conclusions(self.document), strict=True)
+        own = next((text for groups, text in told if groups[0] is self.group), "")
+        return "" if own in main_cause(self.document) else own
 
     @property
     def reasons(self) -> list[tuple[str, str]]:

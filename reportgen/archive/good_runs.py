@@ -1,0 +1,102 @@
+"""Which runs of a series a value may be compared with. docs/baselines.md states the rule."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from reportgen.archive.records import Catalog, Run
+
+
+class Holder(NamedTuple):
+    """A run that has a certain value."""
+
+    run: Run
+    key: str = ""
+    """What that run's budgets call the value. Empty where no budget is asked about."""
+    cost: float | None = None
+    """The value, signed so that less is better. None if that is not known."""
+
+
+def good_runs(holders: Iterable[Holder]) -> list[Run]:
+    """Those that were accepted, or that passed without avoiding the value's budget. Oldest first.
+
+    If there is none, it is the first run, so that a regression since then keeps failing.
+    """
+    good: list[Holder] = []
+    doubted: set[str] = set()
+    for holder in holders:
+        if _is_good(holder, good[-1] if good else None, doubted):
+            good.append(holder)
+        else:
+            doubted.add(holder.run.mark)
+    return [each.run for each in good if counts_as_passed(each.run)] or [each.run for each in good]
+
+
+def _is_good(holder: Holder, last: Holder | None, doubted: set[str]) -> bool:
+    run, check = holder.run, holder.run.checks.get(holder.key)
+    if run.accepted:
+        return True
+    if check == "unmeasured" or not last:
+        return check != "unmeasured"
+    if run.verdict == "fail" or check == "exceeded":
+        return False
+    if check == "held":
+        # Its baseline may have failed, or have lost its acceptance since.
+        is_no_worse = holder.cost is not None and last.cost is not None and holder.cost <= last.cost
+        return is_no_worse or doubted.isdisjoint(run.others.get(holder.key, run.against))
+    return check == "revised" or last.run.checks.get(last.key, "unmeasured") == "unmeasured"
+
+
+def counts_as_passed(run: Run) -> bool:
+    """An unreadable run may have passed, so it is not passed over."""
+    return run.verdict != "fail" or run.accepted is not None
+
+
+def baseline_of(catalog: Catalog) -> Run | None:
+    """The run that the next one is compared with, if that has the same budgets as the last."""
+    runs = in_commit_order(catalog.runs)
+    keys = next((run.checks for run in reversed(runs) if run.checks), {})
+    last = {run.id for key in keys or [""] for run in good_runs(_holders(catalog, runs, key))[-1:]}
+    return next((run for run in reversed(runs) if run.id in last), None)
+
+
+def _holders(catalog: Catalog, runs: Sequence[Run], key: str) -> list[Holder]:
+    trends = [trend for trend in catalog.trends.values() if trend.name == key]
+    costs = {
+        run.id: cost_of(value, trend.better)
+        for trend in trends
+        for run, value in zip(catalog.runs, trend.values, strict=True)
+        if value is not None
+    }
+    return [Holder(run, key, costs.get(run.id)) for run in runs if run.id in costs or not trends]
+
+
+def cost_of(value: float, better: str | None) -> float | None:
+    return None if better is None else value if better == "lower" else -value
+
+
+def in_commit_order(runs: Sequence[Run]) -> list[Run]:
+    """A run that builds an old commit again follows that commit's other runs, unless it was accepted.
+
+    It is not compared with later commits, so its verdict says nothing about them.
+    """
+    places: list[int] = []
+    place_of: dict[str | None, int] = {}
+    newest_commit = None
+    for index, run in enumerate(runs):
+        if not run.commit:
+            place_of[run.commit] = index
+        elif run.commit not in place_of or run.commit == newest_commit or run.accepted:
+            place_of[run.commit], newest_commit = index, run.commit
+        places.append(place_of[run.commit])
+    return [runs[index] for index in sorted(range(len(runs)), key=places.__getitem__)]
+
+
+def rebuilt(runs: Sequence[Run]) -> set[str]:
+    """The ids of the runs that built an old commit again."""
+    place = {run.id: index for index, run in enumerate(in_commit_order(runs))}
+    found, newest = set(), -1
+    for run in runs:
+        if place[run.id] < newest:
+            found.add(run.id)
+        newest = max(newest, place[run.id])
+    return found
