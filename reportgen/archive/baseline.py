@@ -14,11 +14,11 @@ from reportgen.archive.reader import judged_sections
 from reportgen.archive.records import Catalog, Run, Trend
 from reportgen.core.redaction import redacted, redacted_text
 from reportgen.core.text import one_line, stored_name
-from reportgen.core.units import conversion
 from reportgen.judge.baseline import has_value, with_values
 from reportgen.judge.median import median_section
+from reportgen.judge.noise import unit_factor
 from reportgen.judge.pairing import Pairing, pair_sections
-from reportgen.model import Budget, Section
+from reportgen.model import Budget, Metric, Section
 
 Choice = Literal["last_passing", "latest", "pinned"]
 
@@ -117,27 +117,21 @@ class Series:
             if run.id in ids:
                 key = stored_name(replace(budget, section=ids[run.id]).key)
                 if not metric:
-                    # The catalog knows of no part and of no work, except through budgets.
                     holders.append(Holder(run, key))
                 elif (value := self._value(section, budget.metric, run, ids)) is not None:
                     better = {"max_increase": "lower", "max_decrease": "higher"}.get(budget.bound)
-                    holders.append(Holder(run, key, cost_of(value, better)))
+                    holders.append(Holder(run, key, cost_of(value, better), is_known=True))
         return holders
 
     def _value(self, section: Section, name: str, run: Run, ids: dict[str, str]) -> float | None:
         """None unless that run measured the metric as this one does."""
         metric = section.metrics[name]
         for trend in self._trends.get(stored_name(f"{ids[run.id]}.{name}"), ()):
-            value, factor = (
-                trend.values[self._column[run.id]],
-                conversion(trend.unit, one_line(metric.unit, 20)),
-            )
-            is_alike = (trend.revision, trend.per_step) == (
-                metric.revision,
-                bool(metric.total and metric.steps),
-            )
-            if value is not None and factor and is_alike:
-                return value * factor
+            value, per_step = trend.values[self._column[run.id]], bool(metric.total and metric.steps)
+            if value is not None and (trend.revision, trend.per_step) == (metric.revision, per_step):
+                unit = metric.unit if trend.unit == one_line(metric.unit, 20) else trend.unit
+                if factor := unit_factor(Metric(value, unit, None), metric):
+                    return value * factor
         return None
 
     def _good(self, holders: Sequence[Holder]) -> list[Run]:

@@ -69,14 +69,15 @@ def entry_for(run: Run, document: Document) -> Entry:
 
 
 def _checks(document: Document) -> dict[str, Check]:
-    if not document.comparison and any(each.code == "baseline.later_runs" for each in document.findings):
-        # It was put before the start of the series, and must not cast doubt on the runs that were there.
-        return {}
-    found = (
-        (stored_name(each.budget.key), _check(each))
+    # A run that was put before the start of the series must not become what the series is held to.
+    is_before = not document.comparison and any(
+        each.code == "baseline.later_runs" for each in document.findings
+    )
+    found: list[tuple[str, Check]] = [
+        (stored_name(each.budget.key), "unmeasured" if is_before else _check(each))
         for each in document.budgets
         if each.budget.needs_baseline
-    )
+    ]
     return dict(sorted(found, key=lambda pair: get_args(Check).index(pair[1])))
 
 

@@ -14,6 +14,8 @@ class Holder(NamedTuple):
     """What that run's budgets call the value. Empty where no budget is asked about."""
     cost: float | None = None
     """The value, signed so that less is better. None if that is not known."""
+    is_known: bool = False
+    """The catalog shows that the run has the value. It knows only metrics."""
 
 
 def good_runs(holders: Iterable[Holder]) -> list[Run]:
@@ -23,15 +25,17 @@ def good_runs(holders: Iterable[Holder]) -> list[Run]:
     """
     good: list[Holder] = []
     doubted: set[str] = set()
+    has_budget = False
     for holder in holders:
-        if _is_good(holder, good[-1] if good else None, doubted):
+        if _is_good(holder, good[-1] if good else None, doubted, has_budget):
             good.append(holder)
         else:
             doubted.add(holder.run.mark)
+        has_budget = has_budget or holder.run.checks.get(holder.key, "unmeasured") != "unmeasured"
     return [each.run for each in good if counts_as_passed(each.run)] or [each.run for each in good]
 
 
-def _is_good(holder: Holder, last: Holder | None, doubted: set[str]) -> bool:
+def _is_good(holder: Holder, last: Holder | None, doubted: set[str], had_budget: bool) -> bool:
     run, check = holder.run, holder.run.checks.get(holder.key)
     if run.accepted:
         return True
@@ -43,7 +47,8 @@ def _is_good(holder: Holder, last: Holder | None, doubted: set[str]) -> bool:
         # Its baseline may have failed, or have lost its acceptance since.
         is_no_worse = holder.cost is not None and last.cost is not None and holder.cost <= last.cost
         return is_no_worse or doubted.isdisjoint(run.others.get(holder.key, run.against))
-    return check == "revised" or last.run.checks.get(last.key, "unmeasured") == "unmeasured"
+    # The first budget on a part or on the work may have found nothing in the runs before it.
+    return check == "revised" or not (had_budget or (check and last.is_known))
 
 
 def counts_as_passed(run: Run) -> bool:
@@ -67,7 +72,9 @@ def _holders(catalog: Catalog, runs: Sequence[Run], key: str) -> list[Holder]:
         for run, value in zip(catalog.runs, trend.values, strict=True)
         if value is not None
     }
-    return [Holder(run, key, costs.get(run.id)) for run in runs if run.id in costs or not trends]
+    return [
+        Holder(run, key, costs.get(run.id), bool(trends)) for run in runs if run.id in costs or not trends
+    ]
 
 
 def cost_of(value: float, better: str | None) -> float | None:

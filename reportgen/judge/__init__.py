@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from reportgen.judge.baseline import Found, bare, with_values
+from reportgen.judge.baseline import BaselineRun, Found, bare, with_values
 from reportgen.judge.budgets import check_budget, with_full_name
 from reportgen.judge.compare import compare
+from reportgen.judge.doubts import failed_if_in_doubt, without_settings
 from reportgen.judge.findings import capped
 from reportgen.judge.ignores import accept, accept_as_before
 from reportgen.judge.pairing import Pairing, pair_sections
@@ -20,9 +21,15 @@ def judge(
     document: Document, baseline: Found, budgets: Sequence[Budget] = (), ignores: Sequence[IgnoreRule] = ()
 ) -> Document:
     budgets = [with_full_name(budget, document) for budget in budgets]
-    document = replace(
-        document, sections=tuple(with_largest_parts(each, budgets) for each in document.sections)
-    )
+    sections = [without_settings(with_largest_parts(each, budgets), budgets) for each in document.sections]
+    before = _pairing(sections, baseline.run).before if baseline.run else {}
+
+    def fails(budget: Budget, section: Section, old: Section | None) -> bool:
+        pairing = Pairing({section.id: old} if old else {}, ())
+        return check_budget(budget, replace(document, sections=(section,)), pairing).failed
+
+    settled = tuple(failed_if_in_doubt(each, before.get(each.id), budgets, fails) for each in sections)
+    document = replace(document, sections=settled)
     return with_verdict(capped(accept(_measured(document, baseline, budgets), ignores)))
 
 
@@ -50,11 +57,15 @@ def with_verdict(document: Document) -> Document:
     return replace(document, verdict="fail" if failed else "pass")
 
 
+def _pairing(sections: Sequence[Section], run: BaselineRun) -> Pairing:
+    return run.pairing or pair_sections(sections, run.sections)
+
+
 def _measured(document: Document, baseline: Found, budgets: Sequence[Budget]) -> Document:
     document = replace(document, findings=(*document.findings, *baseline.findings))
     if not (run := baseline.run):
         return replace(document, budgets=tuple(check_budget(budget, document, None) for budget in budgets))
-    pairing = run.pairing or pair_sections(document.sections, run.sections)
+    pairing = _pairing(document.sections, run)
     document = compare(document, run, pairing)
     results = tuple(
         replace(check_budget(budget, document, pairing), baseline=run.origins.get(budget.key))

@@ -38,7 +38,8 @@ def compare(document: Document, baseline: BaselineRun, pairing: Pairing) -> Docu
 
 def metric_changes(old: Section, new: Section) -> dict[str, Change]:
     old, new = comparable(old), comparable(new)
-    names = dict.fromkeys([*new.metrics, *old.metrics])
+    # A number that is now a setting has not vanished.
+    names = dict.fromkeys([*new.metrics, *(name for name in old.metrics if name not in new.conditions)])
     changes = {name: metric_change(name, old.metrics.get(name), new.metrics.get(name)) for name in names}
     return judged_by_throughput(changes, old, new)
 

@@ -7,7 +7,7 @@ from statistics import median, median_low
 from msgspec.structs import replace
 
 from reportgen.collector import MAD_TO_SIGMA
-from reportgen.judge.noise import Sample, comparable, in_unit, mismatch, sample_of
+from reportgen.judge.noise import Sample, comparable, in_unit_of, mismatch, sample_of
 from reportgen.model import Breakdown, Metric, Section
 
 
@@ -33,7 +33,7 @@ def median_section(history: Sequence[Section]) -> Section:
 def _median_metric(metrics: Sequence[Metric]) -> Metric:
     newest = metrics[-1]
     alike = [
-        in_unit(each, newest.unit)
+        in_unit_of(newest, each)
         for each in metrics
         if (each.revision, each.only) == (newest.revision, newest.only) and not mismatch(each, newest)
     ]

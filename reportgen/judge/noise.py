@@ -14,6 +14,7 @@ SMALLEST_TIME_CHANGE = 0.01
 # The standard error of a median over that of a mean, for normal noise.
 _MEDIAN_OVER_MEAN = math.sqrt(math.pi / 2)
 _LARGEST_NUMBER = 1e100
+_SAME_SIZE = 5
 
 
 class Sample(NamedTuple):
@@ -58,17 +59,26 @@ def ranks_of(section: Section) -> int:
     return int(ranks.value) if ranks and 1 <= ranks.value < _LARGEST_NUMBER else 1
 
 
+def unit_factor(old: Metric, new: Metric) -> float | None:
+    """What turns the old value into the new one's unit. None if nothing does."""
+    if not old.unit and new.unit:
+        # The number was given a unit. It had that unit before too, unless it is now of another size.
+        low, high = sorted((abs(old.value), abs(new.value)))
+        return 1 if high <= _SAME_SIZE * low else None
+    return conversion(old.unit, new.unit)
+
+
 def mismatch(old: Metric, new: Metric) -> str:
     """Why two values of one metric say nothing about each other, as a clause. Empty if they do."""
-    if conversion(old.unit, new.unit) is None:
+    if unit_factor(old, new) is None:
         return f"its unit is {new.unit or 'none'}, and in the baseline {old.unit or 'none'}"
     if old.total and new.total and bool(old.steps) != bool(new.steps):
         return "it is a sum, and only one of the two runs has steps"
     return ""
 
 
-def in_unit(metric: Metric, unit: str) -> Metric:
-    factor = conversion(metric.unit, unit)
+def in_unit_of(new: Metric, metric: Metric) -> Metric:
+    factor, unit = unit_factor(metric, new), new.unit
     if factor is None or metric.unit == unit:
         return metric
     return replace(
@@ -156,7 +166,7 @@ def metric_change(name: str, old: Metric | None, new: Metric | None, *, per_step
     assert described
     revised = bool(old and new and old.revision != new.revision)
     if old and new:
-        old = None if mismatch(old, new) else in_unit(old, new.unit)
+        old = None if mismatch(old, new) else in_unit_of(new, old)
     if old and new and old.only == new.only and not new.total:
         # Two estimates that leave out the same thing still show a change.
         old, new = replace(old, only=None), replace(new, only=None)

@@ -146,7 +146,8 @@ def test_a_pruned_archive_verifies_and_takes_a_new_run(tmp_path):
     listed = json.loads(run_cli("archive", "list", "--json", "--dir", archive).stdout)
     assert [run["pruned"] for run in listed] == [True, True, False, False, False]
     runs = list_runs(archive, "main")
-    assert runs[0].accepted.reason == "Meant" and baseline_of(series_catalog(archive, "main")) == runs[-1]
+    # The new run had no budget, so it does not replace the last one that held its own.
+    assert runs[0].accepted.reason == "Meant" and baseline_of(series_catalog(archive, "main")) == runs[-2]
 
 
 @pytest.fixture

@@ -116,7 +116,7 @@ def test_attention_that_falls_back_is_named_first(traced):
     fused, plain = map(
         attention, ("aten::_scaled_dot_product_flash_attention", "aten::_scaled_dot_product_attention_math")
     )
-    assert sentences(fused, plain)[0] == "Attention left its fused kernel and runs as separate operators."
+    assert sentences(fused, plain)[0] == "Attention went from a fused kernel to separate operators."
 
 
 def on_device(at, kernels=1, syncs=0, copied=64, name="aten::mm", collectives=0):
