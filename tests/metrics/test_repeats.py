@@ -42,6 +42,7 @@ def test_a_table_means_the_same_however_pandas_saved_it(read, columns, expected)
 def test_a_score_for_each_class_keeps_its_names(read):
     content = '{"recall": {"0": 0.5, "1": 0.25}, "f1": {"0": 1, "1": 0}}'
     assert values(read("r.json", content)) == {"recall.0": 0.5, "recall.1": 0.25, "f1.0": 1, "f1.1": 0}
+    assert values(read("r.json", '{"loss": {"100": 2, "200": 1}}')) == {"loss.100": 2, "loss.200": 1}
     sheet = ",f1\n0,0.5\n1,0.25\n2,1\nmacro avg,0.6\n"
     assert values(read("r.csv", sheet)) == {"0.f1": 0.5, "1.f1": 0.25, "2.f1": 1, "macro avg.f1": 0.6}
 
@@ -108,6 +109,15 @@ def test_the_summary_rows_of_a_sheet_are_left_out(read, counter, rows):
     metric = report.sections[0].metrics["acc"]
     assert (metric.value, metric.spread, metric.steps) == (pytest.approx(0.8), pytest.approx(0.1), 3)
     assert (list(values(report)), codes(report)) == (["acc"], [])
+
+
+@pytest.mark.parametrize("heading", ["", "remark"])
+def test_summary_rows_that_a_note_marks_are_left_out(read, heading):
+    assert values(read("r.csv", f"acc,{heading}\n0.25,\n0.75,\n0.5,Mean\n0.35,SD\n")) == {"acc": 0.5}
+
+
+def test_a_shape_beside_as_many_samples_is_no_sweep(read):
+    assert values(read("r.json", '{"shape": [1, 3, 224], "time": [1, 3, 2]}'))["time"] == 2
 
 
 def test_summary_rows_that_pandas_added_are_left_out(read):

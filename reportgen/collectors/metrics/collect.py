@@ -134,7 +134,13 @@ def _reduced(name: str, number: Sourced, rule: MetricRule, inputs: Sequence[Read
     try:
         return reduced(name, number.reading, rule)
     except InputError as error:
-        raise inputs[number.source].error(str(error)) from None
+        found = inputs[number.source]
+        # Numbers from Python have no section to set options in.
+        is_sweep_in_python = found.format == "Python" and number.reading.layout == "sweep"
+        advice = (
+            ". In Python, make those columns the index of a DataFrame, or set `take`" * is_sweep_in_python
+        )
+        raise found.error(f"{error}{advice}") from None
 
 
 def _holds_settings(found: Readings) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from statistics import fmean
 from typing import Any, NamedTuple, get_args
 
@@ -29,6 +30,7 @@ from reportgen.model import Better, Curve, Doubt
 
 _WIDEST_REPEATS = 0.2
 """Values that differ by a smaller share may be repeats, whatever the other columns look like."""
+_MOST_COLUMNS_NAMED = 12
 _MOST_POINTS_PASSED_ON = 10_000
 
 
@@ -129,30 +131,32 @@ def _doubt(name: str, reading: Reading, runs: Sequence[Run], unit: str) -> Doubt
             {"missing": None},
         )
     is_samples = reading.layout == "unstated" and (is_sampled(name) or is_timed(unit))
-    if reading.step_name or reading.layout == "repeats" or is_samples:
+    if (
+        reading.step_name
+        or reading.layout == "repeats"
+        or is_samples
+        or not any(np.ptp(run.values) for run in runs)
+    ):
         return None
-    picks = {"last": lambda values: values[-1]} | (
-        {"lowest": np.min, "highest": np.max} if reading.layout in ("variants", "sweep") else {}
+    mean, last, lowest, highest = (
+        fmean(pick(run.values) for run in runs) for pick in (np.mean, itemgetter(-1), np.min, np.max)
     )
-    readings = {how: fmean(pick(run.values) for run in runs) for how, pick in picks.items()}
-    values = runs[0].values
-    if all(run.values.min() == run.values.max() for run in runs):
-        return None
-    columns = and_more(list(map(code, reading.differs_in)), 6)
-    what = f"the {len(values):,} values of {code(name)}"
-    settle = "in `metrics`, set `take: mean` for repeats or `take: last` for a curve"
-    if "lowest" not in readings:
-        mean, last = fmean(fmean(run.values) for run in runs), readings["last"]
-        question = f"{what} could be repeats with a mean of {human(mean, unit)}, or a curve that ends at "
-        return Doubt(f"{question}{human(last, unit)}; {settle}", dict(readings))
+    what = f"the {len(runs[0].values):,} values of {code(name)}"
+    if reading.layout in ("unstated", "history"):
+        return Doubt(
+            f"{what} could be repeats with a mean of {human(mean, unit)}, or a curve that ends at {human(last, unit)}; "
+            "set `take: mean` or `take: last` for it in `metrics`",
+            {"last": last},
+        )
+    columns = [one_line(column, 60) for column in reading.differs_in[:_MOST_COLUMNS_NAMED]]
     question = (
-        f"{what} go from {human(values.min(), unit)} to {human(values.max(), unit)} on rows that differ in {columns}; "
-        f"set `by: [{one_line(', '.join(reading.differs_in), 200)}]` in the section if those are settings "
-        f"(of a DataFrame, make them the index), or, {settle}"
+        f"{what} go from {human(lowest, unit)} to {human(highest, unit)} on rows that differ in "
+        f"{and_more(list(map(code, columns)), _MOST_COLUMNS_NAMED)}; set `by: [{', '.join(columns)}]` if the rows are "
+        f"a sweep, `step: {columns[0]}` if they are a curve, or `by: []` if they are repeats"
     )
-    if reading.layout == "sweep" and np.ptp(values) > _WIDEST_REPEATS * np.abs(values).max():
+    if reading.layout == "sweep" and highest - lowest > _WIDEST_REPEATS * max(abs(lowest), abs(highest)):
         raise InputError(question)
-    return Doubt(question, dict(readings))
+    return Doubt(question, {"last": last, "lowest": lowest, "highest": highest})
 
 
 def has_curve(number: Reduced) -> bool:

@@ -11,7 +11,8 @@ import yaml
 from reportgen.collectors.metrics.reading import tools
 from reportgen.collectors.metrics.reading.nested import read_nested, read_records
 from reportgen.collectors.metrics.reading.readings import Readings
-from reportgen.collectors.metrics.reading.spreadsheet import read_spreadsheet
+from reportgen.collectors.metrics.reading.rows import read_rows
+from reportgen.collectors.metrics.reading.spreadsheet import spreadsheet_table
 from reportgen.collectors.metrics.sniff import LINES_SUFFIXES, TABLE_SUFFIXES, YAML_SUFFIXES, other_kind
 from reportgen.core.decoding import decode_text
 from reportgen.core.text import code, one_line
@@ -40,7 +41,9 @@ def read_file(path: Path, found: Readings) -> None:
         elif suffix == ".json" or looks_like_json:
             _read_json(text, found)
         else:
-            read_spreadsheet(text, found)
+            table = spreadsheet_table(text, found)
+            del text  # It is as large as the table.
+            read_rows(table, found)
     except RecursionError:
         raise found.error("its lists and dicts are nested too deeply to be read") from None
 

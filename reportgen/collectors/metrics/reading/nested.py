@@ -27,6 +27,7 @@ from reportgen.core.text import code
 _SERVER_KEYS = ("server_info", "server_args")
 """SGLang adds its server's whole state to each result, with ports and seeds that differ in every run."""
 _WANDB_KEYS = {"path", "sha256", "count", "bins", "packedBins", "ncols", "filenames", "artifact_path"}
+_AS_LONG_BY_CHANCE = 4
 _MOST_POSITIONS = 100
 """A longer list in a row is not given a name for each item."""
 
@@ -97,11 +98,11 @@ def _as_records(data: Any, found: Readings) -> list[dict[Any, Any]]:
     first = next(iter(data.values()))
     if (
         _are_numbers(first)
-        and _shows_a_table(data, found)
+        and _shows_a_table(data, found, by_loss=_counts_rows(first))
         and all(each.keys() == first.keys() for each in data.values())
     ):
         return [{"": row} | {name: column[row] for name, column in data.items()} for row in first]
-    if _are_numbers(data) and _shows_a_table(first, found, by_loss=list(map(str, data))[:1] == ["0"]):
+    if _are_numbers(data) and _shows_a_table(first, found, by_loss=_counts_rows(data)):
         return [{"": row} | record for row, record in data.items()] if _is_flat(first) else []
     return []
 
@@ -130,11 +131,15 @@ def _are_numbers(keys: Iterable[Any]) -> bool:
     return bool(keys) and all(str(key).isdecimal() for key in keys)
 
 
+def _counts_rows(keys: Iterable[Any]) -> bool:
+    return all(str(key) == str(row) for row, key in enumerate(keys))
+
+
 def _is_flat(record: dict[Any, Any]) -> bool:
     return not any(isinstance(value, dict | list) for value in record.values())
 
 
-def _shows_a_table(keys: Iterable[Any], found: Readings, *, by_loss: bool = True) -> bool:
+def _shows_a_table(keys: Iterable[Any], found: Readings, *, by_loss: bool) -> bool:
     names = list(map(str, keys))
     asked = [plain_name(name) for name in (found.options.step or "", *(found.options.by or ())) if name]
     telling = named(names, [*asked, *STEP_NAMES, *SWEPT_NAMES, *LABEL_NAMES])
@@ -215,7 +220,7 @@ def _holds_samples(name: str, items: list[Any], record: Any) -> bool:
     """Times are samples. So is a list with an item for each of those times, such as the size of each request."""
     if any(isinstance(item, dict) for item in items):
         return False
-    neighbours = record.items() if isinstance(record, dict) else ()
+    neighbours = record.items() if isinstance(record, dict) and len(items) > _AS_LONG_BY_CHANCE else ()
     return is_sampled(name) or any(
         isinstance(other, list) and len(other) == len(items) and is_sampled(str(key))
         for key, other in neighbours

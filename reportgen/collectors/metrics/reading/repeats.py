@@ -34,10 +34,11 @@ def without_summaries(table: Table, found: Readings) -> tuple[Table, list[int]]:
     for name, column in table.columns.items():
         has_numbers = column.texts < len(column)
         is_counter = name in steps or (is_repeat(name) and (has_numbers or plain_name(name) != "run"))
-        is_note = len(column) == 1 < len(table) and table.is_grid
+        tags = [tag for tag, word in column.words.items() if _SUMMARY.fullmatch(plain_name(word))]
+        marked = column.rows[np.isin(column.tags, tags)]
+        is_note = len(marked) == len(column) < len(table) and table.is_grid
         if plain_name(name) not in asked and (is_counter or is_note or (is_row_number(name) and has_numbers)):
-            tags = [tag for tag, word in column.words.items() if _SUMMARY.fullmatch(plain_name(word))]
-            summaries.update(column.rows[np.isin(column.tags, tags)].tolist())
+            summaries.update(marked.tolist())
             if is_repeat(name) and has_numbers and not steps and table.is_grid:
                 summaries.update(_other_summaries(table, name, summaries, found))
     rows = sorted(summaries)
@@ -108,6 +109,8 @@ def _axes(table: Table, roles: Roles, rows: Positions) -> Iterator[tuple[str, Nu
     """The columns that may have been set, not measured: their names say nothing else, and they vary widely."""
     own_rows = rows.astype(np.intc)
     for name in roles.values if roles.values[1:] else ():
+        if table.is_from_lists and "shape" in name.lower():
+            continue  # It is as long as the other lists by chance.
         column = table.columns[name]
         index = np.searchsorted(column.rows, own_rows).clip(max=len(column) - 1)
         numbers = column.numbers[index]
@@ -132,7 +135,7 @@ def _are_sizes(numbers: Numbers) -> bool:
     """Round numbers, such as 8, 768 or 5,000, that do not merely count the rows."""
     distinct = np.unique(numbers)
     is_round = (
-        (distinct % 32 == 0) | (distinct % 50 == 0) | np.isin(distinct, [1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20])
+        (distinct % 32 == 0) | (distinct % 10 == 0) | np.isin(distinct, [1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 48])
     )
     return bool(distinct[0] > 0 and is_round.all() and (np.diff(distinct) > 1).any())
 

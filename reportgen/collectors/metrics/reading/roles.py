@@ -28,10 +28,10 @@ SWEPT_NAMES = (
 )
 """Numbers that go into the names where they tell rows apart. Earlier ones are tried first."""
 _HISTORY_NAMES = ("date", "day", "commit", "sha", "git_sha", "git_hash", "version")
-_REMARKS = {"note", "notes", "comment", "comments", "message", "msg", "level", "status", "host"}
+_REMARK = re.compile(r"notes?|note_in_column_\d+|comments?|message|msg|level|status|host")
 
 _REPEAT = re.compile(
-    r"(random_)?(seed|repeat|rep|repetition|trial|run|round|fold|attempt)(_(id|idx|index|no|number))?"
+    r"(random_)?(seeds?|repeat|rep|repetition|trial|run|round|fold|attempt)(_(id|idx|index|no|number))?"
     r"|(request|sample)_(id|idx|index)"
 )
 _ROW_NUMBER = re.compile(r"|unnamed_0|index|idx|id|i")
@@ -124,7 +124,7 @@ def _holds_values(name: str, column: Column) -> bool:
 
 def _is_mostly_failed(name: str, column: Column) -> bool:
     """A column of measurements in which most rows say `OOM` must still be reported."""
-    return plain_name(name) not in _REMARKS and not is_row_number(name) and column.has_fractions
+    return not _REMARK.fullmatch(plain_name(name)) and not is_row_number(name) and column.has_fractions
 
 
 def _labels(table: Table, candidates: list[str], steps: list[str]) -> list[str]:
@@ -161,7 +161,7 @@ def _names_rows(name: str, column: Column) -> bool:
     if is_row_number(name):
         # scikit-learn numbers its classes, and then adds the row `macro avg`.
         return column.texts > 0
-    if not column.holds_text or plain_name(name) in _REMARKS or _is_mostly_failed(name, column):
+    if not column.holds_text or _REMARK.fullmatch(plain_name(name)) or _is_mostly_failed(name, column):
         return False
     first = column.words[int(column.tags[column.tags > MISSING][0])]
     # `250.1 W` differs from run to run, so it cannot be part of a name.

@@ -21,8 +21,7 @@ from reportgen.collectors.metrics.reading.cells import (
 )
 from reportgen.collectors.metrics.reading.readings import Readings, are_finite, tidy
 from reportgen.collectors.metrics.reading.roles import STEP_NAMES
-from reportgen.collectors.metrics.reading.rows import read_rows
-from reportgen.collectors.metrics.reading.table import GrowingTable
+from reportgen.collectors.metrics.reading.table import GrowingTable, Table
 from reportgen.core.text import code, one_line
 from reportgen.errors import InputError
 
@@ -30,6 +29,7 @@ from reportgen.errors import InputError
 _SEPARATORS = ("\t", ";", "|", ",")
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[;,\t]*(?=[\r\n])', re.IGNORECASE)
 _ONLY_PLAIN = re.compile(r"[0-9.eE+-]*")
+_SWAPPED_MARKS = str.maketrans(",.", ".,")
 _ROWS_SEARCHED = 40
 _CELLS_SEARCHED = 200
 _CELLS_IN_A_BLOCK = 50_000
@@ -40,7 +40,7 @@ class _Line(NamedTuple):
     cells: list[str]
 
 
-def read_spreadsheet(text: str, found: Readings) -> None:
+def spreadsheet_table(text: str, found: Readings) -> Table:
     found.format = "CSV"
     stated = _SEPARATOR_LINE.match(text)
     content = (text[stated.end() :] if stated else text).encode()
@@ -59,7 +59,7 @@ def read_spreadsheet(text: str, found: Readings) -> None:
     table = GrowingTable()
     while block := list(islice(body, 1 + _CELLS_IN_A_BLOCK // len(names))):
         _add_block(table, names, block, decimal, found)
-    read_rows(table.finished("line", is_grid=True), found)
+    return table.finished("line", is_grid=True)
 
 
 def _lines(
@@ -158,7 +158,11 @@ def _decimal_mark(content: bytes, separator: str, header_line: int, found: Readi
         return "point"
     shown: set[DecimalMark] = set()
     has_commas = False
+    # With one kind of mark in the whole file, the first cell that proves it is enough.
+    has_one_kind = b"." not in content or b"," not in content
     for line in _lines(content, separator, found):
+        if shown and has_one_kind:
+            break
         # Unless the file has semicolons, only a number with a comma raises the question.
         if line.number <= header_line or (
             separator != ";" and "," not in "".join(line.cells) and "point" in shown
@@ -179,11 +183,14 @@ def _add_block(
     rows = range(len(table.places), len(table.places) + len(block))
     table.places.extend(line.number for line in block)
     columns = zip_longest(*(line.cells for line in block), fillvalue="")
-    for index, (name, cells) in enumerate(zip_longest(names, columns, fillvalue="")):
+    for index, (heading, cells) in enumerate(zip_longest(names, columns, fillvalue="")):
         # pandas writes its index under an empty name, so the first column may lack one.
-        if index and not name:
+        if index and not heading:
             _refuse_numbers(cells, block, found)
-        elif decimal == "point" and (plain := _plain_numbers(cells)):
+            if not any(cells):
+                continue
+        name = heading or (f"note in column {index + 1}" if index else "")
+        if decimal and (plain := _plain_numbers(cells, decimal)):
             table.columns[name].add_numbers(compress(rows, cells), plain[0], has_fractions=plain[1])
         else:
             column, values = table.columns[name], _values(cells, block, decimal, found)
@@ -191,8 +198,10 @@ def _add_block(
                 column.add(row, values[cell])
 
 
-def _plain_numbers(cells: Sequence[str]) -> "tuple[array[float], bool] | None":
+def _plain_numbers(cells: Sequence[str], decimal: DecimalMark) -> "tuple[array[float], bool] | None":
     """The fast way, for cells that a program wrote: their numbers, and whether any has a fraction."""
+    if decimal == "comma":
+        cells = [cell.translate(_SWAPPED_MARKS) for cell in cells]
     text = "".join(cells)
     try:
         numbers = array("d", map(float, filter(None, cells))) if _ONLY_PLAIN.fullmatch(text) else None
