@@ -5,12 +5,9 @@ import json
 import pytest
 
 import reportgen
-from tests.support import ROOT, check_page
+from tests.support import check_page
 
 pandas = pytest.importorskip("pandas")
-pytestmark = pytest.mark.xfail(
-    "failed_if_in_doubt" not in (ROOT / "reportgen/judge/__init__.py").read_text("utf-8"), reason="not wired"
-)
 LOSS = [0.3, 0.2, 0.4, 0.5, 1.4]
 HISTORIES = {
     "a list": ("r.json", json.dumps({"loss": LOSS})),

@@ -9,22 +9,22 @@ from reportgen import InputError
 from tests.metrics.reading import codes, report_of, values
 from tests.support import check_evidence
 
-NESTED = {"eval.mmlu.acc": 0.712, "loss": 1.25, "lr": 1e-5}
+NESTED = {"eval.mmlu.acc": 0.712, "loss": 1.25, "eps": 1e-5}
 
 
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("r.json", '{"eval": {"mmlu": {"acc": 0.712}}, "loss": 1.25, "lr": 1e-5, "model": "a", "ok": true}'),
-        ("r.json", '{"eval.mmlu": {"acc": "0.712"}, "loss": 1.25, "lr": 1e-5, "x": null}'.encode("utf-16")),
-        ("r.txt", '{"eval": {"mmlu": {"acc": 0.712}}, "loss": 1.25, "lr": 1e-5, "timestamp": 1769824800}'),
-        ("r.jsonl", '{"eval": {"mmlu": {"acc": 0.712}}}\r\n\r\n{"loss": 1.25}\r\n{"lr": 1e-5}'),
-        ("r.json", '{"eval": {"mmlu": {"acc": 0.712}}}\n{"loss": 1.25}\n{"lr": 1e-5}\n'),
+        ("r.json", '{"eval": {"mmlu": {"acc": 0.712}}, "loss": 1.25, "eps": 1e-5, "model": "a", "ok": true}'),
+        ("r.json", '{"eval.mmlu": {"acc": "0.712"}, "loss": 1.25, "eps": 1e-5, "x": null}'.encode("utf-16")),
+        ("r.txt", '{"eval": {"mmlu": {"acc": 0.712}}, "loss": 1.25, "eps": 1e-5, "timestamp": 1769824800}'),
+        ("r.jsonl", '{"eval": {"mmlu": {"acc": 0.712}}}\r\n\r\n{"loss": 1.25}\r\n{"eps": 1e-5}'),
+        ("r.json", '{"eval": {"mmlu": {"acc": 0.712}}}\n{"loss": 1.25}\n{"eps": 1e-5}\n'),
         (
             "r.yaml",
-            "\ufeff# Results\neval:\n  mmlu: {acc: 0.712}\nloss:\u00a01.25\nlr: 1e-5\nday: 2026-01-31\n",
+            "\ufeff# Results\neval:\n  mmlu: {acc: 0.712}\nloss:\u00a01.25\neps: 1e-5\nday: 2026-01-31\n",
         ),
-        ("r.yml", "<<: {loss: 9, lr: 1e-5}\nloss: 1.25\neval.mmlu.acc: .712\ncommit: 12e3456\n"),
+        ("r.yml", "<<: {loss: 9, eps: 1e-5}\nloss: 1.25\neval.mmlu.acc: .712\ncommit: 12e3456\n"),
     ],
 )
 def test_nested_keys_are_joined_by_dots(read, name, content):

@@ -24,7 +24,11 @@ RULES = [{"name": "latency", "unit": "s"}, {"name": "speed", "unit": "tokens/s"}
         ({"metric": "eval.latency", "max": "5 MiB"}, "unmeasured", "not a quantity of s"),
         ({"metric": "eval.mmlu.acc", "min": "70%"}, "unmeasured", '"70%"'),
         ({"metric": "eval.mmlu.accuracy", "min": 0}, "unmeasured", "the nearest name is `eval.mmlu.acc`"),
-        ({"metric": "eval.acc", "max_decrease": "1%"}, "unmeasured", "the nearest name is `eval.mmlu.acc`"),
+        (
+            {"metric": "eval.mmlu.ac", "max_decrease": "1%"},
+            "unmeasured",
+            "the nearest name is `eval.mmlu.acc`",
+        ),
         ({"metric": "eval.loss", "max": 1}, "unmeasured", "not a finite number"),
     ],
 )

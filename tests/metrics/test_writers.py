@@ -18,10 +18,6 @@ WRITTEN = ROOT / "tests" / "metrics" / "written"
 EVENTS = sorted((WRITTEN / "lightning").glob("events.*"))
 
 
-def results(report):
-    return {name: each.value for name, each in report.sections[0].metrics.items() if not each.is_setting}
-
-
 @pytest.mark.parametrize("case", expected_cases("metrics", "field/expected.json"))
 def test_files_from_the_field(case):
     check_case(case)
@@ -53,10 +49,10 @@ def test_the_lists_of_a_serving_benchmark_take_one_name_each(read):
         return {prefix + name: value for name, value in own.items()}
 
     one = read("r.json", json.dumps(served(2)))
-    assert (results(one), codes(one)) == (expected(2), [])
+    assert (values(one), codes(one)) == (expected(2), [])
     assert one.sections[0].conditions == {"num_prompts": "300", "request_rate": "2", "burstiness": "1"}
     sweep = read("r.jsonl", "\n".join(json.dumps(served(rate)) for rate in (2, 8)))
-    assert (results(sweep), codes(sweep)) == (
+    assert (values(sweep), codes(sweep)) == (
         expected(2, "request_rate=2.") | expected(8, "request_rate=8."),
         [],
     )
@@ -78,7 +74,6 @@ def test_google_benchmark_gives_each_time_its_unit_and_its_repeats(read):
     assert codes(report) == []
 
 
-@pytest.mark.xfail(reason="the judge does not convert units yet")
 def test_a_benchmark_that_changes_its_unit_is_compared_in_one(read):
     def night(time, unit, **options):
         row = {"name": "BM_a", "run_type": "iteration", "real_time": time, "time_unit": unit}
@@ -148,12 +143,12 @@ def test_the_state_of_a_trainer_gives_its_curves_and_its_settings(read):
     state = json.loads((WRITTEN / "trainer_state.json").read_bytes())
     last = {key: value for row in state["log_history"] for key, value in row.items()}
     report = read("trainer_state.json", json.dumps(state))
-    assert [results(report)[f"log_history.{key}"] for key in ("loss", "eval_loss")] == [
+    assert [values(report)[f"log_history.{key}"] for key in ("loss", "eval_loss")] == [
         last["loss"],
         last["eval_loss"],
     ]
     assert (
-        codes(report) == [] and not {"log_history.learning_rate", "train_batch_size"} & results(report).keys()
+        codes(report) == [] and not {"log_history.learning_rate", "train_batch_size"} & values(report).keys()
     )
     conditions = report.sections[0].conditions
     peak = max(row.get("learning_rate", 0) for row in state["log_history"])
@@ -173,7 +168,7 @@ def test_both_logs_of_lightning_give_the_same(tmp_path, logs):
     last = {key: float(cell) for row in rows for key, cell in row.items() if cell and "loss" in key}
     files = {path.name: path.read_bytes() for path in logs} | {"hparams.yaml": "layers: 3\n"}
     report = report_of(tmp_path, files)
-    assert (results(report), codes(report)) == (pytest.approx(last), [])
+    assert (values(report), codes(report)) == (pytest.approx(last), [])
     assert report.sections[0].conditions == {"last step": "35", "lr-SGD": "0.05", "layers": "3"}
     assert codes(report_of(tmp_path, files | {"hparams.yaml": "{}\n"})) == []
 

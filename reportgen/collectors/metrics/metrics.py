@@ -107,7 +107,8 @@ def reduced(name: str, reading: Reading, rule: MetricRule) -> Reduced:
         else:
             is_stated = reading.spread is not None and reading.spread >= 0 and is_finite(reading.spread)
             spread = (reading.spread or 0) * factor if is_stated else None
-            sample = Sampled(_plain(value), reading.repeats, spread, is_median=reading.is_median)
+            exactly = reading.whole if reading.whole is not None and factor == 1 else _plain(value)
+            sample = Sampled(exactly, reading.repeats, spread, is_median=reading.is_median)
 
     # The best of a curve cannot be compared with a baseline that took the last.
     usual = "last" if reading.step_name and not reading.has_implied_steps else "mean"

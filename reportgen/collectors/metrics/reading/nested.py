@@ -262,7 +262,10 @@ def _read_values(items: list[Any], found: Readings, name: str, unit_beside: str)
         ):
             values = list(present)
         run = Run(np.array([_number(value) for value in values], float))
-        found.add(name, Reading([run], unit=units.pop() or unit_beside, has_empty_cells=None in values))
+        whole = values[0] if len(values) == 1 and isinstance(values[0], int) else None
+        found.add(
+            name, Reading([run], whole=whole, unit=units.pop() or unit_beside, has_empty_cells=None in values)
+        )
 
 
 def _number(value: Value) -> float:

@@ -37,6 +37,8 @@ class Reading:
     runs: list[Run]
     """More than one when there are several seeds, or several files that are repeats."""
     step_name: str = ""
+    whole: int | None = None
+    """Its only value, if that is a whole number. A float would round one of over 16 digits."""
     unit: str = ""
     better: Better = None
     spread: float | None = None
