@@ -45,12 +45,16 @@ class _Measured(NamedTuple):
 
 
 def with_full_name(budget: Budget, document: Document) -> Budget:
-    """A budget can say `loss` for `log_history.loss`, where only one of the input's names ends that way."""
+    """A budget can say `loss` for `log_history.loss`, if only one log has it.
+
+    Other names are never shortened: if `acc` were gone, its budget must not go on to hold `mmlu.acc`.
+    """
     section = document.section(budget.section)
     if not (section and section.names_from_input) or budget.metric in section.metrics or budget.part:
         return budget
     names = {*section.metrics, *(each.subject for each in section.findings if each.code == NOT_FINITE)}
-    ending = [name for name in names if name == budget.metric or name.endswith(f".{budget.metric}")]
+    logs = {"log_history", *(name.rpartition(".")[0] for name in section.curves)}
+    ending = list(names & {budget.metric, *(f"{log}.{budget.metric}" for log in logs)})
     return replace(budget, metric=ending[0]) if len(ending) == 1 else budget
 
 

@@ -196,3 +196,39 @@ def test_a_step_that_its_run_could_not_compare_is_not_called_worse(tmp_path):
     nights = [*map(night, range(1, 5)), replace(fifth, comparison=comparison), night(6)]
     text = index_text(fill(tmp_path, nights))
     assert "measured differently" in text and "Worse" not in text
+
+
+def test_an_old_commit_that_passes_again_does_not_hide_that_the_head_fails(tmp_path):
+    nights = [night(number, verdict="fail" if number >= 5 else "pass") for number in range(1, 9)]
+    again = document(9, {"time_us": 1000}, commit=night(2).commit)
+    archive = fill(tmp_path, [*nights, again])
+    text = index_text(archive)
+    assert "✕ Fail\n" in text and "Failing since 2026-01-05, 4 runs in a row" in text
+    assert "Passing again" not in text and text.count("Began with") == 1
+    assert history_up_to(archive, document(10, commit=night(3).commit), "").streak.endswith("4 runs in a row")
+
+
+def test_a_small_step_of_an_accuracy_is_found_and_that_of_a_time_is_noise(tmp_path):
+    values = [76.13, 76.11, 76.15, 76.12, 76.14, 76.13, 75.45, 75.47, 75.44]
+    for unit, found in (("percent", True), ("ms", False)):
+        nights = [document(n, {"top1": Metric(value, unit, "higher")}) for n, value in enumerate(values, 1)]
+        assert ("Began with the run of 2026-01-07" in index_text(fill(tmp_path / unit, nights))) == found
+
+
+def test_an_acceptance_shows_only_on_the_step_that_it_accepts(tmp_path):
+    nights = [
+        document(n, {"old": 1 + (n >= 4), "new": 1 + (n >= 8)}, verdict="fail" if n >= 8 else "pass")
+        for n in range(1, 11)
+    ]
+    archive = fill(tmp_path, nights)
+    archiving.accept(archive, list_runs(archive, None)[8], Acceptance("2026-01-10T00:00:00Z", "A wider head"))
+    newer, older = index_text(archive).partition("Trends in")[0].split("Began with")[1:]
+    assert "A wider head" in newer and "A wider head" not in older
+
+
+def test_without_scripts_a_pruned_point_opens_no_other_night(archive):
+    archiving.prune(archive, Policy(keep=3))
+    html = (archive / "index.html").read_text(encoding="utf-8")
+    spans = [(int(left), int(right)) for left, right in re.findall(r'd="M(\d+) 0H(\d+)V', html)]
+    widths = [right - left for left, right in spans]
+    assert len(spans) == 3 and max(widths) < 1.2 * min(widths)

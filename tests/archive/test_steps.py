@@ -97,3 +97,10 @@ def test_ten_noisy_nights_are_enough_to_find_a_fifth_more(first_night):
 def test_ten_noisy_nights_rarely_show_a_step_that_is_not_there():
     rng = np.random.default_rng(1)
     assert sum(bool(starts(rng.normal(100, 3, 10))) for _ in range(1000)) < 10
+
+
+@pytest.mark.parametrize("count", [10, 15, 30])
+def test_a_count_that_is_100_or_101_by_chance_is_no_step(count):
+    rng = np.random.default_rng(0)
+    found = [find_steps(rng.integers(100, 102, count).tolist(), is_timed=False) for _ in range(1000)]
+    assert sum(map(bool, found)) <= 25

@@ -333,6 +333,8 @@ def _random_night(rng, action, nights, model):
         commit = rng.choice(model.runs)["commit"]
         document = nights.build(took(value / scale, unit), commit=commit)
         assert document.verdict == "fail" or nights.choice["median_of"] > 1 or value <= model.normal(commit)
+        if value >= model.normal(commit):
+            nights.add(document)
         return
     measured = took(math.nan) if action == "nan" else took(value / scale, unit)
     options = {"unrelated": {"budgets": ()}, "alone": {"compared": False}}.get(action, {})

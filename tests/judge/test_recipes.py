@@ -139,17 +139,27 @@ def test_github_edits_only_its_own_comment(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("status", "accept", "exit_code"),
-    [(200, "false", 1), (404, "false", 0), (401, "false", 3), (200, "true", 0)],
+    ("status", "of_jobs", "variables", "exit_code"),
+    [
+        pytest.param(200, 200, {}, 1, id="a regression"),
+        pytest.param(200, 200, {"NEW_BASELINE": "true"}, 0, id="accepted"),
+        pytest.param(401, 401, {}, 3, id="refused"),
+        pytest.param(404, 200, {}, 3, id="the job token on GitLab Free"),
+        pytest.param(404, 404, {"BASELINE_TOKEN": "b"}, 3, id="a token that cannot see the project"),
+        pytest.param(404, 200, {"BASELINE_TOKEN": "b"}, 0, id="a first run"),
+        pytest.param(404, 404, {"CI_PIPELINE_IID": "1"}, 0, id="the first pipeline"),
+    ],
 )
-def test_gitlab_takes_only_a_404_for_a_first_run(tmp_path, passing_report, status, accept, exit_code):
+def test_gitlab_tells_a_first_run_from_a_token_that_may_not_read(
+    tmp_path, passing_report, status, of_jobs, variables, exit_code
+):
     program("curl")
     asked = []
 
     class Api(BaseHTTPRequestHandler):
         def do_GET(self):
             asked.append(self.path)
-            self.send_response(status)
+            self.send_response(status if "/artifacts/" in self.path else of_jobs)
             self.end_headers()
             self.wfile.write(passing_report.read_bytes() if status == 200 else b'{"message": "no"}')
 
@@ -162,11 +172,12 @@ def test_gitlab_takes_only_a_404_for_a_first_run(tmp_path, passing_report, statu
             CI_DEFAULT_BRANCH="main",
             CI_JOB_NAME="report",
             CI_JOB_TOKEN="t",
-            NEW_BASELINE=accept,
+            **{"NEW_BASELINE": "false", "CI_PIPELINE_IID": "40"} | variables,
         )
         server.shutdown()
-    url = "/api/v4/projects/7/jobs/artifacts/main/raw/out/report.json?job=report&job_token=t"
-    assert (code, asked) == (exit_code, [] if accept == "true" else [url])
+    token = "private_token=b" if "BASELINE_TOKEN" in variables else "job_token=t"
+    url = f"/api/v4/projects/7/jobs/artifacts/main/raw/out/report.json?job=report&{token}"
+    assert (code, asked[:1]) == (exit_code, [] if "NEW_BASELINE" in variables else [url])
 
 
 def test_jenkins_builds_against_what_it_copies_and_writes_what_it_publishes(tmp_path, passing_report):
