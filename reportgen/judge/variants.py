@@ -97,12 +97,19 @@ def _weighed(document: Document, groups: Sequence[Variants], label: str) -> Weig
             if change.outcome == "better" and (is_notable(change) or first.names_from_input):
                 # A collector knows which of its metrics matters most. The order of a file's keys says nothing.
                 gains += [figure] if first.names_from_input or figure.decides else []
-            elif change.outcome == "worse" or is_news(first, change):
+            elif is_news(first, change) or (change.outcome == "worse" and _is_a_cost(first, name, deciding)):
                 losses.append(figure)
         faults += _faults(document, group, own.section)
     gains, losses = (sorted(each, key=_weight) for each in (gains, losses))
     slight = [each for each in losses if not is_notable(each.change)]
     return Weighed(label, gains, [each for each in losses if each not in slight], slight, "".join(faults[:1]))
+
+
+def _is_a_cost(section: Section, name: str, deciding: str | None) -> bool:
+    """Of a collector's metrics, a share or a second time only explains the one that decides. Memory is a cost."""
+    main = section.metrics.get(deciding or "")
+    is_other_kind = section.metrics[name].unit not in ("percent", main and main.unit)
+    return section.names_from_input or name == deciding or is_other_kind
 
 
 def _faults(document: Document, group: Variants, section: Section) -> list[str]:

@@ -270,3 +270,12 @@ def test_variants_have_the_digits_that_tell_them_apart():
     assert "76.13, against 76.08" in first_line(report.document)
     assert "| top1 | 76.13 | 76.08 (0.999×, worse) |" in to_markdown(report.document).decode()
     assert ">76.08<" in check_page(report)
+
+
+def test_a_faster_variant_loses_by_more_memory_and_not_by_a_less_busy_device():
+    def traced(time, busy, peak):
+        metrics = {"t": timed(time), "busy": Metric(busy, "percent", "higher", key=True), "peak": size(peak)}
+        return reportgen.Report(run(section(metrics)))
+
+    assert "but" not in verdict(x=traced(1000, 95, 10), y=traced(500, 50, 10))
+    assert "but Size rose" in verdict(x=traced(1000, 95, 10), y=traced(500, 50, 20))
