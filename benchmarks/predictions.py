@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 from reportgen.collector import Job
-from reportgen.collectors.kineto.collect import collect
+from reportgen.collectors.kineto.job import collect
 from reportgen.collectors.kineto.options import KinetoOptions
 
 ROOT = Path(__file__).parent.parent

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from reportgen.collectors.kineto.reading import pieces
+from reportgen.collectors.kineto.read import pieces
 from tests.kineto.writing import (
     NCCL,
     call,
@@ -117,7 +117,7 @@ def test_launches_without_kernels_are_counted_and_stop_the_diagnosis_of_idle_tim
     events = healthy()
     found = collected(without(events, kernels(events)[2:6]))
     assert codes(found) == ["missing_kernels"] and found.findings[0].severity == "warning"
-    assert "4 of 8 kernel launches in `trace.json` (steps 1, 2)" in found.findings[0].message
+    assert "4 of 8 kernel launches in `trace.json` (steps 1 and 2)" in found.findings[0].message
 
 
 @pytest.mark.parametrize(("steps", "severity"), [(10, "warning"), (11, "info")])

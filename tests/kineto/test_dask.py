@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from reportgen.collectors.kineto import cluster
+from reportgen.collectors.kineto.job import cluster
 from reportgen.errors import ReportgenError
 from tests.kineto.random_traces import random_events
 from tests.kineto.writing import read, report_of, save_ranks
@@ -19,12 +19,12 @@ LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None}
 
 DIES_IN_ITS_SECOND_TASK = """
 import os
-from reportgen.collectors.kineto.rank import summary
+from reportgen.collectors.kineto.job import tasks
 
-def summarise(*arguments, first=[summary.summarise]):
+def summarise(*arguments, first=[tasks.summarise]):
     return first.pop()(*arguments) if first else os.kill(os.getpid(), 9)
 
-summary.summarise = summarise
+tasks.summarise = summarise
 """
 SEES_NO_TRACES = """
 from pathlib import Path
@@ -66,7 +66,7 @@ def start_workers(scheduler, tmp_path):
 
 
 def test_a_cluster_that_loses_a_worker_midway_gives_the_same_bytes(folder, scheduler, start_workers):
-    imported = "import reportgen.collectors.kineto.rank.summary"
+    imported = "import reportgen.collectors.kineto.job.tasks"
     survivor, victim = start_workers(imported, DIES_IN_ITS_SECOND_TASK)
     report = report_of(folder, executor="dask", scheduler=scheduler.scheduler_address)
     assert (survivor.poll(), victim.poll()) == (None, -signal.SIGKILL)

@@ -5,7 +5,9 @@ from statistics import stdev
 import pytest
 
 from reportgen.collectors.kineto.facts import Module, Op
-from reportgen.collectors.kineto.ledger import ledgers
+from reportgen.collectors.kineto.tables.code import MODULES
+from reportgen.collectors.kineto.tables.operators import OPS
+from reportgen.collectors.kineto.tables.table import Tables
 from tests.kineto.writing import (
     NCCL,
     allocation,
@@ -120,7 +122,7 @@ def test_breakdowns_are_per_step_and_rank_with_the_spread_within_ranks(job):
 def test_without_steps_breakdowns_are_sums_like_the_metrics(collected_ranks):
     found = collected_ranks([[launch("gemm", 0, 5, time)] for time in (100, 300)])
     kernels = found.breakdowns["kernels"]
-    assert (kernels.values, kernels.steps, kernels.spreads, kernels.revision) == ({"gemm": 400}, None, {}, 2)
+    assert (kernels.values, kernels.steps, kernels.spreads) == ({"gemm": 400}, None, {})
 
 
 def test_each_step_is_that_of_its_slowest_rank(collected_ranks):
@@ -178,9 +180,9 @@ def test_of_many_steps_the_first_the_last_and_the_slowest_are_kept(collected):
 
 
 def test_rows_rank_by_their_time_on_host_and_device_together():
-    tables, times = ledgers(), {"host": (50, 0), "both": (10, 10), "device": (0, 90)}
+    tables, times = Tables([OPS, MODULES]), {"host": (50, 0), "both": (10, 10), "device": (0, 90)}
     for name, (host, device) in times.items():
-        tables["ops"].add([Op(name, 1, self_us=host, total_us=host, device_us=device)])
-        tables["modules"].add([Module((name,), forward_host_us=host, backward_device_us=device)])
-    assert [each.name for each in tables["ops"].top(2)] == ["device", "host"]
-    assert [each.path for each in tables["modules"].top(2)] == [("device",), ("host",)]
+        tables[OPS].add([Op(name, 1, self_us=host, total_us=host, device_us=device)])
+        tables[MODULES].add([Module((name,), forward_host_us=host, backward_device_us=device)])
+    assert [each.name for each in tables[OPS].top(2)] == ["device", "host"]
+    assert [each.path for each in tables[MODULES].top(2)] == [("device",), ("host",)]

@@ -8,10 +8,10 @@ from statistics import median
 import numpy as np
 import pytest
 
-from reportgen.collectors.kineto import collect
+from reportgen.collectors.kineto import job
 from reportgen.collectors.kineto.facts import Idle
-from reportgen.collectors.kineto.rank import arrays
-from reportgen.collectors.kineto.rank.intervals import Intervals
+from reportgen.collectors.kineto.model.spans import Intervals
+from reportgen.collectors.kineto.read import arrays
 from tests.kineto.random_traces import random_events
 from tests.kineto.writing import read, save, values
 
@@ -142,7 +142,7 @@ def test_a_timeline_with_room_has_every_event(traces):
 
 
 def test_a_full_timeline_keeps_the_longest_and_counts_what_it_merged(traces, collected, monkeypatch):
-    monkeypatch.setattr(collect, "TIMELINE_BARS", 60)
+    monkeypatch.setattr(job, "TIMELINE_BARS", 60)
     for events, _ in (pair for pair in traces if len(pair[0]) > 150):
         timeline = collected(events).facts.details[0].timeline
         bars = bars_of(timeline)

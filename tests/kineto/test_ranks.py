@@ -81,8 +81,8 @@ def test_steps_and_ranks_narrow_the_timeline_and_nothing_else(collected_ranks):
 def test_a_step_or_rank_that_is_not_there_is_said_so(collected_ranks):
     found = collected_ranks(job(0, 0), steps=(9,), ranks=(5,))
     assert [each.message for each in found.findings] == [
-        "`steps:` names 9, but the traces have 0, 1, 2.",
-        "`ranks:` names 5, but the traces have 0, 1.",
+        "`steps:` names 9, but the traces have 0, 1 and 2.",
+        "`ranks:` names 5, but the traces have 0 and 1.",
     ]
     assert [detail.rank for detail in found.facts.details] == [0, 1]
 

@@ -10,11 +10,11 @@ from decimal import Decimal
 import pytest
 
 from reportgen.collector import Recognised
-from reportgen.collectors.kineto.jobs import group_files
-from reportgen.collectors.kineto.reading import decoders, pieces, stream, trace
-from reportgen.collectors.kineto.reading.columns import read_pieces
-from reportgen.collectors.kineto.reading.tables import Trace
-from reportgen.collectors.kineto.sniff import recognise
+from reportgen.collectors.kineto.discover.jobs import group_files
+from reportgen.collectors.kineto.discover.sniff import recognise
+from reportgen.collectors.kineto.read import decoders, pieces, read_trace
+from reportgen.collectors.kineto.read.columns import read_pieces
+from reportgen.collectors.kineto.read.trace import Trace
 from reportgen.core.limits import Limits
 from reportgen.errors import InputError
 from tests.kineto.random_traces import random_events
@@ -38,7 +38,7 @@ LOOKALIKES = ['}, {"ph": "X", "name": "x"}', "]}", '"traceEvents": [', "é\\", "
 
 
 def spans_in(path, **options):
-    found = trace.read_trace(path, path.name, Limits(), **options)
+    found = read_trace(path, path.name, Limits(), **options)
     assert (found.cut_off, found.tallies.repaired, found.tallies.lost) == (False, 0, 0)
     return found.header.rank, sorted(
         (found.names[name], *found.lanes[lane], int(start), int(end))
@@ -69,7 +69,7 @@ def laid_out(events, generator):
 def test_fuzzed_layout_and_chunking_change_nothing(tmp_path, monkeypatch, fuzz_seeds):
     for seed in fuzz_seeds:
         generator = random.Random(seed)
-        monkeypatch.setattr(stream, "BLOCK_BYTES", generator.choice([16, 61, 1000, 1 << 20]))
+        monkeypatch.setattr(pieces, "BLOCK_BYTES", generator.choice([16, 61, 1000, 1 << 20]))
         monkeypatch.setattr(pieces, "PIECE_BYTES", generator.choice([1, 300, 5000]))
         events = random_events(generator)[:40]
         for each in generator.sample(events, 6):
@@ -182,7 +182,7 @@ def test_a_cut_at_any_byte_keeps_every_whole_event(tmp_path):
     text = text_of(events)
     ends = [text.index(json.dumps(each).encode()) + len(json.dumps(each)) for each in events]
     for cut in range(ends[0], ends[-1] + 1):
-        found = trace.read_trace(save(tmp_path, text[:cut]), "trace.json", Limits())
+        found = read_trace(save(tmp_path, text[:cut]), "trace.json", Limits())
         assert (found.cut_off, len(found.host)) == (True, sum(end <= cut for end in ends)), cut
 
 
@@ -221,7 +221,7 @@ def test_what_is_no_trace_gets_an_error_with_the_file_and_a_fix(collected, conte
 @pytest.mark.parametrize("limit", [{"items": 2}, {"expanded_bytes": 100}, {"record_bytes": 50}])
 def test_a_limit_refuses_by_name(tmp_path, limit):
     with pytest.raises(InputError, match=f"limit {next(iter(limit))} "):
-        trace.read_trace(save(tmp_path, THREE, "t.json.gz"), "t.json.gz", Limits(**limit))
+        read_trace(save(tmp_path, THREE, "t.json.gz"), "t.json.gz", Limits(**limit))
 
 
 def test_quick_makes_one_section_of_a_jobs_ranks_and_one_of_each_other_trace(tmp_path):

@@ -7,7 +7,7 @@ from statistics import median
 import numpy as np
 import pytest
 
-from reportgen.collectors.kineto import stragglers
+from reportgen.collectors.kineto.job import stragglers
 from tests.kineto.writing import NCCL, codes, finding, launch, op, read, save, step, values
 
 SEND_RECEIVE = "ncclDevKernel_SendRecv"

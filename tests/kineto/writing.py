@@ -5,8 +5,8 @@ import json
 from itertools import count
 
 from reportgen.collector import Job
-from reportgen.collectors.kineto.collect import collect
-from reportgen.collectors.kineto.jobs import trace_files
+from reportgen.collectors.kineto.discover.jobs import trace_files
+from reportgen.collectors.kineto.job import collect
 from reportgen.collectors.kineto.options import KinetoOptions
 from tests.support import ROOT, build_report
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from reportgen.collectors.kineto.rank.flops import cost_at
-from reportgen.collectors.kineto.reading.trace import read_trace
+from reportgen.collectors.kineto.model.operations import cost_at
+from reportgen.collectors.kineto.read import read_trace
 from reportgen.core.limits import Limits
 from reportgen.roofline.recorded import cost_of
 from reportgen.roofline.results import dense

@@ -1,12 +1,12 @@
 """Traces of torch.profiler: where a step's time goes, and why it is slow."""
 
 from reportgen.collector import Collector, MetricSpec, lazy
-from reportgen.collectors.kineto import captures, sniff
-from reportgen.collectors.kineto import jobs as jobs
+from reportgen.collectors.kineto import discover
+from reportgen.collectors.kineto.diagnoses import DIAGNOSES
+from reportgen.collectors.kineto.discover import sniff
 from reportgen.collectors.kineto.facts import KinetoFacts
 from reportgen.collectors.kineto.options import KinetoOptions
 from reportgen.collectors.kineto.upgrades import UPGRADES
-from reportgen.files import find_files as find_files
 
 
 def _time(label: str, help: str, key: bool = False, revision: int = 1) -> MetricSpec:
@@ -27,6 +27,7 @@ COLLECTOR = Collector(
             "Step time",
             "The median time from the end of one step to the end of the next. It sets the throughput.",
             key=True,
+            revision=2,
         ),
         "prefill_step_us": _time(
             "Prefill latency", "The median latency of a server's steps that process prompts.", key=True
@@ -38,8 +39,11 @@ COLLECTOR = Collector(
             "Median step latency",
             "From a step's start until its device work ends, on its slowest rank. It exceeds the step time "
             "when the host runs ahead.",
+            revision=2,
         ),
-        "step_p95_us": _time("95th percentile step latency", "95% of steps take at most this long."),
+        "step_p95_us": _time(
+            "95th percentile step latency", "95% of steps take at most this long.", revision=2
+        ),
         "gpu_busy_percent": MetricSpec(
             "GPU busy",
             "percent",
@@ -135,50 +139,13 @@ COLLECTOR = Collector(
         "ranks": _count("Ranks", "Ranks that have a trace."),
         "events": _count("Events", "Entries of traceEvents in all files."),
     },
-    findings={
-        "kineto.straggler": "One rank holds up the others.",
-        "kineto.pipeline_bubble": "The stages of a pipeline wait for each other.",
-        "kineto.input_stall": "The step waits for its input.",
-        "kineto.host_sync": "The host waits for the device, which then has no work.",
-        "kineto.launch_bound": "Runs of tiny kernels finish faster than they are launched.",
-        "kineto.host_bound": "The device waits for the host, for a reason that no other finding names.",
-        "kineto.exposed_communication": "Collectives run with no compute beside them.",
-        "kineto.fp32_matmul": "Matrix products run in float32, without tensor cores.",
-        "kineto.pageable_copy": "Copies go through pageable host memory.",
-        "kineto.unfused_operators": "Runs of memory-bound kernels could each be one kernel.",
-        "kineto.unfused_attention": "Attention is written out by hand, or falls back to the math path.",
-        "kineto.slow_product": "A matrix product or convolution is far below its roof.",
-        "kineto.casts_and_copies": "Casts and layout copies are a large share of the work.",
-        "kineto.per_tensor_optimizer": "The optimiser launches kernels for each tensor.",
-        "kineto.capture_mismatch": "The graph capture does not line up with the trace that replays the graph.",
-        "kineto.memory_growth": "Allocated memory grows with every step.",
-        "kineto.recompile": "`torch.compile` compiles again after the warm-up.",
-        "kineto.graph_break": "A compiled function is split into several graphs.",
-        "kineto.outlier_step": "One step takes far longer than the others.",
-        "kineto.heavy_capture": "What the profiler recorded is likely to distort the times.",
-        "kineto.repaired": "A trace was not valid and was repaired.",
-        "kineto.truncated": "A trace breaks off, so its totals are too low.",
-        "kineto.damaged": "Some events could not be read or have no valid time, or two processes wrote one file.",
-        "kineto.missing_kernels": "Some launches have no kernel, so device time is too low.",
-        "kineto.unseen_work": "The host waits for device work that is not in the trace.",
-        "kineto.impossible_duration": "An event claims a duration that later events contradict.",
-        "kineto.clock_skew": "Kernels start before their launch, so the two clocks disagree.",
-        "kineto.mixed_processes": "One file holds several processes that cannot be told apart.",
-        "kineto.unread_events": "Some events have no category that reportgen knows.",
-        "kineto.left_out": "A file is no rank of the job: a front end, or a merged copy.",
-        "kineto.unreadable": "One of several files could not be read.",
-        "kineto.missing_ranks": "The job has more ranks than there are traces.",
-        "kineto.duplicate_rank": "A second trace of the same rank and steps was left out.",
-        "kineto.joined": "Several cycles or stages of one rank were added up.",
-        "kineto.mixed_jobs": "The traces name different world sizes.",
-        "kineto.not_in_trace": "An option names a step, rank, range or kernel that the traces lack.",
-    },
+    findings={each.code: each.meaning for each in DIAGNOSES},
     breakdowns=(
         *("device_ops", "kernels", "kinds", "copies", "collectives", "device", "annotations"),
         *("ops", "op_totals", "modules", "module_totals", "peak_memory"),
     ),
-    inputs=captures.input_files,
-    collect=lazy("reportgen.collectors.kineto.collect:collect"),
+    inputs=discover.input_files,
+    collect=lazy("reportgen.collectors.kineto.job:collect"),
     view=lazy("reportgen.views.kineto:view"),
     template="sections/kineto.html",
     has_work=True,
@@ -186,6 +153,6 @@ COLLECTOR = Collector(
     overlay=lazy("reportgen.views.kineto.overlay:overlay"),
     recognise=sniff.recognise,
     suspect=sniff.is_damaged_trace,
-    group_files=captures.group_files,
+    group_files=discover.group_files,
     cacheable=lambda options: True,
 )

@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from reportgen.collectors.kineto.efficiency.facts import Efficiency, GraphCapture, KindTime
-from reportgen.collectors.kineto.facts import KinetoFacts
+from reportgen.collectors.kineto.facts import Efficiency, GraphCapture, KindTime, KinetoFacts
 from reportgen.core.units import counted, human
 from reportgen.renderers.charts import Row, stacked_bars
 from reportgen.renderers.svg import Chart

@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from reportgen.collectors.kineto.efficiency.facts import FIX_LABELS, Gain, Outlook, Place
-from reportgen.collectors.kineto.facts import KinetoFacts
+from reportgen.collectors.kineto.facts import FIX_LABELS, Gain, KinetoFacts, Outlook, Place
 from reportgen.core.text import code
 from reportgen.core.units import human
 from reportgen.renderers import palette

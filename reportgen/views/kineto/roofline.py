@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from reportgen.collectors.kineto.efficiency.facts import Efficiency, Peaks, RooflineRow, Uncosted
-from reportgen.collectors.kineto.facts import KinetoFacts
+from reportgen.collectors.kineto.facts import Efficiency, KinetoFacts, Peaks, RooflineRow, Uncosted
 from reportgen.core.text import code
 from reportgen.core.units import counted, human
 from reportgen.renderers import palette

@@ -1,10 +1,10 @@
 """What a typical step does, when it compiles, and the memory that it keeps."""
 
-from reportgen.collectors.kineto.facts import KinetoFacts
-from reportgen.collectors.kineto.work.facts import (
+from reportgen.collectors.kineto.facts import (
     Compilation,
     GraphBreak,
     KeptMemory,
+    KinetoFacts,
     MemoryGrowth,
     WorkFacts,
 )

@@ -239,3 +239,23 @@ def test_the_verdict_gives_the_largest_gain_unless_it_is_accepted(tmp_path):
         {"id": "k", "collector": "kineto", "path": path.name}, base=tmp_path, ignore=ignore
     )
     assert "Fuse the memory-bound operators" in main_cause(accepted.document)
+
+
+@pytest.mark.parametrize(("optimizer", "left"), [("AdamW", 7 / 20), ("SGD", 5 / 8)])
+def test_a_fused_optimizer_keeps_only_the_traffic_that_its_update_needs(collected, optimizer, left):
+    """Fused Adam reads four tensors and writes three, of 20. SGD with momentum touches five, of eight."""
+    updates = [work("aten::add_", 10), *[work("aten::mul_", 110)] * 30]
+    events = [busy_step(updates), annotation(f"Optimizer.step#{optimizer}.step", 0.5, 6 * len(updates) - 1)]
+    (place,) = outlook_of(collected(events, H100)).gain("per_tensor_optimizer").places
+    assert (place.time_us, place.fixed_us) == (3310, pytest.approx(10 + 3000 * left))
+
+
+def test_fixes_of_different_kernels_add_up(collected):
+    updates, start = [work("aten::mul_", 110)] * 30, 6 * 2
+    in_fp32 = work("aten::mm", 3000, [4096, 4096], [4096, 4096], dtype="float", kernel="sgemm")
+    events = [busy_step([in_fp32, in_fp32, *updates]), annotation("Optimizer.step#Adam.step", start, 6 * 30)]
+    found = collected(events, H100)
+    first, second = (gain_us(found, fix) for fix in ("fp32_matmul", "per_tensor_optimizer"))
+    outlook = outlook_of(found)
+    assert first > second > 3000
+    assert outlook.gains[-1].together_us == pytest.approx(outlook.step_us - first - second)

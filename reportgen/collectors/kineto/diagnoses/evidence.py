@@ -1,0 +1,143 @@
+"""What a diagnosis is given and what it yields, and the phrases that diagnoses share."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from operator import add, attrgetter
+from typing import NamedTuple
+
+from reportgen.collectors.kineto.facts import OUTSIDE_OPERATORS, Excess, KinetoFacts, Place
+from reportgen.collectors.kineto.model import RankModel
+from reportgen.collectors.kineto.options import KinetoOptions
+from reportgen.collectors.kineto.read.arrays import Array, grouped, largest, sums, us
+from reportgen.collectors.kineto.tables.files import Merged
+from reportgen.collectors.kineto.tables.table import Table
+from reportgen.core.text import and_more, code, shorten
+from reportgen.core.units import human
+from reportgen.model import Record, Severity
+
+MENTIONED_SHARE = 0.03
+WARNED_SHARE = 0.1
+
+
+class Symptom(NamedTuple):
+    """A finding before it is priced. The first fields are those of `Finding`."""
+
+    subject: str
+    message: str
+    remedy: str
+    evidence: str
+    about: tuple[str, ...] = ()
+    figure: str = ""
+    share: float | None = None
+    """Of the step, that is at stake. It is reported from `threshold` on."""
+    threshold: float = MENTIONED_SHARE
+    least_gain: float = 0
+    """It is reported only if its cure would shorten the step by this share."""
+    gain: float | None = None
+    """The share that its cure gains, for one that has no action to replay."""
+    severity: Severity | None = None
+    """Only for a fault that is not judged by time."""
+    completeness: bool = False
+
+
+class Stake(Record, frozen=True):
+    """What one culprit costs."""
+
+    name: str
+    time_us: float
+    calls: int
+
+
+@dataclass(frozen=True)
+class Evidence:
+    facts: KinetoFacts
+    merged: Merged
+    options: KinetoOptions
+    step_us: float | None
+    """Of the replay, if there is one."""
+    places: Mapping[str, tuple[Place, ...]]
+    """By diagnosis, where it found waste in the replayed steps."""
+
+    @property
+    def outside_us(self) -> float:
+        """The idle time in which the device ran earlier work that is not in the files."""
+        return sum(file.outside_us for file in self.merged.files)
+
+    def share(self, total_us: float) -> float:
+        return total_us / (sum(self.facts.split.parts) or float("inf"))
+
+    def cost(self, total_us: float) -> str:
+        time, share = human(self.facts.per_step(total_us), "us"), human(100 * self.share(total_us), "percent")
+        return f"{time} a step ({share})" if self.facts.step_count else f"{time} ({share} of the trace)"
+
+    def many(self, count: int, noun: str) -> str:
+        each = human(self.facts.per_step(count))
+        return f"{each} {noun}{'' if each == '1' else 's'}{' a step' if self.facts.step_count else ''}"
+
+    def culprit(self, table: Table[Stake]) -> Stake:
+        """The name with most at stake, and the time and the calls of all."""
+        rows = self.merged[table]
+        name = worst.name if (worst := rows.heaviest) else ""
+        return Stake(name, sum(each.time_us for each in rows), sum(each.calls for each in rows))
+
+    def timed(
+        self, total_us: float, subject: str, message: str, remedy: str, evidence: str, *about: str
+    ) -> Symptom:
+        """A fault that takes this time over all steps and ranks. Its message states the `cost`."""
+        return Symptom(
+            subject, message, remedy, evidence, about or (subject,), self.cost(total_us), self.share(total_us)
+        )
+
+    def time_in(self, places: Sequence[Place]) -> str:
+        return human(sum(each.time_us for each in places), "us") + (
+            " a step" if self.facts.step_count else ""
+        )
+
+    def wasted(self, name: str, subject: str, message: str, remedy: str, figure: str = "") -> Symptom:
+        """Waste in the replayed steps. What its cure saves in the kernels themselves is at stake."""
+        places = self.places[name]
+        return Symptom(
+            subject,
+            message,
+            remedy,
+            f"places-{name}",
+            about=tuple(filter(None, (places[0].what, places[0].module, places[0].source))),
+            figure=figure or self.time_in(places),
+            share=sum(each.saved_us for each in places) / (self.step_us or float("inf")),
+            least_gain=MENTIONED_SHARE,
+        )
+
+
+def stakes(name: str, find: Callable[[RankModel], tuple[Array, Array]]) -> Table[Stake]:
+    """`find` gives the name of each event at fault, and the nanoseconds that it costs."""
+
+    def by_name(rank: RankModel) -> Iterator[Stake]:
+        names, times = find(rank)
+        first, group = grouped(names)
+        count, total = (sums(group, values, len(first)) for values in (None, times))
+        for each in largest(total, len(first)):
+            yield Stake(rank.trace.names[names[first[each]]], us(total[each]), int(count[each]))
+
+    return Table(name, by_name, "name", {"time_us": add, "calls": add}, attrgetter("time_us"))
+
+
+def quoted(name: str) -> str:
+    return "Python outside any operator" if name == OUTSIDE_OPERATORS else code(shorten(name, 90))
+
+
+def against(causes: Sequence[Excess], others: str) -> str:
+    if not causes:
+        return "No single operator, kernel or annotation accounts for it."
+    time, usual = human(causes[0].time_us, "us"), human(causes[0].usual_us, "us")
+    return f"It spends {time} in {quoted(causes[0].name)}, against {usual} {others}."
+
+
+def where(place: Place) -> str:
+    module = f" in {code(place.module)}" if place.module else ""
+    return module + (f" at {code(shorten(place.source.rpartition('/')[2], 80))}" if place.source else "")
+
+
+def some(items: Sequence[object], total: int = 0) -> str:
+    """`total` counts all of them, where `items` holds only the first."""
+    names = [str(each) for each in items]
+    return and_more([*names, f"{total - len(names):,} more"], 9) if total > len(names) else and_more(names, 8)

@@ -1,0 +1,85 @@
+"""Faults that need no baseline and no timing: growing memory, compiling again, and graph breaks."""
+
+from collections.abc import Iterator
+
+from reportgen.collectors.kineto.diagnoses.evidence import Evidence, Symptom, some
+from reportgen.collectors.kineto.tables.compiling import COMPILATIONS, GRAPH_BREAKS
+from reportgen.collectors.kineto.tables.memory import GROWTH
+from reportgen.core.text import code
+from reportgen.core.units import counted, human
+
+_FEWEST_RISES = 2
+_RISING_SHARE = 0.75
+_NOTABLE_BYTES = 64 << 10
+_NOTABLE_SHARE = 0.01
+
+
+def memory_growth(evidence: Evidence) -> Iterator[Symptom]:
+    facts, growth = evidence.facts, evidence.merged[GROWTH].heaviest
+    if not growth or growth.rising_steps < max(_FEWEST_RISES, _RISING_SHARE * growth.compared_steps):
+        return
+    if growth.step_bytes < min(_NOTABLE_BYTES, max(_NOTABLE_SHARE * growth.allocated_bytes, 1024)):
+        return
+    size, rank = human(growth.step_bytes, "bytes"), f" of rank {growth.rank}" * (facts.rank_count > 1)
+    message = (
+        f"Allocated memory on {code(growth.device)}{rank} grows by {size} a step, "
+        f"in {growth.rising_steps} of {counted(growth.compared_steps, 'step')}."
+    )
+    for kept in growth.kept[:1]:
+        called = f" (in {code(kept.called)})" if kept.called else ""
+        place = f", in {code(kept.place, 120)}," if kept.place else ""
+        made = human(kept.size_bytes, "bytes")
+        message += f" {code(kept.op)}{called}{place} makes {made} a step that is never freed."
+    if growth.capacity_bytes and growth.capacity_bytes > growth.allocated_bytes:
+        left = int((growth.capacity_bytes - growth.allocated_bytes) / growth.step_bytes)
+        message += f" At this rate the device is full within {counted(left, 'step')}."
+    yield Symptom(
+        growth.device,
+        message,
+        "Look for a list, cache or metric that keeps each step's tensor. Keep `.item()`, or a small copy on the host. "
+        "A KV cache grows by design.",
+        evidence="growth-table",
+        about=(growth.device,),
+        figure=size,
+        severity="info" if any(each.phase for each in facts.step_times) else "warning",
+    )
+
+
+def recompile(evidence: Evidence) -> Iterator[Symptom]:
+    if not (repeats := [each for each in evidence.merged[COMPILATIONS].stored() if each.is_repeat]):
+        return
+    steps = sorted({each.step for each in repeats if each.step is not None})
+    longest = max(repeats, key=lambda each: each.time_us)
+    when = f"in step{'s' * (len(steps) > 1)} {some(steps)}" if steps else "during the trace"
+    time = human(longest.time_us, "us")
+    cost = f"takes {time}" if len(repeats) == 1 else f"takes up to {time} each time"
+    source = f", for the function that {code(longest.source, 120)} calls" if longest.source else ""
+    yield Symptom(
+        "torch.compile",
+        f"`torch.compile` compiles again {when}{source}, which {cost}.",
+        "Run with `TORCH_LOGS=recompiles` to see which guard fails. For a size that varies, use `dynamic=True` or "
+        "pad to a few sizes. Keep values from `.item()` out of branches.",
+        evidence="compilation-table",
+        about=(longest.name,),
+        figure=time,
+        severity="warning",
+    )
+
+
+def graph_break(evidence: Evidence) -> Iterator[Symptom]:
+    if not (breaks := evidence.merged[GRAPH_BREAKS]):
+        return
+    first = max(breaks, key=lambda each: each.breaks)
+    figure = counted(sum(each.breaks for each in breaks), "graph break")
+    place = f" The first is at {code(first.source, 120)}." if first.source else ""
+    eager = f" {', '.join(map(code, first.eager))} runs outside the graph there." if first.eager else ""
+    yield Symptom(
+        "torch.compile",
+        f"The compiled code has {figure}{' a step' if evidence.facts.step_count else ''}. Nothing fuses across a "
+        f"break, and Python runs in between.{place}{eager}",
+        "Run with `TORCH_LOGS=graph_breaks` to see each one's line and reason, or compile with `fullgraph=True`.",
+        evidence="break-table",
+        about=(first.name,),
+        figure=figure,
+        severity="info",
+    )

@@ -1,1 +1,0 @@
-"""Each module finds one kind of waste in the replayed steps, and says how long that work would take once fixed."""

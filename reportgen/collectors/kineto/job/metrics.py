@@ -1,0 +1,156 @@
+"""What a comparison of runs needs: metrics with their spread, breakdowns and conditions."""
+
+import math
+from collections import defaultdict
+from dataclasses import replace
+from hashlib import sha256
+from statistics import stdev
+
+import numpy as np
+
+from reportgen.collector import Sampled, largest_parts
+from reportgen.collectors.kineto.facts import KinetoFacts
+from reportgen.collectors.kineto.job.assemble import RankComparison
+from reportgen.collectors.kineto.read.arrays import Array
+from reportgen.collectors.kineto.tables.breakdowns import BREAKDOWNS
+from reportgen.collectors.kineto.tables.files import Merged
+from reportgen.collectors.kineto.tables.memory import GROWTH, PEAK
+from reportgen.collectors.kineto.tables.recording import RECORDING
+from reportgen.collectors.kineto.tables.rooflines import usage_metrics
+from reportgen.collectors.kineto.tables.work import highest_counts
+from reportgen.model import Breakdown
+
+_STEP = ("step_pace_us", "step_median_us", "step_p95_us")
+_FEW = 0.05
+_REVISION = 3
+"""Of the breakdowns of time."""
+_MOST_PEAK_PARTS = 100
+
+
+def metrics(merged: Merged, across: RankComparison, facts: KinetoFacts) -> dict[str, float | Sampled | None]:
+    steps, totals, peak = facts.step_count or None, _totals(merged, facts), merged[PEAK].heaviest
+    found: dict[str, float | Sampled | None] = {
+        "ranks": facts.rank_count,
+        "events": sum(file.row.events for file in merged.files),
+        "steps": len(frozenset().union(*(file.steps.marked for file in merged.files))),
+        "peak_memory_bytes": peak.size_bytes if peak else None,
+        **totals,
+    }
+    if steps:
+        found["step_pace_us"] = _median(across.pace_us)
+        found["step_median_us"] = _median(across.slowest_us)
+        found["step_p95_us"] = _percentile(across.slowest_us, 95)
+        found |= {f"{name}_per_step": count for name, count in highest_counts(merged).items()}
+    for phase in sorted(set(across.phases.values())):
+        found[f"{phase}_step_us"] = _median(across.slowest_us[across.in_phase(phase)])
+    overlapped = sum(file.row.split.overlapped_us for file in merged.files)
+    if communicating := overlapped + sum(file.row.split.exposed_us for file in merged.files):
+        found["comm_overlap_percent"] = round(100 * overlapped / communicating, 4)
+    if facts.pipeline and (whole := sum(facts.split.parts)):
+        found["pipeline_bubble_percent"] = round(100 * facts.pipeline.bubble_us / whole, 4)
+    if facts.device_kind == "gpu" and (whole := sum(facts.split.parts)):
+        shares = np.concatenate([file.steps.busy_percent for file in merged.files])
+        busy = round(100 - 100 * facts.split.idle_us / whole, 4)
+        found["gpu_busy_percent"] = Sampled(busy, steps, _spread(shares.tolist()) if steps else None)
+    if growth := merged[GROWTH].heaviest:
+        found["memory_growth_bytes"] = growth.step_bytes if growth.step_bytes % 1 else int(growth.step_bytes)
+    flops = totals.get("flops", Sampled(0))
+    pace = _percentile(across.pace_us, 50) if steps else None
+    return found | usage_metrics(merged, pace, flops.value - flops.outside_steps)
+
+
+def _totals(merged: Merged, facts: KinetoFacts) -> dict[str, Sampled]:
+    found = {}
+    for name in dict.fromkeys(name for file in merged.files for name in file.totals):
+        totals = [(file.steps.numbers, file.totals[name]) for file in merged.files if name in file.totals]
+        by_step: dict[int, float] = defaultdict(float)
+        for numbers, total in totals:
+            for step, value in zip(numbers, total.by_step.tolist(), strict=False):
+                by_step[step] += value
+        outside = sum(total.whole - float(total.by_step.sum()) for _, total in totals)
+        found[name] = Sampled(
+            round(sum(total.whole for _, total in totals), 3),
+            steps=facts.step_count or None,
+            spread=_spread(list(by_step.values())),
+            total=True,
+            outside_steps=round(outside, 3) if facts.step_count else 0,
+        )
+    return found
+
+
+def _median(times: Array) -> Sampled:
+    median = Sampled.median_of(times.tolist())
+    return replace(median, value=round(median.value, 3), spread=median.spread and round(median.spread, 3))
+
+
+def _percentile(times: Array, percent: int) -> Sampled:
+    return Sampled(round(float(np.percentile(times, percent)), 3), len(times), _spread(times.tolist()))
+
+
+def _spread(values: list[float]) -> float | None:
+    return round(stdev(values), 3) if len(values) > 1 else None
+
+
+def breakdowns(merged: Merged, facts: KinetoFacts) -> dict[str, Breakdown]:
+    """Per step and rank; without steps, summed over the ranks like the metrics."""
+    found, on_device = {}, facts.device_kind != "cpu"
+    samples, freedom = facts.samples if facts.step_count else 1, facts.samples - len(merged.files)
+    for key, (label, explains) in _described(merged, on_device).items():
+        rows = merged[BREAKDOWNS[key]]
+        parts = rows.stored()
+        # A run without copies must be able to say that its baseline's have vanished.
+        if parts or (on_device and key in ("copies", "collectives")):
+            found[key] = Breakdown(
+                label,
+                "us",
+                values={each.name: round(each.total_us / samples, 3) for each in parts},
+                spreads={each.name: round(math.sqrt(each.squares / freedom), 3) for each in parts if freedom},
+                steps=facts.step_count or None,
+                complete=len(parts) == len(rows),
+                explains=explains,
+                revision=_REVISION,
+            )
+    if (peak := merged[PEAK].heaviest) and peak.parts:
+        label = "Memory at the peak, by the operator that allocated it"
+        found["peak_memory"] = largest_parts(
+            label, "bytes", peak.parts.items(), "peak_memory_bytes", most=_MOST_PEAK_PARTS
+        )
+    return found
+
+
+def _described(merged: Merged, on_device: bool) -> dict[str, tuple[str, tuple[str, ...]]]:
+    """Each breakdown's label, and the metrics that all its parts count in. The most telling comes first."""
+    busy, side = (*_STEP, "gpu_busy_us"), "device" if on_device else "host"
+    in_kernels, in_operators = (*busy, "gpu_kernel_us"), ("cpu_self_us", *_STEP)
+    copies, kernels = (
+        sum(each.total_us for each in merged[BREAKDOWNS[key]]) for key in ("copies", "kernels")
+    )
+    return {
+        "device_ops": ("Device time, by launching operator", in_kernels if copies < _FEW * kernels else busy),
+        "kernels": ("Kernels", in_kernels),
+        "kinds": ("Device time, by kind", busy),
+        "copies": ("Copies", ("gpu_copy_us",)),
+        "collectives": ("Collectives", ("comm_us", "exposed_comm_us")),
+        # With a device, host time in operators is mostly waiting, and explains no step.
+        "ops": ("Operators, self time on the host", ("cpu_self_us",) if on_device else in_operators),
+        "modules": (f"Modules, own {side} time", in_kernels if on_device else (*_STEP, "cpu_self_us")),
+        "annotations": ("Annotated ranges on the host", (*_STEP, "gpu_idle_us", "gpu_host_wait_us")),
+        **({"device": ("Device time", _STEP)} if on_device else {}),
+        # These overlap, so they explain nothing. They are what a budget on one name usually means.
+        "op_totals": ("Operators, total time on the host", ()),
+        "module_totals": (f"Modules, {side} time with submodules", ()),
+    }
+
+
+def conditions(merged: Merged, facts: KinetoFacts) -> dict[str, str]:
+    capture, (recording,) = facts.capture, merged[RECORDING]
+    recorded = ", ".join(feature for feature in capture.features if feature not in ("steps", "device"))
+    found = {
+        "hardware": ", ".join(sorted({file.row.device for file in merged.files})[:4]),
+        "ranks": f"{facts.rank_count} of {max(merged.files[0].header.world_size or 0, facts.rank_count)}",
+        "capture level": f"{capture.level} ({recorded})" if recorded else capture.level,
+    }
+    if recording.input_shapes:
+        digest = sha256(repr(sorted(recording.input_shapes)).encode()).hexdigest()[:6]
+        found["shapes"] = f"{len(recording.input_shapes)} distinct ({digest})"
+    return found

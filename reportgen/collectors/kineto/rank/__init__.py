@@ -1,1 +1,0 @@
-"""The analyses of one trace. `summary.summarise` runs them all."""

@@ -1,0 +1,184 @@
+"""From the bytes of a trace file to columns: pieces → events (with repair) → columns → trace."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from itertools import accumulate
+from pathlib import Path
+
+import numpy as np
+
+from reportgen.collectors.kineto.discover.sniff import LABELLED_PID, numbered, place_in
+from reportgen.collectors.kineto.read import ascend
+from reportgen.collectors.kineto.read.args import Index
+from reportgen.collectors.kineto.read.arrays import Array
+from reportgen.collectors.kineto.read.columns import Batch
+from reportgen.collectors.kineto.read.decoders import decoded
+from reportgen.collectors.kineto.read.header import read_header
+from reportgen.collectors.kineto.read.pieces import Pieces, Stream
+from reportgen.collectors.kineto.read.trace import (
+    DETAIL_COLUMNS,
+    SPAN_TABLES,
+    TABLES,
+    Allocations,
+    Columns,
+    Flows,
+    Lane,
+    Spans,
+    Tallies,
+    Trace,
+)
+from reportgen.core.limits import Limits
+from reportgen.errors import InputError
+
+
+def read_trace(
+    path: Path, name: str, limits: Limits, cores: int = 1, progress: Callable[[int], None] | None = None
+) -> Trace:
+    """`progress` hears the number of events so far."""
+    stream = Stream(path, name, limits)
+    pieces, joined, early_trailer = Pieces(stream), _Joined(), b""
+    try:
+        with closing(decoded(pieces, stream, cores)) as batches:
+            for batch in batches:
+                joined.add(batch, lambda text: _check_nesting(text, name, limits))
+                limits.check("items", joined.tallies.events, f"{name}: its number of events")
+                if progress:
+                    progress(joined.tallies.events)
+                if early_trailer := batch.trailer:
+                    break
+        header = read_header(pieces.opening + (early_trailer or pieces.trailer))
+    except RecursionError:
+        limits.check("nesting", 1000, f"{name}: the nesting of an event")
+        raise InputError(
+            f"{name}: an event is nested too deeply to be read; record the trace again"
+        ) from None
+    if early_trailer or (stream.overwritten and not pieces.cut_off):
+        header = replace(header, overwritten=True)
+    joined.tallies.repaired += pieces.last_repaired and not header.overwritten
+    cut_off = (pieces.cut_off or stream.broken) and not early_trailer
+    if not any(joined.has(table) for table in (*SPAN_TABLES, "allocations")):
+        why = "it breaks off before its first timed event" if cut_off else "it has no event with a duration"
+        raise InputError(
+            f"{name}: {why}; record again, and see that the profiler's schedule has active steps"
+        )
+    origin = joined.first_time()
+    tables = {table: joined.table(table, origin) for table in TABLES}
+    trace = Trace(
+        header,
+        joined.tallies,
+        cut_off,
+        list(joined.names),
+        list(joined.details),
+        list(joined.lanes),
+        **{table: Spans(**tables[table]) for table in SPAN_TABLES},
+        flows=Flows(**tables["flows"]),
+        allocations=Allocations(**tables["allocations"]),
+        origin=origin,
+    )
+    if trace.tallies.npu_tasks:
+        arrows = Flows(**joined.table("launch_flows", origin))
+        return ascend.with_collectives_on_the_device(ascend.with_launches(trace, arrows))
+    return trace
+
+
+def _check_nesting(detail: str, name: str, limits: Limits) -> None:
+    if detail.startswith("[") and detail.count("[") > limits.nesting:
+        depth = max(accumulate(1 if bracket == "[" else -1 for bracket in re.findall(r"[][]", detail)))
+        limits.check("nesting", depth, f"{name}: the nesting of an event")
+
+
+class _Joined:
+    """Batches, with their text numbered alike."""
+
+    def __init__(self) -> None:
+        self.names, self.details, self.lanes = Index(), Index({"": 0}), Index()
+        self.tallies = Tallies()
+        self._parts: dict[str, dict[str, list[Array]]] = defaultdict(lambda: defaultdict(list))
+
+    def has(self, table: str) -> bool:
+        return any(map(len, self._parts[table].get("start", ())))
+
+    def add(self, batch: Batch, check_detail: Callable[[str], None]) -> None:
+        self.tallies.add(batch.tallies)
+        details = np.zeros(max(batch.details, default=0) + 1, np.int32)
+        for number, text in batch.details.items():
+            if text not in self.details:
+                check_detail(text)
+            details[number] = self.details[text]
+        renumbered = {"name": self.names.of(batch.names), "lane": self.lanes.of(batch.lanes)}
+        renumbered |= dict.fromkeys(DETAIL_COLUMNS, details)
+        for table, columns in batch.tables.items():
+            for key, column in columns.items():
+                self._parts[table][key].append(
+                    _compact(renumbered[key][column] if key in renumbered else column)
+                )
+
+    def first_time(self) -> int:
+        starts = (part for table in self._parts.values() for part in table.get("start", ()))
+        return min(int(part.min()) for part in starts if len(part))
+
+    def table(self, table: str, origin: int) -> Columns:
+        parts = self._parts.pop(table, {})
+        if not parts:
+            return {}
+        columns: Columns = {
+            key: np.concatenate(parts.pop(key)) for key in ("start", "end", "lane") if key in parts
+        }
+        for key in columns.keys() & {"start", "end"}:
+            columns[key] -= origin
+        if "end" in columns:
+            order = np.lexsort((-columns["end"], columns["start"], columns["lane"]))
+        else:
+            order = np.argsort(columns["start"], kind="stable")
+        for key in [*columns, *parts]:
+            column = columns[key] if key in columns else _compact(np.concatenate(parts.pop(key)))
+            columns[key] = column[order] if any(column.strides) else column
+        return columns
+
+
+def _compact(column: Array) -> Array:
+    """A column of one value, as most are in a trace without shapes or stacks, takes no memory."""
+    if len(column) > 1 and column[0] == column[-1] and (column == column[0]).all():
+        return np.broadcast_to(column[:1].copy(), len(column))
+    return column
+
+
+def ranks_in(trace: Trace) -> Iterator[tuple[str, Trace]]:
+    """Each rank's label and events. A file of one rank gives itself, without a label."""
+    split = [_split(lane) for lane in trace.lanes]
+    labels = list(dict.fromkeys(label for label, _ in split if label))
+    if not labels:
+        yield "", trace
+        return
+    ranks = dict(zip(labels, numbered([place_in(label) for label in labels]), strict=True))
+    labels.sort(key=lambda label: ranks[label] or 0)
+    # Lanes without a label, and the counts of the file as a whole, go with the first rank.
+    owner = np.array([labels.index(label) if label else 0 for label, _ in split])
+    events = sum(np.bincount(owner[getattr(trace, table).lane], minlength=len(labels)) for table in TABLES)
+    sizes = np.asarray(events).tolist()
+    sizes[0] = trace.tallies.events - sum(sizes[1:])
+    thread_names = [(*_split(lane), name) for lane, name in trace.tallies.thread_names.items()]
+    for index, label in enumerate(labels):
+        names = {lane: name for own, lane, name in thread_names if own == label}
+        tables = {
+            name: getattr(trace, name).only(owner[getattr(trace, name).lane] == index) for name in TABLES
+        }
+        header = replace(trace.header, rank=ranks[label])
+        part = replace(
+            trace,
+            header=replace(header, repaired=False, overwritten=False) if index else header,
+            tallies=replace(Tallies() if index else trace.tallies, events=sizes[index], thread_names=names),
+            cut_off=trace.cut_off and index == len(labels) - 1,
+            lanes=[lane for _, lane in split],
+            **tables,
+        )
+        yield label, part
+
+
+def _split(lane: Lane) -> tuple[str, Lane]:
+    pid, tid = lane
+    found = LABELLED_PID.match(pid) if isinstance(pid, str) else None
+    return (found["label"], (found.string[found.end() :], tid)) if found else ("", lane)

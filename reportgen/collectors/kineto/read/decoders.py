@@ -1,0 +1,89 @@
+"""Decodes one trace in several processes, which take its batches in turns.
+
+Each process decompresses and cuts the whole file, because that costs less than sending it the text.
+"""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, suppress
+from itertools import chain, cycle, islice
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from reportgen.collectors.kineto.read.columns import Batch, read_pieces
+from reportgen.collectors.kineto.read.pieces import Pieces, Stream
+from reportgen.core.processes import start_method
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
+Task = TypeVar("Task")
+MOST_DECODERS = 6
+"""With more, each spends most of its time on decompressing."""
+PIECES_ALONE = {"fork": 15, "spawn": 150}
+"""A shorter trace is decoded in less time than other processes take to start."""
+_PIECES_A_BATCH = 5
+_BATCHES_AHEAD = 8
+
+
+def decoded(pieces: Pieces, stream: Stream, cores: int) -> Generator[Batch, None, None]:
+    """In the order of the file. If another process fails, this one does its share, and so meets any error."""
+    batches = _batches(pieces)
+    first = next(batches, [])
+    expected = len(first) * stream.file_bytes / max(stream.read_bytes, 1)
+    processes = min(cores, MOST_DECODERS) if expected >= PIECES_ALONE[start_method()] else 1
+    with ExitStack() as running:
+        others = [_start(stream, turn, processes, running) for turn in range(1, processes)]
+        for texts, other in zip(chain([first], batches), cycle([None, *others])):
+            yield (other and _received(other, texts)) or read_pieces(texts)
+
+
+def _batches(pieces: Pieces) -> Iterator[list[bytes]]:
+    texts = iter(pieces)
+    return iter(lambda: list(islice(texts, _PIECES_A_BATCH)), [])
+
+
+def _start(stream: Stream, turn: int, processes: int, running: ExitStack) -> "Connection | None":
+    from multiprocessing import get_context
+
+    context = get_context(start_method())
+    try:
+        receiving, sending = context.Pipe(duplex=False)
+        running.callback(receiving.close)
+        with sending:
+            share = (Stream(stream.path, stream.name, stream.limits), turn, processes, sending)
+            process = context.Process(target=_decode_share, args=share, daemon=True)  # type: ignore[attr-defined]
+            process.start()
+    except OSError:
+        return None
+    running.callback(process.join)
+    running.callback(process.kill)
+    return receiving
+
+
+def _received(other: "Connection", texts: list[bytes]) -> Batch | None:
+    with suppress(EOFError, OSError):
+        sizes, batch = other.recv()
+        if isinstance(batch, Batch) and sizes == [*map(len, texts)]:
+            return batch
+    return None
+
+
+def _decode_share(stream: Stream, turn: int, processes: int, sending: "Connection") -> None:
+    from concurrent.futures import ThreadPoolExecutor
+
+    own = islice(_batches(Pieces(stream)), turn, None, processes)
+    answers = (([*map(len, texts)], read_pieces(texts)) for texts in own)
+    # A thread waits for the receiver, so that this one can decode the next batch.
+    with suppress(Exception), ThreadPoolExecutor(1) as sender:
+        for _ in in_order(lambda answer: sender.submit(sending.send, answer), answers, _BATCHES_AHEAD):
+            pass
+
+
+def in_order(submit: Callable[[Task], Any], tasks: Iterable[Task], window: int) -> Iterator[Any]:
+    """Keeps only a few tasks in flight, so that memory does not grow with their number. `submit` returns a future."""
+    pending: deque[Any] = deque()
+    for task in tasks:
+        pending.append(submit(task))
+        if len(pending) >= window:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()

@@ -1,1 +1,0 @@
-"""From the bytes of a trace file to columns: stream → pieces → events (with repair) → columns → trace."""
