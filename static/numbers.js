@@ -1,4 +1,4 @@
-// Numbers as reportgen/units.py writes them, from its own tables of units.
+// Numbers as reportgen/core/units.py writes them, from its own tables of units.
 (() => {
   const formats = [];
   RG.fixed = (value, decimals) =>

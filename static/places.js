@@ -43,7 +43,6 @@
 
   // `apply` is called with the URL's value for `key`, or with undefined, whenever a visit changes it.
   RG.onValue = (key, apply) => appliers.set(key, apply);
-  RG.kept = (key) => values.get(key);
 
   // Keeps a value in the URL, or drops it when empty. A colleague who opens the URL arrives at `element`.
   RG.keep = (key, value, element) => {

@@ -1,6 +1,7 @@
 """Reads a config, or raises one `ConfigError` that lists all its mistakes."""
 
 import os
+from base64 import b64encode
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,6 @@ from typing import Any
 import msgspec
 import yaml
 
-from reportgen.config.branding import logo_url
 from reportgen.config.judging import read_budgets, read_ignores
 from reportgen.config.reader import INVALID, Entry, Reader
 from reportgen.config.sections import Declared, read_sections
@@ -16,12 +16,16 @@ from reportgen.config.settings import Config, SectionConfig, Settings
 from reportgen.config.source import Source, compose, read_source
 from reportgen.config.variants import read_groups
 from reportgen.core.limits import Limits, default_limits
-from reportgen.errors import ConfigError
+from reportgen.core.units import human
+from reportgen.errors import ConfigError, reason
 from reportgen.files import resolve
 from reportgen.judge.rules import baseline_problem
 from reportgen.model import Branding
 
 __all__ = ["Config", "SectionConfig", "config_from_mapping", "load_config", "read_value"]
+
+_LARGEST_LOGO = 256 << 10
+_SIGNATURES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif", b"RIFF": "webp"}
 
 
 def load_config(path: Path, live: Declared | None = None) -> Config:
@@ -109,7 +113,7 @@ def _branding(reader: Reader, entries: dict[str, Entry], settings: Settings, bas
     logo = accent = None
     if settings.logo:
         try:
-            logo = logo_url(resolve(base, settings.logo))
+            logo = _logo_url(resolve(base, settings.logo))
         except ValueError as error:
             reader.mistake(entries["logo"].value, f"logo: {settings.logo}: {error}")
     if settings.accent:
@@ -120,6 +124,23 @@ def _branding(reader: Reader, entries: dict[str, Entry], settings: Settings, bas
             entries["accent"].key, 'accent: put the colour in quotes, "#0b6bcb", as # starts a comment'
         )
     return Branding(logo, accent)
+
+
+def _logo_url(path: Path) -> str:
+    """The image as a `data:` URL. Raises ValueError with what is wrong."""
+    try:
+        with path.open("rb") as stream:
+            content = stream.read(_LARGEST_LOGO + 1)
+    except OSError as error:
+        raise ValueError(f"{reason(error)}; check the path") from None
+    if len(content) > _LARGEST_LOGO:
+        raise ValueError(
+            f"larger than {human(_LARGEST_LOGO, 'bytes')}; scale it down to about 100 pixels high"
+        )
+    kind = next((kind for start, kind in _SIGNATURES.items() if content.startswith(start)), None)
+    if kind is None and b"<svg" not in content[:4096]:
+        raise ValueError("not a PNG, JPEG, GIF, WebP or SVG image")
+    return f"data:image/{kind or 'svg+xml'};base64,{b64encode(content).decode('ascii')}"
 
 
 def _templates(reader: Reader, entries: dict[str, Entry], settings: Settings, base: Path) -> Path | None:

@@ -36,9 +36,11 @@ def page_head(features: Iterable[str] = (), accent: str | None = None) -> dict[s
         f"default-src 'none'; script-src {allowed}; style-src 'unsafe-inline'; img-src data:; "
         "base-uri 'none'; form-action 'none'"
     )
-    # base.html, and any override of it, puts `script` inside one <script> element.
-    script = Markup("</script><script>".join(code))
-    return {"policy": Markup(policy), "style": style_sheet(features, accent), "script": script}
+    return {
+        "policy": Markup(policy),
+        "style": style_sheet(features, accent),
+        "scripts": list(map(Markup, code)),
+    }
 
 
 def render_page(
