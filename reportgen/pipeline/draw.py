@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from jinja2 import TemplateError, TemplateSyntaxError
+from jinja2 import TemplateSyntaxError
 from markupsafe import Markup
 from msgspec.structs import replace
 
@@ -119,9 +119,11 @@ def _draw(
         return Drawn(
             document, render_page(document, bodies, jinja, page_variables(jinja, detail) | {"shed": shed})
         )
-    except TemplateError as error:
-        kind = UsageError if templates else ReportgenError
-        raise kind(f"the page could not be drawn: {_explain(error)}; check the config's templates") from error
+    except Exception as error:
+        if not templates:
+            raise
+        remedy = "check the config's templates. If one is a copy from an earlier version, copy it again"
+        raise UsageError(f"the page could not be drawn: {_explain(error)}; {remedy}") from error
 
 
 def _explain(error: Exception) -> str:

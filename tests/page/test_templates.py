@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 import reportgen
+from reportgen.errors import UsageError
 from reportgen.outputs.templating import environment
 from reportgen.views.kit import Column, Detail, Table
 from reportgen.views.records import table_records
@@ -73,3 +74,12 @@ def test_asking_for_a_table_draws_no_row_and_no_zooming_chart(monkeypatch, secti
     monkeypatch.setattr("reportgen.views.kineto.timeline_chart.gantt", None)
     monkeypatch.setattr("reportgen.views.mlir.maps.gantt", None)
     assert reportgen.load(STORED / "report.html").table(section, name)
+
+
+def test_a_copy_that_uses_what_is_gone_is_refused_with_its_place(tmp_path, monkeypatch):
+    monkeypatch.delenv("REPORTGEN_DEBUG")
+    source = (ROOT / "templates" / "ui.html").read_text(encoding="utf-8")
+    (tmp_path / "ui.html").write_text(source.replace("is_in(id)", "is_in(id, open)"), encoding="utf-8")
+    document = reportgen.load(STORED / "baseline.json").document
+    with pytest.raises(UsageError, match=r"ui\.html:\d+: TypeError.*copy it again"):
+        reportgen.Report(document, templates=tmp_path).html()
