@@ -89,13 +89,14 @@ def analyse(name: str, recording: Recording, capacity: int | None) -> Analysis:
     steps = find_steps(history)
     found, peak = find_piles(history, steps.ends), int(history.live.max())
     piles = [pile for pile in found if pile.matters(peak)]
-    shortage = last_shortage(history, steps, piles, capacity or recording.capacity)
+    roles = find_roles(history, steps, piles)
+    shortage = last_shortage(history, steps, roles, piles, capacity or recording.capacity)
     if shortage:
         holes = shortage.holes if shortage.cause == "fragmentation" else None
     else:
         holes = None if history.gap else wasteful_holes(history)
     small = [pile for pile in found if not pile.matters(peak)]
-    return Analysis(name, history, steps, piles, small, find_roles(history, steps, piles), shortage, holes)
+    return Analysis(name, history, steps, piles, small, roles, shortage, holes)
 
 
 def _summary(analysis: Analysis) -> Device:

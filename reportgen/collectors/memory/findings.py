@@ -159,21 +159,31 @@ def _too_large(analysis: Analysis, shortage: Shortage) -> tuple[str, str]:
     held = analysis.role_bytes(moment)
     largest = [role for role in np.argsort(-held, kind="stable")[:3] if held[role] > held.sum() / 10]
     parts = and_more([f"{ROLES[role]} {_size(held[role])}" for role in largest], 3)
-    why = f"The step is too large: {_size(held.sum())} was in use already ({parts})."
+    why = f"The step is too large: {_size(held.sum())} was in use already{f' ({parts})' if parts else ''}."
     if shortage.holes.asked_bytes > (shortage.capacity or 1 << 40):
         return "That is more than the GPU has.", "Check the shapes on that line, for example for a broadcast."
-    cure = _smaller_step(analysis, shortage.holes, [int(each) for each in held])
+    if batch := shortage.larger_batch:
+        why = (
+            f"The step is too large: its batch takes {batch.times:.1f} times the memory of the one before, so it would "
+            f"need about {_size(batch.needed_bytes)}."
+        )
+        cure = (
+            "Cap the length or the size of a batch, or split large ones and accumulate gradients. At the earlier "
+            f"size the step needs about {_size(batch.excess_bytes)} less."
+        )
+    else:
+        cure = _smaller_step(analysis, shortage.holes, [int(each) for each in held])
     if shortage.device_free is None:
         return (
-            why + " The GPU had room, but a limit such as `set_per_process_memory_fraction` refused it.",
-            cure,
+            why,
+            f"{cure} Or raise the limit on this process (`set_per_process_memory_fraction`): the GPU had room.",
         )
     if not shortage.capacity:
         usable = _size(history.reserved[moment] + shortage.device_free)
         cure += (
             f" PyTorch could use {usable} in all; if the GPU has much more, another process holds the rest."
         )
-    return why if largest else "The step is too large.", cure
+    return why, cure
 
 
 def _smaller_step(analysis: Analysis, request: Holes, held: list[int]) -> str:
@@ -191,16 +201,6 @@ def _smaller_step(analysis: Analysis, request: Holes, held: list[int]) -> str:
         return (
             "A smaller batch will not help. Keep the model and the optimizer's state in 16 bits rather than 32, or "
             f"shard them over two GPUs. Either frees about {_size((weights + asked) / 2)}."
-        )
-    ends = analysis.steps.ends[analysis.steps.ends <= request.moment]
-    fitted = int(ends.max(initial=0))
-    before = blocks.size[(blocks.stack == request.stack) & (blocks.start <= fitted)].max(initial=0)
-    excess = sum(held) + asked - history.live[: fitted + 1].max()
-    if phase != Phase.UNKNOWN and before and asked > 1.1 * before and excess > 0:
-        return (
-            f"This batch is larger than those that fitted: the line asked for at most {_size(before)} before. Cap the "
-            f"length or the size of a batch, or split it and accumulate gradients. At the earlier size the step "
-            f"needs at least {_size(excess)} less."
         )
     if not held[facts.ACTIVATIONS]:
         largest = next(iter(analysis.shares(request.moment)), None)

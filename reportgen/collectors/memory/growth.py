@@ -40,7 +40,7 @@ def find_piles(history: History, ends: Numbers) -> list[Pile]:
     for line in np.argsort(-weights, kind="stable")[: min(_MOST_LINES, np.count_nonzero(weights))]:
         own = lasting[history.line[lasting] == line]
         levels = np.append(0, blocks.bytes_at(ends, own))
-        pile = _leak(history, ends, own, levels, total) or _freed_late(history, own, born, freed, levels)
+        pile = _leak(history, ends, own, levels, total) or _freed_late(history, ends, own, levels)
         piles += [pile] if pile else []
     return sorted(_with_graph_as_one(history, ends, piles), key=lambda pile: -pile.held_bytes)
 
@@ -52,7 +52,7 @@ def _leak(history: History, ends: Numbers, own: Numbers, levels: Numbers, total:
     since = falls[-1] + 1 if len(falls) else 0
     rises = since + np.flatnonzero(changes[since:] > 0)
     # A run that ran out of memory may not have lived to its third step.
-    if len(rises) < _FEWEST_RISES - bool(history.failures):
+    if len(rises) < (2 if history.failures and len(ends) == 2 else _FEWEST_RISES):
         return None
     has_stopped = len(changes) - 1 - rises[-1] >= np.diff(rises).max()
     held = int(levels[-1] - levels[since])
@@ -67,12 +67,9 @@ def _leak(history: History, ends: Numbers, own: Numbers, levels: Numbers, total:
     )
     if is_replaced and not _grows_alone(history, ends[rises], kept):
         return None
-    steps = len(changes) - int(rises[0])
-    in_every_step = len(rises) == steps
-    step_bytes = (
-        np.median(changes[rises]) if in_every_step else np.median(changes[rises[1:]] / np.diff(rises))
-    )
-    return Pile("tensors", kept, round(step_bytes), steps, held)
+    # The first step also makes what is needed only once, such as workspaces.
+    step_bytes = changes[rises[1:]].sum() / (rises[-1] - rises[0])
+    return Pile("tensors", kept, round(step_bytes), len(changes) - int(rises[0]), held)
 
 
 def _grows_alone(history: History, ends: Numbers, kept: Numbers) -> bool:
@@ -86,21 +83,21 @@ def _grows_alone(history: History, ends: Numbers, kept: Numbers) -> bool:
     return bool(allocated[len(ends) - 1] <= allocated[1])
 
 
-def _freed_late(
-    history: History, own: Numbers, born: Numbers, freed: Numbers, levels: Numbers
-) -> Pile | None:
-    """Blocks of several steps go in one step. A queue of fixed length frees those of one step at a time."""
-    steps = len(levels) - 1
-    pairs = np.unique(freed[own] * (steps + 1) + born[own]) // (steps + 1)
-    ages = np.bincount(pairs[pairs < steps], minlength=1)
-    if ages.max() < _FEWEST_RISES - 1:
+def _freed_late(history: History, ends: Numbers, own: Numbers, levels: Numbers) -> Pile | None:
+    """Blocks of several steps go at once. A queue of fixed length frees those of one step at a time."""
+    blocks, changes = history.blocks, np.diff(levels)
+    rises, freed = changes[changes > 0], own[blocks.end[own] <= ends[-1]]
+    if len(rises) < _FEWEST_RISES or not len(freed):
         return None
-    changes = np.diff(levels)
-    together = own[np.isin(freed[own], np.flatnonzero(ages >= _FEWEST_RISES - 1))]
-    held = int(sums(freed[together], history.blocks.size[together]).max())
-    if np.count_nonzero(changes > 0) < _FEWEST_RISES or not (changes <= -held / 4).any():
+    # Frees are "at once" if no allocation lies between them.
+    _, burst = np.unique(np.searchsorted(blocks.start, blocks.end[freed]), return_inverse=True)
+    born = np.searchsorted(ends, blocks.start[freed])
+    ages = np.bincount(np.unique(burst * len(ends) + born) // len(ends))
+    sizes = sums(burst, blocks.size[freed])
+    together = sizes[ages > 1]
+    if 2 * together.sum() <= sizes.sum() or 2 * together.max() < levels.max():
         return None
-    return Pile("freed_late", own, round(np.median(changes[changes > 0])), int(ages.max()), held)
+    return Pile("freed_late", own, round(np.median(rises)), int(ages.max()), int(together.max()))
 
 
 def _with_graph_as_one(history: History, ends: Numbers, piles: list[Pile]) -> list[Pile]:

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reportgen.collectors.memory.facts import Cause
+from reportgen.collectors.memory.facts import ACTIVATIONS, TEMPORARIES, Cause
 from reportgen.collectors.memory.growth import Pile
 from reportgen.collectors.memory.replay import History, block_sizes
 from reportgen.collectors.memory.snapshot import RESERVE, Numbers
+from reportgen.collectors.memory.stacks import Phase
 from reportgen.collectors.memory.steps import Steps
 from reportgen.core.limits import GIB, MIB
 
@@ -17,8 +18,11 @@ _PAGE_BYTES = 20 * MIB
 _CONTEXT_BYTES = 2 * GIB
 """What a process's own CUDA context and libraries can hold outside the allocator."""
 _LEAST_HOLE_SHARE = 0.05
+_LEAST_FIRST_HOLE_SHARE = 0.2
+"""Until a step has fitted, nothing says how much more it needs."""
 _LEAST_WASTE_SHARE = 0.2
 _LEAST_WASTE_BYTES = 128 * MIB
+_LEAST_BATCH_RATIO = 1.1
 _MOST_CHECKED_MOMENTS = 8
 _ALLOCATIONS_OF_A_RUN = 200
 
@@ -41,6 +45,13 @@ class Holes(NamedTuple):
         return int(self.size.sum())
 
 
+class LargerBatch(NamedTuple):
+    times: float
+    needed_bytes: int
+    """What the whole step would need, scaled up from the step before."""
+    excess_bytes: int
+
+
 class Shortage(NamedTuple):
     holes: Holes
     cause: Cause
@@ -50,6 +61,7 @@ class Shortage(NamedTuple):
     """None where the device had room, so that a limit on the process refused the request."""
     capacity: int | None
     survived: bool
+    larger_batch: LargerBatch | None
 
 
 def holes_at(history: History, moment: int, asked_bytes: int, stack: int) -> Holes:
@@ -102,7 +114,7 @@ def wasteful_holes(history: History) -> Holes | None:
 
 
 def last_shortage(
-    history: History, steps: Steps, piles: Sequence[Pile], capacity: int | None
+    history: History, steps: Steps, roles: Numbers, piles: Sequence[Pile], capacity: int | None
 ) -> Shortage | None:
     if not history.failures:
         return None
@@ -128,8 +140,14 @@ def last_shortage(
     kept = sum(int(blocks.size[pile.blocks[blocks.alive(moment)[pile.blocks]]].sum()) for pile in piles)
     if live + event.size - kept <= fitted_before or kept >= max(lacking, live / 4):
         frees["leak"] = kept
-    # A full device always has some holes. Closing a few would only move the failure to the next allocation.
-    if holes.free_bytes >= max(lacking, _LEAST_HOLE_SHARE * reserved):
+    # A full device always has some holes. Closing them must do more than move the failure to a later allocation.
+    larger = _larger_batch(history, steps.ends, roles, holes)
+    least_share = (
+        _LEAST_HOLE_SHARE if steps.ends.min(initial=moment + 1) <= moment else _LEAST_FIRST_HOLE_SHARE
+    )
+    most_usable = reserved + (event.size if is_limited else event.device_free)
+    would_fail_later = frees.get("leak", 0) >= lacking or (larger and larger.needed_bytes > most_usable)
+    if holes.free_bytes >= max(lacking, least_share * reserved, 2 * _PAGE_BYTES) and not would_fail_later:
         frees["fragmentation"] = holes.free_bytes
     cause = max(frees, key=frees.__getitem__)
 
@@ -137,6 +155,24 @@ def last_shortage(
     survived = len(later) > 0 and (
         steps.ends.max(initial=0) >= later[0] or len(later) >= _ALLOCATIONS_OF_A_RUN
     )
-    return Shortage(
-        holes, cause, frees[cause], None if is_limited else event.device_free, capacity, bool(survived)
-    )
+    device_free = None if is_limited else event.device_free
+    return Shortage(holes, cause, frees[cause], device_free, capacity, bool(survived), larger)
+
+
+def _larger_batch(history: History, ends: Numbers, roles: Numbers, request: Holes) -> LargerBatch | None:
+    """Compares the failed step with the one before, at the same point."""
+    blocks, ends = history.blocks, np.append(0, ends[ends <= request.moment])
+    if len(ends) < 2:
+        return None
+    first, own, after = np.searchsorted(blocks.start, [*ends[-2:], request.moment], "right")
+    earlier = first + np.flatnonzero(blocks.stack[first:own] == request.stack)
+    turn = np.count_nonzero(blocks.stack[own:after] == request.stack)
+    scales = np.isin(roles, (ACTIVATIONS, TEMPORARIES)) & (history.phase < Phase.OPTIMIZER)
+    if turn >= len(earlier) or not scales[earlier[turn]]:
+        return None
+    before = blocks.bytes_at(blocks.start[first:own], scales & (blocks.start > ends[-2]))
+    now = int(blocks.size[scales & (blocks.start > ends[-1]) & blocks.alive(request.moment)].sum())
+    times = (now + request.asked_bytes) / max(before[earlier[turn] - first], 1)
+    needed = history.live[request.moment] - now + times * before.max()
+    larger = LargerBatch(times, round(needed), round((times - 1) * before.max()))
+    return larger if times > _LEAST_BATCH_RATIO else None

@@ -50,6 +50,8 @@ class Call(NamedTuple):
     phase: Phase
     outer_stack: Stack = Stack("")
     """The frames outside the model. They are the same for all that one call of the model allocates."""
+    model_line: str = ""
+    """The line in the outermost `forward`."""
 
     def starting(self, other: "Call") -> "Call":
         """`other` has no Python frames, and comes next after this call."""
@@ -140,7 +142,8 @@ def _call(frames: Sequence[_Frame]) -> Call:
         return Call(Stack("no Python stack", "", tuple(names[:_MOST_FRAMES])), _phase(frames))
     in_model = [index for index, frame in enumerate(python) if frame.phase == Phase.FORWARD]
     outer = python[in_model[-1] + 1 :] if in_model else python
-    return Call(_stack(python), _phase(frames), _stack(outer or python[-1:]))
+    model_line = next((frame.place for frame in reversed(python) if frame.function == "forward"), "")
+    return Call(_stack(python), _phase(frames), _stack(outer or python[-1:]), model_line)
 
 
 def _stack(frames: Sequence[_Frame]) -> Stack:

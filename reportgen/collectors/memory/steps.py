@@ -44,7 +44,10 @@ def find_steps(history: History) -> Steps:
     # An evaluation can follow the training, or be all that there is.
     rest = starts > (last[-1] if len(last) else 0)
     if not (phase[rest] == Phase.BACKWARD).any():
-        repeats = _repeats(history, np.flatnonzero(rest & (phase != Phase.LOADING)))
+        places = numbered([(call.outer_stack, call.phase) for call in history.calls])[history.blocks.stack]
+        # A training step that the history's end cut short has loops of its own.
+        is_new = rest & (phase != Phase.LOADING) & ~np.isin(places, places[~rest & (starts > 0)])
+        repeats = _repeats(history, np.flatnonzero(is_new), places[is_new])
         source, last = source if len(last) else "the pattern of allocations", np.append(last, repeats)
     return Steps(_settled(history, last), source if len(last) else "", calls)
 
@@ -90,22 +93,21 @@ def _one_for_each_turn(history: History, ends: Numbers) -> Numbers:
     return ends
 
 
-def _repeats(history: History, blocks: Numbers) -> Numbers:
+def _repeats(history: History, blocks: Numbers, places: Numbers) -> Numbers:
     """The last allocation of each whole turn of a loop without an optimizer.
 
     The layers of a model repeat too, so a whole call of the model counts as one place in the loop.
     """
     stacks, starts = history.blocks.stack[blocks], history.blocks.start[blocks]
     in_model = history.phase[blocks] == Phase.FORWARD
-    places = numbered([call.outer_stack for call in history.calls])[stacks]
-    # Without stacks, sizes are all that there is to go by.
-    firsts = _turns(places if stacks.any() else history.blocks.size[blocks])
+    firsts = _turns(places)
     if not len(firsts) and in_model.any():
-        # The loop calls only the model. Its first layer starts a turn, if other layers repeat within that turn.
-        visits = _visits(np.where(in_model, stacks, -1))
-        first = visits[stacks[visits] == stacks[in_model][0]]
-        if len(first) >= _FEWEST_TURNS and np.bincount(stacks[visits]).max() >= 2 * len(first):
-            firsts = first
+        # The loop may call only the model. Then the lines of its `forward` repeat, and the layers within them.
+        lines = numbered([call.model_line for call in history.calls])[stacks]
+        visits = _visits(lines)
+        again = visits[lines[visits] == lines[in_model][0]]
+        if len(again) >= _FEWEST_TURNS and np.bincount(stacks[_visits(stacks)]).max() >= 2 * len(again):
+            firsts = again
     # A loop that only fills buffers, and frees nothing, is setting up.
     if not len(firsts) or not (
         in_model.any() or (history.blocks.end[blocks[firsts[0] :]] <= starts[-1]).any()
