@@ -61,6 +61,14 @@ def test_the_baseline_is_read_in_the_same_way(read):
         ("r.json", '{"seed": [1, 2], "loss": [0.2, 0.8]}', "loss", 0.6, 0),
         ("r.json", '{"loss": {"runs": [0.2, 0.8]}}', "loss.runs", 0.6, 0),
         ("r.csv", "request_id,input_len,latency\n1,17,10\n2,333,90\n", "latency", 60, 0),
+        (
+            "r.csv",
+            "n,latency\n" + "".join(f"{n},{10 + n * 37 % 80}\n" for n in range(1, 31)),
+            "latency",
+            60,
+            0,
+        ),
+        ("r.csv", "n,latency\n" + "".join(f"{n},{3 * n}\n" for n in range(1, 31)), "latency", 60, 3),
         ("r.csv", "n,latency\n17,10\n333,20\n1025,90\n", "latency", 60, 3),
         ("r.csv", "date,latency\n2026-01-01,10\n2026-01-02,90\n", "latency", 60, 3),
         (

@@ -87,6 +87,11 @@ def test_minutes_and_hours_are_read(read):
         ("r.csv", "name,value,Unit\ntime,900,ms\ntime,1.5,s\n", {"time": (1200, "ms")}),
         ("r.csv", "name,n,real_time,time_unit\na,7,2,ns\n", {"a.n": (7, ""), "a.real_time": (2, "ns")}),
         ("r.json", '{"t": {"value": 2, "n": 5, "unit": "ms"}}', {"t.value": (2, "ms"), "t.n": (5, "")}),
+        (
+            "r.csv",
+            "seed,time,speed\n-,[ms],tokens/s\n1,2,5\n2,4,7\n",
+            {"time": (3, "ms"), "speed": (6, "tokens/s")},
+        ),
         ("r.json", '{"score": 2, "scoreUnit": "ms/op"}', {"score": (2, "ms/op")}),
         ("r.yaml", "step: [1, 2]\ntime: [3, 4]\ntime_unit: seconds", {"time": (4, "s")}),
     ],

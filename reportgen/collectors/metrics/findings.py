@@ -8,10 +8,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from reportgen.collector import not_finite_finding, not_finite_word
+from reportgen.collectors.metrics.metrics import has_trend
 from reportgen.collectors.metrics.names import is_setting
 from reportgen.collectors.metrics.options import MetricRule, MetricsOptions
 from reportgen.collectors.metrics.reading.readings import Reading, are_finite
-from reportgen.collectors.metrics.reading.table import Numbers
 from reportgen.core.matching import matches
 from reportgen.core.text import and_more, code, one_line
 from reportgen.core.units import exact, human
@@ -20,7 +20,6 @@ from reportgen.model import Finding
 
 _FEWEST_IN_A_TREND = 6
 """Values in random order all rise or all fall in 1 of 360 lists of this length."""
-_LEAST_AGREEMENT = 0.8
 _SAME_LENGTH = 0.9
 """Repeats whose last steps are at least this close count as equally long."""
 _EMPTY_IS_NAN = "A value was due there, and pandas and others write NaN as an empty cell or as null."
@@ -104,15 +103,8 @@ def _is_averaged_trend(reading: Reading, rule: MetricRule) -> bool:
         return True
     moves = np.diff(values)
     return len(values) >= _FEWEST_IN_A_TREND and bool(
-        (moves > 0).all() or (moves < 0).all() or _has_trend(values)
+        (moves > 0).all() or (moves < 0).all() or has_trend(values)
     )
-
-
-def _has_trend(values: Numbers) -> bool:
-    """Whether the values are nearly in order, as a loss is that falls with some noise. This is Spearman's test."""
-    ranks = np.searchsorted(np.sort(values), values)
-    agreement = abs(np.corrcoef(ranks, np.arange(len(values)))[0, 1])
-    return bool(agreement > max(_LEAST_AGREEMENT, 3 / math.sqrt(len(values) - 1)))
 
 
 def unused_patterns(options: MetricsOptions, names: Collection[str]) -> Iterator[Finding]:

@@ -15,6 +15,7 @@ from reportgen.collectors.metrics.names import (
     is_best_so_far,
     is_gradient_norm,
     is_sampled,
+    is_setting,
     spelled,
     unit_in,
 )
@@ -30,6 +31,8 @@ from reportgen.model import Better, Curve, Doubt
 
 _WIDEST_REPEATS = 0.2
 """Values that differ by a smaller share may be repeats, whatever the other columns look like."""
+_LEAST_AGREEMENT = 0.8
+_FEWEST_TO_RULE_OUT_A_TREND = 20
 _MOST_COLUMNS_NAMED = 12
 _MOST_POINTS_PASSED_ON = 10_000
 
@@ -131,19 +134,24 @@ def _doubt(name: str, reading: Reading, runs: Sequence[Run], unit: str) -> Doubt
             "although the rows go on; if it is meant to end there, set `take: last` for it in `metrics`",
             {"missing": None},
         )
-    is_samples = reading.layout == "unstated" and (is_sampled(name) or is_timed(unit))
+    if reading.step_name or reading.layout == "repeats" or not any(np.ptp(run.values) for run in runs):
+        return None
+    layout, values = reading.layout, runs[0].values
     if (
-        reading.step_name
-        or reading.layout == "repeats"
-        or is_samples
-        or not any(np.ptp(run.values) for run in runs)
+        layout == "variants"
+        and len(values) >= _FEWEST_TO_RULE_OUT_A_TREND
+        and np.ptp(values)
+        and not has_trend(values)
     ):
+        # The values do not follow the column, so it only counts them.
+        layout = "variants" if any(map(is_setting, reading.differs_in)) else "unstated"
+    if layout == "unstated" and (is_sampled(name) or is_timed(unit)):
         return None
     mean, last, lowest, highest = (
         fmean(pick(run.values) for run in runs) for pick in (np.mean, itemgetter(-1), np.min, np.max)
     )
-    what = f"the {len(runs[0].values):,} values of {code(name)}"
-    if reading.layout in ("unstated", "history"):
+    what = f"the {len(values):,} values of {code(name)}"
+    if layout in ("unstated", "history"):
         return Doubt(
             f"{what} could be repeats with a mean of {human(mean, unit)}, or a curve that ends at {human(last, unit)}; "
             "set `take: mean` or `take: last` for it in `metrics`",
@@ -155,9 +163,16 @@ def _doubt(name: str, reading: Reading, runs: Sequence[Run], unit: str) -> Doubt
         f"{and_more(list(map(code, columns)), _MOST_COLUMNS_NAMED)}; set `by: [{', '.join(columns)}]` if the rows are "
         f"a sweep, `step: {columns[0]}` if they are a curve, or `by: []` if they are repeats"
     )
-    if reading.layout == "sweep" and highest - lowest > _WIDEST_REPEATS * max(abs(lowest), abs(highest)):
+    if layout == "sweep" and highest - lowest > _WIDEST_REPEATS * max(abs(lowest), abs(highest)):
         raise InputError(question)
     return Doubt(question, {"last": last, "lowest": lowest, "highest": highest})
+
+
+def has_trend(values: Numbers) -> bool:
+    """Whether the values are nearly in order, as a loss is that falls with some noise. This is Spearman's test."""
+    ranks = np.searchsorted(np.sort(values), values)
+    agreement = abs(np.corrcoef(ranks, np.arange(len(values)))[0, 1])
+    return bool(agreement > max(_LEAST_AGREEMENT, 3 / math.sqrt(len(values) - 1)))
 
 
 def has_curve(number: Reduced) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from reportgen.core.text import one_line
+from reportgen.core.units import is_timed
 from reportgen.model import Better
 
 _ERRORS = {
@@ -147,8 +148,8 @@ def is_training_loss(name: str) -> bool:
 def is_sampled(name: str) -> bool:
     """Several values under this name are samples of one quantity. Times and speeds differ by chance."""
     words = _words(name)
-    is_timed = bool(words & (_TIMES | _SPEEDS) or _RATE.search(_last_part(name))) and not is_quality(name)
-    return is_timed or bool(words & _SAMPLES)
+    is_clocked = bool(words & (_TIMES | _SPEEDS) or _RATE.search(_last_part(name))) and not is_quality(name)
+    return is_clocked or bool(words & _SAMPLES)
 
 
 def is_best_so_far(name: str) -> bool:
@@ -195,6 +196,10 @@ def unit_in(name: str) -> str:
 def spelled(unit: str) -> str:
     """The one spelling of a unit that a file or a config names."""
     return _UNIT_SPELLINGS.get(unit.strip().lower(), one_line(unit.strip(), 20))
+
+
+def is_known_unit(text: str) -> bool:
+    return text.lower() in (*_UNIT_SPELLINGS, *_UNITS_IN_NAMES, "min") or is_timed(text)
 
 
 def is_unit_of(key: str, name: str) -> bool:

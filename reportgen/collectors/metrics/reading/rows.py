@@ -135,7 +135,7 @@ class _Reader:
         sound, unit = self._readable(name, filled)
         if not len(sound):
             return
-        unit = unit or self._convert_to_unit_beside(name, sound)
+        unit = unit or self._convert_to_unit_beside(name, sound) or self._table.units.get(self._name, "")
         step_name = max(self._steps, key=lambda each: _fit(self._steps[each][sound]), default="")
         if step_name and not np.isnan(self._steps[step_name][sound]).all():
             reading = self._curves(name, rows, sound, step_name)

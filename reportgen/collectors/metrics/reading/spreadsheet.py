@@ -6,12 +6,13 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, compress, islice, pairwise, zip_longest
 from typing import NamedTuple
 
 import numpy as np
 
-from reportgen.collectors.metrics.names import direction_of, named
+from reportgen.collectors.metrics.names import direction_of, is_known_unit, named
 from reportgen.collectors.metrics.options import DecimalMark
 from reportgen.collectors.metrics.reading.cells import (
     AmbiguousNumberError,
@@ -49,17 +50,22 @@ def spreadsheet_table(text: str, found: Readings) -> Table:
     decimal = found.options.decimal or _decimal_mark(content, separator, header.number, found)
     names = _column_names(header, found)
     lines = _lines(content, separator, found, has_one_column=len(names) == 1)
-    body = (line for line in lines if line.number > header.number and line.cells != header.cells)
+    body: Iterator[_Line] = (
+        line for line in lines if line.number > header.number and line.cells != header.cells
+    )
     if not text.endswith(("\r", "\n")):
         body = (
             line
             for line, after in pairwise(chain(body, [None]))
             if line and (after or _is_whole(line, names, found))
         )
+    first = list(islice(body, 1))
+    units = _units(first[0].cells) if first else []
+    body = chain([] if units else first, body)
     table = GrowingTable()
     while block := list(islice(body, 1 + _CELLS_IN_A_BLOCK // len(names))):
         _add_block(table, names, block, decimal, found)
-    return table.finished("line", is_grid=True)
+    return replace(table.finished("line", is_grid=True), units=dict(zip(names, units, strict=False)))
 
 
 def _lines(
@@ -175,6 +181,17 @@ def _decimal_mark(content: bytes, separator: str, header_line: int, found: Readi
     if not has_commas and separator != ";":
         return "point"
     return shown.pop() if len(shown) == 1 else None
+
+
+def _units(cells: list[str]) -> list[str]:
+    """If this is a row of units, such as `-,[ms],GB/s`, the unit of each column."""
+    units = [cell.strip(" ()[]-–") for cell in cells]
+    is_unit = [
+        cell.strip().startswith(("(", "[")) or is_known_unit(unit)
+        for cell, unit in zip(cells, units, strict=True)
+    ]
+    is_row_of_units = all(known or not unit for known, unit in zip(is_unit, units, strict=True))
+    return units if is_row_of_units and any(units) and not any(map(_is_number, cells)) else []
 
 
 def _add_block(

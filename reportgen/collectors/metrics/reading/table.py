@@ -86,6 +86,8 @@ class Table:
     is_grid: bool
     """Every row has a cell in every column, so a cell without a value was left empty."""
     is_from_lists: bool = False
+    units: dict[str, str] = field(default_factory=dict)
+    """By column, from a row of units below the names."""
 
     def __len__(self) -> int:
         return len(self.places)
