@@ -63,6 +63,7 @@ def test_a_table_gives_the_same_curves_however_it_was_saved(read, content):
         ("step,rank,loss\n1,0,2\n1,1,4\n2,0,1\n2,1,3\n", {"rank=0.loss": 1, "rank=1.loss": 3}),
         ("step,batch_size,loss\n1,8,2\n2,16,1\n", {"loss": 1}),
         ("batch_size,ms\n1,2.5\n8,4\n", {"batch_size=1.ms": 2.5, "batch_size=8.ms": 4}),
+        ("seed,acc\n-,-\n1,0.5\n2,1.0\n", {"acc": 0.75}),
         ("seed,acc\n1,0.5\n2,1.0\nMean,0.75\n", {"acc": 0.75}),
         ("step,split,loss\n1,train,3\n1,test,4\n2,train,1\n2,test,2\n", {"train.loss": 1, "test.loss": 2}),
         ("epoch,step,a,b\n0,9,1,\n0,9,,5\n1,19,2,\n1,19,N/A,6\n", {"a": 2, "b": 6}),

@@ -191,7 +191,7 @@ def _units(cells: list[str]) -> list[str]:
         for cell, unit in zip(cells, units, strict=True)
     ]
     is_row_of_units = all(known or not unit for known, unit in zip(is_unit, units, strict=True))
-    return units if is_row_of_units and any(units) and not any(map(_is_number, cells)) else []
+    return units if is_row_of_units and any(cells) and not any(map(_is_number, cells)) else []
 
 
 def _add_block(
