@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 import torch
 
-from reportgen.collectors.tree.between_ranks import even_cuts
+import reportgen
 from reportgen.collectors.tree.sharing import Prefixes
+from reportgen.collectors.tree.waste import even_cuts
 from reportgen.core.limits import Limits
 from tests.support import ROOT
+from tests.tree.mask_forms import block_mask, pickled_block_mask
 from tests.tree.packing import Packed, pack, random_sequences, run_of
-from tests.tree.running import collect
+from tests.tree.running import collect, report_of
 
 INPUTS = ROOT / "configs" / "inputs" / "tree"
 
@@ -135,3 +137,30 @@ def test_advice_that_the_replay_cannot_test_says_so(tmp_path):
         finding.severity == "warning"
         and "The gain is unknown, because the replay does not match" in finding.remedy
     )
+
+
+@pytest.mark.parametrize("source", ["pickled BlockMask", "live BlockMask", "environment", "nothing"])
+def test_only_capacities_that_the_packer_takes_are_advised(tmp_path, monkeypatch, source):
+    packed = Packed([run_of(1, 300)], 512)
+    mask = packed.mbs[0].pop("attention_mask")
+    monkeypatch.setenv("AREAL_FLEX_ATTENTION_BLOCK_SIZE", "256" if source == "environment" else "")
+    if source.endswith("BlockMask"):
+        packed.mbs[0]["block_mask"] = block_mask(mask, 256)
+    if source == "pickled BlockMask":
+        packed.mbs[0]["block_mask"].mask_mod = pickled_block_mask(mask).mask_mod
+        packed.save(tmp_path)
+    else:
+        reportgen.write_dump(tmp_path, packed.input_data, packed.mbs)
+    for options in ({}, {"capacities": (384, 1024)}):
+        result = collect(tmp_path, **options)
+        assert result.facts.what_if.best.capacity == (384 if source == "nothing" else 512)
+        assert any("384" in each.remedy for each in result.findings) == (source == "nothing")
+
+
+def test_the_card_counts_the_sharing_lost_between_ranks_too(tmp_path):
+    rows = [run_of(1, 60) + run_of(1000 * row, 40) for row in range(1, 5)]
+    save_call(tmp_path, [rows[:2], rows[2:]], 128)
+    metrics = report_of(tmp_path).sections[0].metrics
+    (card,) = [each for each in metrics.values() if each.key and each.label == "Sharing lost"]
+    # Each row is a tree of its own, so the prompt is computed four times.
+    assert (card.value, metrics["lost_tokens"].value) == (3 * 60, 2 * 60)

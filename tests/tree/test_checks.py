@@ -58,7 +58,8 @@ def test_a_changed_trie_token_is_found(tmp_path):
 def test_a_row_that_differs_inside_a_shared_prefix_is_named_alone(tmp_path):
     packed = Packed(FORK)
     packed.input_data["input_ids"][1, 4] = 9
-    _, result = only_error(tmp_path, packed)
+    packed.save(tmp_path)
+    result = collect(tmp_path)
     assert {str(fault.sequences) for fault in faults(result).values()} == {"#1"}
     assert result.metrics["wrong_tokens"] == 1
 

@@ -1,6 +1,7 @@
 """Every form of mask is read cell by cell, and wrong cells are listed run by run."""
 
 import random
+import re
 
 import numpy as np
 import pytest
@@ -9,9 +10,10 @@ from torch.nn.attention.flex_attention import BlockMask, create_block_mask, flex
 
 import reportgen
 from reportgen.errors import InputError
+from tests.support import check_evidence
 from tests.tree.mask_forms import TreeAttentionMeta, block_mask, intervals, pickled_block_mask, triton_data
 from tests.tree.packing import FORK, Packed, run_of
-from tests.tree.running import collect, errors, faults, only_error
+from tests.tree.running import collect, errors, faults, only_error, report_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse", "ignore:flex_attention")
 
@@ -245,9 +247,31 @@ def test_each_run_of_wrong_cells_has_its_own_pair_of_sequences(tmp_path):
         ("row 35, columns 20-22", 3, "#2", "#1"),
     ]
     assert (
-        "#2 attend to tokens of sequence #0 at rows 30-31, columns 14-15; and 5 more cells (14 cells in all)"
+        "#1 attend to tokens of sequence #0 at row 22, column 12; and 13 more cells (14 cells in all)"
         in finding.message
     )
+
+
+def test_with_several_faults_in_one_mask_the_verdict_keeps_to_one(tmp_path):
+    packed = Packed(THREE)
+    mask = packed.mbs[0]["attention_mask"]
+    mask[22, 12] = mask[28:32, 14:16] = mask[35, 18:23] = mask[3, 7] = True
+    mask[33, 1] = False
+    packed.save(tmp_path)
+    report = report_of(tmp_path)
+    findings = errors(report.sections[0])
+    named = [
+        (each.message.split(": ")[1], re.findall(r"row \d+, column \d+", each.message)) for each in findings
+    ]
+    assert named == [
+        ("Leak between branches", ["row 22, column 12"]),
+        ("Tokens attend to later tokens of their own path", ["row 3, column 7"]),
+        ("Missing edge", ["row 33, column 1"]),
+    ]
+    assert len({each.subject for each in findings}) == 3
+    verdict = report.html().partition('<div class="verdict')[2].partition("</p>")[0]
+    assert findings[0].message in verdict
+    check_evidence(report)
 
 
 def test_a_triangle_or_a_diagonal_is_one_run_and_the_list_has_a_cap(tmp_path):
@@ -255,7 +279,8 @@ def test_a_triangle_or_a_diagonal_is_one_run_and_the_list_has_a_cap(tmp_path):
     mask = packed.mbs[0]["attention_mask"]
     mask[:200, :200] = ~torch.eye(200, dtype=torch.bool)
     mask[201::2, 0] = True
-    found = faults(only_error(tmp_path, packed)[1])
+    packed.save(tmp_path)
+    found = faults(collect(tmp_path))
     assert [(run.place, run.cells) for run in found["future"].runs] == [("rows 0-198, columns 1-199", 19_900)]
     assert [(run.place, run.cells) for run in found["missing"].runs] == [("rows 0-199, columns 0-199", 200)]
     assert (found["padding"].count, len(found["padding"].runs)) == (28, 16)

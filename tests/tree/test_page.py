@@ -22,7 +22,7 @@ from tests.tree.running import collect, report_of, write_tokenizer
 INPUTS = ROOT / "configs" / "inputs" / "tree"
 
 
-@pytest.mark.parametrize("case", expected_cases("tree"))
+@pytest.mark.parametrize("case", expected_cases("tree") + expected_cases("tree", "field/expected.json"))
 def test_real_dumps_give_the_expected_answers(case):
     check_evidence(check_case(case))
 

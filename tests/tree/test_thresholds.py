@@ -107,3 +107,10 @@ def test_blocks_padding_and_rank_loads_of_one_call(tmp_path):
     assert result.facts.ranks == (RankLoad(0, 512, 0, 6, 1), RankLoad(1, 64, 1, 1, 0))
     assert result.breakdowns["saved_by_rank"].values == {"rank 0": 0, "rank 1": 64}
     assert result.breakdowns["saved_by_sharers"].values == {"prefixes of 2 sequences": 64}
+
+
+@pytest.mark.parametrize(("tokens", "lingers"), [(104, True), (120, False)])
+def test_waste_just_under_its_threshold_has_not_gone(tmp_path, tokens, lingers):
+    Packed([run_of(1, tokens)] * 2).save(tmp_path)
+    result = collect(tmp_path)
+    assert result.findings == [] and ("tree.padding" in result.lingering) == lingers

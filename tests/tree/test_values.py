@@ -1,5 +1,6 @@
 """The other tensors that the loss depends on, such as `loss_mask`, `logprobs` and `rewards`."""
 
+import math
 import random
 
 import numpy as np
@@ -129,7 +130,7 @@ def test_a_tensor_that_cannot_be_checked_is_named(tmp_path):
     del packed.mbs[0]["loss_mask"], packed.mbs[1]["logprobs"]
     result = no_error(tmp_path, packed)
     (finding,) = [each for each in result.findings if each.code == "tree.unchecked"]
-    assert finding.message.endswith("for `loss_mask`, `phases`.") and result.facts.checked["values"] == 0
+    assert finding.message.endswith("for `loss_mask` and `phases`.") and result.facts.checked["values"] == 0
 
 
 def test_with_left_padding_the_values_must_follow_the_tokens(tmp_path):
@@ -161,3 +162,80 @@ def test_replacing_position_ids_of_the_trees_length_are_wrong_only_if_their_valu
         tmp_path, Packed([run_of(1, 64), [1, *run_of(101, 63)]]).add("position_ids", places)
     )
     assert list(faults(result)) == ["replaced_positions"]
+
+
+def nested(reward=0.5, logprob=-1.0, name="math"):
+    logprobs = torch.zeros(3, 35)
+    logprobs[1, 2] = logprob
+    return {
+        "scores": [0.0, reward, 1],
+        "parts": [{"old": (logprobs,), "task": name}, None],
+        "scale": np.float32(reward),
+    }
+
+
+@pytest.fixture(params=["torch.save", "write_dump"])
+def found(request, tmp_path):
+    """The code and path of each error, and the result."""
+
+    def check(packed):
+        if request.param == "write_dump":
+            reportgen.write_dump(tmp_path, packed.input_data, packed.mbs, call=1)
+        else:
+            packed.save(tmp_path)
+        result = collect(tmp_path)
+        return {(each.code, each.subject.rpartition(" ")[2]) for each in errors(result)}, result
+
+    return check
+
+
+@pytest.mark.parametrize(
+    ("change", "code", "paths"),
+    [
+        ({}, "", []),
+        ({"reward": 0.75}, "tree.value_mismatch", ["extra.scores", "extra.scale"]),
+        ({"reward": math.nan}, "tree.not_finite", ["extra.scores", "extra.scale"]),
+        ({"logprob": -2.0}, "tree.value_mismatch", ["extra.parts[0].old[0]"]),
+        ({"logprob": -math.inf}, "tree.not_finite", ["extra.parts[0].old[0]"]),
+        ({"name": "code"}, "tree.value_mismatch", ["extra.parts[0].task"]),
+    ],
+)
+def test_a_value_at_any_depth_is_checked(found, change, code, paths):
+    packed = batch(dummies=1).add("extra", nested())
+    packed.mbs[0]["extra"] = nested(**change)
+    faulty, result = found(packed)
+    assert faulty == {(code, path) for path in paths} and "extra" in result.facts.checked_keys
+
+
+def test_a_nested_nan_of_the_input_counts_once_and_not_in_padding(found):
+    extra = nested()
+    extra["parts"][0]["old"][0][2, 20] = math.nan
+    packed = batch(dummies=2).add("extra", extra).add("clip", math.inf)
+    assert found(packed)[0] == set()
+    faulty, result = found(packed.add("extra", nested(logprob=math.nan)).add("kl", math.nan))
+    assert faulty == {("tree.not_finite", "extra.parts[0].old[0]"), ("tree.not_finite", "kl")}
+    assert result.metrics["not_finite_values"] == 2
+
+
+def test_a_list_that_lost_an_item_is_an_error_and_a_lost_key_is_named(found):
+    packed = batch().add("extra", nested())
+    packed.mbs[0]["extra"] = nested() | {"parts": nested()["parts"][:1]}
+    assert found(packed)[0] == {("tree.value_mismatch", "extra.parts")}
+    packed.mbs[0]["extra"] = {key: value for key, value in nested().items() if key != "scores"}
+    assert any("`extra.scores`" in each.message for each in found(packed)[1].findings)
+
+
+def test_a_container_that_holds_itself_is_walked_once(found):
+    loop = {"loss": math.nan}
+    loop["self"] = [loop]
+    assert found(batch().add("loop", loop))[0] == {("tree.not_finite", "loop.loss")}
+
+
+def test_replicas_may_differ_in_a_single_number_but_not_in_their_data(tmp_path):
+    for rank in (0, 1):
+        batch().add("meta", {"rank": rank, "host": f"n{rank}", "scores": [1.0, 2.0]}).save(
+            tmp_path, rank=rank
+        )
+    assert not errors(collect(tmp_path))
+    batch().add("meta", {"scores": [1.0, 3.0]}).save(tmp_path, rank=1)
+    assert [each.code for each in errors(collect(tmp_path))] == ["tree.replica_mismatch"]

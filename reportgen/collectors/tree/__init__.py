@@ -9,7 +9,8 @@ from reportgen.model import Better
 
 
 def _count(label: str, better: Better, meaning: str, key: bool = False) -> MetricSpec:
-    return MetricSpec(label, "count", better, meaning, key)
+    # Revision 2 counts replicas once, and the faults of nested values too.
+    return MetricSpec(label, "count", better, meaning, key, revision=2)
 
 
 METRICS = {
@@ -23,7 +24,7 @@ METRICS = {
         "Wrong tokens", "lower", "Positions whose packed or trie token is not the input's."
     ),
     "wrong_values": _count(
-        "Wrong values", "lower", "Values of other tensors, such as `loss_mask`, that differ from the input's."
+        "Wrong values", "lower", "Other values, such as those of `loss_mask`, that differ from the input's."
     ),
     "not_finite_values": _count(
         "Values not finite", "lower", "NaN and infinite values in the micro-batches."
@@ -47,8 +48,11 @@ METRICS = {
     "ideal_packed_tokens": _count(
         "Ideal packed tokens", "lower", "Packed tokens if each dump were a single tree."
     ),
+    "all_lost_tokens": _count(
+        "Sharing lost", "lower", "Tokens computed again, in another tree or on another rank.", True
+    ),
     "lost_tokens": _count(
-        "Sharing lost", "lower", "Tokens computed again because a prefix lies in several trees.", True
+        "Sharing lost within ranks", "lower", "Tokens computed again because a prefix lies in several trees."
     ),
     "lost_between_ranks_tokens": _count(
         "Sharing lost between ranks",
@@ -71,6 +75,7 @@ METRICS = {
         "Packed tokens of each call's busiest rank over those of its mean rank.",
     ),
     "dumps": _count("Dumps", None, "Dumps that could be read: one for each call and data-parallel rank."),
+    "ranks": _count("Ranks", None, "The most data-parallel ranks of one call that could be read."),
     "replicas": _count(
         "Replicas", None, "Dumps that are not counted, because another rank packed the same batch."
     ),
@@ -103,6 +108,7 @@ FINDINGS = {
     "tree.replica_mismatch": "Ranks that should pack the same batch dumped different data.",
     "tree.trie_invalid": "A trie contradicts itself or its micro-batch.",
     "tree.unreadable": "A dump's file is missing, damaged or of another kind.",
+    "tree.missing_rank": "A call has no dump of one of its ranks, so the totals are too low.",
     "tree.unchecked": "A check could not run, because the dump lacks what it needs.",
     "tree.left_padding": "The input is padded on the left, and there is no trie to confirm the harm.",
     "tree.ranks_out_of_step": "The ranks of a call run different numbers of micro-batches.",

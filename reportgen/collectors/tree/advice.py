@@ -1,7 +1,6 @@
 """Findings about waste. Each remedy is a change that the replay of the packer shows to help."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from reportgen.collectors.tree.facts import Repacking, TreeFacts, WhatIf
 from reportgen.core.units import counted, human
@@ -10,9 +9,9 @@ from reportgen.model import Finding, Severity
 _PADDING_SHARE = 0.2
 _DUMMY_SHARE = 0.05
 _LOST_SHARE = 0.05
-_IMBALANCE = 1.15
+_IMBALANCE = 0.15
 _WORTHWHILE_SAVING = 0.1
-_LITTLE_SHARING = 1.05
+_LITTLE_SHARING = 0.05
 _REGROUP = (
     "Keep the samples of one prompt on one rank: sort each call's rows by `input_ids`, and give each rank one "
     "consecutive part with about the same number of packed tokens."
@@ -20,11 +19,6 @@ _REGROUP = (
 
 Addresses = Callable[[Repacking, Repacking], bool]
 """Whether a replayed change, given first, reduces a finding's kind of waste against the present packing."""
-
-
-class _Advice(NamedTuple):
-    severity: Severity
-    remedy: str
 
 
 def _share(part: int, whole: int) -> str:
@@ -50,41 +44,35 @@ def _gain(trial: WhatIf, best: Repacking) -> str:
     return f"{best.padded_tokens:,} tokens instead of {trial.padded_tokens:,}: {saving} fewer"
 
 
-def _advice(facts: TreeFacts, addresses: Addresses, untested: str) -> _Advice:
+def _advice(facts: TreeFacts, addresses: Addresses, untested: str) -> tuple[Severity, str]:
     """Waste that no replayed change reduces is a note, because a warning asks the reader to act."""
     trial = facts.what_if
     if trial is None or not trial.reproduces_dumps:
         why = (
             "these dumps could not be replayed" if trial is None else "the replay does not match these dumps"
         )
-        return _Advice("warning", f"{untested} The gain is unknown, because {why}.")
+        return "warning", f"{untested} The gain is unknown, because {why}."
     best = trial.best_of(each for each in trial.repackings if addresses(each, trial.present))
     if best.padded_tokens < trial.padded_tokens:
-        return _Advice("warning", f"{_change(trial, best)} The replay then computes {_gain(trial, best)}.")
+        return "warning", f"{_change(trial, best)} The replay then computes {_gain(trial, best)}."
     remedy = (
         "No change is advised. In the replay, nothing that reduces this computes fewer than the present "
         f"{trial.padded_tokens:,} tokens, because every tree is padded to the capacity."
     )
-    return _Advice("info", remedy)
+    return "info", remedy
 
 
-def _waste(code: str, subject: str, message: str, advice: _Advice, part: str, figure: str) -> Finding:
+def _waste(
+    code: str, subject: str, message: str, advice: tuple[Severity, str], part: str, figure: str
+) -> Finding:
     """A finding about one part of the bar of computed tokens."""
-    return Finding(
-        advice.severity,
-        code,
-        subject,
-        message,
-        advice.remedy,
-        "waste",
-        about=("Computed", part),
-        figure=figure,
-    )
+    severity, remedy = advice
+    return Finding(severity, code, subject, message, remedy, "waste", about=("Computed", part), figure=figure)
 
 
-def lost_between_ranks(facts: TreeFacts) -> Finding | None:
+def lost_between_ranks(facts: TreeFacts, leeway: float) -> Finding | None:
     between, packed = facts.between_ranks, facts.totals.packed_tokens
-    if not between or not packed or between.avoidable_tokens < _LOST_SHARE * packed:
+    if not between or not packed or between.avoidable_tokens < leeway * _LOST_SHARE * packed:
         return None
     message = (
         f"Sequences with a common prefix went to different ranks, so {between.lost_tokens:,} tokens "
@@ -101,9 +89,9 @@ def lost_between_ranks(facts: TreeFacts) -> Finding | None:
     )
 
 
-def padding(facts: TreeFacts) -> Finding | None:
+def padding(facts: TreeFacts, leeway: float) -> Finding | None:
     wasted, computed = facts.totals.padding_tokens, facts.totals.padded_tokens
-    if not wasted or wasted < _PADDING_SHARE * computed:
+    if not wasted or wasted < leeway * _PADDING_SHARE * computed:
         return None
     message = (
         f"Padding is {_share(wasted, computed)} of what the device computes ({wasted:,} of {computed:,} "
@@ -114,9 +102,9 @@ def padding(facts: TreeFacts) -> Finding | None:
     return _waste("tree.padding", "padding", message, advice, "padding", _share(wasted, computed))
 
 
-def dummy_trees(facts: TreeFacts) -> Finding | None:
+def dummy_trees(facts: TreeFacts, leeway: float) -> Finding | None:
     totals = facts.totals
-    if not totals.dummy_tokens or totals.dummy_tokens < _DUMMY_SHARE * totals.padded_tokens:
+    if not totals.dummy_tokens or totals.dummy_tokens < leeway * _DUMMY_SHARE * totals.padded_tokens:
         return None
     message = (
         f"Ranks with fewer trees ran {counted(totals.micro_batches - (totals.trees or 0), 'dummy tree')} to "
@@ -133,9 +121,9 @@ def dummy_trees(facts: TreeFacts) -> Finding | None:
     )
 
 
-def lost_sharing(facts: TreeFacts) -> Finding | None:
+def lost_sharing(facts: TreeFacts, leeway: float) -> Finding | None:
     lost, packed = facts.totals.lost_tokens, facts.totals.packed_tokens
-    if not lost or not packed or lost < _LOST_SHARE * packed:
+    if not lost or not packed or lost < leeway * _LOST_SHARE * packed:
         return None
     worst = max(facts.dumps, key=lambda row: row.totals.lost_tokens or 0)
     most = f" The most, {worst.totals.lost_tokens:,}, are in {worst.name}." if facts.dump_count > 1 else ""
@@ -155,8 +143,8 @@ def lost_sharing(facts: TreeFacts) -> Finding | None:
     )
 
 
-def rank_imbalance(facts: TreeFacts) -> Finding | None:
-    if facts.rank_imbalance is None or facts.rank_imbalance < _IMBALANCE:
+def rank_imbalance(facts: TreeFacts, leeway: float) -> Finding | None:
+    if facts.rank_imbalance is None or facts.rank_imbalance < 1 + leeway * _IMBALANCE:
         return None
     busiest = max(facts.ranks, key=lambda load: (load.busiest_calls, load.packed_tokens))
     message = (
@@ -164,25 +152,25 @@ def rank_imbalance(facts: TreeFacts) -> Finding | None:
         f"wait for it or compute padding. Rank {busiest.rank} is the busiest in "
         f"{counted(busiest.busiest_calls, 'call')}."
     )
-    advice = _advice(facts, lambda change, _: change.regrouped, _REGROUP)
+    severity, remedy = _advice(facts, lambda change, _: change.regrouped, _REGROUP)
     return Finding(
-        advice.severity,
+        severity,
         "tree.rank_imbalance",
         "ranks",
         message,
-        advice.remedy,
+        remedy,
         "ranks",
         about=(f"rank {busiest.rank}",),
         figure=human(facts.rank_imbalance, "ratio"),
     )
 
 
-def better_capacity(facts: TreeFacts) -> Finding | None:
+def better_capacity(facts: TreeFacts, leeway: float) -> Finding | None:
     trial = facts.what_if
     if trial is None or not trial.reproduces_dumps:
         return None
     best = trial.best_of(each for each in trial.repackings if not each.regrouped)
-    if trial.padded_tokens - best.padded_tokens < _WORTHWHILE_SAVING * trial.padded_tokens:
+    if trial.padded_tokens - best.padded_tokens < leeway * _WORTHWHILE_SAVING * trial.padded_tokens:
         return None
     change = "its rows sorted by their tokens" if best.sorted_rows else f"a capacity of {best.capacity:,}"
     message = f"With {change}, the packer would have computed {_gain(trial, best)}."
@@ -198,10 +186,10 @@ def better_capacity(facts: TreeFacts) -> Finding | None:
     )
 
 
-def little_sharing(facts: TreeFacts) -> Finding | None:
+def little_sharing(facts: TreeFacts, leeway: float) -> Finding | None:
     tokens, between = facts.totals.input_tokens, facts.between_ranks
     ideal = facts.totals.ideal_packed_tokens - (between.avoidable_tokens if between else 0)
-    if not tokens or tokens >= _LITTLE_SHARING * ideal:
+    if not tokens or tokens >= (1 + _LITTLE_SHARING / leeway) * ideal:
         return None
     message = f"The sequences share little: at best, packing saves {_share(tokens - ideal, tokens)} of their tokens."
     place = "call" if between else "rank and call"
@@ -218,7 +206,8 @@ def little_sharing(facts: TreeFacts) -> Finding | None:
     )
 
 
-def waste_findings(facts: TreeFacts) -> list[Finding]:
+def waste_findings(facts: TreeFacts, leeway: float = 1) -> list[Finding]:
+    """A `leeway` below 1 makes each threshold that much easier to reach."""
     checks = (
         lost_between_ranks,
         padding,
@@ -228,4 +217,4 @@ def waste_findings(facts: TreeFacts) -> list[Finding]:
         better_capacity,
         little_sharing,
     )
-    return [finding for check in checks if (finding := check(facts))]
+    return [finding for check in checks if (finding := check(facts, leeway))]

@@ -16,6 +16,7 @@ from reportgen.collectors.tree.tensors import Tensor
 from reportgen.core.limits import MIB, Limits
 from reportgen.core.text import one_line
 from reportgen.core.unpickle import unpickle
+from reportgen.core.wrappers import wrapper_problem
 from reportgen.errors import InputError, reason
 
 _RAW_TYPES = {
@@ -47,7 +48,7 @@ def open_archive(path: Path, name: str, limits: Limits) -> Iterator["Archive"]:
         with _explained(name):
             file = stack.enter_context(path.open("rb"))
             if (start := file.read(2)) != b"PK":
-                raise InputError(f"{name}: {_not_a_zip(start)}")
+                raise InputError(f"{name}: {wrapper_problem(path) or _not_a_zip(start)}")
             archive = Archive(file, stack.enter_context(zipfile.ZipFile(file)), name, limits)
         yield archive
 

@@ -10,7 +10,7 @@ import numpy as np
 from reportgen.collector import Job
 from reportgen.collectors.tree import sharing
 from reportgen.collectors.tree.archive import open_archive
-from reportgen.collectors.tree.batches import BatchAudit, BatchCheck
+from reportgen.collectors.tree.batches import BatchAudit, BatchCheck, MaskState
 from reportgen.collectors.tree.dump import Dump, read_dump, read_roots
 from reportgen.collectors.tree.facts import DumpRow, Entry, Fault, Ids, Repacking, Split, Unchecked
 from reportgen.collectors.tree.fingerprint import INPUT, Fingerprint
@@ -19,14 +19,14 @@ from reportgen.collectors.tree.sources import Source
 from reportgen.collectors.tree.totals import dump_totals
 from reportgen.collectors.tree.trie import InvalidTrie, Trie, ids_of, read_trie
 from reportgen.collectors.tree.values import ValueCheck
-from reportgen.core.text import code
+from reportgen.core.text import and_more, code
 from reportgen.errors import InputError
 
 MAX_KEYS = 24
-NO_MASK = "no mask was dumped"
-SOME_MASKS = "some masks were not dumped"
-UNKNOWN_MASK = "the mask is of a type that cannot be read"
-PARTIAL_MASK = "only the blocks of the BlockMask were compared, because its `mask_mod` is code"
+_WHY_NO_MASK: dict[MaskState, str] = {
+    "unreadable": "the mask is of a type that cannot be read",
+    "partial": "only the blocks of the BlockMask were compared, because its `mask_mod` is code",
+}
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,10 @@ class Audit:
     source: Source
     row: DumpRow
     faults: tuple[Fault, ...]
+    has_unread_mask: bool
+    """A mask was dumped, but not all of it could be read."""
     capacity: int
+    block_size: int
     longest_sequence: int
     repackings: tuple[Repacking, ...]
     saved_by_sharers: Counter[int]
@@ -106,9 +109,11 @@ def audit_dump(source: Source, options: TreeOptions, job: Job) -> tuple[Audit, E
             source.name, source.call, source.rank, totals, bool(faults or damage or invalid_trie), unchecked
         ),
         tuple(faults),
-        capacity,
+        has_unread_mask=any(batch.mask_state in _WHY_NO_MASK for batch in batches),
+        capacity=capacity,
+        block_size=dump.block_size,
         longest_sequence=lengths[-1],
-        repackings=_repackings(prefixes, capacity, lengths[-1], options) if replayable else (),
+        repackings=_repackings(prefixes, capacity, dump.block_size, options) if replayable else (),
         saved_by_sharers=_saved_by_sharers(tries or ()),
         displaced_rows=ids_of(np.flatnonzero(dump.sequences.displaced)),
         damage=damage,
@@ -147,23 +152,25 @@ def _tries(source: Source, dump: Dump, job: Job) -> tuple[list[Trie] | None, str
 def _unchecked(dump: Dump, batches: Sequence[BatchAudit], keys: Sequence[str]) -> tuple[Unchecked, ...]:
     unchecked = []
     states = {batch.mask_state for batch in batches}
-    if "unreadable" in states or "partial" in states:
-        unchecked.append(Unchecked("mask", UNKNOWN_MASK if "unreadable" in states else PARTIAL_MASK))
+    if reasons := [why for state, why in _WHY_NO_MASK.items() if state in states]:
+        unchecked.append(Unchecked("mask", reasons[0]))
     elif "absent" in states:
-        unchecked.append(Unchecked("mask", SOME_MASKS if "whole" in states else NO_MASK))
+        unchecked.append(
+            Unchecked("mask", "some masks were not dumped" if "whole" in states else "no mask was dumped")
+        )
     if not all(batch.position_ids or batch.replacing_positions for batch in dump.batches):
         unchecked.append(Unchecked("positions", "position ids were not dumped"))
     if keys:
-        names = ", ".join(map(code, keys[:4])) + (f" and {len(keys) - 4:,} more" if keys[4:] else "")
+        names = and_more([code(key) for key in keys], 4)
         unchecked.append(Unchecked("values", f"the micro-batches have no readable tensor for {names}"))
     return tuple(unchecked)
 
 
 def _repackings(
-    prefixes: sharing.Prefixes, capacity: int, longest: int, options: TreeOptions
+    prefixes: sharing.Prefixes, capacity: int, block_size: int, options: TreeOptions
 ) -> tuple[Repacking, ...]:
-    tried = {capacity, *(options.capacities or sharing.capacities_around(capacity))}
-    possible = sorted(each for each in tried if each >= longest)
+    tried = sharing.capacities_to_try(capacity, block_size, options.capacities)
+    possible = sorted(each for each in tried if each >= prefixes.lengths.max(initial=0))
     return *sharing.repack(prefixes, possible), *sharing.repack(prefixes, [capacity], sorted_rows=True)
 
 

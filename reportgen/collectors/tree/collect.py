@@ -11,23 +11,24 @@ from reportgen.collector import Collected, Job
 from reportgen.collectors.tree import metrics, waste
 from reportgen.collectors.tree.advice import waste_findings
 from reportgen.collectors.tree.audit import MAX_KEYS, Audit, Evidence, audit_dump
-from reportgen.collectors.tree.between_ranks import CallRows, CallSharing, summed_sharing
 from reportgen.collectors.tree.facts import Check, DumpDetail, DumpFault, TreeFacts, Unreadable
 from reportgen.collectors.tree.findings import correctness_findings
 from reportgen.collectors.tree.options import TreeOptions
 from reportgen.collectors.tree.replicas import Ranks, is_exact_copy, separate_replicas
-from reportgen.collectors.tree.shape import TokenDisplay
-from reportgen.collectors.tree.sources import Source, find_sources, tokenizer_file
+from reportgen.collectors.tree.shape import TokenDisplay, load_decoder
+from reportgen.collectors.tree.sources import Source, find_sources, missing_dumps, tokenizer_file
 from reportgen.collectors.tree.totals import grand_totals
 from reportgen.collectors.tree.trim import Allowance, dump_detail, priority
-from reportgen.collectors.tree.vocabulary import load_decoder
-from reportgen.core.text import one_line
+from reportgen.collectors.tree.waste import CallRows, CallSharing, summed_sharing
+from reportgen.core.text import and_more, one_line
 from reportgen.errors import InputError
 
 _MAX_DUMP_ROWS = 1000
 _MAX_FAULT_ROWS = 50
 _MAX_FAULTS_OF_A_KIND = 20
 _MAX_RANK_ROWS = 64
+_LINGERING = 0.5
+"""Waste above this part of its threshold has not gone."""
 _MAX_THREADS = 4
 """More threads would only wait for the interpreter, each with a dump in memory."""
 
@@ -41,6 +42,9 @@ class _Results:
     """By step, for the calls with several ranks."""
     drawn: list[tuple[Audit, Evidence]] = field(default_factory=list)
     failures: list[tuple[Source, InputError]] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+    lacking: list[str] = field(default_factory=list)
+    """The missing and unreadable dumps that the totals lack. A replica would have added nothing."""
 
 
 def collect(options: TreeOptions, job: Job, allowance: Allowance | None = None) -> Collected[TreeFacts]:
@@ -53,10 +57,11 @@ def collect(options: TreeOptions, job: Job, allowance: Allowance | None = None) 
     facts = _facts(results, details, unreadable, options)
     return Collected(
         facts,
-        metrics.metrics(ranks, results.sharing),
-        [*correctness_findings(ranks, unreadable, facts), *waste_findings(facts)],
-        metrics.breakdowns(ranks),
+        metrics.metrics(ranks, results.sharing, facts.incomplete),
+        [*correctness_findings(ranks, unreadable, results.missing, facts), *waste_findings(facts)],
+        metrics.breakdowns(ranks, facts.incomplete),
         metrics.conditions(ranks.counted),
+        lingering=[finding.code for finding in waste_findings(facts, leeway=_LINGERING)],
     )
 
 
@@ -76,7 +81,7 @@ def _audit_all(options: TreeOptions, job: Job) -> _Results:
             calls.setdefault(source.step, []).append(source)
     sources = [source for call in calls.values() for source in call]
     outcomes = enumerate(zip(sources, _outcomes(sources, options, job), strict=True), 1)
-    results = _Results()
+    results, missing = _Results(), missing_dumps(sources)
     for step, call in calls.items():
         audits: list[Audit] = []
         rows = CallRows(job.limits.loaded_bytes)
@@ -93,6 +98,11 @@ def _audit_all(options: TreeOptions, job: Job) -> _Results:
             audits.append(audit)
         ranks = separate_replicas(audits)
         results.ranks.extend(ranks)
+        read = {audit.source for audit in audits}
+        lacking = [*(source.name for source in call if source not in read), *missing.get(step, ())]
+        if len(lacking) > ranks.vacancies:
+            results.lacking += lacking
+            results.missing += missing.get(step, ())
         if len(ranks.counted) > 1:
             results.sharing[step] = rows.sharing(ranks.counted)
     if not results.ranks.counted:
@@ -153,6 +163,7 @@ def _facts(
     ]
     ranks, imbalance = waste.rank_loads(counted)
     busiest = sorted(ranks, key=lambda load: (-load.busiest_calls, -load.packed_tokens))[:_MAX_RANK_ROWS]
+    lacking = and_more([one_line(name, 80) for name in results.lacking], 3)
     return TreeFacts(
         dump_count=len(audits),
         faulty_count=sum(audit.row.faulty for audit in audits),
@@ -174,4 +185,5 @@ def _facts(
         difference_count=len(results.ranks.differences),
         between_ranks=summed_sharing(list(results.sharing.values())),
         checked_keys=tuple(sorted({one_line(key, 80) for a in audits for key in a.checked_keys})[:MAX_KEYS]),
+        incomplete=f"the totals lack {lacking}" if lacking else "",
     )

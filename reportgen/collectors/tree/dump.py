@@ -1,7 +1,9 @@
 """The contents of a dump's two files, checked against the layout that the packer writes."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +12,15 @@ from numpy.typing import NDArray
 
 from reportgen.collectors.tree.archive import Archive
 from reportgen.collectors.tree.facts import BLOCK, Entry
-from reportgen.collectors.tree.masks.find import find_mask, mask_keys
+from reportgen.collectors.tree.masks.find import BLOCK_SIZE_KEY, fields_of, find_mask
 from reportgen.collectors.tree.masks.sparse import sparse_shape
-from reportgen.collectors.tree.tensors import Tensor, as_tensor
+from reportgen.collectors.tree.nested import Flattener
+from reportgen.collectors.tree.tensors import Tensor, are_sizes, as_tensor
 from reportgen.collectors.tree.trie import Integers, is_trie_node
 from reportgen.core.limits import MIB, Limits
 from reportgen.core.text import one_line
 from reportgen.core.unpickle import Placeholder, unpickle
+from reportgen.core.wrappers import wrapper_problem_in
 from reportgen.errors import InputError, reason
 
 _MAX_ENTRIES = 24
@@ -55,7 +59,7 @@ class PackedBatch:
     root: object
     """The trie that the micro-batch itself holds, if any."""
     others: Mapping[str, Tensor]
-    """The remaining tensors, such as `loss_mask`."""
+    """The remaining values, such as `loss_mask`, by their paths."""
 
     @property
     def size(self) -> int:
@@ -72,10 +76,12 @@ class Dump:
     sequences: Sequences
     batches: tuple[PackedBatch, ...]
     others: Mapping[str, Tensor]
+    block_size: int
+    """The packer takes only capacities that are multiples of it."""
 
 
 def read_dump(archive: Archive) -> Dump:
-    match archive.contents():
+    match contents := archive.contents():
         case {"input_data": dict() as inputs, "output_mbs": list() | tuple() as batches}:
             input_ids = _required(archive, inputs, "input_ids", "input_data", 2)
             valid = _required(archive, inputs, "attention_mask", "input_data", 2)
@@ -86,15 +92,37 @@ def read_dump(archive: Archive) -> Dump:
                 f"{archive.name}: its list of micro-batches",
             )
             has_positions = inputs.get("position_ids") is not None
+            flattener = Flattener(archive.name, archive.limits)
+            others = flattener.others(inputs)
             packed = tuple(
-                _batch(archive, batch, f"output_mbs[{at}]", has_positions) for at, batch in enumerate(batches)
+                _batch(archive, batch, f"output_mbs[{at}]", has_positions, flattener)
+                for at, batch in enumerate(batches)
             )
             sequences = _sequences(archive, input_ids, valid)
-            return Dump(_entries(inputs), len(inputs), input_ids, valid, sequences, packed, _others(inputs))
+            return Dump(
+                _entries(inputs),
+                len(inputs),
+                input_ids,
+                valid,
+                sequences,
+                packed,
+                others,
+                _block_size(contents, packed),
+            )
     raise InputError(
         f"{archive.name}: this is not a tree-packing dump, which is a dict with the dict `input_data` and "
         "the list `output_mbs`; write one with `reportgen.write_dump`"
     )
+
+
+def _block_size(contents: dict[Any, Any], batches: Sequence[PackedBatch]) -> int:
+    """As a BlockMask or `write_dump` recorded it, or else the packer's default."""
+    capacity = max((batch.size for batch in batches), default=0)
+    for record in (*(batch.mask for batch in batches), contents):
+        match fields_of(record).get(BLOCK_SIZE_KEY):
+            case (_, size) | size if are_sizes(size) and size and capacity % size == 0:
+                return int(size)
+    return math.gcd(capacity, BLOCK)
 
 
 def read_roots(path: Path, name: str, limits: Limits, batch_count: int) -> list[object]:
@@ -103,8 +131,8 @@ def read_roots(path: Path, name: str, limits: Limits, batch_count: int) -> list[
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"{name}: cannot be read: {reason(error)}") from None
-    if not data:
-        raise InputError(f"{name}: the file is empty; dump it again")
+    if problem := wrapper_problem_in(data[:512], path.name) if data else "the file is empty; dump it again":
+        raise InputError(f"{name}: {problem}")
     roots = unpickle(data, name, limits)
     if not isinstance(roots, list | tuple) or not all(map(is_trie_node, roots)):
         raise InputError(f"{name}: this is not a list of trie nodes; write it with `reportgen.write_dump`")
@@ -116,15 +144,6 @@ def read_roots(path: Path, name: str, limits: Limits, batch_count: int) -> list[
     return list(roots)
 
 
-def _others(values: dict[Any, Any]) -> dict[str, Tensor]:
-    checked_elsewhere = {"input_ids", "position_ids", *mask_keys(values)}
-    return {
-        key: tensor
-        for key, value in values.items()
-        if isinstance(key, str) and key not in checked_elsewhere and (tensor := as_tensor(value))
-    }
-
-
 def row_chunks(tensor: Tensor) -> Iterator[slice]:
     """Ranges of its first axis that hold about a million values each."""
     rows = tensor.shape[0]
@@ -133,9 +152,7 @@ def row_chunks(tensor: Tensor) -> Iterator[slice]:
 
 
 def _entries(values: dict[Any, Any]) -> tuple[Entry, ...]:
-    return tuple(
-        _entry(key, value) for (key, value), _ in zip(values.items(), range(_MAX_ENTRIES), strict=False)
-    )
+    return tuple(_entry(key, value) for key, value in islice(values.items(), _MAX_ENTRIES))
 
 
 def _entry(key: object, value: object) -> Entry:
@@ -182,7 +199,9 @@ def _same_shape(archive: Archive, tensor: Tensor | None, shape: tuple[int, ...],
         )
 
 
-def _batch(archive: Archive, batch: object, where: str, input_has_positions: bool) -> PackedBatch:
+def _batch(
+    archive: Archive, batch: object, where: str, input_has_positions: bool, flattener: Flattener
+) -> PackedBatch:
     if not isinstance(batch, dict):
         raise InputError(
             f"{archive.name}: {where} is not a dict of tensors; dump the `mbs` of the packer's output"
@@ -207,7 +226,7 @@ def _batch(archive: Archive, batch: object, where: str, input_has_positions: boo
         replacing_positions=replacing,
         mask=find_mask(batch),
         root=root if is_trie_node(root) else None,
-        others=_others(batch),
+        others=flattener.others(batch),
     )
 
 

@@ -2,7 +2,7 @@
 
 import zlib
 from base64 import b64decode, b64encode
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from msgspec.structs import replace
@@ -388,6 +388,15 @@ class Repacking(Record, frozen=True):
     def dummy_tokens(self) -> int:
         return self.dummy_trees * self.capacity
 
+    @classmethod
+    def summed(cls, parts: Sequence["Repacking"], *, in_step: bool = False) -> "Repacking":
+        """Ranks that run `in_step` add dummy trees, until each has as many micro-batches as the busiest."""
+        trees = [part.trees for part in parts]
+        added = max(trees) * len(trees) - sum(trees) if in_step else 0
+        dummy_trees = added + sum(part.dummy_trees for part in parts)
+        packed_tokens = sum(part.packed_tokens for part in parts)
+        return replace(parts[0], trees=sum(trees), dummy_trees=dummy_trees, packed_tokens=packed_tokens)
+
 
 class WhatIf(Record, frozen=True):
     capacity: int
@@ -398,6 +407,8 @@ class WhatIf(Record, frozen=True):
     longest_sequence: int
     repackings: tuple[Repacking, ...]
     too_small: tuple[int, ...] = ()
+    block_size: int = BLOCK
+    """Only its multiples were tried, as the packer refuses other capacities."""
 
     @property
     def present(self) -> Repacking:
@@ -451,6 +462,9 @@ class TreeFacts(Record, frozen=True):
     between_ranks: BetweenRanks | None = None
     checked_keys: tuple[str, ...] = ()
     """The first names of the other tensors that were checked, such as `loss_mask`."""
+
+    incomplete: str = ""
+    """Which dumps the totals lack, as a clause."""
 
     @property
     def counted_dumps(self) -> int:

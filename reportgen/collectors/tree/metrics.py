@@ -2,20 +2,30 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from statistics import stdev
 
 from reportgen.collector import Sampled
+from reportgen.collectors.tree import METRICS
 from reportgen.collectors.tree.audit import Audit
-from reportgen.collectors.tree.between_ranks import CallSharing, summed_sharing
+from reportgen.collectors.tree.facts import Check
 from reportgen.collectors.tree.replicas import Ranks
 from reportgen.collectors.tree.totals import grand_totals, sum_if_known
-from reportgen.collectors.tree.waste import by_call, rank_loads
+from reportgen.collectors.tree.waste import CallSharing, by_call, rank_loads, summed_sharing
+from reportgen.core.text import and_more
 from reportgen.model import Breakdown
 
 _MAX_PARTS = 1000
 _LEAST_CALLS_FOR_SPREAD = 4
 """With fewer calls the spread is unreliable, and a real loss could pass as noise."""
-_FAULTS = ("mask_wrong_cells", "wrong_positions", "wrong_tokens", "wrong_values", "not_finite_values")
+_FAULTS: dict[str, Check | None] = {
+    "mask_wrong_cells": "mask",
+    "wrong_positions": "positions",
+    "wrong_tokens": "tokens",
+    "wrong_values": "values",
+    "not_finite_values": None,
+}
+"""With the check that must have run on every dump for the count to be whole."""
 _FROM_TOTALS = (
     *_FAULTS,
     *("trees", "sequences", "mask_true_cells", "compression_ratio", "effective_ratio"),
@@ -42,6 +52,9 @@ def _values(listed: Sequence[Audit], sharing: Sequence[CallSharing | None]) -> d
     values = {
         "dumps": len(audits),
         "replicas": len(listed) - len(audits) + sum(audit.row.replicas.count for audit in listed),
+        "all_lost_tokens": sum_if_known(
+            [totals.lost_tokens, between_ranks.lost_tokens if between_ranks else 0]
+        ),
         "lost_between_ranks_tokens": between_ranks.lost_tokens if between_ranks else None,
         **{name: getattr(totals, name) for name in _FROM_TOTALS},
         "dummy_trees": None if totals.trees is None else totals.micro_batches - totals.trees,
@@ -57,22 +70,37 @@ def _values(listed: Sequence[Audit], sharing: Sequence[CallSharing | None]) -> d
     return values
 
 
-def metrics(ranks: Ranks, sharing: Mapping[object, CallSharing | None]) -> dict[str, Sampled | None]:
+def metrics(
+    ranks: Ranks, sharing: Mapping[object, CallSharing | None], incomplete: str
+) -> dict[str, Sampled | None]:
     calls = [
         _values(call, [sharing[step]] if (step := call[0].source.step) in sharing else [])
         for call in by_call(ranks.listed)
     ]
 
+    unchecked = {check for audit in ranks.listed for check in audit.row.unchecked_names}
+    too_low = {
+        name: "its check did not run on every dump" for name, check in _FAULTS.items() if check in unchecked
+    }
+    if None in sharing.values():
+        too_low["all_lost_tokens"] = "a call is too large to compare its ranks"
+
     def sampled(name: str, value: float) -> Sampled:
-        total = not name.endswith(("_percent", "_ratio", "_imbalance"))
+        total = METRICS[name].unit == "count"
+        why = (incomplete if total and name != "dumps" else "") or too_low.get(name, "")
+        found = Sampled(value, only="at_least" if why else None, only_because=why)
         # One fault is never noise, however many calls there are.
         if name in _FAULTS:
-            return Sampled(value)
-        spread = _spread([call.get(name) for call in calls])
-        return Sampled(value, steps=len(calls), spread=spread, total=total)
+            return found
+        return replace(
+            found, steps=len(calls), spread=_spread([call.get(name) for call in calls]), total=total
+        )
 
     values = _values(ranks.listed, list(sharing.values()))
-    return {name: None if value is None else sampled(name, value) for name, value in values.items()}
+    if incomplete:  # The rank that is missing may be the busiest.
+        values["rank_imbalance"] = None
+    found = {name: None if value is None else sampled(name, value) for name, value in values.items()}
+    return found | {"ranks": Sampled(max(map(len, by_call(ranks.counted))))}
 
 
 def _causes(audit: Audit) -> Parts:
@@ -97,7 +125,7 @@ def _by_rank(field: str) -> Callable[[Audit], Parts]:
     return lambda audit: {f"rank {audit.row.rank or 0}": getattr(audit.row.totals, field)}
 
 
-def breakdowns(ranks: Ranks) -> dict[str, Breakdown]:
+def breakdowns(ranks: Ranks, incomplete: str) -> dict[str, Breakdown]:
     totals, calls = grand_totals([audit.row for audit in ranks.counted]), by_call(ranks.counted)
 
     def per_call(label: str, parts_of: Callable[[Audit], Parts], *explains: str) -> Breakdown:
@@ -106,15 +134,18 @@ def breakdowns(ranks: Ranks) -> dict[str, Breakdown]:
             for audit in call:
                 for name, tokens in parts_of(audit).items():
                     parts[name][step] += tokens
-        kept = sorted(parts, key=lambda name: -sum(parts[name]))[:_MAX_PARTS]
+        names = sorted(parts, key=lambda name: -sum(parts[name]))
         return Breakdown(
             label,
             "count",
-            {name: sum(parts[name]) / len(calls) for name in kept},
-            {name: spread for name in kept if (spread := _spread(parts[name])) is not None},
+            {name: sum(parts[name]) / len(calls) for name in names},
+            {name: spread for name in names if (spread := _spread(parts[name])) is not None},
             steps=len(calls),
-            complete=len(kept) == len(parts),
+            complete=not incomplete,
             explains=explains,
+            revision=2,
+            keep=_MAX_PARTS,
+            only="at_least" if incomplete else None,
         )
 
     found = {}
@@ -134,6 +165,6 @@ def breakdowns(ranks: Ranks) -> dict[str, Breakdown]:
 def conditions(audits: Sequence[Audit]) -> dict[str, str]:
     capacities = sorted({audit.capacity for audit in audits})
     return {
-        "tree capacity": ", ".join(map(str, capacities[:8])) + (", …" if capacities[8:] else ""),
+        "tree capacity": and_more([str(capacity) for capacity in capacities], 8),
         "ranks": str(len({audit.row.rank for audit in audits})),
     }

@@ -25,6 +25,8 @@ class Ranks:
     """The dumps that count, and the replicas that are not exact copies."""
     differences: list[ReplicaDifference] = field(default_factory=list)
     replica_count: int = 0
+    vacancies: int = 0
+    """In one call, how many ranks its groups of replicas lack to be equally large."""
 
     @property
     def counted(self) -> list[Audit]:
@@ -45,8 +47,9 @@ def is_exact_copy(audit: Audit, other: Audit) -> bool:
 
 
 def separate_replicas(call: Sequence[Audit]) -> Ranks:
-    ranks = Ranks()
-    for group in _groups(call):
+    groups = _groups(call)
+    ranks = Ranks(vacancies=max(map(len, groups), default=0) * len(groups) - len(call))
+    for group in groups:
         variants = _variants(group)
         # The dump that counts is a correct one if there is any, and then the one that most ranks agree on.
         reference = min(

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reportgen.collectors.tree.dump import Sequences
-from reportgen.collectors.tree.facts import BLOCK, Repacking, Split
+from reportgen.collectors.tree.facts import Repacking, Split
 from reportgen.collectors.tree.trie import Integers
 
 MAX_REPLAYED_SEQUENCES = 8192
@@ -61,8 +61,10 @@ def _common_length(first: NDArray[Any], second: NDArray[Any]) -> int:
     return int(differs.argmax()) if differs.any() else length
 
 
-def capacities_around(capacity: int) -> list[int]:
-    return [max(round(capacity * factor / BLOCK), 1) * BLOCK for factor in _FACTORS]
+def capacities_to_try(capacity: int, block_size: int, wanted: Sequence[int]) -> set[int]:
+    """The packer refuses a capacity that is no multiple of its block size."""
+    around = (max(round(capacity * factor / block_size), 1) * block_size for factor in _FACTORS)
+    return {capacity, *(each for each in wanted or around if each % block_size == 0)}
 
 
 def repack(prefixes: Prefixes, capacities: Sequence[int], sorted_rows: bool = False) -> list[Repacking]:

@@ -1,5 +1,6 @@
 """Which files make up which dump."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reportgen.collectors.tree.options import TreeOptions
-from reportgen.core.text import one_line
+from reportgen.core.text import and_more, one_line
 from reportgen.errors import InputError
 from reportgen.files import display_name, find_files, resolve
 
@@ -42,11 +43,29 @@ def find_sources(options: TreeOptions, base: Path) -> list[Source]:
     ]
     if not chosen:
         wanted = _label(options.call, options.rank)
-        present = ", ".join(one_line(each.name, 60) for each in sources[:8]) + (", …" if sources[8:] else "")
+        present = and_more([one_line(each.name, 60) for each in sources], 8)
         raise InputError(
             f"{display_name(files[0].parent, base)}: no dump is of {wanted}; there are {present}"
         )
     return chosen
+
+
+def missing_dumps(sources: Sequence[Source]) -> dict[object, list[str]]:
+    """By step, the ranks that it lacks, although another call has them or they leave a gap between the others."""
+    runs: dict[Path, dict[int, set[int]]] = {}
+    for source in sources:
+        if source.call is not None and source.rank is not None:
+            runs.setdefault(source.tensors.parent, {}).setdefault(source.call, set()).add(source.rank)
+    missing: dict[object, list[str]] = {}
+    for folder, calls in runs.items():
+        ranks = set.union(*calls.values())
+        # Dumping one rank of each tensor-parallel group, or a few ranks of many, is a choice.
+        if step := math.gcd(*(rank - min(ranks) for rank in ranks)):
+            evenly = range(min(ranks) % step, max(ranks) + 1, step)
+            ranks.update(evenly if len(evenly) <= 2 * len(ranks) else ())
+        for call, present in calls.items():
+            missing[folder, call] = [_label(call, rank) for rank in sorted(ranks - present)]
+    return missing
 
 
 def input_files(options: TreeOptions, base: Path) -> list[Path]:

@@ -28,17 +28,17 @@ _NUMPY_DTYPES = {
 _MAX_DIMENSIONS = 32
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class ArrayData:
     """The values of a numpy array. They lie in the pickle itself, not in a storage of the zip."""
 
-    data: str | bytes | bytearray
+    data: str | bytes
     """Pickle protocol 2, which torch uses, writes bytes as Latin-1 text."""
     byte_order: Literal["<", ">"]
 
     def part(self, start: int, count: int) -> bytes:
         piece = self.data[start : start + count]
-        return piece.encode("latin-1") if isinstance(piece, str) else bytes(piece)
+        return piece.encode("latin-1") if isinstance(piece, str) else piece
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,8 @@ def as_tensor(value: object) -> Tensor | None:
             return _numpy_array(shape, dtype, by_columns is True, data)
         case Placeholder(name, (data, dtype, shape, "C" | "F" as order)) if name.endswith("._frombuffer"):
             return _numpy_array(shape, dtype, order == "F", data)
+        case Placeholder(name, (dtype, data)) if name.endswith("multiarray.scalar"):
+            return _numpy_array((), dtype, False, data)
         case Placeholder("torch._utils._rebuild_parameter", (Placeholder(name, arguments), *_)):
             return _dense_tensor(name, arguments)
         case Placeholder("torch._tensor._rebuild_from_type_v2", (Placeholder(name), _, tuple(arguments), *_)):
@@ -122,7 +124,7 @@ def _numpy_array(shape: object, dtype: object, by_columns: bool, data: object) -
         ):
             if len(sizes) <= _MAX_DIMENSIONS and are_sizes(*sizes) and code in _NUMPY_DTYPES:
                 steps = (sizes[:axis] if by_columns else sizes[axis + 1 :] for axis in range(len(sizes)))
-                values = ArrayData(raw, ">" if order == ">" else "<")
+                values = ArrayData(raw if isinstance(raw, str) else bytes(raw), ">" if order == ">" else "<")
                 return Tensor(
                     "", _NUMPY_DTYPES[code], "numpy", 0, sizes, tuple(map(math.prod, steps)), values
                 )

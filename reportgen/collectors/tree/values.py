@@ -1,7 +1,8 @@
 """Compares the other tensors of the micro-batches, such as `loss_mask` and `logprobs`, with the input.
 
 AReaL packs a tensor that has the shape of `input_ids`: a micro-batch holds the values of its tree's rows end
-to end, in order of sequence id, and shared prefixes are repeated. It copies every other tensor whole.
+to end, in order of sequence id, and shared prefixes are repeated. It copies every other value whole, and so
+also whatever lies in a dict or a list.
 """
 
 import math
@@ -17,6 +18,7 @@ from reportgen.collectors.tree.archive import Archive, is_readable
 from reportgen.collectors.tree.dump import Dump, row_chunks
 from reportgen.collectors.tree.facts import Fault, FaultKind, Ids
 from reportgen.collectors.tree.fingerprint import Fingerprint
+from reportgen.collectors.tree.nested import NUMBERS, TEXT, top_key
 from reportgen.collectors.tree.tensors import Tensor
 from reportgen.collectors.tree.trie import Integers, ids_of
 from reportgen.core.text import code, one_line
@@ -49,6 +51,7 @@ class _Chunk(NamedTuple):
     """Each entry's place in its sequence."""
     used: NDArray[np.bool_] | None = None
     """False in the padding of a copy, where any value is harmless."""
+    is_text: bool = False
 
 
 class ValueCheck:
@@ -70,9 +73,13 @@ class ValueCheck:
                 # A square tensor that the input lacks is another mask or a bias, where -inf is normal.
                 if key in self._dump.others or tensor.shape[-2:] != (batch.size, batch.size):
                     holders[key].append(tree)
+        held = set(map(top_key, holders))
         real = {tree for tree, rows in enumerate(trees or ()) if len(rows.ids)}
         for key, source in self._dump.others.items():
-            if source.shape == self._dump.input_ids.shape and not real <= set(holders.get(key, ())):
+            is_due = source.shape == self._dump.input_ids.shape or (
+                top_key(key) != key and top_key(key) in held
+            )
+            if is_due and not real <= set(holders.get(key, ())):
                 self.unchecked_keys.add(key)
         for key in sorted(holders):
             self._check_key(key, holders[key], trees)
@@ -83,7 +90,7 @@ class ValueCheck:
         if not all(map(is_readable, filter(None, [source, *tensors.values()]))):
             self.unchecked_keys.add(key)
             return
-        self.checked_keys.add(key)
+        self.checked_keys.add(top_key(key))
         self._sources = {}
         if source:
             self._archive.admit(source, f"input_data.{one_line(key, 80)}")
@@ -94,7 +101,7 @@ class ValueCheck:
                 continue
             if tensor != source:
                 self._archive.admit(tensor, f"output_mbs[{tree}].{one_line(key, 80)}")
-            if source and self._is_packed(source, tensor):
+            if source and self._is_packed(key, source, tensor):
                 if trees:
                     self._check_packed(key, tree, tensor, source, trees[tree])
                 else:
@@ -103,13 +110,18 @@ class ValueCheck:
                 self._wrong_shape(key, tree, tensor, source.shape, Ids())
             else:
                 chunks = self._copy_chunks(tensor, source)
-                self._judge(key, tree, self._recorded(key, chunks) if source and not copies else chunks)
+                # Replicas may differ in a name or a single number, such as their own rank.
+                is_data = tensor.device != TEXT and bool(tensor.shape or not tensor.array)
+                self._judge(
+                    key, tree, self._recorded(key, chunks) if source and is_data and not copies else chunks
+                )
                 copies.add(tensor)
 
-    def _is_packed(self, source: Tensor, tensor: Tensor) -> bool:
-        """AReaL copies numpy arrays and tensors with more axes whole, but another packer may flatten them."""
+    def _is_packed(self, key: str, source: Tensor, tensor: Tensor) -> bool:
+        """AReaL copies arrays, nested tensors and those with more axes, but another packer may flatten them."""
         per_token = source.shape[:2] == self._dump.input_ids.shape
-        return per_token and (tensor.shape != source.shape or (len(source.shape) == 2 and not source.array))
+        always = len(source.shape) == 2 and not source.array and top_key(key) == key
+        return per_token and (always or tensor.shape != source.shape)
 
     def _check_packed(self, key: str, tree: int, tensor: Tensor, source: Tensor, rows: TreeRows) -> None:
         sequences = self._dump.sequences
@@ -151,6 +163,8 @@ class ValueCheck:
         return self._sources[copied_padding]
 
     def _copy_chunks(self, tensor: Tensor, source: Tensor | None) -> Iterator[_Chunk]:
+        is_setting = not tensor.shape and tensor.device == NUMBERS
+        is_text = TEXT in (tensor.device, source and source.device)
         if not tensor.shape:
             tensor = replace(tensor, shape=(1,), strides=(1,))
             source = source and replace(source, shape=(1,), strides=(1,))
@@ -163,8 +177,10 @@ class ValueCheck:
                 used = (self._read(self._dump.valid, part) != 0).reshape(
                     *found.shape[:2], *[1] * (found.ndim - 2)
                 )
+            if is_setting and expected is not None:  # Such as a limit that is switched off.
+                used = ~np.isinf(found) | (found != expected)
             rows = np.arange(part.start, part.stop) if by_sequence else None
-            yield _Chunk(part.start, found, expected, rows, used=used)
+            yield _Chunk(part.start, found, expected, rows, used=used, is_text=is_text)
 
     def _read(self, tensor: Tensor, part: slice) -> Values:
         return self._archive.read(tensor.narrow(0, part.start, part.stop))
@@ -202,7 +218,7 @@ class ValueCheck:
         if kind != "value":
             return f"{place}, which holds {chunk.found[first]}"
         # A tensor such as `labels` holds tokens.
-        if not self._show_values or chunk.expected is None:
+        if not self._show_values or chunk.is_text or chunk.expected is None:
             return place
         return f"{place}, which holds {chunk.found[first]!s} instead of {chunk.expected[first]!s}"
 

@@ -1,13 +1,20 @@
-"""Sums over dumps: the load of each rank, and the replays of the packer."""
+"""Sums over dumps: the load of each rank, the sharing lost between ranks, and the replays of the packer."""
 
+import math
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
 from statistics import fmean
 
+import numpy as np
+from msgspec.structs import replace
+
 from reportgen.collectors.tree.audit import Audit
-from reportgen.collectors.tree.facts import RankLoad, Repacking, WhatIf
+from reportgen.collectors.tree.facts import BetweenRanks, RankLoad, Repacking, WhatIf
 from reportgen.collectors.tree.options import TreeOptions
-from reportgen.collectors.tree.sharing import capacities_around
+from reportgen.collectors.tree.sharing import MAX_REPLAYED_SEQUENCES, Prefixes, capacities_to_try, repack
 
 
 def by_call(audits: Iterable[Audit]) -> list[list[Audit]]:
@@ -55,27 +62,19 @@ def what_if(
     capacity = capacities.most_common(1)[0][0]
     replayed = [audit for audit in audits if audit.repackings and audit.capacity == capacity]
     longest = max(audit.longest_sequence for audit in replayed)
-    sums: dict[tuple[int, bool], Counter[str]] = defaultdict(Counter)
-    for call in by_call(replayed):
-        possible = [[each for each in audit.repackings if each.capacity >= longest] for audit in call]
-        for ranks in zip(*possible, strict=True):
-            trees = [each.trees for each in ranks]
-            sums[ranks[0].capacity, ranks[0].sorted_rows].update(
-                trees=sum(trees),
-                dummy_trees=max(trees) * len(trees) - sum(trees) if in_step(call) else 0,
-                packed_tokens=sum(each.packed_tokens for each in ranks),
-            )
+    block_size = math.lcm(*(audit.block_size for audit in replayed))
+    calls = by_call(replayed)
+    trials = {audit.source: {(r.capacity, r.sorted_rows): r for r in audit.repackings} for audit in replayed}
     repackings = [
-        Repacking(
-            tried,
-            sorted_rows,
-            trees=n["trees"],
-            dummy_trees=n["dummy_trees"],
-            packed_tokens=n["packed_tokens"],
+        Repacking.summed(
+            [
+                Repacking.summed([trials[audit.source][trial] for audit in call], in_step=in_step(call))
+                for call in calls
+            ]
         )
-        for (tried, sorted_rows), n in sorted(sums.items())
+        for trial in sorted(set.intersection(*map(set, trials.values())))
     ]
-    if across := _regrouped(by_call(replayed), regrouped):
+    if across := _regrouped(calls, regrouped):
         repackings.insert(sum(each.capacity <= capacity for each in repackings), across)
     return WhatIf(
         capacity,
@@ -84,8 +83,11 @@ def what_if(
         longest_sequence=longest,
         repackings=tuple(repackings),
         too_small=tuple(
-            sorted({each for each in options.capacities or capacities_around(capacity) if each < longest})
+            sorted(
+                each for each in capacities_to_try(capacity, block_size, options.capacities) if each < longest
+            )
         ),
+        block_size=block_size,
     )
 
 
@@ -96,11 +98,72 @@ def _regrouped(calls: Sequence[Sequence[Audit]], regrouped: Mapping[object, Repa
         return None
     parts = [regrouped[step] for step in several]
     parts += [each for call in calls if len(call) == 1 for each in call[0].repackings if each.sorted_rows]
-    return Repacking(
-        parts[0].capacity,
-        sorted_rows=True,
-        trees=sum(part.trees for part in parts),
-        dummy_trees=sum(part.dummy_trees for part in parts),
-        packed_tokens=sum(part.packed_tokens for part in parts),
-        regrouped=True,
-    )
+    return Repacking.summed(parts)
+
+
+@dataclass(frozen=True)
+class CallSharing:
+    between_ranks: BetweenRanks
+    regrouped: Repacking | None
+
+
+def summed_sharing(calls: Sequence[CallSharing | None]) -> BetweenRanks | None:
+    """None if there is no call with several ranks, or if one was too large to compare."""
+    known = [call.between_ranks for call in calls if call]
+    if not known or len(known) < len(calls):
+        return None
+    return BetweenRanks(sum(each.lost_tokens for each in known), sum(each.avoidable_tokens for each in known))
+
+
+class CallRows:
+    """Keeps the input rows of one call, as long as they fit in `max_bytes`. Replicas share theirs."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._free_bytes = max_bytes
+        self._by_batch: dict[bytes, list[bytes]] = {}
+
+    def add(self, audit: Audit, rows: list[bytes]) -> None:
+        if audit.batch not in self._by_batch:
+            self._free_bytes -= sum(map(len, rows))
+            self._by_batch[audit.batch] = rows if self._free_bytes >= 0 else []
+
+    def sharing(self, ranks: Sequence[Audit]) -> CallSharing | None:
+        if self._free_bytes < 0:
+            return None
+        prefixes = Prefixes.of([row for audit in ranks for row in self._by_batch[audit.batch]])
+        shares = [
+            prefixes.sorted_part(start, stop) for start, stop in pairwise(even_cuts(prefixes, len(ranks)))
+        ]
+        now = sum(audit.row.totals.ideal_packed_tokens for audit in ranks)
+        avoidable = max(now - sum(share.distinct_tokens for share in shares), 0)
+        return CallSharing(BetweenRanks(now - prefixes.distinct_tokens, avoidable), _replay(shares, ranks))
+
+
+def even_cuts(prefixes: Prefixes, ranks: int) -> list[int]:
+    """Where to cut the sorted rows into one part for each rank, so that the largest trie is smallest."""
+    lengths = prefixes.lengths[list(prefixes.order)]
+    # The size of one trie over the sorted rows up to each place.
+    sizes = np.cumsum(lengths - np.append(0, prefixes.neighbours)[: len(lengths)])
+
+    def cuts_within(limit: int) -> list[int]:
+        cuts = [0]
+        for _ in range(ranks):
+            if (start := cuts[-1]) < len(lengths):
+                start = max(
+                    int(np.searchsorted(sizes, sizes[start] - lengths[start] + limit, side="right")), start
+                )
+            cuts.append(start)
+        return cuts
+
+    limits = range(prefixes.distinct_tokens + 1)
+    return cuts_within(bisect_left(limits, True, key=lambda limit: cuts_within(limit)[-1] == len(lengths)))
+
+
+def _replay(shares: Sequence[Prefixes], ranks: Sequence[Audit]) -> Repacking | None:
+    capacity = ranks[0].capacity
+    if any(audit.capacity != capacity or not audit.repackings for audit in ranks):
+        return None
+    if any(len(share.lengths) > MAX_REPLAYED_SEQUENCES for share in shares):
+        return None
+    packed = [repack(share, [capacity])[0] for share in shares]
+    return replace(Repacking.summed(packed, in_step=in_step(ranks)), sorted_rows=True, regrouped=True)

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from reportgen.collectors.tree.masks.base import bands
+from reportgen.collectors.tree.masks.base import bands, first_of_repeats
 from reportgen.collectors.tree.masks.find import (
     BITS_KEY,
+    BLOCK_SIZE_KEY,
     TRITON_FIELDS,
     fields_of,
     find_mask,
@@ -53,7 +54,8 @@ def write_dump(
     if not all(map(is_trie_node, roots)):
         raise ValueError("each micro-batch must hold its root as `trie_node`; pass the tree packer's output")
 
-    inputs = _savable(input_data)
+    savable = _Savable()
+    inputs = savable.items(input_data)
     if missing := [key for key in ("input_ids", "attention_mask") if not torch.is_tensor(inputs.get(key))]:
         raise ValueError(f"input_data has no tensor `{missing[0]}`; pass the batch that the packer was given")
 
@@ -64,11 +66,15 @@ def write_dump(
         stored = [_stored_mask(unwrapped(mask)) for mask in masks]
         if len(stored) != len(batches):
             raise ValueError(f"masks must hold one for each micro-batch: {len(batches)}, not {len(stored)}")
-    saved = [_saved_batch(batch, mask, input_data) for batch, mask in zip(batches, stored, strict=True)]
+    saved = [
+        _saved_batch(batch, mask, input_data, savable) for batch, mask in zip(batches, stored, strict=True)
+    ]
+    typed = os.environ.get("AREAL_FLEX_ATTENTION_BLOCK_SIZE", "").strip()
+    block_size = int(typed) if typed.isdecimal() else None
     partial = path.with_name(f".{path.name}.tmp")
     try:
         with partial.open("wb") as file:
-            torch.save({"input_data": inputs, "output_mbs": saved}, file)
+            torch.save({"input_data": inputs, "output_mbs": saved, BLOCK_SIZE_KEY: block_size}, file)
         write_atomically(path.with_name(f"{path.stem}_trie.pkl"), pickle_tries(roots))
         partial.replace(path)
     finally:
@@ -86,16 +92,36 @@ def _as_tensor(value: Any) -> Any:
     return value.detach() if torch.is_tensor(value) else None
 
 
-def _savable(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Tensors and plain values. Other objects may not survive pickling."""
-    return {
-        key: value if tensor is None else tensor
-        for key, value in values.items()
-        if (tensor := _as_tensor(value)) is not None or isinstance(value, int | float | str | None)
-    }
+class _Savable:
+    """Copies of tensors, plain values and their containers. Other objects may not survive pickling."""
+
+    def __init__(self) -> None:
+        # By id, so that what the micro-batches share is stored once. Holding the original keeps its id unique.
+        self._copies: dict[int, tuple[Any, Any]] = {}
+
+    def items(self, values: Mapping[Any, Any]) -> dict[Any, Any]:
+        copies = {key: self._copy(value) for key, value in values.items() if isinstance(key, str | int)}
+        return {key: copy for key, copy in copies.items() if copy is not None or values[key] is None}
+
+    def _copy(self, value: Any) -> Any:
+        value = value.item() if isinstance(value, np.number | np.bool_) else value
+        if isinstance(value, int | float | str | None):
+            return value
+        if id(value) not in self._copies:
+            self._copies[id(value)] = value, None  # What a container that holds itself finds.
+            if isinstance(value, list | tuple):
+                copy: Any = list(map(self._copy, value))
+            elif (fields := fields_of(value)) and not is_trie_node(value):
+                copy = self.items(fields)
+            else:
+                copy = _as_tensor(value)
+            self._copies[id(value)] = value, copy
+        return self._copies[id(value)][1]
 
 
-def _saved_batch(batch: Mapping[str, Any], mask: Any, input_data: Mapping[str, Any]) -> dict[str, Any]:
+def _saved_batch(
+    batch: Mapping[str, Any], mask: Any, input_data: Mapping[str, Any], savable: _Savable
+) -> dict[str, Any]:
     # The packer copies a numpy array whole, even a per-token one. Saved as a tensor, it would look unpacked.
     left_out = {
         key
@@ -104,7 +130,7 @@ def _saved_batch(batch: Mapping[str, Any], mask: Any, input_data: Mapping[str, A
         if value.shape == tuple(input_data["input_ids"].shape)
     }
     left_out.update(mask_keys(batch))
-    saved = _savable({key: value for key, value in batch.items() if key not in left_out})
+    saved = savable.items({key: value for key, value in batch.items() if key not in left_out})
     return saved if mask is None else {**saved, "attention_mask": mask}
 
 
@@ -127,15 +153,15 @@ def _stored_mask(mask: Any) -> Any:
         return {name: _as_tensor(fields_of(mask)[name]).cpu() for name in TRITON_FIELDS}
     if is_block_mask(mask) or hasattr(mask, "tocsr"):
         live = live_mask(mask)
-        return {BITS_KEY: _as_tensor(np.concatenate([live.rows(*band) for band in bands(live.size)]))}
+        bits = np.concatenate([live.rows(*band) for band in bands(live.size)])
+        return {BITS_KEY: _as_tensor(bits), BLOCK_SIZE_KEY: getattr(mask, BLOCK_SIZE_KEY, None)}
     if (tensor := _as_tensor(np.asarray(mask) if isinstance(mask, list | tuple) else mask)) is None:
         raise ValueError(
             "a mask must be a tensor, an array, a BlockMask or the dict that `build_tree_attn_kwargs` returns, "
             f"but this is a {type(mask).__name__} that holds none of them"
         )
-    # Copying from a device would repeat a mask that was expanded over the heads.
-    for axis, stride in enumerate(tensor.stride()[:-2] if str(tensor.layout) == "torch.strided" else ()):
-        tensor = tensor if stride else tensor.narrow(axis, 0, 1)
+    if str(tensor.layout) == "torch.strided":  # Copying from a device would store a copy for each head.
+        tensor = first_of_repeats(tensor, tensor.stride())
     return tensor.cpu()
 
 

@@ -18,6 +18,8 @@ MASK_KEYS = (
 """The names that AReaL's engines and Hugging Face models use. AReaL's kernels prefer them in this order."""
 BITS_KEY = "mask_bits"
 """`write_dump` stores a BlockMask in a dict under this key, with eight cells in each byte."""
+BLOCK_SIZE_KEY = "BLOCK_SIZE"
+"""The field of a BlockMask. `write_dump` stores it beside the bits, and beside the batches."""
 TRITON_FIELDS = ("packed_mask", "kv_indices", "kv_offsets")
 _MAX_DEPTH = 3
 

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from reportgen.collectors.tree.masks.base import Bits, Cells, Mask
-from reportgen.collectors.tree.masks.blocks import cells_of_blocks, listed_blocks
+from reportgen.collectors.tree.masks.base import Bits, Cells, Mask, cells_of_blocks, listed_blocks
 
 
 def is_block_mask(value: object) -> bool:

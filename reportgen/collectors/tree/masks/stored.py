@@ -8,9 +8,16 @@ from numpy.typing import NDArray
 
 from reportgen.collectors.tree.archive import Archive
 from reportgen.collectors.tree.facts import BLOCK
-from reportgen.collectors.tree.masks.base import Bits, Mask, MaskInMemory, bands
-from reportgen.collectors.tree.masks.blocks import cells_of_blocks, listed_blocks
-from reportgen.collectors.tree.masks.find import BITS_KEY, TRITON_FIELDS, fields_of
+from reportgen.collectors.tree.masks.base import (
+    Bits,
+    Mask,
+    MaskInMemory,
+    bands,
+    cells_of_blocks,
+    first_of_repeats,
+    listed_blocks,
+)
+from reportgen.collectors.tree.masks.find import BITS_KEY, BLOCK_SIZE_KEY, TRITON_FIELDS, fields_of
 from reportgen.collectors.tree.masks.sparse import fill_from_sparse, sparse_shape
 from reportgen.collectors.tree.tensors import Tensor, are_sizes, as_tensor
 from reportgen.collectors.tree.trie import Layout
@@ -42,9 +49,7 @@ class _Reader:
         if tensor is None:
             raise ValueError
         if shape:
-            # A mask that was expanded over the heads stores one copy for all of them.
-            for axis, stride in enumerate(tensor.strides[: -len(shape)]):
-                tensor = tensor if stride else tensor.narrow(axis, 0, 1)
+            tensor = first_of_repeats(tensor, tensor.strides)
             self.check_shape(tensor.shape, shape)
         if len((tensor := tensor.squeezed(dimensions)).shape) != dimensions:
             raise ValueError
@@ -142,7 +147,7 @@ class _PickledBlockMask(Mask):
 
     def __init__(self, reader: _Reader, fields: Mapping[Any, Any], layout: Layout) -> None:
         self.size, self._layout = reader.size, layout
-        height, width = self._block_size = fields["BLOCK_SIZE"]
+        height, width = self._block_size = fields[BLOCK_SIZE_KEY]
         if not are_sizes(height, width, *fields["seq_lengths"]) or not height * width:
             raise ValueError
         reader.check_shape(tuple(fields["seq_lengths"]), (self.size, self.size))
