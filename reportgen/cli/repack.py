@@ -11,8 +11,7 @@ from reportgen.collectors.mlir.repack import repack
 from reportgen.core.limits import default_limits
 from reportgen.core.text import printable
 from reportgen.core.units import exact, human
-from reportgen.errors import UsageError
-from reportgen.files import write_atomically
+from reportgen.files import check_targets, write_atomically
 
 _DEFAULTS = MlirOptions(path=("final.mlir",))
 
@@ -42,8 +41,7 @@ def command(source: Path, output: Path, search_steps: int, seed: int) -> None:
     Only addresses and neuron_size change. If no smaller placement is proven, or this kind of build was not
     checked on the compiler's simulator, nothing is written and the exit code is 3.
     """
-    if output.exists() and source.exists() and output.samefile(source):
-        raise UsageError(f"{output} is the input itself; choose another path to write to")
+    check_targets([output], {source: "the input"})
     options = MlirOptions(path=(str(source),), search_steps=search_steps, seed=seed)
     done = repack(source, options, default_limits())
     content = done.text.encode()

@@ -1,7 +1,8 @@
 """The compiler's two ways of placing blocks. Each returns an offset for every block."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from reportgen.collectors.mlir.occupancy import Box
 
@@ -9,10 +10,12 @@ Conflicts = Sequence[Sequence[int]]
 
 # The compiler's sort is quadratic on its own input. Past this, blocks born together keep their order.
 _EXACTLY_SORTED = 2_000
+_HOLE = -1
+_Stretch = tuple[int, int, int]
+"""A block's index or `_HOLE`, its size, and its last step. Memory is a list of them, from the bottom."""
 
 
-@dataclass(frozen=True, slots=True)
-class Block:
+class Block(Struct, frozen=True, gc=False):
     """A tensor, or a whole in-place family, as the allocator sees it."""
 
     first_step: int
@@ -29,9 +32,10 @@ def conflicts(blocks: Sequence[Block] | Sequence[Box], most_pairs: int) -> Confl
     found: list[list[int]] = [[] for _ in blocks]
     live: list[int] = []
     pairs = 0
-    for index in sorted(range(len(blocks)), key=lambda index: blocks[index].first_step):
-        born = blocks[index].first_step
-        live = [other for other in live if blocks[other].last_step >= born]
+    first_steps, last_steps = [block.first_step for block in blocks], [block.last_step for block in blocks]
+    for index in sorted(range(len(blocks)), key=first_steps.__getitem__):
+        born = first_steps[index]
+        live = [other for other in live if last_steps[other] >= born]
         pairs += len(live)
         if pairs > most_pairs:
             return None
@@ -78,46 +82,44 @@ def first_fit(blocks: Sequence[Block], by_birth: Sequence[int]) -> list[int]:
     widened, which lifts every block above it. So a block's offset is settled only when it dies, and is
     then lifted further, going back in time, wherever it would meet a block below it.
     """
-    memory: list[tuple[int | None, int]] = []  # From the bottom: a block or a hole, and its size.
+    memory: list[_Stretch] = []
     history = []
     for index in by_birth:
-        memory = _without_dead(memory, blocks, blocks[index].first_step)
-        size = blocks[index].size_bytes
-        holes = [place for place, (owner, _) in enumerate(memory) if owner is None]
-        if holes:
-            place = max(holes, key=lambda hole: memory[hole][1])
-            spare = memory[place][1] - size
-            memory[place : place + 1] = [(index, size), (None, spare)] if spare > 0 else [(index, size)]
-        else:
-            memory.append((index, size))
+        block = blocks[index]
+        memory, place, hole = _without_dead(memory, block.first_step)
+        spare = hole - block.size_bytes
+        own = (index, block.size_bytes, block.last_step)
+        memory[place : place + 1] = [own, (_HOLE, spare, -1)] if spare > 0 else [own]
         history.append(memory)
 
-    offsets: dict[int, int] = {}
+    offsets = [-1] * len(blocks)
     for memory in reversed(history):
         top = 0
-        for owner, size in memory:
-            if owner is not None:
-                top = max(top, offsets.setdefault(owner, top))
+        for owner, size, _ in memory:
+            if owner != _HOLE:
+                if offsets[owner] < 0:
+                    offsets[owner] = top
+                elif offsets[owner] > top:
+                    top = offsets[owner]
             top += size
-    return [offsets[index] for index in range(len(blocks))]
+    return offsets
 
 
-def _without_dead(
-    memory: Sequence[tuple[int | None, int]], blocks: Sequence[Block], step: int
-) -> list[tuple[int | None, int]]:
-    """Neighbouring holes become one, and the free space on top is no hole."""
-    kept: list[tuple[int | None, int]] = []
-    hole = 0
-    for entry in memory:
-        owner, size = entry
-        if owner is None or blocks[owner].last_step < step:
-            hole += size
+def _without_dead(memory: Sequence[_Stretch], step: int) -> tuple[list[_Stretch], int, int]:
+    """Also returns the place and size of the largest hole. Holes that touch become one; the top is no hole."""
+    kept: list[_Stretch] = []
+    hole = largest = place = 0
+    for stretch in memory:
+        if stretch[2] < step:
+            hole += stretch[1]
             continue
         if hole:
-            kept.append((None, hole))
+            if hole > largest:
+                largest, place = hole, len(kept)
+            kept.append((_HOLE, hole, -1))
             hole = 0
-        kept.append(entry)
-    return kept
+        kept.append(stretch)
+    return kept, place if largest else len(kept), largest
 
 
 def largest_first(blocks: Sequence[Block], by_birth: Sequence[int], neighbours: Conflicts) -> list[int]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from reportgen.collectors.mlir.facts import Allocation, GroupFacts
+from reportgen.collectors.mlir.facts import Allocation, GroupFacts, LayerWeights
 from reportgen.collectors.mlir.faults import Faults, find_faults
 from reportgen.collectors.mlir.groups import LayerGroup
 from reportgen.collectors.mlir.in_place import Families, families
@@ -12,7 +12,7 @@ from reportgen.collectors.mlir.modules import Chip, Module
 from reportgen.collectors.mlir.occupancy import live_bytes, round_up
 from reportgen.collectors.mlir.options import MlirOptions
 from reportgen.collectors.mlir.program import Program, Tensor
-from reportgen.collectors.mlir.regions import Region, Shares, regions, shares_at
+from reportgen.collectors.mlir.regions import Region, Shares, regions, shares_at, weights_by_layer
 from reportgen.collectors.mlir.replay import Replayed, replay
 from reportgen.collectors.mlir.same_addr import SameAddress, end_replaced_inputs, same_addresses
 from reportgen.collectors.mlir.tracer import trace
@@ -59,6 +59,10 @@ class Analysis:
     @cached_property
     def region_number(self) -> dict[Tensor, int]:
         return {tensor: number for number, region in enumerate(self.regions) for tensor in region.tensors}
+
+    @cached_property
+    def layer_weights(self) -> list[LayerWeights]:
+        return weights_by_layer(self.regions[-1])
 
     def family_name(self, tensor: Tensor) -> str:
         """A family is named after its largest input or output, or else its largest tensor. Empty if it has none."""

@@ -5,6 +5,7 @@ import re
 from reportgen.collectors.mlir.scanner import STRING, unquote
 
 _PIECE = re.compile(rf"""{STRING}|->|\[[^"<>(){{}}\[\]]*+\]|[<>(){{}}\[\],]""")
+_BRACKET = re.compile(r'["<>(){}\[\]]')
 _KEY = re.compile(rf"\s*+({STRING}|[\w$.-]++)\s*+=?")
 _INTEGER = re.compile(r"(?<![\w.])(-?(?:0x[0-9A-Fa-f]{1,16}|[0-9]{1,19}))(?![\w.])")
 _STRING = re.compile(STRING)
@@ -12,6 +13,8 @@ _STRING = re.compile(STRING)
 
 def split_commas(text: str) -> list[str]:
     """The parts of `text` between those commas that stand outside every bracket and string."""
+    if not _BRACKET.search(text):
+        return [part.strip() for part in text.split(",")]
     parts, depth, start = [], 0, 0
     for piece in _PIECE.finditer(text):
         mark = piece[0]

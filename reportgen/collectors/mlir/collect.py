@@ -1,7 +1,6 @@
 """From files to facts, metrics and findings."""
 
 from collections.abc import Collection, Sequence
-from hashlib import blake2b
 from pathlib import Path
 
 from reportgen.collector import Collected, Job
@@ -23,6 +22,7 @@ from reportgen.collectors.mlir.nets import Net, as_nets, device_memory, fits, mi
 from reportgen.collectors.mlir.options import MlirOptions
 from reportgen.collectors.mlir.same_addr import check_option
 from reportgen.collectors.mlir.trim import Room, in_detail, totals
+from reportgen.core.garbage import no_cycle_search
 from reportgen.core.text import and_more, code
 from reportgen.errors import InputError
 from reportgen.model import SEVERITIES, Finding
@@ -31,6 +31,7 @@ _DRAWN_MODULES = 16
 _LISTED_MODULES = 200
 
 
+@no_cycle_search()
 def collect(options: MlirOptions, job: Job) -> Collected[MemoryFacts]:
     analyses, failures = _analyse_files(options, job)
     unreadable = [unreadable_file(job.name(path), error) for path, error in failures.items()]
@@ -73,15 +74,15 @@ def _analyse_files(options: MlirOptions, job: Job) -> tuple[list[Analysis], dict
     """Files with the same text are one net, as the compiler writes each twice."""
     analyses: list[Analysis] = []
     failures: dict[Path, InputError] = {}
-    seen: set[bytes] = set()
+    seen: set[str] = set()
     for path in (path for path in job.files if path.name != LOG_NAME or len(job.files) == 1):
         name = job.name(path)
         job.progress(name)
         try:
             text = read_text(path, name, job.limits)
-            if (digest := blake2b(text.encode(errors="replace")).digest()) not in seen:
+            if text not in seen:
                 analyses += [analyse(module, options) for module in parse_modules(text, name, job.limits)]
-                seen.add(digest)
+                seen.add(text)
         except InputError as error:
             failures[path] = error
     if not analyses:

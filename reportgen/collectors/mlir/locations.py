@@ -40,11 +40,10 @@ class Locations:
         """The first name in a location; empty when it has none."""
         if location not in self._names and depth < _LONGEST_CHAIN:
             text = self._aliases.get(location, location)
-            fused = _FUSED.fullmatch(text)
+            fused = _FUSED.fullmatch(text) if text.startswith("fused") else None
             found = _FIRST_NAME.search(fused[1] if fused else text)
-            self._names[location] = ""
-            if found and found[3]:
-                self._names[location] = self.name(found[3], depth + 1)
-            elif found and not found[2]:
-                self._names[location] = stored_name(unquote(found[1]))
+            literal, colon, alias = found.groups() if found else (None, None, None)
+            self._names[location] = stored_name(unquote(literal)) if literal and not colon else ""
+            if alias:
+                self._names[location] = self.name(alias, depth + 1)
         return self._names.get(location, "")

@@ -8,7 +8,7 @@ from reportgen.collector import Sampled, largest_parts
 from reportgen.collectors.mlir.analysis import Analysis
 from reportgen.collectors.mlir.facts import DeviceMemory
 from reportgen.collectors.mlir.nets import Net
-from reportgen.collectors.mlir.regions import io_shares, peak_shares, weights_by_layer
+from reportgen.collectors.mlir.regions import io_shares, peak_shares
 from reportgen.core.text import one_line
 from reportgen.model import Breakdown, Only
 
@@ -72,7 +72,7 @@ def breakdowns(nets: Sequence[Net], device: DeviceMemory) -> dict[str, Breakdown
         (layer.layer, layer.size_bytes)
         for net in nets
         if not net.shares_weights
-        for layer in weights_by_layer(net.analysis.regions[-1])
+        for layer in net.analysis.layer_weights
     ]
     found = {}
     found["layer_weights"] = _breakdown("Weights by layer", layers, "weight_bytes", revision=2)

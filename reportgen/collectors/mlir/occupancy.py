@@ -1,5 +1,6 @@
 """How much of a region is in use at each timestep."""
 
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Sequence
 from heapq import heappop, heappush
 from typing import NamedTuple
@@ -14,21 +15,56 @@ class Box(NamedTuple):
     end: int
 
 
+class Ranges:
+    """Byte ranges that may overlap. Their starts and their ends are each kept in order."""
+
+    def __init__(self) -> None:
+        self._starts: list[int] = []
+        self._ends: list[int] = []
+
+    def add(self, start: int, end: int) -> None:
+        insort(self._starts, start)
+        insort(self._ends, end)
+
+    def remove(self, start: int, end: int) -> None:
+        del self._starts[bisect_left(self._starts, start)]
+        del self._ends[bisect_left(self._ends, end)]
+
+    def touching(self, start: int, end: int) -> int:
+        """How many of them share a byte with this range."""
+        return bisect_left(self._starts, end) - bisect_right(self._ends, start)
+
+    def free_bytes(self, start: int, end: int) -> int:
+        """How much of this range none of them covers. A gap lies wherever as many have ended as have started."""
+        starts, ends = self._starts, self._ends
+        first, last = bisect_right(starts, start), bisect_left(ends, end)
+        if first == last == bisect_right(ends, start) == bisect_left(starts, end):
+            return end - start
+        free = 0
+        for count in range(first, last + 1):
+            low = max(ends[count - 1], start) if count else start
+            high = min(starts[count], end) if count < len(starts) else end
+            free += max(high - low, 0)
+        return free
+
+
 def live_bytes(boxes: Sequence[Box], steps: int) -> list[int]:
     """At each step, the size of the union of the live byte ranges."""
-    edges = sorted({edge for box in boxes for edge in (box.start, box.end)})
-    rank = {edge: index for index, edge in enumerate(edges)}
-    changes: list[list[tuple[int, int, int]]] = [[] for _ in range(steps + 1)]
+    born: list[list[Box]] = [[] for _ in range(steps)]
+    dying: list[list[Box]] = [[] for _ in range(steps)]
     for box in boxes:
         if box.start < box.end:
-            changes[box.first_step].append((rank[box.start], rank[box.end], 1))
-            changes[box.last_step + 1].append((rank[box.start], rank[box.end], -1))
-    union = _Union(edges)
-    sizes = []
-    for step in range(steps):
-        for change in changes[step]:
-            union.cover(*change)
-        sizes.append(union.size)
+            born[box.first_step].append(box)
+            dying[box.last_step].append(box)
+    live, size, sizes = Ranges(), 0, []
+    for new, old in zip(born, dying, strict=True):
+        for _, _, start, end in new:
+            size += live.free_bytes(start, end)
+            live.add(start, end)
+        sizes.append(size)
+        for _, _, start, end in old if len(sizes) < steps else ():
+            live.remove(start, end)
+            size -= live.free_bytes(start, end)
     return sizes
 
 
@@ -49,40 +85,3 @@ def highest_ends(boxes: Sequence[Box], steps: int) -> list[int]:
 
 def round_up(size: int, alignment: int) -> int:
     return size + -size % alignment
-
-
-class _Union:
-    """A segment tree over the gaps between `edges` that knows how many bytes are covered at least once."""
-
-    def __init__(self, edges: Sequence[int]) -> None:
-        self._leaves = leaves = 1 << len(edges).bit_length()
-        self._width = [0] * (2 * leaves)
-        for gap in range(len(edges) - 1):
-            self._width[leaves + gap] = edges[gap + 1] - edges[gap]
-        for node in range(leaves - 1, 0, -1):
-            self._width[node] = self._width[2 * node] + self._width[2 * node + 1]
-        self._count = [0] * (2 * leaves)
-        # Twice as long, so that leaves have children of size zero.
-        self._covered = [0] * (4 * leaves)
-
-    @property
-    def size(self) -> int:
-        return self._covered[1]
-
-    def cover(self, first_edge: int, last_edge: int, change: int) -> None:
-        width, count, covered = self._width, self._count, self._covered
-        low, high = first_edge + self._leaves, last_edge + self._leaves
-        left, right = low, high - 1
-        while left:
-            touched = [left, right]
-            if low < high:
-                if low & 1:
-                    count[low] += change
-                    touched.append(low)
-                if high & 1:
-                    count[high - 1] += change
-                    touched.append(high - 1)
-                low, high = (low + 1) >> 1, high >> 1
-            for node in touched:
-                covered[node] = width[node] if count[node] else covered[2 * node] + covered[2 * node + 1]
-            left, right = left >> 1, right >> 1

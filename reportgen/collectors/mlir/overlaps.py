@@ -1,6 +1,5 @@
 """Tensors that are live together and share bytes without being in place."""
 
-from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from reportgen.collectors.mlir.in_place import Families
+from reportgen.collectors.mlir.occupancy import Ranges
 from reportgen.collectors.mlir.program import Span, Tensor
 
 MOST_LISTED = 2_000
@@ -45,7 +45,7 @@ def find_overlaps(
     for span, tensor in starting:
         while ending[-1][0].last_step < span.first_step:
             live.remove(ending.pop()[1])
-        if span.written and (clashes := live.count_clashes(tensor)):
+        if (clashes := live.add(tensor)) and span.written:
             allowed = set(may_overwrite(tensor)) if span.first_step == tensor.first_step else set()
             clashes -= sum(other in live.tensors and clash(other, tensor, families) for other in allowed)
             victims = (each for each in live.tensors if clash(each, tensor, families) and each not in allowed)
@@ -54,7 +54,6 @@ def find_overlaps(
                 clashes -= frozenset((victim, tensor)) in pairs
                 pairs.setdefault(frozenset((victim, tensor)), Overlap(victim, tensor, span.first_step))
             count += clashes
-        live.add(tensor)
     return Overlaps(count, list(pairs.values()))
 
 
@@ -77,46 +76,30 @@ def clash(one: Tensor, other: Tensor, families: Families) -> bool:
 
 class _LiveTensors:
     def __init__(self, families: Families) -> None:
-        self.tensors: dict[Tensor, None] = {}
+        self.tensors: dict[Tensor, Sequence[tuple[Ranges, int]]] = {}
         self._families = families
-        self._ranges: defaultdict[Hashable, _Ranges] = defaultdict(_Ranges)
+        self._ranges: defaultdict[Hashable, Ranges] = defaultdict(Ranges)
 
-    def add(self, tensor: Tensor) -> None:
-        self.tensors[tensor] = None
-        for key, _ in self._sets(tensor):
-            self._ranges[key].add(tensor)
+    def add(self, tensor: Tensor) -> int:
+        """Returns how many of the others it clashes with."""
+        start, end, clashes = tensor.address, tensor.end, 0
+        self.tensors[tensor] = sets = self._sets(tensor)
+        for ranges, sign in sets:
+            clashes += sign * ranges.touching(start, end)
+            ranges.add(start, end)
+        return clashes
 
     def remove(self, tensor: Tensor) -> None:
-        del self.tensors[tensor]
-        for key, _ in self._sets(tensor):
-            self._ranges[key].remove(tensor)
+        for ranges, _ in self.tensors.pop(tensor):
+            ranges.remove(tensor.address, tensor.end)
 
-    def count_clashes(self, tensor: Tensor) -> int:
-        return sum(sign * self._ranges[key].touching(tensor) for key, sign in self._sets(tensor))
-
-    def _sets(self, tensor: Tensor) -> Sequence[tuple[Hashable, int]]:
-        """`clash` as a sum: all, less its family, plus the family's written tensors, less its own writer's."""
-        sets: list[tuple[Hashable, int]] = [(tensor.in_weight_memory, 1)]
+    def _sets(self, tensor: Tensor) -> Sequence[tuple[Ranges, int]]:
+        """`clash` as a sum: its memory, less its family, plus the family's written tensors, less its own writer's."""
+        ranges = self._ranges
+        sets = [(ranges[tensor.in_weight_memory], 1)]
         if self._families.shared(tensor):
             family, writer = self._families.family[tensor.index], self._families.writer[tensor.index]
-            sets.append((("family", family), -1))
+            sets.append((ranges["family", family], -1))
             if writer is not None:
-                sets += [(("written", family), 1), (("writer", writer), -1)]
+                sets += [(ranges["written", family], 1), (ranges["writer", writer], -1)]
         return sets
-
-
-class _Ranges:
-    def __init__(self) -> None:
-        self._starts: list[int] = []
-        self._ends: list[int] = []
-
-    def add(self, tensor: Tensor) -> None:
-        insort(self._starts, tensor.address)
-        insort(self._ends, tensor.end)
-
-    def remove(self, tensor: Tensor) -> None:
-        del self._starts[bisect_left(self._starts, tensor.address)]
-        del self._ends[bisect_left(self._ends, tensor.end)]
-
-    def touching(self, tensor: Tensor) -> int:
-        return bisect_left(self._starts, tensor.end) - bisect_right(self._ends, tensor.address)

@@ -1,12 +1,15 @@
 """MLIR's generic form as a tree of operations, with the short forms of module, func, call and return."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from msgspec import Struct
+
 from reportgen.collectors.mlir.attributes import Attributes
 from reportgen.collectors.mlir.locations import Locations
-from reportgen.collectors.mlir.scanner import Scanner, unquote
+from reportgen.collectors.mlir.scanner import STRING, Scanner, unquote
 from reportgen.collectors.mlir.tensor_types import TensorType, tensor_type
 from reportgen.core.limits import Limits
 from reportgen.core.text import one_line
@@ -19,6 +22,18 @@ _SHORT_NAMES = {"module": MODULE, "func": FUNCTION, "call": CALL, "return": RETU
 _NO_ATTRIBUTES = Attributes()
 T = TypeVar("T")
 
+# Nearly every line is one of these two, as the compiler prints them, and is read in one match.
+_NAME, _FLAT = r"[\w$.-]++", r'[^"<>(){}\[\]]'
+_ANGLED = rf"<(?:{_FLAT}++|\[{_FLAT}*+\]|<{_FLAT}*+(?:<{_FLAT}*+(?<!-)>)?(?<!-)>)*+(?<!-)>"
+_TENSOR = re.compile(rf"tensor{_ANGLED}")
+_OP_LINE = re.compile(
+    rf'\s*+(%{_NAME}) = "((?:top|tpu)\.\w++)"\(((?:%{_NAME}(?:\#[0-9]{{1,9}}+)?(?:, (?=%)|(?=\))))*+)\) '
+    rf"(?:\{{((?:{_FLAT}++|{STRING}|\[{_FLAT}*+\]|{_ANGLED})*+)\}} )?"
+    rf": \(((?:(?:none|{_TENSOR.pattern})(?:, (?!\))|(?=\))))*+)\) -> ({_TENSOR.pattern}) loc\((\#{_NAME})\)",
+    re.ASCII,
+)
+_LOCATION_LINE = re.compile(rf"\s*+(\#{_NAME}) = loc\(({STRING})\)", re.ASCII)
+
 
 @dataclass(slots=True)
 class Region:
@@ -26,8 +41,7 @@ class Region:
     operations: list["Operation"] = field(default_factory=list)
 
 
-@dataclass(slots=True)
-class Operation:
+class Operation(Struct, gc=False):
     name: str
     line: int
     position: int
@@ -97,6 +111,12 @@ class _Parser(Scanner):
                 )
 
     def _alias(self) -> None:
+        position = self.start
+        while line := _LOCATION_LINE.match(self.source, position):
+            self._location_aliases[line[1]], position = line[2], line.end()
+        if position > self.start:
+            self.jump(position)
+            return
         alias = self.advance()
         self.expect("=")
         if self.text == "loc":
@@ -113,11 +133,33 @@ class _Parser(Scanner):
             self.fail("the file ends before this '{-#' is closed")
         self.jump(end + 3)
 
-    def _operation(self) -> Operation:
-        operation = Operation("", self.line(), self.start)
+    def _new_operation(self, position: int) -> Operation:
         self._operation_count += 1
         if self._operation_count > self.limits.items:
             self.limits.check("items", self._operation_count, f"{self.name}: its number of operations")
+        return Operation("", self.line(position), position)
+
+    def _op_lines(self) -> list[Operation]:
+        """As many ops as follow in the usual form. `_operation` reads any other, and explains what is wrong."""
+        operations, position = [], self.start
+        while line := _OP_LINE.match(self.source, position):
+            result, name, operands, attributes, operand_types, result_type, location = line.groups("")
+            if not all(map(self._tensor_types.__contains__, _TENSOR.findall(operand_types))):
+                break
+            operation = self._new_operation(line.start(1))
+            operation.name, operation.results, operation.location = name, [result], location
+            operation.operands = operands.split(", ") if operands else []
+            operation.types = [self._tensor_type(result_type, line.start(6))]
+            operation.attributes = Attributes(attributes)
+            self._used_locations.setdefault(location, line.start(7))
+            operations.append(operation)
+            position = line.end()
+        if operations:
+            self.jump(position)
+        return operations
+
+    def _operation(self) -> Operation:
+        operation = self._new_operation(self.start)
         declared = self._result_names() if self.kind == "value" else []
         if self.kind == "string":
             self._generic_form(operation)
@@ -225,7 +267,7 @@ class _Parser(Scanner):
                 region.arguments += self._parenthesised(self._argument) if self.kind == "(" else []
                 self.expect(":")
             else:
-                region.operations.append(self._operation())
+                region.operations += self._op_lines() or [self._operation()]
         self._depth -= 1
         return region
 
@@ -250,8 +292,9 @@ class _Parser(Scanner):
             self.unexpected("a type")
         name = self.advance()
         text = name + self.bracketed() if self.kind == "<" else self._type_aliases.get(name, name)
-        if not text.startswith("tensor<"):
-            return None
+        return self._tensor_type(text, start) if text.startswith("tensor<") else None
+
+    def _tensor_type(self, text: str, start: int) -> TensorType:
         if text not in self._tensor_types:
             try:
                 self._tensor_types[text] = tensor_type(text[len("tensor<") : -1], self._type_aliases)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from reportgen.collectors.mlir.facts import Role
 from reportgen.collectors.mlir.parser import Operation
 from reportgen.collectors.mlir.tensor_types import TensorType
@@ -18,8 +20,7 @@ class Span(NamedTuple):
     """The bytes are written at the first step. Otherwise they were there already."""
 
 
-@dataclass(slots=True, eq=False)
-class Tensor:
+class Tensor(Struct, eq=False, gc=False):
     index: int
     name: str
     value: str
@@ -38,7 +39,7 @@ class Tensor:
     """What its producer reads."""
     in_weight_memory: bool = False
     """Its address is in a memory that only weights use."""
-    read_at: list[int] = field(default_factory=list)
+    read_at: list[int] = []
     last_reader: int = 0
     """The position in the file of the op that reads it last, which may be inside a region."""
     layer: str = ""
@@ -74,8 +75,7 @@ class Subnet:
     last_step: int
 
 
-@dataclass(frozen=True, slots=True)
-class Step:
+class Step(Struct, frozen=True, gc=False):
     operation: Operation
     name: str
     subnet: Subnet | None = None

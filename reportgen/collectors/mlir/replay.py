@@ -1,9 +1,11 @@
 """Places the activation region again: as the compiler does, then as low as a search can."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from reportgen.collectors.mlir import allocators
 from reportgen.collectors.mlir.allocators import Block
@@ -145,6 +147,11 @@ def _blocks(
         by_family.setdefault(families.family[tensor.index], []).append(tensor)
     entries: list[tuple[Tensor, Block, list[Tensor]]] = []
     for family in by_family.values():
+        if len(family) == 1:
+            (only,) = family
+            block = Block(only.first_step, only.last_step, round_up(only.size_bytes, alignment))
+            entries.append((only, block, family))
+            continue
         first_step = min(tensor.first_step for tensor in family)
         last_step = max(tensor.last_step for tensor in family)
         extent = max(tensor.end for tensor in family) - min(tensor.address for tensor in family)

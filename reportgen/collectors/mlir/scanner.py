@@ -116,9 +116,10 @@ class Scanner:
     def on_new_line(self) -> bool:
         return self.source.find("\n", self.previous_end, self.start) >= 0
 
-    def line(self) -> int:
-        self._line += self.source.count("\n", self._line_counted_to, self.start)
-        self._line_counted_to = self.start
+    def line(self, position: int) -> int:
+        """For positions in rising order."""
+        self._line += self.source.count("\n", self._line_counted_to, position)
+        self._line_counted_to = position
         return self._line
 
     def place(self, position: int) -> str:

@@ -4,6 +4,7 @@ The compiler reserves the whole of a concatenation from the birth of its first p
 family as one too, but by its real outline, so that other tensors can use a part's bytes until it is born.
 """
 
+import math
 import random
 from collections.abc import Callable, Sequence
 from itertools import accumulate
@@ -59,7 +60,11 @@ def search(
             ]
             restart = (trial - len(openings)) % _PATIENCE == 0
             order = _promoted(best_order if restart else order, awkward, generator)
-        offsets = _place(outlines, neighbours, order)
+        # Without later trials that learn from it, one that is already too high need not be finished.
+        placed = _place(outlines, neighbours, order, best_height if trials <= len(openings) else math.inf)
+        if placed is None:
+            continue
+        offsets = placed
         reached = height(blocks, offsets)
         if not best_order or reached <= best_order_height:
             best_order, best_order_height = order, reached
@@ -68,26 +73,36 @@ def search(
     return best, trials
 
 
-def _place(outlines: Outlines, neighbours: Conflicts, order: Sequence[int]) -> list[int]:
-    """Puts each block in turn at the lowest offset where no piece of it meets one that is placed."""
+def _place(
+    outlines: Outlines, neighbours: Conflicts, order: Sequence[int], ceiling: float
+) -> list[int] | None:
+    """Puts each block in turn as low as it goes without meeting another. None once one reaches `ceiling`."""
     first_piece = [0, *accumulate(map(len, outlines))]
     taken: list[tuple[int, int] | None] = [None] * first_piece[-1]
-    offsets = [0] * len(outlines)
+    offsets, placed = [0] * len(outlines), taken.__getitem__
     for index in order:
-        numbered = list(enumerate(outlines[index], first_piece[index]))
-        forbidden = [
-            (start - high, end - low)
-            for number, (_, _, low, high) in numbered
-            for start, end in filter(None, map(taken.__getitem__, neighbours[number]))
-        ]
+        pieces, first = outlines[index], first_piece[index]
+        if len(pieces) == 1 and not pieces[0].start:  # Nearly all are, and then the gaps need no shifting.
+            size, forbidden = pieces[0].end, sorted(filter(None, map(placed, neighbours[first])))
+        else:
+            size, forbidden = (
+                0,
+                sorted(
+                    (start - high, end - low)
+                    for number, (_, _, low, high) in enumerate(pieces, first)
+                    for start, end in filter(None, map(placed, neighbours[number]))
+                ),
+            )
         offset = 0
-        for above, below in sorted(forbidden):
-            if offset <= above:
+        for above, below in forbidden:
+            if offset + size <= above:
                 break
             if offset < below:
                 offset = below
+        if offset + pieces[-1].end >= ceiling:
+            return None
         offsets[index] = offset
-        for number, piece in numbered:
+        for number, piece in enumerate(pieces, first):
             taken[number] = (offset + piece.start, offset + piece.end)
     return offsets
 

@@ -20,7 +20,6 @@ from reportgen.collectors.mlir.regions import (
     io_shares,
     peak_shares,
     shares_at,
-    weights_by_layer,
 )
 from reportgen.core.text import one_line
 
@@ -71,7 +70,7 @@ def totals(net: Net) -> facts.ModuleFacts:
         outside=len(analysis.faults.outside),
         allocation=analysis.allocation,
         group_count=len(analysis.groups),
-        weighted_layers=len(weights_by_layer(analysis.regions[-1])),
+        weighted_layers=len(analysis.layer_weights),
         io_bytes=module.number("io_size") or 0,
         l2_bytes=analysis.l2_bytes,
         harmless_overlaps=analysis.faults.overlap_count - analysis.faults.harmful.count,
@@ -133,7 +132,7 @@ def in_detail(net: Net, room: Room) -> facts.ModuleFacts:
         longest_lived=tuple(tensor.index for tensor in longest),
         replay=_replay_facts(analysis, room.block_pieces),
         not_replayed=_why_not_replayed(analysis),
-        weights=tuple(weights_by_layer(analysis.regions[-1])[: room.layer_rows]),
+        weights=tuple(analysis.layer_weights[: room.layer_rows]),
         groups=_groups(analysis, room),
     )
 

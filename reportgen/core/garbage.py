@@ -1,0 +1,17 @@
+"""Pauses Python's search for reference cycles."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def no_cycle_search() -> Iterator[None]:
+    """For code that makes very many objects and no cycles, which the search would go through again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
