@@ -202,6 +202,7 @@ def test_with_a_net_missing_the_total_is_too_low_and_without_a_log_unknown(tmp_p
     assert all(f"`{net}`" in only(report.sections[0], "mlir.missing_net").message for net in gone)
     assert not {"total_bytes", "weight_bytes", "saving_bytes"} & values(report).keys()
     assert bounds(report)["io_bytes"] == bounds(report)["overlaps"] == "at_least"
+    assert "What the device needs is unknown" in report.html()
     check_evidence(report)
 
     (build / "model.log").write_text(log, encoding="utf-8")
@@ -210,6 +211,7 @@ def test_with_a_net_missing_the_total_is_too_low_and_without_a_log_unknown(tmp_p
     assert values(report)["total_bytes"] == weights + ACTIVATIONS + caches * CACHE
     assert bounds(report)["total_bytes"] == "at_least" and "weight_bytes" not in bounds(report)
     assert f"`{gone[0]}`" in report.sections[0].metrics["total_bytes"].only_because
+    assert "The device needs at least" in check_page(report)
     assert {each.only for each in report.sections[0].breakdowns.values()} == {"at_least"}
 
 
@@ -251,6 +253,10 @@ def test_device_memory_says_whether_the_build_fits(build):
     assert [verdict(size) for size in (need - 1, need, need + EMBEDDING)] == [too_small, unknown, []]
     (build / "model.log").write_text(log_of(build), encoding="utf-8")
     assert [verdict(size) for size in (need + 2047, need + 2048)] == [too_small, []]
+    assert (
+        "The build fits in the device, which holds 4 MiB: it needs 2.31 MiB."
+        in report_on(build, device_memory="4 MiB").html()
+    )
     remove(build, "block_cache_0")
     assert verdict("8 GiB") == unknown
 

@@ -5,6 +5,7 @@ from itertools import combinations
 
 from reportgen.collectors.mlir.analysis import analyse
 from reportgen.collectors.mlir.modules import read_modules
+from reportgen.collectors.mlir.occupancy import Box, live_bytes
 from reportgen.collectors.mlir.options import MlirOptions
 from reportgen.core.limits import Limits
 from tests.mlir.writing import EXAMPLES, PAGE, START, at, errors, module, op, read, save
@@ -156,3 +157,22 @@ def test_the_search_is_seeded_and_bounded_by_steps(shared):
 def test_no_steps_mean_no_search():
     found = read(EXAMPLES / "segmenter_no_groups_final.mlir", search_steps=0)
     assert found.metrics["saving_bytes"] == 0 and found.facts.modules[0].replay.placement is None
+
+
+def test_live_bytes_are_the_union_of_any_ranges():
+    generator = random.Random(0)
+    for _ in range(300):
+        boxes = [
+            Box(*sorted(generator.choices(range(6), k=2)), *sorted(generator.choices(range(16), k=2)))
+            for _ in range(generator.randrange(12))
+        ]
+        used = [
+            {
+                at
+                for box in boxes
+                if box.first_step <= step <= box.last_step
+                for at in range(box.start, box.end)
+            }
+            for step in range(6)
+        ]
+        assert live_bytes(boxes, 6) == list(map(len, used))

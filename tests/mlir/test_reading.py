@@ -249,3 +249,14 @@ def test_calls_that_double_at_every_level_are_refused(collected):
     more = "\n".join([*functions, "func.func @f60() {}"])
     with pytest.raises(InputError, match="call each other over and over"):
         collected(module("call @f0() : () -> ()", pages=1, returns="x", more=more))
+
+
+@pytest.mark.parametrize(
+    "path",
+    [*sorted(COMPILED.glob("*_bm*.mlir")), EXAMPLES / "segmenter_final.mlir"],
+    ids=lambda path: path.stem,
+)
+def test_a_line_that_is_read_in_one_match_gives_what_its_tokens_give(collected, path):
+    text = path.read_text(encoding="utf-8")
+    # With another space after each `=`, no line has the usual form.
+    assert collected(text, search_steps=0) == collected(text.replace(" = ", " =  "), search_steps=0)

@@ -14,7 +14,7 @@ from reportgen.collectors.tree import COLLECTOR
 from reportgen.core.stored import to_json
 from reportgen.errors import InputError
 from reportgen.renderers.mask import EMPTY, FULL, WRONGLY_FALSE, WRONGLY_TRUE
-from reportgen.views.tree.lanes import LaneKeys
+from reportgen.views.tree.trees import LaneKeys
 from tests.support import ROOT, build_report, check_case, check_evidence, check_page, expected_cases
 from tests.tree.packing import FORK, Packed, padded, run_of, trie_file
 from tests.tree.running import collect, report_of, write_tokenizer

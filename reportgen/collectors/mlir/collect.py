@@ -56,9 +56,9 @@ def collect(options: MlirOptions, job: Job) -> Collected[MemoryFacts]:
     left_out = tuple(finding.subject for finding in [*about_log, *unreadable][:_LISTED_MODULES])
     findings = [
         *unreadable,
-        *missing_finding(missing, device),
+        *missing_finding(missing),
         *about_log,
-        *fit_findings(fitting, device, "m0-over-time"),
+        *fit_findings(fitting, device),
         *build_findings(cases),
     ]
     return Collected(

@@ -70,9 +70,9 @@ class Patch(Record, frozen=True, array_like=True):
 
 
 class Timeline(Record, frozen=True):
-    """A region over time. Each value is the largest of `stride` steps."""
+    """A region over time. Of a long run, it keeps the steps with the highest and lowest values."""
 
-    stride: int
+    steps: tuple[int, ...]
     live_bytes: tuple[int, ...]
     highest_offsets: tuple[int, ...]
 
@@ -136,7 +136,7 @@ class Peak(Record, frozen=True):
     line: int
     tensor_count: int
     shares: tuple[PeakShare, ...]
-    tie_count: int | None = None
+    tie_count: int
     """How many steps have as many live bytes as this one, which is the first of them."""
     ties: tuple[TiedStep, ...] = ()
     next_bytes: int | None = None
@@ -333,6 +333,12 @@ class Fit(Record, frozen=True):
         if self.least_bytes > self.size_bytes:
             return False
         return True if self.most_bytes is not None and self.most_bytes <= self.size_bytes else None
+
+    @property
+    def sentence(self) -> str:
+        size = human(self.size_bytes, "bytes")
+        answer = {True: "fits", False: "does not fit", None: "may not fit"}[self.fits]
+        return f"The build {answer} in {self.memory}, which holds {size}: it needs {self.need}."
 
     @property
     def need(self) -> str:

@@ -22,6 +22,7 @@ from reportgen.collectors.mlir.regions import (
     shares_at,
 )
 from reportgen.core.text import one_line
+from reportgen.core.thinning import extremes
 
 _GRID_COLUMNS, _GRID_ROWS = 48, 24
 _MOST_SPANS = 16
@@ -243,13 +244,9 @@ def _patches(rest: Sequence[Box], steps: int) -> tuple[facts.Patch, ...]:
 
 
 def _timeline(region: Region, live: Sequence[int], points: int) -> facts.Timeline:
-    steps = len(live)
-    stride = -(-steps // points)
-
-    def thinned(values: Sequence[int]) -> tuple[int, ...]:
-        return tuple(max(values[start : start + stride]) for start in range(0, steps, stride))
-
-    return facts.Timeline(stride, thinned(live), thinned(highest_ends(region.boxes(), steps)))
+    highest = highest_ends(region.boxes(), len(live))
+    steps = tuple(sorted({*extremes(live, points), *extremes(highest, points)}))
+    return facts.Timeline(steps, tuple(live[step] for step in steps), tuple(highest[step] for step in steps))
 
 
 def _groups(analysis: Analysis, room: Room) -> tuple[facts.GroupFacts, ...]:

@@ -7,6 +7,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from reportgen.core.text import and_more
 from reportgen.model import Record
 
 BLOCK = 128
@@ -76,7 +77,7 @@ class Ids(Record, frozen=True):
             for first, last in self.runs
         )
         more = self.count - sum(last - first + 1 for first, last in self.runs)
-        return f"{shown} and {more:,} more" if more else shown or "none"
+        return and_more([shown or "none"], 1, total=1 + more)
 
 
 class Grid(Record, frozen=True):

@@ -15,13 +15,24 @@ _LAYER_NUMBER = re.compile("[0-9]+")
 
 
 def total(device: DeviceMemory | None) -> str:
-    if not device or device.total_bytes is None:
+    if not device:
         return ""
-    bound = "at most " if device.weights_from == "upper_bound" else ""
+    if device.total_bytes is None:
+        why = "Nets are missing, and no `model.log` says which weights are shared."
+        return (
+            f"What the device needs is unknown. {why}"
+            if device.weights_from == "upper_bound" and device.incomplete
+            else ""
+        )
+    bound = {"at_least": "at least ", "at_most": "at most ", None: ""}[device.only]
     weights, activations, io = (human(size, "bytes") for size in device.parts.values())
-    parts = [f"{bound}{weights} of weights", f"{activations} of activations"]
+    at_least = bound if device.incomplete else ""
+    parts = [
+        f"{'' if device.weights_from == 'log' else bound}{weights} of weights",
+        f"{at_least}{activations} of activations",
+    ]
     if device.io_bytes:
-        parts.append(f"{io} for {'the KV cache and other ' * device.is_llm}inputs and outputs")
+        parts.append(f"{at_least}{io} for {'the KV cache and other ' * device.is_llm}inputs and outputs")
     who = "The device needs" if device.devices == 1 else f"The {device.devices} devices together need"
     return f"{who} {bound}{human(device.total_bytes, 'bytes')}: {and_more(parts, 3)}."
 
@@ -36,13 +47,13 @@ def how_counted(device: DeviceMemory | None) -> str:
         "declared": "The weights are summed.",
     }
     sentences = [
-        weights[device.weights_from],
+        "" if device.weight_bytes is None else weights[device.weights_from],
         f"Nets run one at a time and share the activation region, so the largest, {code(device.largest_net)}, "
         "sets its size.",
     ]
     if device.instruction_bytes:
         sentences.append(f"Instructions take {human(device.instruction_bytes, 'bytes')} more.")
-    return " ".join(sentences)
+    return " ".join(filter(None, sentences))
 
 
 def parts(device: DeviceMemory | None) -> Chart | None:
@@ -53,7 +64,12 @@ def parts(device: DeviceMemory | None) -> Chart | None:
         Kind("activations", palette.BLUE),
         Kind("KV cache and other I/O" if device.is_llm else "inputs and outputs", palette.GREEN),
     ]
-    return stacked_bars([Row("Total", list(device.parts.values()))], kinds, "bytes", "What the device needs")
+    return stacked_bars(
+        [Row("Total, at least" if device.incomplete else "Total", list(device.parts.values()))],
+        kinds,
+        "bytes",
+        "What the device needs",
+    )
 
 
 def nets(facts: MemoryFacts, page: Page) -> Table:

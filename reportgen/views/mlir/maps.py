@@ -5,9 +5,18 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from reportgen.collectors.mlir.facts import Clash, ModuleFacts, RegionFacts, TensorFacts, Timeline, clash_name
+from reportgen.collectors.mlir.facts import (
+    Clash,
+    MemoryFacts,
+    ModuleFacts,
+    RegionFacts,
+    TensorFacts,
+    Timeline,
+    clash_name,
+)
 from reportgen.core.text import and_more, one_line
 from reportgen.core.units import counted, exact, human
+from reportgen.model import Curve
 from reportgen.renderers import palette
 from reportgen.renderers.axes import Axis, Mark, Spot
 from reportgen.renderers.gantt import Bar, gantt
@@ -66,7 +75,7 @@ def _over_time(
     peak_steps: Sequence[tuple[int, str]],
     capacity: int | None,
 ) -> Chart:
-    steps = [*range(0, module.steps, timeline.stride), module.steps]
+    steps = [*timeline.steps, module.steps]
     highest = [*timeline.highest_offsets, timeline.highest_offsets[-1]]
     live = [*timeline.live_bytes, timeline.live_bytes[-1]]
     top, marks, lines = _limits(region, capacity)
@@ -89,6 +98,17 @@ def _over_time(
         spots=excess,
         legend=lines,
     )
+
+
+def overlay(facts: MemoryFacts) -> dict[str, Curve]:
+    """What variants draw over each other. They have different numbers of steps, so the axis is the share of the run."""
+    timelines = [module.timeline for module in facts.modules if module.timeline and module.timeline.steps]
+    if not timelines:
+        return {}
+    highest = max(timelines, key=lambda timeline: max(timeline.live_bytes))
+    shares = tuple(100 * step / max(highest.steps[-1], 1) for step in highest.steps)
+    title = "Live activations" + (" of the module with the highest peak" if timelines[1:] else "")
+    return {"live": Curve(title, "bytes", "share of its steps", shares, highest.live_bytes, x_unit="percent")}
 
 
 def address_map(

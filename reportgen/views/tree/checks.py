@@ -37,6 +37,8 @@ def answer(facts: TreeFacts) -> str:
         )
     if not any(facts.checked.values()):
         return "Unknown: nothing can be checked without the tries."
+    if facts.incomplete:
+        return "As far as it can be checked: there is no fault, but some dumps are missing."
     if min(facts.checked.values()) < facts.dump_count:
         return "As far as it can be checked: there is no fault, but some checks could not run."
     if facts.checked_keys:

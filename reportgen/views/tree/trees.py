@@ -14,7 +14,6 @@ from reportgen.renderers import mask, trie
 from reportgen.renderers.palette import GREY, RED, ramp
 from reportgen.renderers.svg import Chart, Kind
 from reportgen.views.kit import Cell, Column, Table, Text
-from reportgen.views.tree.lanes import LaneKeys
 
 _GREENS = ((0xE3, 0xF3, 0xEC), (0x5C, 0xC4, 0xA0), (0x00, 0x63, 0x47))
 """Sharing is green here as in the chart of tokens; blue is the mask's."""
@@ -116,6 +115,38 @@ def _tokens(node: Node) -> str:
 def _opening(node: Node, length: int) -> str:
     text = _tokens(node)
     return text if len(text) <= length else f"{text[: length - 1]}…"
+
+
+@dataclass(frozen=True)
+class LaneKeys:
+    """Keys by which a chosen sequence lights its nodes.
+
+    Listing every node of every sequence would grow with the square of a chain. A node's sequences lie in
+    adjacent lanes, so it names the few aligned runs of 1, 2, 4, … lanes that make up its range, and a sequence
+    names the runs that hold its lane.
+    """
+
+    prefix: str
+    """Sets one tree's keys apart from the others in its section."""
+    lanes: int
+
+    def of_range(self, first: int, count: int) -> list[str]:
+        keys, stop = [], first + count
+        while first < stop:
+            power = min((stop - first).bit_length(), (first & -first).bit_length() or stop) - 1
+            keys.append(self._run(first, power))
+            first += 1 << power
+        return keys
+
+    def of_lane(self, lane: int) -> str:
+        """What lights with this lane's sequence and no other."""
+        return self._run(lane, 0)
+
+    def lit_by(self, lane: int) -> str:
+        return " ".join(self._run(lane, power) for power in range(self.lanes.bit_length()))
+
+    def _run(self, lane: int, power: int) -> str:
+        return f"{self.prefix}{power}.{lane >> power}"
 
 
 def _sharing_class(sequences: int) -> int:

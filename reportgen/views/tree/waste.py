@@ -1,6 +1,6 @@
 """Where the computed tokens go, by cause, by rank and at other capacities."""
 
-from reportgen.collectors.tree.facts import Repacking, Totals, TreeFacts, WhatIf
+from reportgen.collectors.tree.facts import BLOCK, Repacking, Totals, TreeFacts, WhatIf
 from reportgen.core.units import counted, human
 from reportgen.renderers import svg
 from reportgen.renderers.charts import Row, stacked_bars
@@ -18,14 +18,15 @@ def _lost_between_ranks(facts: TreeFacts) -> int:
 
 def answer(facts: TreeFacts) -> str:
     totals = facts.totals
-    computed = f"The device computes {totals.padded_tokens:,} tokens for {totals.input_tokens:,} of input"
+    bound = "at least " if facts.incomplete else ""
+    computed = f"The device computes {bound}{totals.padded_tokens:,} tokens for {bound}{totals.input_tokens:,} of input"
     if ratio := totals.effective_ratio:
         computed += (
             f", a gain of {human(ratio, 'ratio')}"
             if ratio >= 1
             else ", so sharing saves less than padding adds"
         )
-    computed += "."
+    computed += " in the dumps that were read." if facts.incomplete and ratio else "."
     if totals.packed_tokens is None or not totals.padded_tokens:
         return f"{computed} Where they go is unknown without the tries."
     causes = {
@@ -98,6 +99,8 @@ def capacities_answer(trial: WhatIf, dump_count: int) -> str:
         if saving
         else "No change that was tried computes fewer tokens than the present packing."
     ]
+    if trial.block_size != BLOCK:
+        parts.append(f"The packer takes only multiples of its block size, {trial.block_size:,}.")
     if trial.dumps < dump_count:
         parts.append(f"This covers {trial.dumps:,} of the {counted(dump_count, 'dump')}.")
     if not trial.reproduces_dumps:

@@ -10,7 +10,15 @@ from reportgen.core.units import human
 from reportgen.errors import InputError
 from reportgen.model import Finding, Severity
 
-__all__ = ["Case", "build_findings", "fit_findings", "missing_finding", "unreadable_file", "unusable_log"]
+__all__ = [
+    "Case",
+    "build_findings",
+    "fit_findings",
+    "human",
+    "missing_finding",
+    "unreadable_file",
+    "unusable_log",
+]
 
 _CHECKS = (
     layout.overlaps,
@@ -46,33 +54,22 @@ def unusable_log(name: str, why: str) -> Finding:
     return Finding("warning", "mlir.model_log", "model.log", message, remedy, "left-out")
 
 
-def missing_finding(missing: Sequence[str], device: DeviceMemory) -> Iterator[Finding]:
+def missing_finding(missing: Sequence[str]) -> Iterator[Finding]:
     if missing:
         message = f"The build lacks {and_more(missing, 6)}, so the device needs more than these nets show."
         remedy = "Give the section the whole folder that `llm_convert` made, after it has finished."
-        yield Finding(
-            "warning",
-            "mlir.missing_net",
-            "nets",
-            message,
-            remedy,
-            "module-table",
-            about=(device.largest_net,),
-        )
+        yield Finding("warning", "mlir.missing_net", "nets", message, remedy, "total")
 
 
-def fit_findings(fits: Sequence[Fit], device: DeviceMemory, block: str) -> Iterator[Finding]:
+def fit_findings(fits: Sequence[Fit], device: DeviceMemory) -> Iterator[Finding]:
     for fit in fits:
-        message = f"The build needs {fit.need}, and {fit.memory} holds {human(fit.size_bytes, 'bytes')}"
         if fit.fits is False:
             remedy = "Quantise the weights further, or use shorter sequences, smaller inputs or more devices."
             # The user has not asked for a check against a size that only the file states.
             severity: Severity = "warning" if fit.is_from_file else "error"
-            yield Finding(
-                severity, "mlir.does_not_fit", fit.memory, f"{message}.", remedy, block, figure=fit.need
-            )
+            yield Finding(severity, "mlir.does_not_fit", fit.memory, fit.sentence, remedy, "total")
         elif fit.fits is None:
             why = device.incomplete or "the files do not show which weights the nets share"
-            message += f". Whether it fits is unknown, because {why}."
+            message = f"{fit.sentence} The exact size is unknown, because {why}."
             remedy = "Give the section every net of the build, and the `model.log` of the same run."
-            yield Finding("warning", "mlir.may_not_fit", fit.memory, message, remedy, block, figure=fit.need)
+            yield Finding("warning", "mlir.may_not_fit", fit.memory, message, remedy, "total")
