@@ -1,6 +1,7 @@
 """The compiler's two ways of placing blocks. Each returns an offset for every block."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 
 from msgspec import Struct
 
@@ -10,6 +11,7 @@ Conflicts = Sequence[Sequence[int]]
 
 # The compiler's sort is quadratic on its own input. Past this, blocks born together keep their order.
 _EXACTLY_SORTED = 2_000
+_START = itemgetter(0)
 _HOLE = -1
 _Stretch = tuple[int, int, int]
 """A block's index or `_HOLE`, its size, and its last step. Memory is a list of them, from the bottom."""
@@ -44,6 +46,11 @@ def conflicts(blocks: Sequence[Block] | Sequence[Box], most_pairs: int) -> Confl
             found[other].append(index)
         live.append(index)
     return found
+
+
+def placed_among(neighbours: Sequence[int], taken: Sequence[tuple[int, int] | None]) -> list[tuple[int, int]]:
+    """The start and end of those that have a place already, from the bottom."""
+    return sorted(filter(None, map(taken.__getitem__, neighbours)), key=_START)
 
 
 def birth_order(blocks: Sequence[Block]) -> list[int]:
@@ -131,7 +138,7 @@ def largest_first(blocks: Sequence[Block], by_birth: Sequence[int], neighbours: 
         size = blocks[index].size_bytes
         top = 0
         best: tuple[int, int] | None = None
-        for start, end in sorted(filter(None, map(taken.__getitem__, neighbours[index]))):
+        for start, end in placed_among(neighbours[index], taken):
             if start - top >= size and (best is None or start - top < best[0]):
                 best = (start - top, top)
             if end > top:

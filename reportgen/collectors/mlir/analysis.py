@@ -9,7 +9,7 @@ from reportgen.collectors.mlir.faults import Faults, find_faults
 from reportgen.collectors.mlir.groups import LayerGroup
 from reportgen.collectors.mlir.in_place import Families, families
 from reportgen.collectors.mlir.modules import Chip, Module
-from reportgen.collectors.mlir.occupancy import live_bytes, round_up
+from reportgen.collectors.mlir.occupancy import Box, live_bytes, round_up
 from reportgen.collectors.mlir.options import MlirOptions
 from reportgen.collectors.mlir.program import Program, Tensor
 from reportgen.collectors.mlir.regions import Region, Shares, regions, shares_at, weights_by_layer
@@ -119,7 +119,7 @@ def analyse(module: Module, options: MlirOptions) -> Analysis:
     end_replaced_inputs(same_address)
     spaces = regions(module, program.tensors, tied)
     activations = spaces[0]
-    live = live_bytes(activations.boxes(), max(len(program.steps), 1))
+    live = live_bytes(activations.boxes, max(len(program.steps), 1))
     peak_step = live.index(max(live))
     sizes_known = not program.unplaced and set(program.unsized).isdisjoint(activations.tensors)
     groups = [LayerGroup(*group, module.source.locations, program.weight_loads) for group in program.groups]
@@ -143,9 +143,9 @@ def _allocation(region: Region, live: Sequence[int], chip: Chip) -> Allocation:
     alignment = chip.alignment_bytes
     # Wherever an aligned allocator moves a tensor, it touches as many pages. So the peak of pages is a floor.
     pages = [
-        box._replace(start=box.start - box.start % alignment, end=round_up(box.end, alignment))
-        for box in region.boxes()
+        Box(first, last, start - start % alignment, round_up(end, alignment))
+        for first, last, start, end in region.boxes
     ]
-    peak, lower_bound = max(live), max(live_bytes(pages, len(live)))
+    peak, lower_bound = max(live), max(live if pages == region.boxes else live_bytes(pages, len(live)))
     allocated = round_up(region.used_bytes, alignment)
     return Allocation(allocated, peak, lower_bound - peak, max(allocated - lower_bound, 0))

@@ -4,7 +4,10 @@ import re
 
 from reportgen.collectors.mlir.scanner import STRING, unquote
 
-_PIECE = re.compile(rf"""{STRING}|->|\[[^"<>(){{}}\[\]]*+\]|[<>(){{}}\[\],]""")
+_LIST = r'\[[^"<>(){}\[\]]*+\]'
+# Strings, and brackets that hold only lists, go by as one piece.
+_PIECE = re.compile(rf"""{STRING}|->|{_LIST}|<(?:[^"<>(){{}}\[\]]++|{_LIST})*+(?<!-)>|[<>(){{}}\[\],]""")
+_FIELD = re.compile(rf"(\w++) = ({_LIST}|-?\w++)(?:, |\Z)")
 _BRACKET = re.compile(r'["<>(){}\[\]]')
 _KEY = re.compile(rf"\s*+({STRING}|[\w$.-]++)\s*+=?")
 _INTEGER = re.compile(r"(?<![\w.])(-?(?:0x[0-9A-Fa-f]{1,16}|[0-9]{1,19}))(?![\w.])")
@@ -68,7 +71,10 @@ class Attributes:
 
     def nested(self, key: str) -> "Attributes":
         """The fields of a dialect's attribute, such as `#tpu.lg<out_addr = 0, …>`."""
-        return Attributes(self.raw(key).partition("<")[2][:-1])
+        fields = Attributes(text := self.raw(key).partition("<")[2][:-1])
+        if not _FIELD.sub("", text):  # Every op of a layer group has these.
+            fields._entries = dict(_FIELD.findall(text))
+        return fields
 
     def nested_word(self, key: str) -> str:
         """The last word of a dialect's enum, such as `#tpu<run_mode CPU>`."""

@@ -1,6 +1,6 @@
 """Checks a layout: which tensors share bytes, which of those change a result, and which outputs that reaches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from reportgen.collectors.mlir.in_place import Families, elementwise_operands, is_view, safely_overwritten
@@ -34,7 +34,8 @@ def find_faults(
     *others, weights = regions
     # The compiler stores equal weights once, so weights at one address are one tensor.
     stored = {tensor.address: tensor for tensor in weights.tensors if tensor.role == "weight"}
-    tensors = [*stored.values(), *(tensor for region in others for tensor in region.tensors)]
+    moving = [tensor for region in others for tensor in region.tensors]
+    tensors = [*stored.values(), *moving] if _can_meet(stored.values(), moving) else moving
     replaced = {pair.output: [pair.source] for pair in same}
     misplaced = dict.fromkeys(_misplaced_views(program) if chip.reshape_never_copies else ())
     harmful = every = find_overlaps(
@@ -55,6 +56,14 @@ def find_faults(
         harmless=[] if harmful.count or misplaced or outside else every.pairs,
         outside=outside,
         misplaced_views=list(misplaced),
+    )
+
+
+def _can_meet(weights: Iterable[Tensor], others: Sequence[Tensor]) -> bool:
+    """False if the weights lie one after another, with nothing else between the first and the last."""
+    edges = [edge for weight in weights for edge in (weight.address, weight.end)]
+    return bool(edges) and (
+        edges != sorted(edges) or any(t.address < edges[-1] and edges[0] < t.end for t in others)
     )
 
 

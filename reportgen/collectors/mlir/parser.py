@@ -1,8 +1,10 @@
 """MLIR's generic form as a tree of operations, with the short forms of module, func, call and return."""
 
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import TypeVar
 
 from msgspec import Struct
@@ -88,6 +90,8 @@ class _Parser(Scanner):
         self._used_locations: dict[str, int] = {}
         self._type_aliases: dict[str, str] = {}
         self._tensor_types: dict[str, TensorType] = {}
+        # Most ops have the same attributes as many others, which are then stored and split only once.
+        self._shared_attributes = cache(Attributes)
         self._depth = self._operation_count = 0
 
     def file(self) -> Source:
@@ -147,10 +151,10 @@ class _Parser(Scanner):
             if not all(map(self._tensor_types.__contains__, _TENSOR.findall(operand_types))):
                 break
             operation = self._new_operation(line.start(1))
-            operation.name, operation.results, operation.location = name, [result], location
-            operation.operands = operands.split(", ") if operands else []
-            operation.types = [self._tensor_type(result_type, line.start(6))]
-            operation.attributes = Attributes(attributes)
+            operation.name, operation.results, operation.location = sys.intern(name), (result,), location
+            operation.operands = operands.split(", ") if operands else ()
+            operation.types = (self._tensor_type(result_type, line.start(6)),)
+            operation.attributes = self._shared_attributes(attributes)
             self._used_locations.setdefault(location, line.start(7))
             operations.append(operation)
             position = line.end()

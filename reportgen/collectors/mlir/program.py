@@ -53,9 +53,11 @@ class Tensor(Struct, eq=False, gc=False):
     needed: Sequence[Span] = ()
     """The parts of `live` during which a write to its bytes changes a result."""
 
-    @property
-    def end(self) -> int:
-        return self.address + self.size_bytes
+    end: int = 0
+    """The address after its last byte. It is stored, as it is asked for very often."""
+
+    def __post_init__(self) -> None:
+        self.end = self.address + self.size_bytes
 
     def shares_bytes(self, other: "Tensor") -> bool:
         in_one_memory = self.in_weight_memory == other.in_weight_memory

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from reportgen.collectors.mlir.facts import LayerWeights, RegionKind
 from reportgen.collectors.mlir.in_place import Families
@@ -35,6 +36,7 @@ class Region:
     def is_declared_io(self) -> bool:
         return self.kind == "io" and not self.is_tag
 
+    @cached_property
     def boxes(self) -> list[Box]:
         """Its tensors while they are live, from the region's start."""
         return [
@@ -50,9 +52,9 @@ class Region:
         end = self.start + self.declared_bytes
         return [t for t in self.tensors if t.size_bytes and (t.address < self.start or t.end > end)]
 
-    @property
+    @cached_property
     def used_bytes(self) -> int:
-        return max([0, *(tensor.end - self.start for tensor in self.tensors)])
+        return max([self.start, *(tensor.end for tensor in self.tensors)]) - self.start
 
 
 def regions(module: Module, tensors: Sequence[Tensor], families: Families) -> list[Region]:
@@ -126,7 +128,7 @@ def shares_at(region: Region, step: int) -> Shares:
 
 
 def peak_shares(region: Region, steps: int) -> Shares:
-    live = live_bytes(region.boxes(), steps)
+    live = live_bytes(region.boxes, steps)
     return shares_at(region, live.index(max(live)))
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -21,6 +22,7 @@ from reportgen.collectors.mlir.search import Outlines, search
 
 MOST_LIVE_PAIRS = 4_000_000
 _MOST_PIECES = 64
+_ADDRESS = attrgetter("address")
 
 
 @dataclass(frozen=True)
@@ -86,9 +88,9 @@ def replay(module: Module, region: Region, families: Families, options: MlirOpti
     # A block without tensors takes no room in a placement of ours.
     kept = [offset if tensors else 0 for offset, tensors in zip(kept, members, strict=True)]
     found, tried = search(blocks, outlines, kept, options.search_steps, options.seed, MOST_LIVE_PAIRS)
-    real = [min((tensor.address - region.start for tensor in tensors), default=0) for tensors in members]
+    real = [min(map(_ADDRESS, tensors)) - region.start if tensors else 0 for tensors in members]
     moved = [
-        replace(tensor, address=tensor.address - old + new)
+        replace(tensor, address=tensor.address - old + new, end=tensor.end - old + new)
         for tensors, old, new in zip(members, real, found, strict=True)
         for tensor in tensors
     ]

@@ -9,7 +9,7 @@ import random
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 
-from reportgen.collectors.mlir.allocators import Block, Conflicts, conflicts, height
+from reportgen.collectors.mlir.allocators import Block, Conflicts, conflicts, height, placed_among
 from reportgen.collectors.mlir.occupancy import Box
 
 Outlines = Sequence[Sequence[Box]]
@@ -79,18 +79,18 @@ def _place(
     """Puts each block in turn as low as it goes without meeting another. None once one reaches `ceiling`."""
     first_piece = [0, *accumulate(map(len, outlines))]
     taken: list[tuple[int, int] | None] = [None] * first_piece[-1]
-    offsets, placed = [0] * len(outlines), taken.__getitem__
+    offsets = [0] * len(outlines)
     for index in order:
         pieces, first = outlines[index], first_piece[index]
         if len(pieces) == 1 and not pieces[0].start:  # Nearly all are, and then the gaps need no shifting.
-            size, forbidden = pieces[0].end, sorted(filter(None, map(placed, neighbours[first])))
+            size, forbidden = pieces[0].end, placed_among(neighbours[first], taken)
         else:
             size, forbidden = (
                 0,
                 sorted(
                     (start - high, end - low)
                     for number, (_, _, low, high) in enumerate(pieces, first)
-                    for start, end in filter(None, map(placed, neighbours[number]))
+                    for start, end in placed_among(neighbours[number], taken)
                 ),
             )
         offset = 0

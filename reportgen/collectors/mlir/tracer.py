@@ -65,7 +65,9 @@ class _Tracer:
         """Runs a region and returns what it yields. `within` is the op whose one step it is part of."""
         for operation in _in_launch_order(region.operations, self.ranks):
             self._count_visit(operation)
-            operands = [self._look_up(name, scope, operation) for name in operation.operands]
+            operands = [
+                scope.get(name) or self._look_up(name, scope, operation) for name in operation.operands
+            ]
             results: list[Tensor | None] = []
             if operation.name == CALL:
                 results = self._call(operation, operands, within)
@@ -78,7 +80,7 @@ class _Tracer:
             elif operation.name not in ENDINGS:
                 results = self._step(operation, operands, scope)
             if not within:
-                self.program.mentions[operation.position] = [*operands, *results]
+                self.program.mentions[operation.position] = operands + results
             if operation.name in ENDINGS:
                 return operands
             scope.update(zip(operation.results, results, strict=False))
@@ -204,7 +206,7 @@ class _Tracer:
         step = len(self.program.steps) - 1
         for tensor in filter(None, operands):
             tensor.last_step, tensor.last_reader = step, reader.position
-            if tensor.read_at[-1:] != [step]:
+            if not tensor.read_at or tensor.read_at[-1] != step:
                 tensor.read_at.append(step)
             if tensor.role == "weight" and not (tensor.layer or reader.regions or reader.name in _LOADS):
                 tensor.layer = self._name(reader, reader.location)

@@ -158,7 +158,7 @@ def _region(
     analysis: Analysis, region: Region, listed: set[Tensor], faults: Mapping[Tensor, facts.Fault], room: Room
 ) -> facts.RegionFacts:
     steps = len(analysis.live_bytes)
-    live = analysis.live_bytes if region is analysis.activations else live_bytes(region.boxes(), steps)
+    live = analysis.live_bytes if region is analysis.activations else live_bytes(region.boxes, steps)
     rest = [
         Box(*_steps_shown(tensor), tensor.address - region.start, tensor.end - region.start)
         for tensor in region.tensors
@@ -244,7 +244,7 @@ def _patches(rest: Sequence[Box], steps: int) -> tuple[facts.Patch, ...]:
 
 
 def _timeline(region: Region, live: Sequence[int], points: int) -> facts.Timeline:
-    highest = highest_ends(region.boxes(), len(live))
+    highest = highest_ends(region.boxes, len(live))
     steps = tuple(sorted({*extremes(live, points), *extremes(highest, points)}))
     return facts.Timeline(steps, tuple(live[step] for step in steps), tuple(highest[step] for step in steps))
 
