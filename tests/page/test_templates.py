@@ -41,7 +41,7 @@ def test_each_documented_macro_exists_with_its_arguments():
         names = tuple(re.findall(r"(?<![=\w])\w+", arguments))
         assert getattr(ui, name).arguments[: len(names)] == names
     filters = re.findall(r"\\\|(\w+)", documented)
-    assert (len(calls), len(filters)) == (10, 3)
+    assert (len(calls), len(filters)) == (11, 3)
     assert {*filters, "human", "exact", "counted"} <= environment().filters.keys()
 
 
