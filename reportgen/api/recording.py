@@ -1,177 +1,224 @@
 """Profiles some steps of a loop that the user owns, and writes one trace for each rank."""
 
-import os
 import re
+import tempfile
 import time
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
+from reportgen.capture.trace_file import write_trace
 from reportgen.core.units import counted
 from reportgen.errors import InputError, ReportgenError, UsageError, reason
 
-_TRACE_NAME = re.compile(r"rank([0-9]+)\.json\.gz")
+if TYPE_CHECKING:
+    from reportgen.capture.profiler import StepProfiler
+
+_OUR_FILES = re.compile(r"rank([0-9]+)\.(json\.gz|snapshot\.pickle)")
 _SECONDS_TO_WAIT_FOR_RANKS = 120
-# Python stacks are left out, because tracing every call makes a step much slower.
-_ARGUMENTS = {"record_shapes": True, "profile_memory": True}
-_DEVICES = ("cuda", "xpu", "mtia")
+# A step that took longer than this many times a profiled one was still warming up.
+_SLOWEST_WARM_STEP = 1.1
 
 
-def record(folder: str | PathLike[str], steps: int = 5, *, warmup: int = 2, **arguments: Any) -> "Recording":
+def record(
+    folder: str | PathLike[str], steps: int = 5, *, warmup: int = 2, snapshot: bool = False, **arguments: Any
+) -> "Recording":
     """For `with reportgen.record("traces") as recording:` around a loop. End each step with `recording.step()`.
 
-    It lets `warmup` steps pass, records the next `steps`, writes `folder/rankN.json.gz`, and then stays idle.
+    It times `warmup` steps, records the next `steps`, writes `folder/rankN.json.gz`, and then stays idle.
+    With `snapshot`, it follows CUDA's memory for `steps` more, and writes `folder/rankN.snapshot.pickle`.
     `arguments` go to `torch.profiler.profile`, such as `with_stack=True`.
     """
-    return Recording(Path(folder), steps, warmup, arguments)
+    return Recording(Path(folder), steps, warmup, arguments, snapshot=snapshot)
 
 
 class Recording:
     """After its steps it is an input of `quick`, which then reads the traces of all ranks."""
 
     def __init__(
-        self, folder: Path, steps: int, warmup: int, arguments: dict[str, Any], *, all_ranks: bool = True
+        self,
+        folder: Path,
+        steps: int,
+        warmup: int,
+        arguments: dict[str, Any],
+        *,
+        snapshot: bool = False,
+        all_ranks: bool = True,
     ) -> None:
         for name, value, least in (("steps", steps, 1), ("warmup", warmup, 0)):
             if not isinstance(value, int) or value < least:
                 raise UsageError(f"{name} must be a whole number, at least {least}, not {value!r}")
         if own := arguments.keys() & {"schedule", "on_trace_ready"}:
             raise UsageError(f"reportgen sets `{min(own)}` itself; use `steps` and `warmup`")
+        if not find_spec("torch"):
+            raise InputError("profiling needs torch, which is not installed; run `pip install torch`")
         self.folder = folder.expanduser().absolute()
         self.rank, self.ranks = 0, 1
-        self._steps, self._warmup, self._arguments = steps, warmup, _ARGUMENTS | arguments
-        self._all_ranks = all_ranks
+        self._steps, self._warmup, self._arguments = steps, warmup, arguments
+        self._wants_snapshot, self._all_ranks = snapshot, all_ranks
         self._steps_done = 0
-        self._profiler: Any = None
-        self._is_open = self._is_written = False
+        self._profiler: StepProfiler | None = None
+        self._is_open = self._is_written = self._has_snapshot = False
 
     @property
     def path(self) -> Path:
         """The trace of this rank."""
         return self._path_of(self.rank)
 
+    @property
+    def snapshot(self) -> Path | None:
+        """The memory snapshot of this rank, if one was written."""
+        return self._snapshot_path if self._has_snapshot else None
+
     def __enter__(self) -> Self:
+        from reportgen.capture import clock, compiles, devices, profiler
+
         if self._all_ranks:
-            self.rank, self.ranks = _rank_and_world_size(_torch())
-        self._remove_old_traces()
-        self._steps_done, self._is_open, self._is_written = 0, True, False
-        self._advance()
+            self.rank, self.ranks = profiler.rank_and_world_size()
+        with self._writing():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            # It tells the other ranks that a trace which is there now comes from an earlier run.
+            self._mark_of(self.rank).touch()
+        self._steps_done, self._is_open, self._is_written, self._has_snapshot = 0, True, False, False
+        self._compile_log, self._history = compiles.CompileLog(), devices.MemoryHistory()
+        self._earlier_compiles = self._compile_log.news(None)
+        self._compiles: list[dict[str, Any]] = []
+        self._clock = clock.StepClock[str]()
+        if self._warmup:
+            # The first step is never timed, and is where memory most often runs out.
+            self._history.start()
+        else:
+            self._start()
         return self
 
     def step(self) -> None:
         if not self._is_open:
             raise UsageError("call step() inside the block `with reportgen.record(folder) as recording:`")
-        self._steps_done += 1
-        self._advance()
+        self._steps_done = done = self._steps_done + 1
+        last = self._warmup + self._steps
+        if done <= last:
+            news = self._compile_log.news(self._profiler.number if self._profiler else None)
+            self._compiles += news
+            self._clock.end_step("profiled" if self._profiler else "cold" if news or done == 1 else "plain")
+        if done == 1:
+            self._history.stop()
+            self._clock.restart()
+        if done == self._warmup:
+            self._start()
+        elif self._profiler and done < last:
+            self._profiler.step()
+        elif done == last:
+            self._finish(step_is_done=True)
+            if self._wants_snapshot:
+                self._history.start()
+        elif done == last + self._steps and self._wants_snapshot:
+            self._write_snapshot()
 
-    def __exit__(self, error_type: object, *_: object) -> None:
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        from reportgen.capture.devices import is_out_of_memory
+
         self._is_open = False
-        if self._profiler:
-            self._profiler.stop()
-            self._profiler = None
-        if error_type is None and not self._is_written:
-            # The last step of a loop that ends early is incomplete, and would lower every figure.
-            warnings.warn(f"reportgen wrote no trace: {self._why_no_trace()}", stacklevel=2)
+        try:
+            if is_out_of_memory(error) or (self._wants_snapshot and not self._has_snapshot):
+                self._write_snapshot()
+            if self._profiler:
+                self._finish(step_is_done=False)
+        except Exception as own:
+            if error is None:
+                raise
+            error.add_note(f"reportgen could not write what it had recorded: {own}")
+        finally:
+            self._history.stop()
+            if self.ranks == 1:
+                self._mark_of(self.rank).unlink(missing_ok=True)
+        if error and is_out_of_memory(error) and self.snapshot:
+            error.add_note(f"reportgen wrote a memory snapshot; see `reportgen quick {self.snapshot}`")
+        if error is None and self._steps_done < self._warmup + self._steps:
+            what = counted(self._steps_done - self._warmup, "step") if self._is_written else "no trace"
+            warnings.warn(f"reportgen wrote {what}: {self._why_too_few_steps()}", stacklevel=2)
 
     def traces(self) -> list[Path]:
         """Those of all ranks. It waits for ranks that are still writing, without using the process group."""
         if not self._is_written:
-            raise InputError(f"there is no trace: {self._why_no_trace()}")
-        paths = [self._path_of(rank) for rank in range(self.ranks)]
+            raise InputError(f"there is no trace: {self._why_too_few_steps()}")
         deadline = time.monotonic() + _SECONDS_TO_WAIT_FOR_RANKS
-        others = [path for path in paths if path != self.path]
-        while not all(path.exists() for path in others) and time.monotonic() < deadline:
+        while len(ready := list(filter(self._is_ready, range(self.ranks)))) < self.ranks:
+            if time.monotonic() >= deadline:
+                break
             time.sleep(0.05)
-        return [path for path in paths if path.exists() or path == self.path]
+        return list(map(self._path_of, ready))
 
-    def _advance(self) -> None:
-        done, last = self._steps_done, self._warmup + self._steps
-        if self._profiler:
-            if done in (self._warmup, last):
-                # Work from before must not count, and the last step's must be complete.
-                _synchronize(_torch())
-            self._profiler.step()
-        elif done == max(self._warmup - 1, 0):
-            # It starts late, so that the steps before it show which device is in use.
-            self._profiler = self._started(own_warmup=self._warmup - done)
-        if done == last:
-            profiler, self._profiler = self._profiler, None
-            profiler.stop()
-            self._write(profiler)
+    def _is_ready(self, rank: int) -> bool:
+        return rank == self.rank or (self._path_of(rank).exists() and not self._mark_of(rank).exists())
 
-    def _started(self, own_warmup: int) -> Any:
-        torch = _torch()
-        if torch.autograd._profiler_enabled():
+    def _start(self) -> None:
+        from reportgen.capture.profiler import StepProfiler, is_profiling
+
+        if is_profiling():
             raise UsageError("another profiler is running, and torch allows only one; end it first")
-        kinds = torch.profiler.ProfilerActivity
-        # Before any step has run, an available device may be about to be used.
-        devices = _devices(torch, "is_initialized" if self._steps_done else "is_available")
-        activities = [kinds.CPU, *(getattr(kinds, name.upper()) for name in devices)]
-        with warnings.catch_warnings():
-            # torch warns about a schedule without warm-up, and about cycles after the first. There are none.
-            warnings.simplefilter("ignore", UserWarning)
-            schedule = torch.profiler.schedule(wait=0, warmup=own_warmup, active=self._steps, repeat=1)
-            profiler = torch.profiler.profile(
-                **{"activities": activities, **self._arguments}, schedule=schedule
+        self._profiler = StepProfiler(min(self._warmup, 1), self._arguments, is_warm=self._warmup > 0)
+        self._clock.restart()
+
+    def _finish(self, *, step_is_done: bool) -> None:
+        profiler, self._profiler = self._profiler, None
+        assert profiler
+        profiler.stop(step_is_done=step_is_done)
+        if not profiler.steps_done:
+            return
+        times = self._clock.finished()
+        profiled_us = max((us for kind, us in times if kind == "profiled"), default=0)
+        plain_us = [us for kind, us in times if kind == "plain" and us <= _SLOWEST_WARM_STEP * profiled_us]
+        with self._writing(), tempfile.TemporaryDirectory(prefix=".reportgen-", dir=self.folder) as scratch:
+            profiler.export(export := Path(scratch, "trace.json"))
+            write_trace(
+                export,
+                self.path,
+                unprofiled_us=plain_us,
+                compiles=self._compiles,
+                earlier_compiles=self._earlier_compiles,
+                unfinished_step=None if step_is_done else profiler.number,
             )
-            _synchronize(torch)
-            profiler.start()
-        return profiler
+            self._is_written = True
+            self._remove_old_files()
 
-    def _write(self, profiler: Any) -> None:
-        """Under another name first, so that no other rank reads half a file."""
-        temporary = self.folder / f".{self.path.name}"
-        try:
-            profiler.export_chrome_trace(str(temporary))
-            temporary.replace(self.path)
-        except OSError as error:
-            raise ReportgenError(f"{self.path}: cannot be written: {reason(error)}") from None
-        finally:
-            temporary.unlink(missing_ok=True)
-        self._is_written = True
+    def _write_snapshot(self) -> None:
+        from reportgen.capture.devices import write_snapshot
 
-    def _remove_old_traces(self) -> None:
-        """An earlier run's trace of this rank, or of a rank that no longer exists, would join this run's."""
+        with self._writing():
+            self._has_snapshot = write_snapshot(self._snapshot_path)
+        self._history.stop()
+
+    def _remove_old_files(self) -> None:
+        """What an earlier run left of this rank, or of a rank that no longer exists, would join this run's."""
+        for path in self.folder.iterdir():
+            found = _OUR_FILES.fullmatch(path.name)
+            if found and (int(found[1]) >= self.ranks or (path == self._snapshot_path and not self.snapshot)):
+                path.unlink(missing_ok=True)
+        self._mark_of(self.rank).unlink(missing_ok=True)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            for path in self.folder.iterdir():
-                found = _TRACE_NAME.fullmatch(path.name)
-                if found and (path == self.path or int(found[1]) >= self.ranks):
-                    path.unlink(missing_ok=True)
+            yield
         except OSError as error:
             raise ReportgenError(f"{self.folder}: cannot be written: {reason(error)}") from None
 
     def _path_of(self, rank: int) -> Path:
         return self.folder / f"rank{rank}.json.gz"
 
-    def _why_no_trace(self) -> str:
+    def _mark_of(self, rank: int) -> Path:
+        return self.folder / f".rank{rank}.recording"
+
+    @property
+    def _snapshot_path(self) -> Path:
+        return self.folder / f"rank{self.rank}.snapshot.pickle"
+
+    def _why_too_few_steps(self) -> str:
         return (
             f"step() was called {counted(self._steps_done, 'time')}, and warmup={self._warmup} with "
             f"steps={self._steps} needs {self._warmup + self._steps}; run more steps, or lower those two"
         )
-
-
-def _torch() -> Any:
-    try:
-        import torch
-    except ImportError:
-        raise InputError("profiling needs torch, which is not installed; run `pip install torch`") from None
-    return torch
-
-
-def _rank_and_world_size(torch: Any) -> tuple[int, int]:
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return torch.distributed.get_rank(), torch.distributed.get_world_size()
-    return int(os.environ.get("RANK") or 0), int(os.environ.get("WORLD_SIZE") or 1)
-
-
-def _devices(torch: Any, question: str) -> list[str]:
-    """The kinds of device that torch can profile, and whose module answers yes. ROCm goes by `cuda`."""
-    supported = {activity.name.lower() for activity in torch.profiler.supported_activities()}
-    return [name for name in _DEVICES if name in supported and getattr(getattr(torch, name), question)()]
-
-
-def _synchronize(torch: Any) -> None:
-    for name in _devices(torch, "is_initialized"):
-        getattr(torch, name).synchronize()

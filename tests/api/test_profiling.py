@@ -3,17 +3,26 @@
 import gzip
 import json
 import os
+import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
 
 import reportgen
 from reportgen.api import recording as recording_module
+from reportgen.capture.trace_file import write_trace
 from reportgen.errors import InputError, UsageError
+from tests.api.stand_in_gpu import StandInGpu
 
 torch = pytest.importorskip("torch")
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    return StandInGpu(monkeypatch)
 
 
 class Steps:
@@ -55,15 +64,83 @@ def test_a_loop_is_recorded_after_its_warm_up_and_then_left_alone(tmp_path, warm
     assert len(names_in(recording.path, "ProfilerStep")) == 2
 
 
-def test_a_loop_that_ends_early_leaves_no_trace_not_even_an_old_one(tmp_path):
-    for name in ("rank0.json.gz", "rank5.json.gz", "notes.txt"):
-        (tmp_path / name).touch()
-    with pytest.warns(UserWarning, match="called 3 times.*needs 7"), reportgen.record(tmp_path) as recording:
-        for _ in range(3):
+def metadata(path):
+    return json.loads(gzip.decompress(path.read_bytes()))
+
+
+def test_older_traces_stay_until_there_is_a_new_one(tmp_path):
+    older = ["notes.txt", "rank0.json.gz", "rank0.snapshot.pickle", "rank5.json.gz"]
+    for name in older:
+        (tmp_path / name).write_bytes(b"old")
+    with (
+        pytest.warns(UserWarning, match="no trace.*2 times.*needs 7"),
+        reportgen.record(tmp_path) as recording,
+    ):
+        for _ in range(2):
             recording.step()
-    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == dict.fromkeys(older, b"old")
     with pytest.raises(InputError, match="there is no trace"):
         reportgen.quick(recording)
+
+    with pytest.warns(UserWarning, match="wrote 1 step"), reportgen.record(tmp_path) as recording:
+        for _ in range(3):
+            recording.step()
+    assert sorted(path.name for path in tmp_path.iterdir()) == older[:2]
+
+
+def test_the_whole_steps_before_an_exception_are_kept(tmp_path):
+    step = Steps()
+    with pytest.raises(ZeroDivisionError), reportgen.record(tmp_path) as recording:
+        for number in range(7):
+            step()
+            1 / (4 - number)
+            recording.step()
+    assert names_in(recording.path, "call ") == ["call 2", "call 3"]
+    section = reportgen.quick(recording).section("kineto")
+    assert (section.metrics["steps"].value, section.metrics["flops"].value) == (2, 2 * 2 * 4 * 8 * 2)
+    assert [each.code for each in section.findings if each.completeness] == []
+
+
+def test_a_kernel_goes_with_the_step_that_launched_it(tmp_path):
+    def event(name, cat, ts, **args):
+        return {"ph": "X", "name": name, "cat": cat, "ts": ts, "dur": 1, "args": args}
+
+    events = [
+        event("launch 1", "cuda_runtime", 1, correlation=1),
+        event("ProfilerStep#2", "user_annotation", 5),
+        event("launch 2", "cuda_runtime", 6, correlation=2),
+        event("kernel 1", "kernel", 7, correlation=1),
+        event("kernel 2", "kernel", 8, correlation=2),
+    ]
+    (tmp_path / "a.json").write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
+    write_trace(tmp_path / "a.json", tmp_path / "b.json.gz", unfinished_step=2)
+    assert names_in(tmp_path / "b.json.gz", "") == ["kernel 1", "launch 1"]
+
+
+@pytest.mark.parametrize(
+    ("milliseconds", "stored_us"), [([900, 10, 30, 20, 50, 50], 20_000), ([900, 400, 50, 50], None)]
+)
+def test_the_median_of_the_warm_steps_before_the_profiler_is_stored(
+    tmp_path, monkeypatch, milliseconds, stored_us
+):
+    now = [0]
+    monkeypatch.setattr("reportgen.capture.clock.time", SimpleNamespace(perf_counter_ns=lambda: now[0]))
+    with reportgen.record(tmp_path, steps=2, warmup=len(milliseconds) - 2) as recording:
+        for each in milliseconds:
+            now[0] += each * 1_000_000
+            recording.step()
+    assert metadata(recording.path).get("reportgen_unprofiled_step_us") == stored_us
+
+
+@pytest.mark.parametrize("own_operators", [0, 1])
+def test_work_on_another_thread_is_recorded(own_operators):
+    def step():
+        for _ in range(own_operators):
+            torch.empty(1)
+        pool.submit(Steps()).result()
+
+    with ThreadPoolExecutor(1) as pool:
+        assert reportgen.profile(step, steps=2).section("kineto").metrics["flops"].value == 2 * 2 * 4 * 8 * 2
 
 
 def test_an_error_in_the_step_passes_through_and_stops_the_profiler():
@@ -84,40 +161,58 @@ def test_wrong_use_is_refused(tmp_path):
         reportgen.profile(Steps())
 
 
-@pytest.mark.parametrize("uses_gpu", [False, True])
-def test_a_gpu_is_recorded_and_waited_for_only_if_the_warm_up_used_it(tmp_path, monkeypatch, uses_gpu):
-    """With a stand-in for the GPU: what is asked of torch, not what it records."""
-    kinds, real_profile, log = torch.profiler.ProfilerActivity, torch.profiler.profile, []
-
-    def profile(activities, **arguments):
-        log.append(activities)
-        return real_profile(activities=[kinds.CPU], **arguments)
-
-    stand_in = SimpleNamespace(
-        autograd=torch.autograd,
-        distributed=torch.distributed,
-        cuda=SimpleNamespace(
-            is_initialized=lambda: uses_gpu and "step" in log, synchronize=lambda: log.append("wait")
-        ),
-        profiler=SimpleNamespace(
-            ProfilerActivity=kinds,
-            schedule=torch.profiler.schedule,
-            profile=profile,
-            supported_activities=lambda: {kinds.CPU, kinds.CUDA},
-        ),
-    )
-    monkeypatch.setattr(recording_module, "_torch", lambda: stand_in)
-    with reportgen.record(tmp_path, steps=2) as recording:
-        for _ in range(4):
-            log.append("step")
+def run_on(gpu, folder, count=8, **keys):
+    with reportgen.record(folder, steps=2, warmup=3, **keys) as recording:
+        for _ in range(count):
+            gpu.log.append("step")
             recording.step()
-    on_gpu = ["step", [kinds.CPU, kinds.CUDA], "wait", "step", "wait", "step", "step", "wait"]
-    assert log == (on_gpu if uses_gpu else ["step", [kinds.CPU], "step", "step", "step"])
+    return recording
+
+
+def test_on_a_gpu_only_the_trace_waits_and_cupti_is_let_go_after_it(tmp_path, gpu):
+    recording = run_on(gpu, tmp_path)
+    assert gpu.log == [
+        *["history on", "step", "history off", "step", "step"],
+        *["wait", "start on CUDA", "step", "step", "wait", "stop with teardown 1", *["wait"] * 10],
+        *["step"] * 3,
+    ]
+    assert "TEARDOWN_CUPTI" not in os.environ
+    assert metadata(recording.path)["reportgen_unprofiled_step_us"] == 1000 * gpu.STEP_MS
+
+
+@pytest.mark.parametrize(("setting", "version"), [("0", "12.8"), (None, "12.4")])
+def test_cupti_is_left_alone_if_the_user_chose_or_cuda_is_old(tmp_path, gpu, monkeypatch, setting, version):
+    monkeypatch.setattr(gpu.torch.version, "cuda", version)
+    if setting:
+        monkeypatch.setenv("TEARDOWN_CUPTI", setting)
+    run_on(gpu, tmp_path, 5)
+    assert (gpu.log[-1], os.environ.get("TEARDOWN_CUPTI")) == (f"stop with teardown {setting}", setting)
+
+
+def test_a_snapshot_comes_from_steps_after_the_trace(tmp_path, gpu):
+    recording = run_on(gpu, tmp_path, snapshot=True)
+    assert gpu.log[-6:] == ["history on", "step", "step", "snapshot", "history off", "step"]
+    assert pickle.loads(recording.snapshot.read_bytes())["device_capacity"] == [gpu.CAPACITY]
+    assert [(each.id, each.status) for each in reportgen.quick(recording).sections][1:] == [("memory", "ok")]
+
+
+def test_running_out_of_memory_always_leaves_a_snapshot(gpu, tmp_path, monkeypatch):
+    def step():
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    with pytest.raises(torch.OutOfMemoryError) as caught:
+        reportgen.profile(step)
+    (snapshot,) = tmp_path.rglob("*.pickle")
+    assert str(snapshot) in caught.value.__notes__[0]
+    assert gpu.log == ["history on", "snapshot", "history off"]
 
 
 def test_a_rank_that_never_writes_its_trace_fails_the_report(tmp_path, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.setattr(recording_module, "_SECONDS_TO_WAIT_FOR_RANKS", 0)
+    (tmp_path / "rank1.json.gz").write_bytes(b"from an earlier run")
+    (tmp_path / ".rank1.recording").touch()
     with reportgen.record(tmp_path, steps=1, warmup=0) as recording:
         Steps()()
         recording.step()

@@ -1,0 +1,85 @@
+"""What recording asks of an accelerator: waiting for it, letting go of it, and the state of its memory."""
+
+import os
+import pickle
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+
+_DEVICES = ("cuda", "xpu", "mtia")
+_TEARDOWN = "TEARDOWN_CUPTI"
+_TEARDOWN_CALLS = 10
+_TEARDOWN_PAUSE_SECONDS = 0.03
+_MOST_MEMORY_EVENTS = 200_000
+
+
+def devices(question: str = "is_initialized") -> list[str]:
+    """The kinds of device that torch can profile, and whose module answers yes. ROCm goes by `cuda`."""
+    activities = torch.profiler.supported_activities()  # type: ignore[no-untyped-call]
+    supported = {activity.name.lower() for activity in activities}
+    return [name for name in _DEVICES if name in supported and getattr(getattr(torch, name), question)()]
+
+
+def synchronize() -> None:
+    for name in devices():
+        getattr(torch, name).synchronize()
+
+
+def uses_cuda() -> bool:
+    return bool(torch.cuda.is_initialized())  # type: ignore[no-untyped-call]
+
+
+@contextmanager
+def cupti_teardown() -> Iterator[None]:
+    """Goes around the profiler's stop. CUPTI otherwise stays attached, and slows every later kernel launch."""
+    # Before CUDA 12.6 a teardown can crash CUDA graphs. If the variable is set, the user or torch has chosen.
+    version = tuple(map(int, (torch.version.cuda or "0").split(".")[:2]))
+    if not uses_cuda() or version < (12, 6) or _TEARDOWN in os.environ:
+        yield
+        return
+    os.environ[_TEARDOWN] = "1"
+    try:
+        yield
+        # CUPTI detaches at a later CUDA call. Without one, the process hangs at exit, or the next trace is empty.
+        for _ in range(_TEARDOWN_CALLS):
+            torch.cuda.synchronize()
+            time.sleep(_TEARDOWN_PAUSE_SECONDS)
+    finally:
+        del os.environ[_TEARDOWN]
+
+
+class MemoryHistory:
+    """The allocator's events and their stacks. It slows the host, so no timed or traced step may have it on."""
+
+    def __init__(self) -> None:
+        self.is_on = False
+
+    def start(self) -> None:
+        # A history that the user's code started is not ours to change or to stop.
+        if uses_cuda() and not torch._C._cuda_isHistoryEnabled():
+            torch.cuda.memory._record_memory_history(stacks="python", max_entries=_MOST_MEMORY_EVENTS)
+            self.is_on = True
+
+    def stop(self) -> None:
+        if self.is_on:
+            self.is_on = False
+            torch.cuda.memory._record_memory_history(enabled=None)
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    return isinstance(error, torch.OutOfMemoryError)
+
+
+def write_snapshot(path: Path) -> bool:
+    """Writes what `torch.cuda.memory._dump_snapshot` would, and each card's size. False if CUDA is not in use."""
+    if not uses_cuda():
+        return False
+    cards = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
+    snapshot = torch.cuda.memory._snapshot()
+    temporary = path.with_name(f".{path.name}")
+    temporary.write_bytes(pickle.dumps(snapshot | {"device_capacity": [each.total_memory for each in cards]}))
+    temporary.replace(path)
+    return True

@@ -1,0 +1,69 @@
+"""Runs torch's profiler over some steps."""
+
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from reportgen.capture.devices import cupti_teardown, devices, synchronize
+
+# Python stacks are left out, because tracing every call makes a step much slower.
+_ARGUMENTS = {"record_shapes": True, "profile_memory": True}
+
+
+def is_profiling() -> bool:
+    return bool(torch._C._autograd._profiler_enabled() or torch.autograd.profiler._is_profiler_enabled)
+
+
+def rank_and_world_size() -> tuple[int, int]:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    return int(os.environ.get("RANK") or 0), int(os.environ.get("WORLD_SIZE") or 1)
+
+
+class StepProfiler:
+    """It starts at once, with the step `number`. `is_warm` says that earlier steps show which device is in use."""
+
+    def __init__(self, number: int, arguments: dict[str, Any], *, is_warm: bool = True) -> None:
+        self.number, self.steps_done = number, 0
+        kinds = torch.profiler.ProfilerActivity
+        used = devices("is_initialized" if is_warm else "is_available")
+        activities = [kinds.CPU, *(getattr(kinds, name.upper()) for name in used)]
+        self._profiler: Any = torch.profiler.profile(**{"activities": activities, **_ARGUMENTS, **arguments})
+        with warnings.catch_warnings():
+            # torch warns about cycles after the first. There are none.
+            warnings.simplefilter("ignore", UserWarning)
+            self._profiler.prepare_trace()
+        for name in devices():
+            # The first launch under a profiler is slow, and must not be one of the step's.
+            torch.zeros(1, device=name)
+        synchronize()
+        self._profiler.start_trace()
+        self._begin_step()
+
+    def step(self) -> None:
+        self._end_step()
+        self.number, self.steps_done = self.number + 1, self.steps_done + 1
+        self._begin_step()
+
+    def stop(self, *, step_is_done: bool) -> None:
+        try:
+            synchronize()
+        finally:
+            self._end_step()
+            self.steps_done += step_is_done
+            with cupti_teardown():
+                self._profiler.stop_trace()
+
+    def export(self, path: Path) -> None:
+        """As plain JSON, because torch compresses at the slowest level."""
+        self._profiler.export_chrome_trace(str(path))
+
+    def _begin_step(self) -> None:
+        self._range: Any = torch.profiler.record_function(f"ProfilerStep#{self.number}")
+        self._range.__enter__()  # type: ignore[no-untyped-call]
+
+    def _end_step(self) -> None:
+        self._range.__exit__(None, None, None)
