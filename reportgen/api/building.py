@@ -1,29 +1,31 @@
 """A report from a config, or from the file that holds it."""
 
 from collections.abc import Mapping
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
-from reportgen.api.inputs import with_baseline
+from reportgen.api.inputs import judged_report, with_baseline
 from reportgen.api.report import Report
 from reportgen.config import config_from_mapping, load_config
 from reportgen.core.stored import read_document
 from reportgen.errors import UsageError
 from reportgen.pipeline import provenance
-from reportgen.pipeline.build import collected, judged_document
+from reportgen.pipeline.build import collected
 
 
 def build(
     config: str | PathLike[str] | Mapping[str, Any],
     *,
     baseline: object = None,
+    archive: str | PathLike[str] | None = None,
     jobs: int | None = None,
     cache: bool = True,
 ) -> Report:
     """Collects and judges a config file, or the same keys as a dict. Nothing is written until `save`.
 
     `baseline` replaces the config's, and can be anything that `quick` takes as its baseline.
+    With `archive`, or that key in the config, the run is compared with the archive and added to it at once.
     A wrong config raises `ConfigError`. A section that cannot be collected does not raise: see its `status`.
     """
     if jobs is not None and jobs < 1:
@@ -34,12 +36,13 @@ def build(
     loaded = (
         config_from_mapping(config, Path.cwd()) if isinstance(config, Mapping) else load_config(Path(config))
     )
+    if archive:
+        loaded = loaded.with_archive(fspath(archive))
     created = provenance.created()
-    loaded, earlier = with_baseline(loaded, baseline)
-    document = judged_document(loaded, collected(loaded, jobs=jobs, cache=cache), created, earlier)
-    return Report(document, loaded.templates, loaded.settings.max_size)
+    against = with_baseline(loaded, baseline)
+    return judged_report(against, collected(loaded, jobs=jobs, cache=cache), created)
 
 
 def load(path: str | PathLike[str]) -> Report:
     """Opens a stored report or its JSON. It needs neither the inputs nor torch."""
-    return Report(read_document(Path(path)), is_stored=True)
+    return Report(read_document(Path(path)), is_stored=True, loaded_from=Path(path).absolute())

@@ -14,6 +14,7 @@ from reportgen.api.report import Report
 from reportgen.archive.reader import holds_an_archive
 from reportgen.config import config_from_mapping
 from reportgen.core.limits import default_limits
+from reportgen.core.redaction import redacted, redacted_text
 from reportgen.core.registry import working_collectors
 from reportgen.core.text import one_line, shared_parts
 from reportgen.errors import InputError, UsageError
@@ -42,7 +43,19 @@ def diff(old: object, new: object, *, metrics: Rules = ()) -> Report:
     Each is a `Report`, the path of a stored report, or an input of `quick`. `old` can also be an archive.
     """
     report = _collected(new, metrics)
-    return Report(judge_again(report.document, _baseline(old, report.document, metrics)), is_stored=True)
+    document, files = redacted(report.document), report.files
+    path = Path(old).expanduser() if isinstance(old, str | os.PathLike) else None
+    if path and path.is_dir() and holds_an_archive(path):
+        found, stored_at = _from_archive(path, document), None
+    else:
+        earlier = _collected(old, metrics)
+        found = _with_source(as_baseline(earlier), path)
+        # A stored report may be replaced by its successor.
+        files += () if earlier.is_stored else earlier.files
+        stored_at = (path or earlier.loaded_from) if earlier.is_stored else None
+    return Report(
+        judge_again(document, redacted(found)), is_stored=True, files=files, baseline_path=stored_at
+    )
 
 
 def _collected(source: object, metrics: Rules) -> Report:
@@ -53,27 +66,20 @@ def _collected(source: object, metrics: Rules) -> Report:
     return report
 
 
-def _baseline(old: object, new: Document, metrics: Rules) -> Found:
-    if not isinstance(old, str | os.PathLike):
-        return as_baseline(_collected(old, metrics))
-    path = Path(old).expanduser()
+def _from_archive(path: Path, new: Document) -> Found:
     source = display_name(path.absolute(), Path.cwd())
-    if path.is_dir() and holds_an_archive(path):
-        found = open_baseline(
-            BaselineChoice(path=str(path)),
-            path,
-            source,
-            ThisRun.of(new, (each.budget for each in new.budgets)),
-            default_limits(),
-        )
-        if found.run is None:
-            raise InputError(
-                f"{old}: it holds no earlier run of this series; give a report or another archive"
-            )
+    this = ThisRun.of(new, (each.budget for each in new.budgets))
+    found = open_baseline(BaselineChoice(path=str(path)), path, source, this, default_limits())
+    if found.run is None:
+        raise InputError(f"{path}: it holds no earlier run of this series; give a report or another archive")
+    return found
+
+
+def _with_source(found: Found, path: Path | None) -> Found:
+    if not (path and found.run):
         return found
-    run = as_baseline(_collected(old, metrics)).run
-    assert run
-    return Found(run._replace(identity=replace(run.identity, source=source)))
+    source = display_name(path.absolute(), Path.cwd())
+    return Found(found.run._replace(identity=replace(found.run.identity, source=source)))
 
 
 def compare(
@@ -95,7 +101,7 @@ def compare(
     per_step = _per_step(len(variants), samples=samples_per_step, tokens=tokens_per_step)
     reports = [as_report(variant, metrics) for variant in variants]
     documents = [report.document for report in reports]
-    labels = [one_line(name, 80) for name in names] or _labels(variants, documents)
+    labels = [one_line(redacted_text(name), 80) for name in names] or _labels(variants, documents)
     groups = _groups(documents, labels)
     new_ids = _new_ids(documents, labels)
     collectors = working_collectors({each.collector for document in documents for each in document.sections})
@@ -126,9 +132,8 @@ def compare(
         )
         for group in groups
     ]
-    return Report(
-        with_variants(judged_document(config, outcomes, provenance.created()), described), is_stored=True
-    )
+    document = with_variants(judged_document(config, outcomes, provenance.created()), redacted(described))
+    return Report(document, is_stored=True, files=tuple(path for each in reports for path in each.files))
 
 
 def _title(labels: Sequence[str]) -> str:

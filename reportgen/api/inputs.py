@@ -2,37 +2,44 @@
 
 import dataclasses
 import os
-import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from reportgen.api.live import Rules, has_named_parts, live_outcomes
+from reportgen.api.live import Rules, has_named_parts, live_outcomes, outcomes_of_report
 from reportgen.api.report import Report
 from reportgen.archive.layout import RUNS
 from reportgen.config import Config, config_from_mapping
-from reportgen.core.decoding import decode_text
 from reportgen.core.registry import working_collectors
-from reportgen.core.stored import read_document
+from reportgen.core.stored import is_stored_report, read_document
 from reportgen.core.text import one_line
 from reportgen.errors import InputError, UsageError
 from reportgen.judge.baseline import BaselineRun, Found
 from reportgen.model import Baseline, Finding
 from reportgen.pipeline import provenance
 from reportgen.pipeline.build import collected, judged_document
-from reportgen.pipeline.collect import Outcome
-from reportgen.pipeline.discover import discover, title_for
+from reportgen.pipeline.collect import Outcome, files_read
+from reportgen.pipeline.discover import discover, passed_over, title_for
 
-_BYTES_TO_SNIFF = 1 << 20
-_STORED_JSON = re.compile(r'"generator"\s*:\s*"reportgen\b')
+
+class Against(NamedTuple):
+    """A config with its baseline."""
+
+    config: Config
+    found: Found | None = None
+    """The baseline, unless the config names it."""
+    files: tuple[Path, ...] = ()
+    """The inputs that the baseline was made from."""
+    found_in: Path | None = None
+    """The stored report that `found` was loaded from."""
 
 
 def quick(*inputs: object, baseline: object = None, metrics: Rules = (), **settings: Any) -> Report:
-    """One report of all the inputs. Nothing is written until `save`.
+    """One report of all the inputs. Nothing is written until `save`, except to an `archive`.
 
     An input is a path, a finished `torch.profiler.profile`, a `Recording`, a `Partition`, a dict of numbers,
     a list of such dicts, or a `Report`, which adds its sections. Sections are named after their collector:
@@ -40,7 +47,7 @@ def quick(*inputs: object, baseline: object = None, metrics: Rules = (), **setti
 
     `baseline` is a `Report`, the path of a stored report or an archive, or another input.
     `metrics` gives your own numbers their units and directions, like that key of a `metrics` section.
-    `settings` are keys of a config, such as `title`, `series` and `budgets`.
+    `settings` are keys of a config, such as `title`, `series`, `budgets` and `archive`.
     """
     given = list(_flattened(inputs))
     if not given:
@@ -68,11 +75,28 @@ def quick(*inputs: object, baseline: object = None, metrics: Rules = (), **setti
         keys["sections"] = sections
     collectors = working_collectors({each.section.collector for each in live})
     declared = {each.section.id: collectors.get(each.section.collector) for each in live}
-    config, earlier = with_baseline(
-        config_from_mapping(keys, base, declared or None), baseline, metrics, collectors
+    config = config_from_mapping(keys, base, declared or None)
+    config = dataclasses.replace(config, findings=passed_over(paths, files_read(config)))
+    against = with_baseline(config, baseline, metrics, collectors)
+    return judged_report(against, [*collected(config), *live], created)
+
+
+def judged_report(against: Against, outcomes: Sequence[Outcome], created: str) -> Report:
+    config = against.config
+    inputs = [path for outcome in outcomes for path in outcome.files]
+    report = Report(
+        judged_document(config, outcomes, created, against.found),
+        config.templates,
+        config.settings.max_size,
+        files=(*filter(None, [config.path and config.path.absolute()]), *inputs, *against.files),
+        whole_breakdowns={each.section.id: each.section.breakdowns for each in outcomes},
+        baseline_path=against.found_in or (None if against.found else config.baseline_path),
     )
-    document = judged_document(config, [*collected(config), *live], created, earlier)
-    return Report(document, config.templates, config.settings.max_size)
+    if config.archive:
+        from reportgen.pipeline.archiving import add_page
+
+        add_page(config.archive, report.html())
+    return report
 
 
 def as_report(source: object, metrics: Rules = ()) -> Report:
@@ -80,36 +104,45 @@ def as_report(source: object, metrics: Rules = ()) -> Report:
     if isinstance(source, Report):
         return source
     if isinstance(source, str | os.PathLike) and is_stored_report(path := Path(source).expanduser()):
-        return Report(read_document(path), is_stored=True)
+        return _stored_input(path)
     return quick(source, metrics=metrics)
+
+
+def _stored_input(path: Path) -> Report:
+    return Report(read_document(path), is_stored=True, files=(path.absolute(),))
 
 
 def with_baseline(
     config: Config, source: object, metrics: Rules = (), live_collectors: Collection[str] = ()
-) -> tuple[Config, Found | None]:
+) -> Against:
     """A stored report or an archive goes into the config, where a missing one means a first run.
 
-    Anything else is made into a report now, and returned beside the config.
+    Anything else is made into a report now.
     """
     if source is None:
-        return config, None
+        return Against(config)
     if isinstance(source, Mapping) and isinstance(source.get("path"), str | os.PathLike):
         # The long form of a config's `baseline`, which chooses among the runs of an archive.
         choice = config_from_mapping({"baseline": source}, Path.cwd(), {}).baseline
         chosen = dataclasses.replace(config, settings=replace(config.settings, baseline=choice))
-        return chosen.with_baseline(os.fspath(source["path"])), None
+        return Against(chosen.with_baseline(os.fspath(source["path"])))
+    if isinstance(source, Report):
+        comparison = source.document.comparison
+        if source.loaded_from and comparison and comparison.overwritten:
+            # It failed and replaced its own baseline, which is the one that still counts.
+            return Against(config.with_baseline(str(source.loaded_from)))
+        return Against(config, as_baseline(source), source.files, source.loaded_from)
     if not isinstance(source, str | os.PathLike):
-        return config, as_baseline(source) if isinstance(source, Report) else _from_input(
-            quick(source, metrics=metrics)
-        )
+        report = quick(source, metrics=metrics)
+        return Against(config, _from_input(report), report.files)
     if _may_be_an_input(Path(source).expanduser()):
         with suppress(InputError):
             report = quick(source, metrics=metrics)
             # An error page that a download left in a report's place can pass for a file of numbers.
             own = {*live_collectors, *(section.collector_name for section in config.sections)}
             if any(section.collector in own for section in report.sections):
-                return config, _from_input(report)
-    return config.with_baseline(os.fspath(source)), None
+                return Against(config, _from_input(report), report.files)
+    return Against(config.with_baseline(os.fspath(source)))
 
 
 def _may_be_an_input(path: Path) -> bool:
@@ -127,9 +160,8 @@ def _from_input(report: Report) -> Found:
 
 def as_baseline(report: Report) -> Found:
     document = report.document
-    return Found(
-        BaselineRun(Baseline(document.title, "", document.created, document.commit), document.sections)
-    )
+    sections = tuple(outcome.section for outcome in outcomes_of_report(report))
+    return Found(BaselineRun(Baseline(document.title, "", document.created, document.commit), sections))
 
 
 def _flattened(inputs: Sequence[object]) -> Iterator[object]:
@@ -137,7 +169,7 @@ def _flattened(inputs: Sequence[object]) -> Iterator[object]:
     for each in inputs:
         if isinstance(each, str | os.PathLike):
             path = Path(each).expanduser()
-            yield Report(read_document(path), is_stored=True) if is_stored_report(path) else os.fspath(each)
+            yield _stored_input(path) if is_stored_report(path) else os.fspath(each)
         elif isinstance(each, Iterator):
             yield from _flattened([list(each)])
         elif isinstance(each, list | tuple) and not _holds_numbers(each):
@@ -159,21 +191,5 @@ def with_free_ids(outcomes: Sequence[Outcome], taken: set[str]) -> list[Outcome]
             free = next(name for number in count(2) if (name := f"{section.id}-{number}") not in taken)
             section = replace(section, id=free, title=f"{section.title}: {free}")
         taken.add(section.id)
-        renamed.append(Outcome(section, outcome.versions))
+        renamed.append(dataclasses.replace(outcome, section=section))
     return renamed
-
-
-def is_stored_report(path: Path) -> bool:
-    """Whether the file is meant to be a report or its JSON. It may still be damaged."""
-    try:
-        if not path.is_file():
-            return False
-        with path.open("rb") as stream:
-            head = decode_text(stream.read(_BYTES_TO_SNIFF))
-    except OSError:
-        return False
-    return (
-        path.suffix in (".html", ".htm")
-        or head.lower().startswith("<!doctype html")
-        or bool(_STORED_JSON.search(head))
-    )

@@ -36,22 +36,15 @@ _READ_PROFILERS: "weakref.WeakKeyDictionary[Any, Outcome]" = weakref.WeakKeyDict
 
 def live_outcomes(source: object, rules: Rules = ()) -> list[Outcome]:
     if isinstance(source, Report):
-        versions = {
-            name: each for name, each in source.document.provenance.versions.items() if name != "python"
-        }
-        return [
-            Outcome(
-                replace(section, findings=tuple(replace(each, history=None) for each in section.findings)),
-                versions,
-            )
-            for section in source.sections
-        ]
+        return outcomes_of_report(source)
     if isinstance(source, Mapping | list | tuple):
         return [numbers_outcome(source, rules, "the dict" if isinstance(source, Mapping) else "the list")]
     if has_named_parts(source):
         return [numbers_outcome(source, rules, f"the {type(source).__name__}")]
     if isinstance(source, Recording):
-        return [trace_outcome(source.traces(), expect_ranks=source.ranks if source.ranks > 1 else None)]
+        ranks = source.ranks if source.ranks > 1 else None
+        trace = files_outcome("kineto", source.traces(), expect_ranks=ranks)
+        return [trace, *([files_outcome("memory", [source.snapshot])] if source.snapshot else [])]
     if _is_a(source, "reportgen.fusion", "Partition"):
         from reportgen.collectors.fusion.collect import summed_up
 
@@ -59,6 +52,20 @@ def live_outcomes(source: object, rules: Rules = ()) -> list[Outcome]:
     if _is_a(source, "torch.profiler", "profile") or _is_a(source, "torch.autograd.profiler", "profile"):
         return [_profiler_outcome(source)]
     raise UsageError(f"a {type(source).__name__} is not an input; {_what_to_give(source)}")
+
+
+def outcomes_of_report(report: Report) -> list[Outcome]:
+    """Its sections as they were before they were judged, as far as the report still knows that."""
+    versions = {name: each for name, each in report.document.provenance.versions.items() if name != "python"}
+    sections = [
+        replace(
+            section,
+            findings=tuple(replace(each, history=None) for each in section.findings),
+            breakdowns=report.whole_breakdowns.get(section.id, section.breakdowns),
+        )
+        for section in report.sections
+    ]
+    return [Outcome(section, versions, report.files) for section in sections]
 
 
 def numbers_outcome(data: object, rules: Rules, name: str) -> Outcome:
@@ -106,20 +113,19 @@ def _named_parts(data: Any) -> Any:
         return {field.name: getattr(data, field.name) for field in dataclasses.fields(data)}
     if _is_a(data, "pandas", "Series"):
         return {_dotted(label): value for label, value in data.items()}
-    # An index of row numbers says nothing, and any other holds the steps or the names of the rows.
-    says_nothing = data.index.name is None and data.index.dtype.kind == "i"
-    table = data if says_nothing or data.index.name in data.columns else data.reset_index()
-    return [{_dotted(label): value for label, value in row.items()} for row in table.to_dict("records")]
+    from reportgen.collectors.metrics.reading.frames import records_of
+
+    return records_of(data)
 
 
 def _dotted(label: object) -> str:
     return ".".join(filter(None, map(str, label))) if isinstance(label, tuple) else str(label)
 
 
-def trace_outcome(traces: Sequence[Path], **options: object) -> Outcome:
+def files_outcome(collector: str, files: Sequence[Path], **options: object) -> Outcome:
     """The report names the files alone, because their folder may be a temporary one."""
-    section = {"collector": "kineto", "path": [path.name for path in traces], **options}
-    return collected(config_from_mapping({"sections": [section]}, traces[0].parent), cache=False)[0]
+    section = {"collector": collector, "path": [path.name for path in files], **options}
+    return collected(config_from_mapping({"sections": [section]}, files[0].parent), cache=False)[0]
 
 
 def _outcome(collector_name: str, found: Collected[Any]) -> Outcome:
@@ -157,7 +163,7 @@ def _profiler_outcome(profiler: Any) -> Outcome:
         with tempfile.TemporaryDirectory(prefix="reportgen-") as folder:
             path = Path(folder, "profile.json")
             _export(profiler, path)
-            _READ_PROFILERS[cycle] = trace_outcome([path])
+            _READ_PROFILERS[cycle] = files_outcome("kineto", [path])
     return _READ_PROFILERS[cycle]
 
 

@@ -1,14 +1,16 @@
 """A finished report: its verdict, its page and its tables."""
 
 import html
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
 
 from reportgen.core.stored import file_content
-from reportgen.files import write_atomically
-from reportgen.model import Document, Section, Verdict
+from reportgen.files import check_targets, write_atomically
+from reportgen.model import Breakdown, Document, Section, Verdict
+from reportgen.pipeline.baseline import with_overwritten
 from reportgen.pipeline.draw import draw_again, draw_within
 from reportgen.pipeline.tables import Tables
 from reportgen.views.records import FlatRecord
@@ -22,6 +24,12 @@ class Report:
     max_size: int | None = None
     is_stored: bool = False
     """It was read from a file, so drawing it cannot change its verdict."""
+    files: tuple[Path, ...] = field(default=(), compare=False)
+    """What it was made from. `save` does not overwrite them."""
+    loaded_from: Path | None = field(default=None, compare=False)
+    baseline_path: Path | None = field(default=None, compare=False)
+    whole_breakdowns: Mapping[str, dict[str, Breakdown]] = field(default_factory=dict, compare=False)
+    """By section, with the parts that the document leaves out. Budgets need them if it is judged again."""
 
     @property
     def title(self) -> str:
@@ -68,7 +76,9 @@ class Report:
     def save(self, path: str | PathLike[str]) -> Path:
         """Writes the page, or the JSON if the name ends in `.json`."""
         path = Path(path)
-        write_atomically(path, file_content(path, self.document, self.html))
+        check_targets([path], dict.fromkeys(self.files, "an input of this report"))
+        stored = replace(self, document=with_overwritten(self.document, self.baseline_path, [path]))
+        write_atomically(path, file_content(path, stored.document, stored.html))
         return path
 
     def __repr__(self) -> str:

@@ -12,8 +12,6 @@ from typing import NoReturn
 
 import click
 
-from reportgen.core.redaction import without_secrets
-from reportgen.core.text import printable
 from reportgen.core.version import __version__
 from reportgen.errors import ConfigError, ReportgenError, reason
 
@@ -61,7 +59,7 @@ class _LazyGroup(click.Group):
             return super().invoke(ctx)
         except ReportgenError as error:
             prefix = "" if isinstance(error, ConfigError) else "error: "
-            click.echo(prefix + printable(without_secrets(str(error))), err=True)
+            click.echo(prefix + _shown(str(error)), err=True)
             ctx.exit(error.exit_code)
         except KeyboardInterrupt:
             click.echo("Interrupted. No file was left half written.", err=True)
@@ -72,7 +70,7 @@ class _LazyGroup(click.Group):
             if os.environ.get("REPORTGEN_DEBUG") or _is_full_output(error):
                 raise
             # Python would exit with 1, which users would mistake for a broken budget.
-            what = printable(without_secrets(f"{type(error).__name__}: {error}")[:500])
+            what = _shown(f"{type(error).__name__}: {error}")[:500]
             click.echo(f"error: unexpected {what}; set REPORTGEN_DEBUG=1 to see a traceback", err=True)
             ctx.exit(ReportgenError.exit_code)
 
@@ -119,6 +117,14 @@ def main() -> None:
     finally:
         # Python would otherwise search all objects for cycles, several times, as it exits.
         gc.freeze()
+
+
+def _shown(message: str) -> str:
+    # Imported only now, so that --help starts fast.
+    from reportgen.core.redaction import without_secrets
+    from reportgen.core.text import printable
+
+    return printable(without_secrets(message))
 
 
 def _interrupt(number: int, frame: object) -> NoReturn:

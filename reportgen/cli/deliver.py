@@ -1,21 +1,22 @@
 """What `build`, `quick` and `diff` share: writing a document to its files."""
 
 import gc
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, NoReturn
+
+import click
 
 from reportgen.cli.progress import show_progress
 from reportgen.cli.verdict import print_verdict
 from reportgen.collector import lazy
 from reportgen.config import Config
 from reportgen.core.stored import file_content, to_json
-from reportgen.errors import ReportgenError
+from reportgen.core.text import one_line
 from reportgen.files import check_targets, resolve, write_all_atomically
 from reportgen.model import Document
 from reportgen.pipeline.baseline import with_overwritten
 from reportgen.pipeline.build import build_document
-from reportgen.pipeline.collect import HeadStart, input_files
+from reportgen.pipeline.collect import HeadStart, files_read
 from reportgen.pipeline.head_start import prepare_drawing
 from reportgen.pipeline.process import Worker
 
@@ -42,25 +43,19 @@ def deliver(
     *,
     output: Path | None,
     baseline: str | None,
+    archive: str | None,
     jobs: int | None,
     no_cache: bool,
     **extra_paths: Path | None,
 ) -> NoReturn:
     extras = Extras(**extra_paths)
-    output = output or resolve(config.base, config.settings.output)
-    if baseline:
-        config = config.with_baseline(baseline, "--baseline")
-    # The report and its JSON may replace the baseline, which makes each passing run the next one's baseline.
-    check_targets([output, *extras], _files_read(config))
-    earlier = resolve(config.base, config.baseline.path) if config.baseline else None
-    if earlier:
-        check_targets([extras.markdown, extras.junit], {earlier: "the baseline"})
+    config, output = checked(config, output, extras, baseline, archive)
     chores = prepare_drawing([section.collector for section in config.sections], config.templates)
     with show_progress() as progress:
         document = build_document(
             config, jobs=jobs, cache=not no_cache, progress=progress, head_start=HeadStart(worker, chores)
         )
-    document = with_overwritten(document, earlier, [output, extras.json])
+    document = with_overwritten(document, config.baseline_path, [output, extras.json])
     # The chores have imported this while the workers ran.
     from reportgen.pipeline.draw import draw_within
 
@@ -70,15 +65,29 @@ def deliver(
     page = file_content(output, drawn.document, lambda: drawn.html)
     write_all_atomically({output: page, **extras.contents(drawn.document)})
     print_verdict(drawn.document, output, len(page))
+    if config.archive:
+        from reportgen.pipeline.archiving import add_page
+
+        click.echo(
+            f"Archive: {one_line(str(config.archive / add_page(config.archive, drawn.html).run.path))}"
+        )
     raise SystemExit(drawn.document.exit_code)
 
 
-def _files_read(config: Config) -> dict[Path, str]:
-    files = {config.path: "the config"} if config.path else {}
-    for section in config.sections:
-        with suppress(ReportgenError):
-            files |= dict.fromkeys(input_files(section, config.base), "an input")
-    return files
+def checked(
+    config: Config, output: Path | None, extras: Extras, baseline: str | None, archive: str | None
+) -> tuple[Config, Path]:
+    """The config with the command's options, and the report's path. It runs before any slow work."""
+    output = output or resolve(config.base, config.settings.output)
+    if archive:
+        config = config.with_archive(archive, "--archive")
+    if baseline:
+        config = config.with_baseline(baseline, "--baseline")
+    # The report and its JSON may replace the baseline, which makes each passing run the next one's baseline.
+    check_targets([output, *extras], files_read(config))
+    if config.baseline_path:
+        check_targets([extras.markdown, extras.junit], {config.baseline_path: "the baseline"})
+    return config, output
 
 
 def write_report(document: Document, output: Path | None, extras: Extras) -> int:

@@ -14,7 +14,7 @@ from reportgen.archive.reader import decode_report, is_json, read_report
 from reportgen.core.text import one_line
 from reportgen.core.units import human
 from reportgen.errors import ReportgenError, UsageError
-from reportgen.files import write_atomically
+from reportgen.files import check_targets, write_atomically
 from reportgen.outputs.email.addresses import parse_addresses
 from reportgen.outputs.email.login import PASSWORD_VARIABLE, USER_VARIABLE, login_from_environment
 from reportgen.outputs.email.message import Attachment, Envelope, write_email
@@ -67,8 +67,7 @@ def command(
         raise UsageError("give either -o FILE.eml to write the message, or --smtp HOST:PORT to send it")
     if link and not re.fullmatch(r"https?://[^\s\x00-\x1f\x7f]{1,1000}", link):
         raise UsageError(f'--link "{one_line(link, 100)}" is not an http or https address')
-    if output and os.path.realpath(output) == os.path.realpath(report):
-        raise UsageError(f"{output} is the report itself; choose another path to write to")
+    check_targets([output], {report: "the report itself"})
     envelope = Envelope(
         _sender(sender), parse_addresses(to, "--to"), datetime.fromisoformat(created()), subject
     )

@@ -5,8 +5,7 @@ from pathlib import Path
 import click
 
 from reportgen.core.stored import decode_document, pretty, read_json
-from reportgen.errors import UsageError
-from reportgen.files import write_atomically
+from reportgen.files import check_targets, write_atomically
 
 
 @click.command("extract")
@@ -20,7 +19,6 @@ def command(report: Path, output: Path | None) -> None:
     decode_document(stored, str(report))
     if output is None:
         click.echo(pretty(stored), nl=False)
-    elif output.exists() and output.samefile(report):
-        raise UsageError(f"{output} is the report itself; choose another path to write to")
     else:
+        check_targets([output], {report: "the report itself"})
         write_atomically(output, pretty(stored))

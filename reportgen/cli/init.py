@@ -7,9 +7,11 @@ import click
 import msgspec
 import yaml
 
+from reportgen.config import config_from_mapping
 from reportgen.errors import UsageError
-from reportgen.files import write_atomically
-from reportgen.pipeline.discover import discover, title_for
+from reportgen.files import check_targets, write_atomically
+from reportgen.pipeline.collect import files_read
+from reportgen.pipeline.discover import discover, passed_over, title_for
 
 _EXAMPLE = {"id": "step", "collector": "kineto", "path": "traces/*.json.gz"}
 _CONFIG = """\
@@ -48,6 +50,10 @@ def command(paths: tuple[str, ...], output: Path, force: bool) -> None:
     if output.exists() and not force:
         raise UsageError(f"{output} exists; pass --force to replace it, or -o to write another")
     sections = msgspec.to_builtins(discover(paths, output.absolute().parent) if paths else [_EXAMPLE])
+    read = files_read(config_from_mapping({"sections": sections}, output.absolute().parent))
+    check_targets([output], read)
+    for finding in passed_over(paths, [*read, output]):
+        click.echo(f"{finding.message} {finding.remedy}")
     # In a config the ids stay as they are, so they are the surer way to find a section in the baseline.
     sections = [{key: value for key, value in each.items() if key != "pair_by"} for each in sections]
     listed = yaml.safe_dump(sections, sort_keys=False, allow_unicode=True, width=1000)

@@ -1,5 +1,6 @@
 """`reportgen quick`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +21,14 @@ def command(paths: tuple[str, ...], **options: Any) -> None:
     """
     with early_worker() as worker:
         # The imports come only now, so that the worker does its own at the same time.
-        from reportgen.pipeline.discover import discover, title_for
+        from reportgen.pipeline.discover import discover, passed_over, title_for
 
         sections = discover(paths, Path.cwd())
         prepare_collecting(worker, load_collector(installed()[str(sections[0]["collector"])]))
         from reportgen.cli.deliver import deliver
         from reportgen.config import config_from_mapping
+        from reportgen.pipeline.collect import files_read
 
         config = config_from_mapping({"title": title_for(paths), "sections": sections}, Path.cwd())
+        config = replace(config, findings=passed_over(paths, files_read(config)))
         deliver(config, worker, **options)

@@ -91,7 +91,10 @@ def _read(source: Source, base: Path, path: Path | None, live: Declared | None) 
         budgets=budgets,
     )
     if config.baseline and (problem := baseline_problem(config.baseline.path)):
-        reader.mistake(entries["baseline"].value, f"baseline: {problem}")
+        key = "baseline" if settings.baseline else "archive"
+        reader.mistake(entries[key].value, f"{key}: {problem}")
+    elif config.archive and config.archive.is_file():
+        reader.mistake(entries["archive"].value, f"archive: {settings.archive} is a file; name a folder")
     if reader.mistakes:
         raise ConfigError(reader.mistakes)
     return config

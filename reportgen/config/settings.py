@@ -31,6 +31,12 @@ class Settings(Options, frozen=True):
         str | BaselineChoice | None,
         Meta(description="An earlier report, its JSON, or an archive's folder, to compare this run with."),
     ] = None
+    archive: Annotated[
+        str | None,
+        Meta(
+            description="A folder of runs. This run is compared with them, unless `baseline` is set, and added."
+        ),
+    ] = None
     budgets: Annotated[
         tuple[BudgetRule, ...], Meta(description="The run fails if it exceeds one of these limits.")
     ] = ()
@@ -119,8 +125,23 @@ class Config:
 
     @property
     def baseline(self) -> BaselineChoice | None:
-        typed = self.settings.baseline
+        typed = self.settings.baseline or self.settings.archive
         return BaselineChoice(path=typed) if isinstance(typed, str) else typed
+
+    @property
+    def baseline_path(self) -> Path | None:
+        return resolve(self.base, self.baseline.path) if self.baseline else None
+
+    @property
+    def archive(self) -> Path | None:
+        return resolve(self.base, self.settings.archive) if self.settings.archive else None
+
+    def with_archive(self, typed: str, option: str = "archive") -> "Config":
+        """The run is compared with that archive, and added to it. `typed` is relative to the working folder."""
+        config = self.with_baseline(typed, option)
+        if config.baseline_path and config.baseline_path.is_file():
+            raise UsageError(f"{option}: {typed} is a file; name a folder")
+        return replace(config, settings=structs.replace(config.settings, archive=str(config.baseline_path)))
 
     def with_baseline(self, typed: str, option: str = "baseline") -> "Config":
         """`typed` is relative to the working folder. The config's choice among an archive's runs still holds."""

@@ -179,7 +179,7 @@ def _numbered(new: Mapping[str, str], dicts: Iterable[Mapping[Any, Any]], texts:
             for name, group in alike.items():
                 if group[1:]:
                     rivals.setdefault(name, {}).update(dict.fromkeys(group))
-    numbered = {}
+    numbered: dict[str, str] = {}
     for name, rival_keys in rivals.items():
         free = (each for number in count(2) if (each := f"{name} ({number})") not in texts)
         # Secrets change from run to run, so they must not decide the order.

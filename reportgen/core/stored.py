@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from reportgen.core.decoding import as_utf8
+from reportgen.core.decoding import as_utf8, decode_text
 from reportgen.core.limits import Limits, default_limits
 from reportgen.core.upgrades import upgraded
 from reportgen.core.wrappers import wrapper_problem_in
@@ -17,6 +17,8 @@ from reportgen.errors import InputError, reason
 from reportgen.model import FORMAT, UPGRADES, Document
 
 _EMBEDDED = re.compile(rb'<script [^<>]{0,200}id="reportgen-data"[^<>]{0,200}>([^<]*)(</script>)?')
+_BYTES_TO_SNIFF = 1 << 20
+_STORED_JSON = re.compile(r'"generator"\s*:\s*"reportgen\b')
 
 
 class _Version(msgspec.Struct):
@@ -35,6 +37,22 @@ def file_content(path: Path, document: Document, page: Callable[[], str]) -> byt
 
 def pretty(stored_json: bytes) -> bytes:
     return msgspec.json.format(stored_json, indent=1) + b"\n"
+
+
+def is_stored_report(path: Path) -> bool:
+    """Whether the file is meant to be a report or its JSON. It may still be damaged."""
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as stream:
+            head = decode_text(stream.read(_BYTES_TO_SNIFF))
+    except OSError:
+        return False
+    return (
+        path.suffix in (".html", ".htm")
+        or head.lower().startswith("<!doctype html")
+        or bool(_STORED_JSON.search(head))
+    )
 
 
 def read_document(path: Path, limits: Limits | None = None) -> Document:

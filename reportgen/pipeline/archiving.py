@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from reportgen.archive import prune as pruning
 from reportgen.archive import store
 from reportgen.archive import verify as verifying
 from reportgen.archive.records import Catalog
+from reportgen.files import write_atomically
 from reportgen.pipeline.run_pages import write_run_pages
 from reportgen.views.archive import pages
 
@@ -29,3 +31,10 @@ accept = partial(store.accept, _Pages())
 rebuild = partial(store.rebuild, _Pages())
 prune = partial(pruning.prune, _Pages())
 verify = partial(verifying.verify, _Pages())
+
+
+def add_page(folder: Path, page: str) -> store.Added:
+    """For a report that was just built, and that may have no file."""
+    with TemporaryDirectory(prefix="reportgen-") as scratch:
+        write_atomically(path := Path(scratch, "report.html"), page.encode("utf-8"), durable=False)
+        return add(folder, path)

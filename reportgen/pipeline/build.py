@@ -69,7 +69,7 @@ def judged_document(
         note=printable(settings.note),
         provenance=provenance.provenance(versions),
         branding=config.branding,
-        findings=tuple(findings),
+        findings=(*config.findings, *findings),
     )
     # In one call, so that a budget and its metric get the same name.
     document, budgets, ignores = redacted((document, config.budgets, settings.ignore))

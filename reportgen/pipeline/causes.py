@@ -13,10 +13,14 @@ def with_causes(result: SectionResult | Failure, job: Job) -> SectionResult | Fa
     if isinstance(result, SectionResult) and not any(map(_is_about_unreadable_file, result.findings)):
         return result
     causes = {job.name(path): problem for path in job.files if (problem := wrapper_problem(path))}
-    if isinstance(result, Failure):
-        name = next(iter(causes), None) if len(job.files) == 1 else _named_in(result.reason, causes)
-        return Failure(f"{one_line(name)}: {causes[name]}") if name else result
-    return replace(result, findings=tuple(_with_cause(finding, causes) for finding in result.findings))
+    if isinstance(result, SectionResult):
+        return replace(result, findings=tuple(_with_cause(finding, causes) for finding in result.findings))
+    if not causes:
+        return result
+    name, problem = next(iter(causes.items()))
+    cause = f"{one_line(name)}: {problem}"
+    # With a sound file among them, the section may have failed for another reason.
+    return Failure(cause if len(causes) == len(job.files) else f"{result.reason}\n{cause}")
 
 
 def _is_about_unreadable_file(finding: Finding) -> bool:
@@ -24,12 +28,7 @@ def _is_about_unreadable_file(finding: Finding) -> bool:
 
 
 def _with_cause(finding: Finding, causes: dict[str, str]) -> Finding:
-    if _is_about_unreadable_file(finding) and (name := _named_in(finding.message, causes)):
+    name = next((each for each in (finding.subject, *finding.about) if each in causes), None)
+    if name and _is_about_unreadable_file(finding):
         return replace(finding, message=f"{code(name, 200)}: {causes[name]}.")
     return finding
-
-
-def _named_in(message: str, causes: dict[str, str]) -> str | None:
-    """A collector's message starts with the name of the file."""
-    name = message.partition(":")[0].strip("`")
-    return name if name in causes else None

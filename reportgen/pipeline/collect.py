@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -39,6 +40,8 @@ class Progress:
 class Outcome:
     section: Section
     versions: dict[str, str]
+    files: tuple[Path, ...] = ()
+    """What was read for it, and so must not be overwritten."""
 
 
 class HeadStart(NamedTuple):
@@ -59,6 +62,15 @@ def input_files(section: SectionConfig, base: Path) -> tuple[Path, ...]:
         raise
     except Exception as error:
         raise InputError(f"its inputs could not be listed: {type(error).__name__}: {error}") from error
+
+
+def files_read(config: Config) -> dict[Path, str]:
+    """The config and its inputs, for `check_targets` before any slow work."""
+    files = {config.path: "the config"} if config.path else {}
+    for section in config.sections:
+        with suppress(ReportgenError):
+            files |= dict.fromkeys(input_files(section, config.base), "an input")
+    return files
 
 
 def collect_sections(
@@ -98,9 +110,11 @@ class _Run:
     """A worker has its task, or a section has ended without one."""
 
     def collect(self, wanted: SectionConfig, worker: Worker | None) -> Outcome:
+        files: tuple[Path, ...] = ()
         try:
             self.progress.started(wanted.id)
-            inputs, result, cached = self._result(wanted, worker)
+            files = input_files(wanted, self.config.base)
+            inputs, result, cached = self._result(wanted, files, worker)
         except ReportgenError as error:
             inputs, result, cached = (), Failure(str(error)), False
         except OSError as error:
@@ -113,14 +127,12 @@ class _Run:
         section = with_throughput(section, dict(wanted.per_step), wanted.collector.step_times)
         if not self.cancelled.is_set():
             self.progress.finished(section, cached)
-        return Outcome(section, result.versions if isinstance(result, SectionResult) else {})
+        return Outcome(section, result.versions if isinstance(result, SectionResult) else {}, files)
 
     def _result(
-        self, wanted: SectionConfig, running: Worker | None
+        self, wanted: SectionConfig, paths: tuple[Path, ...], running: Worker | None
     ) -> tuple[tuple[Input, ...], SectionResult | Failure, bool]:
-        job = Job(
-            self.config.base, input_files(wanted, self.config.base), self.cores_each, self.config.limits
-        )
+        job = Job(self.config.base, paths, self.cores_each, self.config.limits)
         task = Task(wanted.collector_name, installed()[wanted.collector_name].value, wanted.options, job)
         files = InputFiles(job, self.cache)
         cache = self.cache if wanted.collector.cacheable(wanted.options) else None

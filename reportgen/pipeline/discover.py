@@ -6,12 +6,20 @@ from pathlib import Path
 
 from reportgen.collector import Recognised
 from reportgen.core.registry import AnyCollector, working_collectors
+from reportgen.core.stored import is_stored_report
+from reportgen.core.text import and_more, code
+from reportgen.core.units import counted
 from reportgen.core.wrappers import wrapper_problem
 from reportgen.errors import InputError, reason
-from reportgen.files import find_files, natural_order, wrapper_hint
+from reportgen.files import display_name, find_files, natural_order, wrapper_hint
+from reportgen.model import Finding
 from reportgen.pipeline.grouping import KindAndGroup, groups_of, sections_from
 
 _SKIPPED_FOLDERS = {"node_modules", "__pycache__", "site-packages", "venv"}
+_REPORT_SUFFIXES = (".html", ".htm", ".json")
+# Such files are named first, because they are the most likely to have been meant as inputs.
+_DATA_SUFFIXES = {".json", ".jsonl", ".csv", ".tsv", ".yaml", ".yml", ".mlir", ".pickle"}
+_MOST_NAMED = 5
 
 Collectors = Mapping[str, AnyCollector]
 
@@ -44,9 +52,26 @@ def discover(paths: Sequence[str], base: Path) -> list[dict[str, object]]:
     return sections_from(groups, collectors, Recognised(files, base, named), folders)
 
 
+def passed_over(paths: Sequence[str], read: Iterable[Path]) -> tuple[Finding, ...]:
+    """Names the files under `paths` that are not among those `read`."""
+    left = {os.path.realpath(path): path for typed in paths for path in _files(typed)}
+    for path in read:
+        left.pop(os.path.realpath(path), None)
+    # An earlier report is left out, so that building twice gives the same result.
+    files = [
+        path for path in left.values() if path.suffix not in _REPORT_SUFFIXES or not is_stored_report(path)
+    ]
+    if not files:
+        return ()
+    files.sort(key=lambda path: _DATA_SUFFIXES.isdisjoint(path.suffixes))
+    names = [code(display_name(path, Path.cwd())) for path in files]
+    message = f"No section reads {counted(len(files), 'file')}: {and_more(names, _MOST_NAMED)}."
+    remedy = "If one of them is an input, give its own path. It is then read, or refused with the reason."
+    return (Finding("info", "quick.passed_over", "files", message, remedy, completeness=True),)
+
+
 def title_for(paths: Sequence[str]) -> str:
-    names = list(dict.fromkeys(Path(path).resolve().name for path in paths))
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    return and_more(list(dict.fromkeys(Path(path).resolve().name for path in paths)), 3)
 
 
 def _files(typed: str) -> list[Path]:

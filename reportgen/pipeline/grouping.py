@@ -54,28 +54,14 @@ def sections_from(
 
 
 def _with_ids(groups: Sequence[KindAndGroup], files: Sequence[Path]) -> dict[str, KindAndGroup]:
-    """Numbers the sections of each collector folder by folder: `mlir`, `mlir-2`, `mlir-3`.
-
-    A merged section takes the first of its parts' ids and leaves the others unused, so that the sections
-    after it keep the ids that users' scripts know.
-    """
-    order = {path: index for index, path in enumerate(files)}
-    parts = [(path, index) for index, (_, group) in enumerate(groups) for path in _parts(group)]
-    first_in_folder: dict[tuple[str, Path], int] = {}
-    for path, index in sorted(parts, key=lambda part: order.get(part[0], len(order))):
-        first_in_folder.setdefault((groups[index][0], path.parent), len(first_in_folder))
-
+    """Numbers the sections of each collector folder by folder: `mlir`, `mlir-2`, `mlir-3`."""
+    place = {folder: index for index, folder in enumerate(dict.fromkeys(path.parent for path in files))}
     numbers: Counter[str] = Counter()
-    ids: dict[int, str] = {}
-    for _, index in sorted(parts, key=lambda part: first_in_folder[groups[part[1]][0], part[0].parent]):
-        name = groups[index][0]
+    with_ids = {}
+    for name, group in sorted(groups, key=lambda each: place.get(each[1].files[0].parent, len(place))):
         numbers[name] += 1
-        ids.setdefault(index, name if numbers[name] == 1 else f"{name}-{numbers[name]}")
-    return {section_id: groups[index] for index, section_id in ids.items()}
-
-
-def _parts(group: FileGroup) -> Sequence[Path]:
-    return group.merged or list({path.parent: path for path in reversed(group.files)}.values())
+        with_ids[name if numbers[name] == 1 else f"{name}-{numbers[name]}"] = name, group
+    return with_ids
 
 
 def _texts(options: Mapping[str, object]) -> Iterable[str]:

@@ -4,7 +4,7 @@ import os
 import platform
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from urllib.parse import urlsplit, urlunsplit
+from urllib.parse import urlsplit
 
 from reportgen.core.text import one_line
 from reportgen.errors import UsageError
@@ -59,5 +59,4 @@ def _run_url() -> str | None:
         return None
     if parts.scheme not in ("http", "https"):
         return None
-    # Credentials and queries can hold tokens.
-    return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, "", ""))
+    return parts._replace(query="", fragment="").geturl()

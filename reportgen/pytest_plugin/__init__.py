@@ -24,8 +24,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
 
 
+def _is_reported(config: pytest.Config) -> bool:
+    return any(config.getoption(name) for name in ("reportgen", "reportgen_baseline", "reportgen_config"))
+
+
 def pytest_configure(config: pytest.Config) -> None:
-    if any(config.getoption(name) for name in ("reportgen", "reportgen_baseline", "reportgen_config")):
+    if _is_reported(config):
         from reportgen.pytest_plugin.run import register
 
         register(config)
@@ -36,6 +40,6 @@ def reportgen_fixture(request: pytest.FixtureRequest) -> Recorder:
     """Adds to the report of --reportgen: `reportgen.profile(step)` and `reportgen.record(accuracy=0.9)`."""
     from reportgen.pytest_plugin.recorder import RECORDER, Recorder
 
-    made = Recorder()
+    made = Recorder(is_reported=_is_reported(request.config))
     request.node.stash[RECORDER] = made
     return made

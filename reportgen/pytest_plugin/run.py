@@ -2,26 +2,32 @@
 
 import json
 from collections.abc import Generator
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 import pytest
 
 from reportgen.config import Config, config_from_mapping, load_config
+from reportgen.core.redaction import without_secrets
 from reportgen.core.stored import file_content
 from reportgen.core.text import code, one_line
+from reportgen.core.units import counted
 from reportgen.errors import ReportgenError, UsageError
-from reportgen.files import resolve, write_atomically
-from reportgen.judge.ranking import failing_findings, ranked_budgets
+from reportgen.files import check_targets, resolve, write_atomically
 from reportgen.model import Document, Finding
 from reportgen.pipeline import provenance
+from reportgen.pipeline.archiving import add_page
+from reportgen.pipeline.baseline import with_overwritten
 from reportgen.pipeline.build import collected, judged_document
+from reportgen.pipeline.collect import files_read
 from reportgen.pipeline.draw import draw_within
-from reportgen.pytest_plugin.recorder import RECORDER
-from reportgen.pytest_plugin.sections import Measured, outcomes_of
-from reportgen.wording.summary import budget_cause, headline
+from reportgen.pytest_plugin.recorder import RECORDER, Measured
+from reportgen.pytest_plugin.sections import outcomes_of
+from reportgen.wording.summary import budget_items, finding_items, summarise
 
 _MOST_LINES = 10
+_SO_MISSING = "so what it measures is missing or may be wrong."
 
 
 def register(config: pytest.Config) -> None:
@@ -45,9 +51,7 @@ class _Sender:
         report.reportgen_is_used = "reportgen" in getattr(item, "fixturenames", ())
         if call.when == "teardown" and (recorder := item.stash.get(RECORDER, None)):
             # The standard library's JSON keeps NaN, which must reach the report as an error.
-            report.reportgen_measured = json.dumps(
-                msgspec.to_builtins(Measured(recorder.numbers, recorder.sections))
-            )
+            report.reportgen_measured = json.dumps(msgspec.to_builtins(recorder.measured))
 
 
 class _Writer:
@@ -72,16 +76,29 @@ class _Writer:
             raise UsageError(
                 f"{output or self._output} must end in .html or .json; write --reportgen=report.html"
             )
+        check_targets([self._output], files_read(self._config))
         self._created = provenance.created()
         self._measured: dict[str, Measured] = {}
-        self._failed: set[str] = set()
+        self._failures: dict[str, str] = {}
+        self._ended: set[str] = set()
         self._lines: list[str] = []
 
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._failures[report.nodeid] = f"{code(report.nodeid, 200)} could not be loaded, {_SO_MISSING}"
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if report.failed and getattr(report, "reportgen_is_used", False):
-            self._failed.add(report.nodeid)
+        test = f"The test {code(report.nodeid, 200)}"
+        # When a worker of pytest-xdist dies, the main process makes the test's report, without our mark.
+        has_crashed = report.failed and not hasattr(report, "reportgen_is_used")
+        if has_crashed or report.when == "teardown":
+            self._ended.add(report.nodeid)
+        if has_crashed or (report.failed and report.reportgen_is_used):
+            self._failures[report.nodeid] = f"{test} {'crashed' if has_crashed else 'failed'}, {_SO_MISSING}"
         if sent := getattr(report, "reportgen_measured", None):
-            self._measured[report.nodeid] = msgspec.convert(json.loads(sent), Measured)
+            measured = self._measured[report.nodeid] = msgspec.convert(json.loads(sent), Measured)
+            if measured.failures:
+                self._failures.setdefault(report.nodeid, f"{test}: {' '.join(measured.failures[:3])}")
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if session.config.getoption("collectonly"):
@@ -89,6 +106,8 @@ class _Writer:
         if session.exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
             self._lines = ["No report was written, because the tests did not run to their end."]
             return
+        if session.testsfailed and (left := session.testscollected - len(self._ended)) > 0:
+            self._failures["the run"] = f"The run stopped before {counted(left, 'test')}, {_SO_MISSING}"
         try:
             has_passed = self._write()
         except ReportgenError as error:
@@ -100,48 +119,53 @@ class _Writer:
         if self._lines:
             terminalreporter.section("reportgen")
             for line in self._lines:
-                terminalreporter.write_line(one_line(line))
+                terminalreporter.write_line(one_line(without_secrets(line)))
 
     def _write(self) -> bool:
-        config = self._config
-        outcomes = [*outcomes_of(self._measured, {each.id for each in config.sections}), *collected(config)]
-        if not outcomes:
+        files = [Path(name) for each in self._measured.values() for name in each.files]
+        check_targets([self._output], dict.fromkeys(files, "an input of a test"))
+        outcomes, budgets = outcomes_of(self._measured, {each.id for each in self._config.sections})
+        config = replace(self._config, budgets=tuple(dict.fromkeys([*self._config.budgets, *budgets])))
+        outcomes += collected(config)
+        if not outcomes and not self._failures:
             unchecked = ", so the budgets cannot be checked" if config.budgets else ""
             self._lines = [
                 f"No report was written: no test measured anything with the fixture `reportgen`{unchecked}."
             ]
             return not config.budgets
         document = judged_document(
-            config, outcomes, self._created, findings=list(map(_failure, sorted(self._failed)))
+            config,
+            outcomes,
+            self._created,
+            findings=[_failure(*each) for each in sorted(self._failures.items())],
         )
+        document = with_overwritten(document, config.baseline_path, [self._output])
         drawn = draw_within(document, config.settings.max_size, config.templates)
         write_atomically(self._output, file_content(self._output, drawn.document, lambda: drawn.html))
+        if config.archive:
+            add_page(config.archive, drawn.html)
         self._lines = _summary(drawn.document, self._output)
         return drawn.document.exit_code == 0
 
 
-def _failure(node_id: str) -> Finding:
-    message = f"The test {code(node_id, 200)} failed, so what it measures is missing or may be wrong."
+def _failure(node_id: str, message: str) -> Finding:
     return Finding("error", "pytest.failed", one_line(node_id), message, "See pytest's output for the cause.")
 
 
 def _summary(document: Document, output: Path) -> list[str]:
     """Each line starts with a word of ours, so that a name is never taken for a CI runner's command."""
-    problems = [
-        *(f"failed  {each.id}: {each.error}" for each in document.sections if each.error),
-        *(
-            f"budget  {' '.join(filter(None, [each.message, budget_cause(document, each), each.remedy]))}"
-            for each in ranked_budgets(document)
-            if each.status != "held"
-        ),
-        *(f"{each.severity:7} {each.message}" for _, each in failing_findings(document)),
+    summary = summarise(document)
+    failing = {"error"} | ({"warning"} if document.fail_on == "warning" else set())
+    items = [
+        *(item for item in budget_items(document) if item.state.tone != "good"),
+        *(item for item in finding_items(document) if item.state.tone in failing),
     ]
-    more = (
-        [f"        and {len(problems) - _MOST_LINES:,} more in the report"] if problems[_MOST_LINES:] else []
-    )
+    lines = [f"{item.state.word.lower():7} {item.message} {item.remedy}".rstrip() for item in items]
+    counts = f"not compared, {summary.counts}" if summary.not_compared else summary.counts
     return [
-        *problems[:_MOST_LINES],
-        *more,
-        f"{document.verdict.upper()}: {headline(document)}",
+        *filter(None, [summary.not_compared]),
+        *lines[:_MOST_LINES],
+        *([f"        and {len(lines) - _MOST_LINES:,} more in the report"] if lines[_MOST_LINES:] else []),
+        f"{summary.state.word.upper()}: {counts}",
         f"Report: {output}",
     ]

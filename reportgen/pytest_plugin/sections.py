@@ -2,42 +2,44 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from hashlib import sha256
 from pathlib import PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec.structs import replace
 
 from reportgen.api.inputs import with_free_ids
 from reportgen.api.live import numbers_outcome
 from reportgen.collectors.metrics.reading.readings import joined
+from reportgen.core.redaction import redacted_text
 from reportgen.core.text import code, one_line
 from reportgen.errors import UsageError
+from reportgen.model import Budget
 from reportgen.pipeline.collect import Outcome
-from reportgen.pytest_plugin.recorder import NamedSection, Numbers
+from reportgen.pytest_plugin.recorder import Measured, NamedSection, Numbers
 
 _LONGEST_ID = 60
 
 
-class Measured(NamedTuple):
-    numbers: list[Numbers]
-    sections: list[NamedSection]
-
-
-def outcomes_of(tests: Mapping[str, Measured], taken: set[str]) -> list[Outcome]:
+def outcomes_of(tests: Mapping[str, Measured], taken: set[str]) -> tuple[list[Outcome], list[Budget]]:
     """`tests` is by pytest's node id. They are sorted, so that the order in which they ran does not matter."""
     names = _test_names(sorted(tests))
     numbers = [(each.name or names[test], each) for test in names for each in tests[test].numbers]
-    outcomes = [_numbers_outcome(numbers)] if numbers else []
-    for test, test_name in names.items():
-        for each in tests[test].sections:
-            name = each.name or test_name
-            title = one_line(f"{each.section.title}: {name}")
-            outcomes.append(
-                Outcome(replace(each.section, id=_section_id(name), title=title, pair_by="id"), each.versions)
-            )
-    return with_free_ids(outcomes, taken)
+    added = [(each.name or names[test], each) for test in names for each in tests[test].sections]
+    first = with_free_ids([_numbers_outcome(numbers)] if numbers else [], taken)
+    others = with_free_ids([_named(each, redacted_text(name)) for name, each in added], taken)
+    budgets = [
+        replace(budget, section=outcome.section.id)
+        for outcome, (_, each) in zip(others, added, strict=True)
+        for budget in each.budgets
+    ]
+    return [*first, *others], budgets
+
+
+def _named(added: NamedSection, name: str) -> Outcome:
+    title = one_line(f"{added.section.title}: {name}")
+    return Outcome(replace(added.section, id=_section_id(name), title=title, pair_by="id"), added.versions)
 
 
 def _test_names(node_ids: list[str]) -> dict[str, str]:
@@ -69,7 +71,7 @@ def _section_id(name: str) -> str:
 
 def _numbers_outcome(recorded: list[tuple[str, Numbers]]) -> Outcome:
     data: dict[str, dict[str, Any]] = {}
-    rules = []
+    described: dict[str, dict[str, Numbers]] = {}
     for name, numbers in recorded:
         own = data.setdefault(name, {})
         for key, value in numbers.values.items():
@@ -79,12 +81,18 @@ def _numbers_outcome(recorded: list[tuple[str, Numbers]]) -> Outcome:
                 )
             own[key] = value
             if numbers.unit or numbers.better:
-                described = {"unit": numbers.unit, "better": numbers.better}
-                is_nested = isinstance(value, dict) or (
-                    isinstance(value, list) and any(isinstance(item, dict | list) for item in value)
-                )
-                rules.append({"name": joined(name, key, "*" if is_nested else ""), **described})
-    outcome = numbers_outcome(data, rules, "the tests")
-    # The rules are ours, and some keys give no metric, such as the steps of a curve.
-    findings = tuple(each for each in outcome.section.findings if each.code != "metrics.no_match")
-    return Outcome(replace(outcome.section, findings=findings), outcome.versions)
+                described.setdefault(name, {})[joined(key)] = numbers
+    rules = [rule for name, by_key in described.items() for rule in _rules(name, data[name], by_key)]
+    return numbers_outcome(data, rules, "the tests")
+
+
+def _rules(name: str, values: dict[str, Any], by_key: Mapping[str, Numbers]) -> Iterator[dict[str, Any]]:
+    """A key can give several metrics, or none, like the steps of a curve. So this asks which there are."""
+    for metric in numbers_outcome({name: values}, (), "the tests").section.metrics:
+        inner = metric.removeprefix(joined(name))
+        # A key leads the names of what it holds, and ends the name of a table's cell.
+        keys = [key for key in by_key if f"{inner}.".startswith(f".{key}.")] or [
+            key for key in by_key if inner.endswith(f".{key}") and inner.split(".")[1] not in values
+        ]
+        for key in keys[:1]:
+            yield {"name": metric, "unit": by_key[key].unit, "better": by_key[key].better}

@@ -54,7 +54,7 @@ class StandInGpu:
             OutOfMemoryError=torch.OutOfMemoryError,
             zeros=lambda *_, **__: None,
             version=SimpleNamespace(cuda="12.8"),
-            _C=SimpleNamespace(_cuda_isHistoryEnabled=lambda: self.history),
+            _C=SimpleNamespace(_autograd=torch._C._autograd, _cuda_isHistoryEnabled=lambda: self.history),
             cuda=SimpleNamespace(
                 is_initialized=lambda: True,
                 is_current_stream_capturing=lambda: False,

@@ -1,5 +1,6 @@
 """`reportgen.quick` takes paths and live objects, and any of them as its baseline."""
 
+import json
 import subprocess
 import sys
 from decimal import Decimal
@@ -9,9 +10,14 @@ import pytest
 
 import reportgen
 from reportgen.api import as_report
+from reportgen.api.inputs import Against, judged_report
+from reportgen.collector import largest_parts
+from reportgen.config import config_from_mapping
 from reportgen.errors import InputError, UsageError
+from reportgen.model import Metric, Section
+from reportgen.pipeline.collect import Outcome
 from tests.judge.runs import SEGMENTER
-from tests.support import ROOT, check_page
+from tests.support import ROOT, check_page, run_cli
 
 LOG = ROOT / "configs" / "inputs" / "metrics" / "log.jsonl"
 
@@ -157,3 +163,93 @@ def test_what_is_no_input_is_refused_with_advice(inputs, message):
 def test_numbers_need_no_torch():
     code = "import sys, reportgen; reportgen.quick({'acc': 1}).html(); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda path: reportgen.quick(path),
+        lambda path: reportgen.quick(path.parent),
+        lambda path: reportgen.quick(reportgen.quick(path), {"n": 1}),
+        lambda path: reportgen.quick({"acc": 1}, baseline=path),
+        lambda path: reportgen.build({"sections": [{"collector": "metrics", "path": path}]}),
+        lambda path: reportgen.diff(path, {"acc": 1}),
+        lambda path: reportgen.diff({"acc": 1}, path),
+        lambda path: reportgen.compare({"acc": 1}, path),
+    ],
+)
+def test_a_report_is_not_saved_over_its_input(make, tmp_path):
+    (path := tmp_path / "results.json").write_text('{"acc": 0.5}', encoding="utf-8")
+    report = make(path)
+    (tmp_path / "link.json").symlink_to(path)
+    with pytest.raises(UsageError, match="is an input of this report"):
+        report.save(tmp_path / "link.json")
+    assert path.read_text("utf-8") == '{"acc": 0.5}'
+
+
+def test_a_report_may_replace_its_baseline_or_itself(tmp_path):
+    path = reportgen.quick({"acc": 1}).save(tmp_path / "r.json")
+    reportgen.quick({"acc": 2}, baseline=path).save(path)
+    reportgen.load(path).save(path)
+    assert values(reportgen.load(path).section("metrics")) == {"acc": 2}
+
+
+def test_the_files_of_a_folder_that_no_section_reads_are_named(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "results.json").write_text('{"acc": 0.5}', encoding="utf-8")
+    reportgen.quick(".").save("report.html")
+    assert reportgen.quick(".").document.findings == ()
+    for name in ("a.txt", "config.json"):
+        (tmp_path / name).write_text('{"model_type": "bert", "layers": 2}', encoding="utf-8")
+    report = reportgen.quick(".")
+    (finding,) = report.document.findings
+    assert (report.verdict, finding.code) == ("pass", "quick.passed_over")
+    assert finding.message == "No section reads 2 files: `config.json` and `a.txt`."
+    assert finding.message in run_cli("quick", ".", cwd=tmp_path).stdout
+    assert finding.message in run_cli("init", ".", cwd=tmp_path).stdout
+
+
+def test_a_budget_sees_all_parts_of_a_report_that_is_judged_again(tmp_path):
+    times = largest_parts("Time", "us", ((f"op{number}", 5) for number in range(10)), most=2)
+    section = Section(
+        "step", "kineto", "ok", (), {"steps": Metric(1, "count", None)}, (), {}, breakdowns={"ops": times}
+    )
+    config = config_from_mapping({}, tmp_path, {})
+    first = judged_report(Against(config), [Outcome(section, {})], "2026-01-31T02:00:00Z")
+    assert len(first.section("step").breakdowns["ops"].values) == 2
+    again = reportgen.quick(
+        first, baseline=first, budgets={"metric": "step.ops", "name": "op*", "max_increase": "1%"}
+    )
+    (result,) = again.document.budgets
+    assert (result.change.old, result.change.new) == (50, 50)
+
+
+RISE = {"metric": "metrics.time", "max_increase": "5%"}
+
+
+@pytest.mark.parametrize(("name", "opened"), [("r.html", str), ("r.json", reportgen.load)])
+def test_a_failed_run_that_replaces_its_baseline_still_fails_on_a_retry(tmp_path, name, opened):
+    path = reportgen.quick({"time": 100}).save(tmp_path / name)
+    for _ in range(2):
+        reportgen.quick({"time": 900}, baseline=opened(path), budgets=RISE).save(path)
+        assert reportgen.load(path).verdict == "fail"
+
+
+@pytest.mark.parametrize("way", ["quick", "build", "key", "option"])
+def test_an_archive_is_compared_with_and_then_added_to(tmp_path, way, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    config = {"sections": [{"collector": "metrics", "path": "results.json"}], "budgets": [RISE]}
+    (tmp_path / "a.yaml").write_text(json.dumps(config), encoding="utf-8")
+    (tmp_path / "b.yaml").write_text(json.dumps(config | {"archive": "nights"}), encoding="utf-8")
+    night = {
+        "quick": lambda: reportgen.quick("results.json", archive=tmp_path / "nights", budgets=RISE).exit_code,
+        "build": lambda: reportgen.build("a.yaml", archive="nights").exit_code,
+        "key": lambda: run_cli("build", "b.yaml", "-o", "r.json").returncode,
+        "option": lambda: run_cli("build", "a.yaml", "--archive", "nights").returncode,
+    }[way]
+    codes = []
+    for time in (100, 900, 901):
+        (tmp_path / "results.json").write_text(json.dumps({"time": time}), encoding="utf-8")
+        codes.append(night())
+    assert codes == [0, 1, 1]
+    assert len(list((tmp_path / "nights" / "runs").rglob("*.html"))) == 3

@@ -72,12 +72,12 @@ def by_top_folder(found):
     return [FileGroup(files, claims=[Path(top)]) for top, files in groups.items()]
 
 
-def test_a_merged_section_takes_the_first_id_and_later_sections_keep_theirs(discover):
+def test_sections_are_numbered_in_the_order_of_their_folders(discover):
     files = ["a/1.log", "job/x/1.log", "job/y/1.log", "z/1.log"]
     apart = discover(files, log=collector_for(".log"))
     merged = discover(files, log=collector_for(".log", group_files=by_top_folder))
     assert list(apart) == ["log", "log-2", "log-3", "log-4"]
-    assert merged == {"log": ["a/1.log"], "log-2": ["job/x/1.log", "job/y/1.log"], "log-4": ["z/1.log"]}
+    assert merged == {"log": ["a/1.log"], "log-2": ["job/x/1.log", "job/y/1.log"], "log-3": ["z/1.log"]}
 
 
 def test_a_fallback_collector_gets_only_what_no_other_wants(discover):

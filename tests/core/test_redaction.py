@@ -1,11 +1,14 @@
 """Home folders, passwords and tokens are removed from all stored text, and nothing else is."""
 
 import base64
+import json
 import random
 
 import pytest
 
+import reportgen
 from reportgen.core.redaction import redacted, redacted_text
+from reportgen.core.stored import to_json
 from reportgen.core.text import shorten
 from reportgen.model import Finding
 
@@ -100,3 +103,44 @@ def test_names_stay_distinct_and_keep_their_number_everywhere():
 
 def test_cutting_a_long_name_does_not_hide_its_password():
     assert "hun" not in shorten("https://ann:hunter2hunter2@db.example/" + "x" * 40, 24)
+
+
+def test_no_part_of_a_report_keeps_them(tmp_path):
+    event = {"ph": "X", "pid": 1, "tid": 1, "ts": 0, "dur": 50}
+    events = [
+        event | {"cat": "user_annotation", "name": "load /home/ann/shard.bin"},
+        event | {"cat": "cpu_op", "name": "aten::mm", "dur": 9, "args": {"from": "s3://ann:hunter2@b/x"}},
+        event | {"cat": "cpu_op", "name": "aten::add", "ts": 20, "dur": 9, "args": {"api_key": "hunter2"}},
+    ]
+    (tmp_path / "trace.json").write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
+    report = reportgen.quick(
+        tmp_path / "trace.json",
+        {"/home/ann/a": {"loss": float("nan")}, f"https://b.example/?token={HF}": 1},
+        title="Run of /home/ann/a",
+        note="See https://ann:hunter2@b.example",
+        budgets=[{"metric": "metrics./home/ann/gone", "max": 1}],
+        ignore=[{"code": "metrics.not_finite", "subject": "/home/ann/*", "reason": "/home/ann/notes"}],
+    )
+    everything = to_json(report.document).decode() + report.html()
+    assert [word for word in ("/ann", "hunter2", HF) if word in everything] == []
+    assert "load ~/shard.bin" in everything
+    assert [each.ignored for each in report.section("metrics").findings] == ["~/notes"]
+
+
+def test_two_users_runs_pair_and_a_budget_may_spell_the_name_as_the_file_does():
+    report = reportgen.quick(
+        {"/home/ann/val": {"loss": 9}},
+        baseline={"/Users/bob/val": {"loss": 1}},
+        budgets=[{"metric": "metrics./home/ann/val.loss", "max_increase": "5%"}],
+    )
+    (result,) = report.document.budgets
+    assert (result.status, result.change.old, result.budget.metric) == ("broken", 1, "~/val.loss")
+
+
+def test_a_baseline_that_was_stored_with_its_home_folder_still_pairs(tmp_path):
+    old = reportgen.quick({"HERE/val": 1}).save(tmp_path / "old.json")
+    old.write_text(old.read_text("utf-8").replace("HERE", "/home/bob"), encoding="utf-8")
+    new = {"/home/ann/val": 2}
+    for report in (reportgen.quick(new, baseline=old), reportgen.diff(old, new), reportgen.diff(new, old)):
+        assert report.document.changes("metrics").metrics["~/val"].old in (1, 2)
+        assert b"bob" not in to_json(report.document)
