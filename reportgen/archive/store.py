@@ -7,8 +7,10 @@ are in a file of their own.
 
 import errno
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -18,6 +20,7 @@ from msgspec.structs import replace
 
 from reportgen.archive import layout
 from reportgen.archive.catalog import (
+    Entry,
     alone,
     created_of,
     entry_for,
@@ -42,6 +45,7 @@ from reportgen.archive.records import Acceptance, Catalog, Run
 from reportgen.errors import InputError, ReportgenError, UsageError, reason
 from reportgen.files import write_atomically
 from reportgen.judge.baseline import for_verdicts
+from reportgen.model import Document
 
 LOCK_WAIT_S = 600
 _LEFTOVER = re.compile(
@@ -65,35 +69,90 @@ class Added(NamedTuple):
     """False when the archive held it already."""
 
 
-def add(pages: Pages, folder: Path, report: Path) -> Added:
-    content = read_report(report, "give the path of a report or its JSON")
-    data_digest, document = decode_report(content, str(report))
-    created = created_of(document, str(report))
-    slug = layout.slug(series_of(document))
+def add(pages: Pages, folder: Path, reports: Iterable[Path]) -> list[Added]:
+    """The catalogs and pages are written once, for all reports. One that cannot be read ends the adding there."""
+    read = map(_read_new, reports)
+    # A first report that cannot be read must leave no empty archive behind.
+    first = list(islice(read, 1))
+    added: list[Added] = []
     with locked(folder, create=True):
         catalogs = _read(folder)
-        catalog = catalogs.get(slug, Catalog(slug))
-        same_data = [run for run in catalog.runs if run.data_digest == data_digest]
-        kept = next((run for run in catalog.runs if name_of(run).digest == layout.digest(content)), None)
-        if not kept and is_json(content):
+        growing: dict[str, _Growing] = {}
+        try:
+            for report in chain(first, read):
+                slug = layout.slug(series_of(report.document))
+                if slug not in growing:
+                    growing[slug] = _Growing(folder, slug, catalogs.get(slug, Catalog(slug)))
+                added.append(growing[slug].add(report))
+        finally:
+            if added:
+                _publish_grown(pages, folder, catalogs, growing)
+    return added
+
+
+class _NewReport(NamedTuple):
+    content: bytes
+    data_digest: str
+    document: Document
+    created: str
+
+
+def _read_new(report: Path) -> _NewReport:
+    content = read_report(report, "give the path of a report or its JSON")
+    data_digest, document = decode_report(content, str(report))
+    return _NewReport(content, data_digest, document, created_of(document, str(report)))
+
+
+class _Growing:
+    """A series while reports are added to it."""
+
+    def __init__(self, folder: Path, slug: str, catalog: Catalog) -> None:
+        self._folder, self._slug, self.catalog = folder, slug, catalog
+        self.entries: list[Entry] = []
+        self.outdone: list[Run] = []
+        """The JSON of runs whose page has come. A page holds its JSON, so one night is not counted twice."""
+        self._by_time: dict[str, dict[str, Run]] = defaultdict(dict)
+        for run in catalog.runs:
+            self._by_time[run.created][run.path] = run
+
+    def add(self, report: _NewReport) -> Added:
+        folder, content, others = self._folder, report.content, self._by_time[report.created]
+        same_data = [run for run in others.values() if run.data_digest == report.data_digest]
+        digest, suffix = layout.digest(content), "json" if is_json(content) else "html"
+        kept = next((run for run in others.values() if name_of(run).digest == digest), None)
+        if not kept and suffix == "json":
             kept = next((run for run in same_data if is_intact(folder, run)), None)
-        run = kept or _new_run(catalog, slug, created, content)
+        turn = max((name_of(run).turn + 1 for run in others.values()), default=0)
+        run_id = layout.run_id(report.created, turn, content)
+        run = kept or Run(run_id, f"{layout.RUNS}/{self._slug}/{run_id}.{suffix}", report.created)
         if new := not (kept and is_intact(folder, kept)):
             write_atomically(folder / run.path, content)
-            run = replace(run, bytes=len(content), data_digest=data_digest, missing=False, pruned=False)
+            run = replace(
+                run, bytes=len(content), data_digest=report.data_digest, missing=False, pruned=False
+            )
             _delete(folder / (run.path + layout.PRUNED))
-        try:
-            # A page holds its JSON, so one night is not counted twice.
-            outdone = [old for old in same_data if old.path.endswith(".json") and not is_json(content)]
-            if acceptance := next((old.accepted for old in outdone if old.accepted), None):
-                run = _write_acceptance(folder, run, acceptance)
-            catalogs[slug] = with_entries(catalog, [entry_for(run, document)])
-            _publish(pages, folder, catalogs, outdone)
-        except ReportgenError as error:
-            raise ReportgenError(
-                f"{error}. The report itself is kept; `reportgen archive rebuild` brings the index up to date"
-            ) from None
-    return Added(run, series_of(document), new)
+        outdone = [old for old in same_data if old.path.endswith(".json") and suffix == "html"]
+        if acceptance := next((old.accepted for old in outdone if old.accepted), None):
+            run = _write_acceptance(folder, run, acceptance)
+        for old in outdone:
+            self.outdone.append(others.pop(old.path))
+        others[run.path] = run
+        self.entries.append(entry_for(run, report.document))
+        return Added(run, series_of(report.document), new)
+
+
+def _publish_grown(
+    pages: Pages, folder: Path, catalogs: Mapping[str, Catalog], grown: Mapping[str, _Growing]
+) -> None:
+    changed = {slug: with_entries(each.catalog, each.entries) for slug, each in grown.items()}
+    try:
+        _publish(
+            pages, folder, {**catalogs, **changed}, [run for each in grown.values() for run in each.outdone]
+        )
+    except ReportgenError as error:
+        raise ReportgenError(
+            f"{error}. The report itself is kept; `reportgen archive rebuild` brings the index up to date"
+        ) from None
 
 
 def accept(pages: Pages, folder: Path, run: Run, acceptance: Acceptance | None) -> None:
@@ -195,12 +254,6 @@ def _upgrade(folder: Path) -> None:
 def require_archive(folder: Path) -> None:
     if not holds_an_archive(folder):
         raise InputError(f"{folder}: no archive is there; check --dir, or start one with `archive add`")
-
-
-def _new_run(catalog: Catalog, slug: str, created: str, content: bytes) -> Run:
-    turn = max((name_of(run).turn + 1 for run in catalog.runs if run.created == created), default=0)
-    run_id = layout.run_id(created, turn, content)
-    return Run(run_id, f"{layout.RUNS}/{slug}/{run_id}.{'json' if is_json(content) else 'html'}", created)
 
 
 def _write_acceptance(folder: Path, run: Run, acceptance: Acceptance) -> Run:

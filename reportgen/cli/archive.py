@@ -38,8 +38,7 @@ def command() -> None:
 @_folder
 def add_command(reports: tuple[Path, ...], folder: Path) -> None:
     """Keep each REPORT byte for byte, and rebuild the index."""
-    for report in reports:
-        run, series, new = archiving.add(folder, report)
+    for run, series, new in archiving.add_all(folder, reports):
         _say(f"{'Added to' if new else 'Already in'} series {one_line(series, 100)}: {folder / run.path}")
     _say(f"Index: {folder / layout.INDEX}")
 

@@ -26,7 +26,11 @@ class _Pages:
         return pages.stale_pages(folder, catalogs)
 
 
-add = partial(store.add, _Pages())
+def add(folder: Path, report: Path) -> store.Added:
+    return add_all(folder, [report])[0]
+
+
+add_all = partial(store.add, _Pages())
 accept = partial(store.accept, _Pages())
 rebuild = partial(store.rebuild, _Pages())
 prune = partial(pruning.prune, _Pages())

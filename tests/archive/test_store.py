@@ -241,3 +241,13 @@ def test_two_archives_merge_by_copying_one_over_the_other(tmp_path):
     archiving.add(ours, save(tmp_path, 4))
     assert [run.created[8:10] for run in list_runs(ours, None)] == ["01", "02", "03", "04"]
     assert verify(ours) == (4, [])
+
+
+def test_adding_many_at_once_gives_the_archive_that_adding_each_gives(tmp_path):
+    reports = [save(tmp_path, night, series=series) for night in (2, 1, 2) for series in "ab"]
+    reports += [save(tmp_path, 1, series="a", suffix=".html"), reports[0]]
+    for report in reports:
+        archiving.add(tmp_path / "each", report)
+    (tmp_path / "cut.json").write_bytes(b"{")
+    done = run_cli("archive", "add", *reports, tmp_path / "cut.json", "--dir", tmp_path / "all")
+    assert done.returncode == 3 and files_in(tmp_path / "all") == files_in(tmp_path / "each")

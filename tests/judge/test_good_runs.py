@@ -47,7 +47,7 @@ class Nights:
 
     def add(self, document):
         (path := self.folder.with_name("night.json")).write_bytes(to_json(document))
-        return store.add(NoPages(), self.folder, path).run
+        return store.add(NoPages(), self.folder, [path])[0].run
 
     def night(self, *sections, **options):
         return self.add(self.build(*sections, **options))
