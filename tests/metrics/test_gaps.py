@@ -5,6 +5,7 @@ import math
 
 import pytest
 
+import reportgen
 from reportgen.collectors.metrics.reading.frames import records_of
 from tests.metrics.reading import codes, frame_writers, values
 from tests.support import check_evidence
@@ -135,3 +136,10 @@ def test_only_an_overflow_by_design_that_passes_is_sound(read, name, curve, last
     report = read("r.json", json.dumps([{"step": step, name: value} for step, value in enumerate(curve)]))
     assert codes(report) == ([] if last else [("not_finite", name)])
     assert not last or values(report) == {name: last}
+
+
+def test_a_dataframe_and_a_dict_follow_the_same_rules():
+    sound = reportgen.quick(pandas.DataFrame(SOUND["on rows of its own"]))
+    assert (values(sound), sound.exit_code) == ({"loss": 1, "acc": 0.5}, 0)
+    for numbers in (pandas.DataFrame(DUE["the last epoch"]).set_index("epoch"), {"loss": [0.3, None, None]}):
+        assert codes(reportgen.quick(numbers)) == [("not_finite", "loss")]

@@ -211,7 +211,7 @@ def test_quick_takes_a_folders_results_by_their_names_and_tools(tmp_path):
             "eval_results.json": '{"f1": 1}',
             "test_results.json": '{"loss": ',
         },
-        **{"config.json": '{"layers": 2}', "label_map.json": '{"cat": 0}'},
+        **{"config.json": '{"layers": 2}', "label_map.json": '{"cat": 0}', "memory.json": "[[1], [2]]"},
     }
     for name, content in files.items():
         (tmp_path / name).write_text(content, encoding="utf-8")
@@ -224,3 +224,20 @@ def test_quick_takes_a_folders_results_by_their_names_and_tools(tmp_path):
         ("accuracy.json", "ok"),
     ]
     assert "cut off" in report.sections[1].error
+
+
+def test_quick_takes_a_folders_event_files_as_one_run_and_pairs_it_with_the_next(tmp_path):
+    pytest.importorskip("tensorboard")
+    for path in EVENTS:
+        shutil.copy(path, tmp_path)
+    # The first record of a file only gives its version, so this log holds no scalar.
+    content = EVENTS[0].read_bytes()
+    (tmp_path / "profile").mkdir()
+    (tmp_path / "profile" / EVENTS[0].name).write_bytes(content[: 16 + int.from_bytes(content[:8], "little")])
+    before = reportgen.quick(tmp_path)
+    assert [(each.status, len(each.inputs)) for each in before.sections] == [("ok", 2)]
+
+    for path in tmp_path.glob("events.*"):
+        path.rename(path.with_name(path.name.replace("1798878665.host.1", "1798965065.other.77")))
+    changes = reportgen.quick(tmp_path, baseline=before).document.changes("metrics")
+    assert changes.metrics["val_loss"].outcome == "same"

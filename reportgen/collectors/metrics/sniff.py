@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from reportgen.collector import FileGroup, Recognised
-from reportgen.collectors.metrics.names import direction_of
+from reportgen.collector import FileGroup, Recognised, lazy
+from reportgen.collectors.metrics.names import is_quality, plain_name
 from reportgen.core.decoding import decode_text
 from reportgen.core.wrappers import wrapper_problem
 
@@ -22,6 +22,7 @@ _TOOL_MARKS = re.compile(
 _BENCHMARK_MARKS = re.compile(
     r'"(mean_ttft_ms|time_unit|library_build_type)"\s*:|"command"\s*:.*"stddev"\s*:', re.DOTALL
 )
+_has_scalars = lazy("reportgen.collectors.metrics.reading.tensorboard:has_scalars")
 _OTHER_KINDS = {
     r'"generator"\s*:\s*"reportgen ': "it is a stored report; use it as a baseline, or with `reportgen diff`",
     r'"(traceEvents|deviceProperties)"\s*:|"ph"\s*:\s*"[A-Za-z]"': "it is a profiler trace; use `collector: kineto`",
@@ -87,8 +88,12 @@ def _is_of_another_kind(path: Path) -> bool:
 
 
 def _is_named_as_a_metric(path: Path) -> bool:
-    """`accuracy.json` or `val_loss.csv`. A `label_map.json` holds no mean average precision."""
-    return bool(direction_of(path.stem)) and not re.search(r"(?i)config|map$|^samples_|errors?$", path.stem)
+    """`accuracy.json` or `val_loss.csv`, but not `reward_data.jsonl`, `label_map.json` or a log of errors."""
+    last = plain_name(path.stem).rpartition("_")[2]
+    is_metric = last in ("latency", "throughput") or (
+        is_quality(last) and not last.startswith(("map", "err"))
+    )
+    return is_metric and is_results_file(path)
 
 
 def group_files(found: Recognised) -> list[FileGroup]:
@@ -104,7 +109,12 @@ def group_files(found: Recognised) -> list[FileGroup]:
         for path in found.files
         if is_event_file(path) or _is_named_as_a_metric(path) or _has_marks(path, _BENCHMARK_MARKS)
     ]
-    return [FileGroup(log) for log in logs_among(list(dict.fromkeys([*first, *further])))]
+    logs = logs_among(list(dict.fromkeys([*first, *further])))
+    return [
+        FileGroup(log)
+        for log in logs
+        if not is_event_file(log[0]) or found.named & {*log} or _has_scalars(log)
+    ]
 
 
 def _has_marks(path: Path, marks: re.Pattern[str]) -> bool:

@@ -13,10 +13,12 @@ from typing import Any
 
 import numpy as np
 
+from reportgen.collectors.metrics.options import MetricsOptions
 from reportgen.collectors.metrics.reading.readings import Reading, Readings, joined
 from reportgen.collectors.metrics.reading.rows import curve
+from reportgen.core.limits import default_limits
 from reportgen.core.text import code
-from reportgen.errors import reason
+from reportgen.errors import InputError, reason
 
 _HEAD = struct.Struct("<QI")
 """A record's length, and the checksum of that length. The data and its checksum follow."""
@@ -43,6 +45,15 @@ def read_events(paths: Sequence[Path], found: Readings) -> None:
             found.left_out[tag] = _NO_RESULTS[tag]
         else:
             found.add(joined(tag), Reading([curve(steps, values, "step", found)], "step"))
+
+
+def has_scalars(paths: Sequence[Path]) -> bool:
+    """A profiler or a writer of images leaves event files too. False without the package `tensorboard`."""
+    found = Readings("", MetricsOptions(path=("",)), default_limits())
+    try:
+        return any(next(_scalars(path, found), None) for path in paths) or bool(found.findings)
+    except (OSError, InputError):
+        return False
 
 
 def _scalars(path: Path, found: Readings) -> Iterator[tuple[str, int, float]]:
