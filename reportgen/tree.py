@@ -4,9 +4,8 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from reportgen.collectors.tree.density import Density
 from reportgen.collectors.tree.facts import TrieShape
-from reportgen.collectors.tree.masks.base import bands, cells_of
+from reportgen.collectors.tree.masks.check import survey_mask
 from reportgen.collectors.tree.masks.find import unwrapped
 from reportgen.collectors.tree.masks.live import live_mask
 from reportgen.collectors.tree.shape import TokenDisplay, trie_shape
@@ -37,10 +36,8 @@ def visualize_attention_mask(mask_tensor: Any, granularity: int = 128, *, ascii:
     mask = live_mask(unwrapped(mask_tensor))
     if not mask.size:
         return "Mask: empty"
-    density = Density.for_picture(mask.size, granularity)
-    for top, stop in bands(mask.size):
-        density.add_band(top, cells_of(mask.rows(top, stop), mask.size))
-    return "Mask: " + terminal.mask_text(density.picture(dumped=True), _glyphs(ascii))
+    summary, _ = survey_mask(mask, granularity)
+    return "Mask: " + terminal.mask_text(summary.picture, _glyphs(ascii))
 
 
 def _shape(root: Any, max_tokens_display: int) -> TrieShape:

@@ -224,6 +224,8 @@ def test_the_final_norm_shows_that_the_last_layer_is_missing(tmp_path):
     assert "mlir.missing_net" not in codes(report_on(build).sections[0])
     remove(build, "block_1", "block_cache_1")
     assert "every layer after layer 0" in only(report_on(build).sections[0], "mlir.missing_net").message
+    remove(other := write_build(tmp_path / "other"), "block_0", "block_cache_0")
+    assert "lacks every layer," in only(report_on(other).sections[0], "mlir.missing_net").message
 
 
 def test_the_log_of_a_heavier_build_is_not_believed_when_a_layer_is_missing(tmp_path):

@@ -5,7 +5,7 @@ from itertools import combinations
 
 from reportgen.collectors.mlir.analysis import analyse
 from reportgen.collectors.mlir.modules import read_modules
-from reportgen.collectors.mlir.occupancy import Box, live_bytes
+from reportgen.collectors.mlir.occupancy import Box, occupancy
 from reportgen.collectors.mlir.options import MlirOptions
 from reportgen.core.limits import Limits
 from tests.mlir.writing import EXAMPLES, PAGE, START, at, errors, module, op, read, save
@@ -175,4 +175,4 @@ def test_live_bytes_are_the_union_of_any_ranges():
             }
             for step in range(6)
         ]
-        assert live_bytes(boxes, 6) == list(map(len, used))
+        assert occupancy(boxes, 6) == (list(map(len, used)), [max(each, default=-1) + 1 for each in used])

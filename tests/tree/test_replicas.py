@@ -2,11 +2,9 @@
 
 import pytest
 import torch
-from msgspec.structs import replace
 
-from tests.judge.runs import judged
 from tests.tree.packing import FORK, Packed, run_of, trie_file
-from tests.tree.running import codes, collect, errors, report_of
+from tests.tree.running import codes, collect, errors
 
 
 def batch(number, **options):
@@ -124,25 +122,6 @@ def test_a_replica_that_dumped_less_or_is_damaged_does_not_differ(tmp_path):
     assert [(each.code, each.subject) for each in errors(result)] == [("tree.unreadable", "call 1 rank 2")]
     assert [row.rank for row in result.facts.dumps if not row.replica_of] == [1]
     assert (result.metrics["dumps"], result.metrics["packed_tokens"]) == (1, 46)
-
-
-def test_only_totals_that_counted_replicas_are_measured_differently(tmp_path):
-    save(tmp_path / "replicated", [0, 0])
-    save(tmp_path / "plain", [0, 1])
-    replicated, plain = (report_of(tmp_path / name) for name in ("replicated", "plain"))
-    (old,) = plain.sections
-    released = replace(old, metrics={name: each for name, each in old.metrics.items() if name != "replicas"})
-
-    def marked(baseline, report):
-        changes = judged(baseline, report.sections[0]).changes(old.id).metrics
-        return [changes[name].measured_differently for name in ("packed_tokens", "compression_ratio")]
-
-    assert marked(released, replicated) == [True, False]
-    assert marked(released, plain) == marked(old, replicated) == [False, False]
-    assert (
-        "1 dump is left out of the totals" in replicated.html()
-        and "left out of the totals" not in plain.html()
-    )
 
 
 def test_a_rank_with_the_batch_of_another_group_is_blamed_alone(tmp_path):

@@ -1,6 +1,5 @@
 """Everything that is worked out about one module, in full. `trim` cuts it down for the report."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,10 +8,10 @@ from reportgen.collectors.mlir.faults import Faults, find_faults
 from reportgen.collectors.mlir.groups import LayerGroup
 from reportgen.collectors.mlir.in_place import Families, families
 from reportgen.collectors.mlir.modules import Chip, Module
-from reportgen.collectors.mlir.occupancy import Box, live_bytes, round_up
+from reportgen.collectors.mlir.occupancy import Box, occupancy, round_up
 from reportgen.collectors.mlir.options import MlirOptions
 from reportgen.collectors.mlir.program import Program, Tensor
-from reportgen.collectors.mlir.regions import Region, Shares, regions, shares_at, weights_by_layer
+from reportgen.collectors.mlir.regions import Region, Shares, peak_shares, regions, weights_by_layer
 from reportgen.collectors.mlir.replay import Replayed, replay
 from reportgen.collectors.mlir.same_addr import SameAddress, end_replaced_inputs, same_addresses
 from reportgen.collectors.mlir.tracer import trace
@@ -25,8 +24,6 @@ class Analysis:
     program: Program
     families: Families
     regions: list[Region]
-    live_bytes: list[int]
-    """Of the activation region, at each step."""
     peak_step: int
     peak_shares: Shares
     allocation: Allocation | None
@@ -42,6 +39,11 @@ class Analysis:
     @property
     def activations(self) -> Region:
         return self.regions[0]
+
+    @property
+    def live_bytes(self) -> list[int]:
+        """Of the activation region, at each step."""
+        return self.activations.over_time.live_bytes
 
     @property
     def declared_bytes(self) -> int:
@@ -117,10 +119,8 @@ def analyse(module: Module, options: MlirOptions) -> Analysis:
     by_chance = declared is None and module.word("addr_mode") == "in_reuse"
     same_address = [] if by_chance else same_addresses(program, declared)
     end_replaced_inputs(same_address)
-    spaces = regions(module, program.tensors, tied)
+    spaces = regions(module, program, tied)
     activations = spaces[0]
-    live = live_bytes(activations.boxes, max(len(program.steps), 1))
-    peak_step = live.index(max(live))
     sizes_known = not program.unplaced and set(program.unsized).isdisjoint(activations.tensors)
     groups = [LayerGroup(*group, module.source.locations, program.weight_loads) for group in program.groups]
     return Analysis(
@@ -128,10 +128,9 @@ def analyse(module: Module, options: MlirOptions) -> Analysis:
         program=program,
         families=tied,
         regions=spaces,
-        live_bytes=live,
-        peak_step=peak_step,
-        peak_shares=shares_at(activations, peak_step),
-        allocation=_allocation(activations, live, module.chip) if sizes_known else None,
+        peak_step=activations.over_time.peak_step,
+        peak_shares=peak_shares(activations),
+        allocation=_allocation(activations, module.chip) if sizes_known else None,
         faults=find_faults(program, module.chip, spaces, tied, same_address),
         same_address=same_address,
         replayed=replay(module, activations, tied, options) if sizes_known else None,
@@ -139,13 +138,14 @@ def analyse(module: Module, options: MlirOptions) -> Analysis:
     )
 
 
-def _allocation(region: Region, live: Sequence[int], chip: Chip) -> Allocation:
+def _allocation(region: Region, chip: Chip) -> Allocation:
     alignment = chip.alignment_bytes
     # Wherever an aligned allocator moves a tensor, it touches as many pages. So the peak of pages is a floor.
     pages = [
         Box(first, last, start - start % alignment, round_up(end, alignment))
         for first, last, start, end in region.boxes
     ]
-    peak, lower_bound = max(live), max(live if pages == region.boxes else live_bytes(pages, len(live)))
+    peak = region.over_time.peak_bytes
+    lower_bound = peak if pages == region.boxes else occupancy(pages, region.steps).peak_bytes
     allocated = round_up(region.used_bytes, alignment)
     return Allocation(allocated, peak, lower_bound - peak, max(allocated - lower_bound, 0))

@@ -110,9 +110,7 @@ def _of_the_largest_net(analyses: Sequence[Analysis]) -> dict[str, Breakdown]:
     fullest = max(analyses, key=lambda analysis: analysis.l2_bytes)
     for region in fullest.regions:
         if region.kind == "l2":
-            shares = [
-                (tensor.name, own) for tensor, own in peak_shares(region, len(fullest.live_bytes)) if own
-            ]
+            shares = [(tensor.name, own) for tensor, own in peak_shares(region) if own]
             found["l2_tensors"] = _breakdown("Tensors in L2 at its peak", shares, "l2_bytes")
     return found
 

@@ -49,8 +49,10 @@ def missing_nets(analyses: Sequence[Analysis], log: ModelLog | None) -> list[str
     if log:
         return [code(net) for net in log.input_shapes if net not in names]
     blocks = [found for name in names if (found := _BLOCK.fullmatch(name))]
-    if not blocks or len(names) < 2 or not any(analysis.module.is_llm for analysis in analyses):
+    if len(names) < 2 or not any(analysis.module.is_llm for analysis in analyses):
         return []
+    if not blocks:
+        return ["every layer"] if names >= {"embedding", "lm_head"} else []
     kinds = sorted({"block", "block_cache", *(block[1] for block in blocks)})
     last_layer = max(int(block[2]) for block in blocks)
     wanted = [f"{kind}_{layer}" for layer in range(last_layer + 1) for kind in kinds]

@@ -2,7 +2,6 @@
 
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Sequence
-from heapq import heappop, heappush
 from typing import NamedTuple
 
 
@@ -30,6 +29,10 @@ class Ranges:
         del self._starts[bisect_left(self._starts, start)]
         del self._ends[bisect_left(self._ends, end)]
 
+    @property
+    def highest_end(self) -> int:
+        return max(self._ends[-1], 0) if self._ends else 0
+
     def touching(self, start: int, end: int) -> int:
         """How many of them share a byte with this range."""
         return bisect_left(self._starts, end) - bisect_right(self._ends, start)
@@ -48,39 +51,40 @@ class Ranges:
         return free
 
 
-def live_bytes(boxes: Sequence[Box], steps: int) -> list[int]:
-    """At each step, the size of the union of the live byte ranges."""
+class Occupancy(NamedTuple):
+    """Each list has a value for every step."""
+
+    live_bytes: list[int]
+    """The size of the union of the live byte ranges."""
+    highest_ends: list[int]
+
+    @property
+    def peak_bytes(self) -> int:
+        return max(self.live_bytes)
+
+    @property
+    def peak_step(self) -> int:
+        return self.live_bytes.index(self.peak_bytes)
+
+
+def occupancy(boxes: Sequence[Box], steps: int) -> Occupancy:
     born: list[list[Box]] = [[] for _ in range(steps)]
     dying: list[list[Box]] = [[] for _ in range(steps)]
     for box in boxes:
         if box.start < box.end:
             born[box.first_step].append(box)
             dying[box.last_step].append(box)
-    live, size, sizes = Ranges(), 0, []
+    live, size, sizes, highest = Ranges(), 0, [], []
     for new, old in zip(born, dying, strict=True):
         for _, _, start, end in new:
             size += live.free_bytes(start, end)
             live.add(start, end)
         sizes.append(size)
+        highest.append(live.highest_end)
         for _, _, start, end in old if len(sizes) < steps else ():
             live.remove(start, end)
             size -= live.free_bytes(start, end)
-    return sizes
-
-
-def highest_ends(boxes: Sequence[Box], steps: int) -> list[int]:
-    """At each step, where the highest live range ends."""
-    waiting = sorted(boxes, reverse=True)
-    live: list[tuple[int, int]] = []
-    ends = []
-    for step in range(steps):
-        while waiting and waiting[-1].first_step <= step:
-            box = waiting.pop()
-            heappush(live, (-box.end, box.last_step))
-        while live and live[0][1] < step:
-            heappop(live)
-        ends.append(max(-live[0][0], 0) if live else 0)
-    return ends
+    return Occupancy(sizes, highest)
 
 
 def round_up(size: int, alignment: int) -> int:

@@ -1,14 +1,14 @@
 """The separate address ranges of a module, and which tensors their bytes belong to."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from reportgen.collectors.mlir.facts import LayerWeights, RegionKind
 from reportgen.collectors.mlir.in_place import Families
 from reportgen.collectors.mlir.modules import Module
-from reportgen.collectors.mlir.occupancy import Box, live_bytes, round_up
-from reportgen.collectors.mlir.program import Tensor
+from reportgen.collectors.mlir.occupancy import Box, Occupancy, occupancy, round_up
+from reportgen.collectors.mlir.program import Program, Tensor
 
 _CV18XX_PRIVATE = 2 << 40
 _L2_TAG = 30
@@ -26,6 +26,7 @@ class Region:
     start: int
     declared_bytes: int | None = None
     tensors: list[Tensor] = field(default_factory=list)
+    steps: int = 1
     is_tag: bool = False
     """It is not the net's own memory: the runtime points the tag at the caller's tensors."""
 
@@ -46,6 +47,10 @@ class Region:
             for span in tensor.live
         ]
 
+    @cached_property
+    def over_time(self) -> Occupancy:
+        return occupancy(self.boxes, self.steps)
+
     def outside(self) -> list[Tensor]:
         if self.declared_bytes is None:
             return []
@@ -57,9 +62,9 @@ class Region:
         return max([self.start, *(tensor.end for tensor in self.tensors)]) - self.start
 
 
-def regions(module: Module, tensors: Sequence[Tensor], families: Families) -> list[Region]:
+def regions(module: Module, program: Program, families: Families) -> list[Region]:
     """Activations come first and weights last. Other regions are listed where they hold something."""
-    space = _AddressSpace(module)
+    space, tensors = _AddressSpace(module), program.tensors
     of_weights = {families.family[tensor.index] for tensor in tensors if tensor.role == "weight"}
     for tensor in tensors:
         shows_weight = families.family[tensor.index] in of_weights and space.weights.holds(tensor.address)
@@ -73,7 +78,8 @@ def regions(module: Module, tensors: Sequence[Tensor], families: Families) -> li
         if region.is_tag and ends:  # The caller gives room for its inputs and outputs, and no more.
             region.declared_bytes = round_up(max(ends) - region.start, module.chip.alignment_bytes)
     others = [*space.declared[1:], *(space.undeclared[tag] for tag in sorted(space.undeclared))]
-    return [space.activations, *(region for region in others if region.tensors), space.weights]
+    found = [space.activations, *(region for region in others if region.tensors), space.weights]
+    return [replace(region, steps=max(len(program.steps), 1)) for region in found]
 
 
 class _AddressSpace:
@@ -127,9 +133,8 @@ def shares_at(region: Region, step: int) -> Shares:
     return _shares(t for t in region.tensors if t.first_step <= step <= t.last_step and t.is_live_at(step))
 
 
-def peak_shares(region: Region, steps: int) -> Shares:
-    live = live_bytes(region.boxes, steps)
-    return shares_at(region, live.index(max(live)))
+def peak_shares(region: Region) -> Shares:
+    return shares_at(region, region.over_time.peak_step)
 
 
 def io_shares(region: Region) -> Shares:

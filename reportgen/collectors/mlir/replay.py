@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from operator import attrgetter
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -45,45 +44,30 @@ class Replayed:
         return min(self.size_bytes["first_fit"], self.size_bytes["largest_first"])
 
 
-class _Compiled(NamedTuple):
-    blocks: list[Block]
-    members: list[list[Tensor]]
-    first_fit: list[int]
-    largest_first: list[int]
-
-    @property
-    def size_bytes(self) -> int:
-        return min(
-            allocators.height(self.blocks, self.first_fit), allocators.height(self.blocks, self.largest_first)
-        )
-
-
-def _as_compiled(blocks: list[Block], members: list[list[Tensor]]) -> _Compiled | None:
-    neighbours = allocators.conflicts(blocks, MOST_LIVE_PAIRS)
-    if neighbours is None:
-        return None
+def _as_compiled(blocks: Sequence[Block]) -> dict[Strategy, Sequence[int]]:
+    """The offsets by each of the compiler's strategies. Empty when too many blocks are live together."""
+    if (neighbours := allocators.conflicts(blocks, MOST_LIVE_PAIRS)) is None:
+        return {}
     by_birth = allocators.birth_order(blocks)
-    first_fit = allocators.first_fit(blocks, by_birth)
-    return _Compiled(blocks, members, first_fit, allocators.largest_first(blocks, by_birth, neighbours))
+    return {
+        "first_fit": allocators.first_fit(blocks, by_birth),
+        "largest_first": allocators.largest_first(blocks, by_birth, neighbours),
+    }
 
 
 def replay(module: Module, region: Region, families: Families, options: MlirOptions) -> Replayed | None:
     """None when too many tensors are live together for it to finish in seconds."""
     alignment = module.chip.alignment_bytes
+    blocks, members, for_each_part = _blocks(region.tensors, families, alignment)
     # Under io_tag the compiler reserves a whole concatenation for each of its parts. Older releases do not.
-    is_tagged = module.word("addr_mode") == "io_tag"
-    compiled = _as_compiled(*_blocks(region.tensors, families, alignment, for_each_part=is_tagged))
-    if compiled is None:
-        return None
-    if is_tagged and compiled.size_bytes != region.declared_bytes:
-        older = _as_compiled(*_blocks(region.tensors, families, alignment, for_each_part=False))
-        compiled = older if older and older.size_bytes == region.declared_bytes else compiled
-    requests, members, first_fit, largest_first = compiled
-    kept = min(first_fit, largest_first, key=lambda offsets: allocators.height(requests, offsets))
-    blocks = [
-        block if tensors else replace(block, size_bytes=0)
-        for block, tensors in zip(requests, members, strict=True)
-    ]
+    is_tagged = module.word("addr_mode") == "io_tag" and for_each_part != blocks
+    for requests in (for_each_part, blocks) if is_tagged else (blocks,):
+        if not (compiled := _as_compiled(requests)):
+            return None
+        sizes = {strategy: allocators.height(requests, each) for strategy, each in compiled.items()}
+        if min(sizes.values()) == region.declared_bytes:
+            break
+    kept = compiled[min(sizes, key=sizes.__getitem__)]
     outlines = [_outline(block, tensors, alignment) for block, tensors in zip(blocks, members, strict=True)]
     # A block without tensors takes no room in a placement of ours.
     kept = [offset if tensors else 0 for offset, tensors in zip(kept, members, strict=True)]
@@ -95,17 +79,9 @@ def replay(module: Module, region: Region, families: Families, options: MlirOpti
         for tensor in tensors
     ]
     moved.sort(key=lambda tensor: tensor.index)
-    offsets: dict[Strategy, Sequence[int]] = {
-        "real": real,
-        "first_fit": first_fit,
-        "largest_first": largest_first,
-        "search": found,
-    }
+    offsets: dict[Strategy, Sequence[int]] = {"real": real, **compiled, "search": found}
     verified = not find_overlaps(((span, t) for t in moved for span in t.live), families).count
-    sizes = {
-        strategy: allocators.height(blocks if strategy in ("real", "search") else requests, each)
-        for strategy, each in offsets.items()
-    }
+    sizes["search"] = allocators.height(blocks, found)
     return Replayed(blocks, members, outlines, offsets, sizes, options.seed, tried, moved, verified)
 
 
@@ -137,12 +113,12 @@ def _outline(block: Block, tensors: Sequence[Tensor], alignment: int) -> list[Bo
 
 
 def _blocks(
-    tensors: Sequence[Tensor], families: Families, alignment: int, *, for_each_part: bool
-) -> tuple[list[Block], list[list[Tensor]]]:
+    tensors: Sequence[Tensor], families: Families, alignment: int
+) -> tuple[list[Block], list[list[Tensor]], list[Block]]:
     """What the compiler hands to its allocator, last op first.
 
-    The lowest part of a concatenation asks for the room of all. Unless it does so `for_each_part`, the others
-    stay in the list with no size, where they still split holes and sway the order, so they stay here too.
+    The lowest part of a concatenation asks for the room of all. The other parts stay in the list with no
+    size, where they still split holes and sway the order. In the second list of blocks, they ask for it too.
     """
     by_family: dict[int, list[Tensor]] = {}
     for tensor in tensors:
@@ -160,7 +136,7 @@ def _blocks(
         written = [tensor for tensor in family if families.writer[tensor.index] == tensor.index] or family[:1]
         lowest, *others = sorted(written, key=lambda tensor: tensor.address)
         entries.append((lowest, Block(first_step, last_step, round_up(extent, alignment)), family))
-        spare = Block(first_step, last_step, round_up(extent, alignment) if for_each_part else 0)
-        entries += [(other, spare, []) for other in others]
+        entries += [(other, entries[-1][1], []) for other in others]
     entries.sort(key=lambda entry: (-entry[0].producer.position, entry[0].index))
-    return [block for _, block, _ in entries], [family for _, _, family in entries]
+    blocks = [block if family else replace(block, size_bytes=0) for _, block, family in entries]
+    return blocks, [family for _, _, family in entries], [block for _, block, _ in entries]

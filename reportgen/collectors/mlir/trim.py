@@ -11,7 +11,7 @@ from reportgen.collectors.mlir import facts
 from reportgen.collectors.mlir.analysis import Analysis
 from reportgen.collectors.mlir.locations import alias_of
 from reportgen.collectors.mlir.nets import Net
-from reportgen.collectors.mlir.occupancy import Box, highest_ends, live_bytes
+from reportgen.collectors.mlir.occupancy import Box
 from reportgen.collectors.mlir.overlaps import by_victim
 from reportgen.collectors.mlir.program import Tensor
 from reportgen.collectors.mlir.regions import (
@@ -88,7 +88,7 @@ def in_detail(net: Net, room: Room) -> facts.ModuleFacts:
     by_life = sorted(by_size, key=lambda tensor: tensor.first_step - tensor.last_step)
     largest, longest = by_size[: room.ranked_rows], by_life[: room.ranked_rows]
     peak = _peak_facts(analysis, room.peak_rows)
-    shares = {region: _region_shares(analysis, region)[: room.peak_rows] for region in analysis.regions}
+    shares = {region: _region_shares(region)[: room.peak_rows] for region in analysis.regions}
     found = analysis.faults
     clashes = [first for first, *_ in by_victim(found.harmful.pairs or found.harmless)][: room.tensors // 8]
     faults = _faults(analysis)
@@ -127,7 +127,7 @@ def in_detail(net: Net, room: Room) -> facts.ModuleFacts:
     return replace(
         totals(net),
         regions=tuple(regions),
-        timeline=_timeline(analysis.activations, analysis.live_bytes, room.timeline_points),
+        timeline=_timeline(analysis.activations, room.timeline_points),
         peak=peak,
         largest=tuple(tensor.index for tensor in largest),
         longest_lived=tuple(tensor.index for tensor in longest),
@@ -148,17 +148,15 @@ def _faults(analysis: Analysis) -> dict[Tensor, facts.Fault]:
     return faults | dict.fromkeys(analysis.faults.misplaced_views, "misplaced")
 
 
-def _region_shares(analysis: Analysis, region: Region) -> Shares:
+def _region_shares(region: Region) -> Shares:
     if region.kind == "l2":
-        return peak_shares(region, len(analysis.live_bytes))
+        return peak_shares(region)
     return io_shares(region) if region.is_declared_io else []
 
 
 def _region(
     analysis: Analysis, region: Region, listed: set[Tensor], faults: Mapping[Tensor, facts.Fault], room: Room
 ) -> facts.RegionFacts:
-    steps = len(analysis.live_bytes)
-    live = analysis.live_bytes if region is analysis.activations else live_bytes(region.boxes, steps)
     rest = [
         Box(*_steps_shown(tensor), tensor.address - region.start, tensor.end - region.start)
         for tensor in region.tensors
@@ -170,12 +168,12 @@ def _region(
         start=region.start,
         declared_bytes=region.declared_bytes,
         used_bytes=region.used_bytes,
-        peak_live_bytes=max(live),
-        peak_step=live.index(max(live)),
+        peak_live_bytes=region.over_time.peak_bytes,
+        peak_step=region.over_time.peak_step,
         tensor_count=len(region.tensors),
         tensors=tuple(_tensor(analysis, t, faults.get(t)) for t in region.tensors if t in listed),
-        rest=_patches(rest, steps),
-        timeline=_timeline(region, live, room.timeline_points) if region.kind == "l2" else None,
+        rest=_patches(rest, region.steps),
+        timeline=_timeline(region, room.timeline_points) if region.kind == "l2" else None,
     )
 
 
@@ -243,8 +241,8 @@ def _patches(rest: Sequence[Box], steps: int) -> tuple[facts.Patch, ...]:
     return tuple(patches)
 
 
-def _timeline(region: Region, live: Sequence[int], points: int) -> facts.Timeline:
-    highest = highest_ends(region.boxes, len(live))
+def _timeline(region: Region, points: int) -> facts.Timeline:
+    live, highest = region.over_time
     steps = tuple(sorted({*extremes(live, points), *extremes(highest, points)}))
     return facts.Timeline(steps, tuple(live[step] for step in steps), tuple(highest[step] for step in steps))
 

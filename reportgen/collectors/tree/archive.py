@@ -53,6 +53,12 @@ def open_archive(path: Path, name: str, limits: Limits) -> Iterator["Archive"]:
         yield archive
 
 
+def read_whole(path: Path, name: str, limits: Limits) -> bytes:
+    with _explained(name):
+        limits.check("loaded_bytes", path.stat().st_size, f"{name}: its size")
+        return path.read_bytes()
+
+
 def _not_a_zip(start: bytes) -> str:
     if not start:
         return "the file is empty; dump it again"

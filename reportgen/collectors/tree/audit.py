@@ -11,9 +11,8 @@ from reportgen.collector import Job
 from reportgen.collectors.tree import sharing
 from reportgen.collectors.tree.archive import open_archive
 from reportgen.collectors.tree.batches import BatchAudit, BatchCheck, MaskState
-from reportgen.collectors.tree.dump import Dump, read_dump, read_roots
+from reportgen.collectors.tree.dump import INPUT, Dump, Fingerprint, read_dump, read_roots
 from reportgen.collectors.tree.facts import DumpRow, Entry, Fault, Ids, Repacking, Split, Unchecked
-from reportgen.collectors.tree.fingerprint import INPUT, Fingerprint
 from reportgen.collectors.tree.options import TreeOptions
 from reportgen.collectors.tree.sources import Source
 from reportgen.collectors.tree.totals import dump_totals

@@ -6,9 +6,8 @@ from typing import Literal
 import numpy as np
 
 from reportgen.collectors.tree.archive import Archive
-from reportgen.collectors.tree.dump import Dump, PackedBatch
+from reportgen.collectors.tree.dump import Dump, Fingerprint, PackedBatch
 from reportgen.collectors.tree.facts import Entry, Fault, Ids
-from reportgen.collectors.tree.fingerprint import Fingerprint
 from reportgen.collectors.tree.masks.check import MaskSummary, check_mask, implied_mask, survey_mask
 from reportgen.collectors.tree.masks.stored import open_mask
 from reportgen.collectors.tree.options import TreeOptions

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from hashlib import sha256
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reportgen.collectors.tree.archive import Archive
+from reportgen.collectors.tree.archive import Archive, read_whole
 from reportgen.collectors.tree.facts import BLOCK, Entry
 from reportgen.collectors.tree.masks.find import BLOCK_SIZE_KEY, fields_of, find_mask
 from reportgen.collectors.tree.masks.sparse import sparse_shape
@@ -21,12 +22,13 @@ from reportgen.core.limits import MIB, Limits
 from reportgen.core.text import one_line
 from reportgen.core.unpickle import Placeholder, unpickle
 from reportgen.core.wrappers import wrapper_problem_in
-from reportgen.errors import InputError, reason
+from reportgen.errors import InputError
 
 _MAX_ENTRIES = 24
 _BYTES_PER_POSITION = 48
 _BYTES_PER_SEQUENCE = 256
 _BYTES_PER_MICRO_BATCH = 16_384
+INPUT = "the input's tokens"
 
 
 @dataclass(frozen=True)
@@ -126,11 +128,7 @@ def _block_size(contents: dict[Any, Any], batches: Sequence[PackedBatch]) -> int
 
 
 def read_roots(path: Path, name: str, limits: Limits, batch_count: int) -> list[object]:
-    try:
-        limits.check("loaded_bytes", path.stat().st_size, f"{name}: its size")
-        data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{name}: cannot be read: {reason(error)}") from None
+    data = read_whole(path, name, limits)
     if problem := wrapper_problem_in(data[:512], path.name) if data else "the file is empty; dump it again":
         raise InputError(f"{name}: {problem}")
     roots = unpickle(data, name, limits)
@@ -246,3 +244,17 @@ def _sequences(archive: Archive, input_ids: Tensor, valid: Tensor) -> Sequences:
         held_bytes += pieces[-1].nbytes
         archive.limits.check("loaded_bytes", held_bytes, what)
     return Sequences(np.concatenate(pieces), np.cumsum(lengths) - lengths, lengths, displaced)
+
+
+class Fingerprint:
+    """Short hashes of a dump's parts, so that ranks can be compared without keeping their data."""
+
+    def __init__(self) -> None:
+        self.parts: dict[str, bytes] = {}
+        """By the words that name the part in a finding."""
+
+    def add(self, part: str, *pieces: NDArray[Any] | bytes) -> None:
+        digest = sha256(self.parts.get(part, b""))
+        for piece in pieces:
+            digest.update(piece if isinstance(piece, bytes) else piece.tobytes())
+        self.parts[part] = digest.digest()[:12]

@@ -42,14 +42,7 @@ _UNCHECKED = {
 }
 _MASK, _POSITION, _TOKEN = "tree.mask_mismatch", "tree.position_mismatch", "tree.token_mismatch"
 _VALUE, _NOT_FINITE = "tree.value_mismatch", "tree.not_finite"
-_CHECK_OF_CODE: dict[str, Check] = {
-    _MASK: "mask",
-    _POSITION: "positions",
-    _TOKEN: "tokens",
-    _VALUE: "values",
-    _NOT_FINITE: "values",
-}
-
+_CHECK_OF_CODE: dict[str, Check] = {_MASK: "mask", _POSITION: "positions", _TOKEN: "tokens"}
 _CODE_AND_REMEDY: dict[FaultKind, tuple[str, str]] = {
     "leak": (
         _MASK,
@@ -137,7 +130,7 @@ def _evidence(facts: TreeFacts, dump: str, fault: Fault) -> tuple[str, tuple[str
             return detail.row.anchor(fault.tree), about
     if any(each.dump == dump and each.fault == fault.without_crop() for each in facts.faults):
         return "faults", about
-    return "check-results", (CHECK_NAMES[_CHECK_OF_CODE[_CODE_AND_REMEDY[fault.kind][0]]],)
+    return "check-results", (CHECK_NAMES[_CHECK_OF_CODE.get(_CODE_AND_REMEDY[fault.kind][0], "values")],)
 
 
 def _file_findings(audit: Audit) -> Iterator[Finding]:
@@ -229,8 +222,7 @@ def correctness_findings(
     ranks: Ranks, unreadable: Sequence[Unreadable], missing: Sequence[str], facts: TreeFacts
 ) -> list[Finding]:
     audits = ranks.listed
-    by_code: dict[str, list[Finding]] = defaultdict(list)
-    for finding in (
+    return [
         *(finding for audit in audits for finding in _mismatches(audit, facts)),
         *map(_replica_mismatch, ranks.differences),
         *map(_unreadable, unreadable),
@@ -238,9 +230,7 @@ def correctness_findings(
         *_missing(missing),
         *_out_of_step(ranks.counted),
         *_unchecked(audits),
-    ):
-        by_code[finding.code].append(finding)
-    return [finding for findings in by_code.values() for finding in findings]
+    ]
 
 
 def _sequences_named(ids: Ids) -> str:

@@ -8,9 +8,8 @@ from statistics import stdev
 from reportgen.collector import Sampled
 from reportgen.collectors.tree import METRICS
 from reportgen.collectors.tree.audit import Audit
-from reportgen.collectors.tree.facts import Check
 from reportgen.collectors.tree.replicas import Ranks
-from reportgen.collectors.tree.totals import grand_totals, sum_if_known
+from reportgen.collectors.tree.totals import FAULT_COUNTS, grand_totals, sum_if_known
 from reportgen.collectors.tree.waste import CallSharing, by_call, rank_loads, summed_sharing
 from reportgen.core.text import and_more
 from reportgen.model import Breakdown
@@ -18,20 +17,6 @@ from reportgen.model import Breakdown
 _MAX_PARTS = 1000
 _LEAST_CALLS_FOR_SPREAD = 4
 """With fewer calls the spread is unreliable, and a real loss could pass as noise."""
-_FAULTS: dict[str, Check | None] = {
-    "mask_wrong_cells": "mask",
-    "wrong_positions": "positions",
-    "wrong_tokens": "tokens",
-    "wrong_values": "values",
-    "not_finite_values": None,
-}
-"""With the check that must have run on every dump for the count to be whole."""
-_FROM_TOTALS = (
-    *_FAULTS,
-    *("trees", "sequences", "mask_true_cells", "compression_ratio", "effective_ratio"),
-    *("input_tokens", "packed_tokens", "saved_tokens", "ideal_packed_tokens"),
-    *("padded_tokens", "lost_tokens", "padding_tokens", "dummy_tokens"),
-)
 _SHARING = ("saved_tokens", "compression_ratio")
 
 Parts = Mapping[str, int]
@@ -56,7 +41,7 @@ def _values(listed: Sequence[Audit], sharing: Sequence[CallSharing | None]) -> d
             [totals.lost_tokens, between_ranks.lost_tokens if between_ranks else 0]
         ),
         "lost_between_ranks_tokens": between_ranks.lost_tokens if between_ranks else None,
-        **{name: getattr(totals, name) for name in _FROM_TOTALS},
+        **{name: getattr(totals, name) for name in METRICS if hasattr(totals, name)},
         "dummy_trees": None if totals.trees is None else totals.micro_batches - totals.trees,
         "padding_percent": _percent(
             sum_if_known([totals.padding_tokens, totals.dummy_tokens]), totals.padded_tokens
@@ -80,7 +65,9 @@ def metrics(
 
     unchecked = {check for audit in ranks.listed for check in audit.row.unchecked_names}
     too_low = {
-        name: "its check did not run on every dump" for name, check in _FAULTS.items() if check in unchecked
+        name: "its check did not run on every dump"
+        for name, check in FAULT_COUNTS.items()
+        if check in unchecked
     }
     if None in sharing.values():
         too_low["all_lost_tokens"] = "a call is too large to compare its ranks"
@@ -90,7 +77,7 @@ def metrics(
         why = (incomplete if total and name != "dumps" else "") or too_low.get(name, "")
         found = Sampled(value, only="at_least" if why else None, only_because=why)
         # One fault is never noise, however many calls there are.
-        if name in _FAULTS:
+        if name in FAULT_COUNTS:
             return found
         return replace(
             found, steps=len(calls), spread=_spread([call.get(name) for call in calls]), total=total

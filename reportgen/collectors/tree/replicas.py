@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 from msgspec import structs
 
 from reportgen.collectors.tree.audit import Audit
+from reportgen.collectors.tree.dump import INPUT
 from reportgen.collectors.tree.facts import ReplicaDifference
-from reportgen.collectors.tree.fingerprint import INPUT
 from reportgen.collectors.tree.trie import ids_of
 
 _GROUP_SIZES = (128, 64, 32, 16, 8, 4, 2)

@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from reportgen.collector import Job
+from reportgen.collectors.tree.archive import read_whole
 from reportgen.collectors.tree.facts import Node, SequencePath, TrieShape
 from reportgen.collectors.tree.trie import ROOT, Integers, Trie, ids_of, sequences_through
 from reportgen.core.decoding import decode_text
 from reportgen.core.text import one_line
-from reportgen.errors import InputError, reason
+from reportgen.errors import InputError
 
 _MAX_OUTLINE = 256
 _MAX_SPANS = 64
@@ -107,11 +108,7 @@ def load_decoder(path: Path, job: Job) -> Decoder:
         raise InputError(
             f"{name}: reading a tokenizer needs a library; run `pip install tokenizers`"
         ) from None
-    try:
-        job.limits.check("loaded_bytes", path.stat().st_size, f"{name}: its size")
-        content = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{name}: cannot be read: {reason(error)}") from None
+    content = read_whole(path, name, job.limits)
     try:
         tokenizer = Tokenizer.from_str(decode_text(content, "strict"))
     except Exception as error:  # The library has no narrower class.

@@ -1,11 +1,21 @@
 """Adds up the micro-batches of a dump, and the dumps of a section."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from reportgen.collectors.tree.batches import BatchAudit
 from reportgen.collectors.tree.dump import Dump
-from reportgen.collectors.tree.facts import Blocks, DumpRow, FaultKind, Totals
+from reportgen.collectors.tree.facts import Blocks, Check, DumpRow, FaultKind, Totals
 from reportgen.collectors.tree.sharing import Prefixes
+
+FAULT_COUNTS: dict[str, Check | None] = {
+    "mask_wrong_cells": "mask",
+    "wrong_positions": "positions",
+    "wrong_tokens": "tokens",
+    "wrong_values": "values",
+    "not_finite_values": None,
+}
+"""With the check that must have run on every dump for the count to be whole."""
 
 
 def sum_if_known(values: Iterable[int | None]) -> int | None:
@@ -65,21 +75,9 @@ def grand_totals(rows: Sequence[DumpRow]) -> Totals:
     """A replica that differs adds its faults, but not its tokens."""
     every = [row.totals for row in rows]
     parts = [row.totals for row in rows if not row.replica_of]
-    return Totals(
-        micro_batches=sum(part.micro_batches for part in parts),
-        sequences=sum(part.sequences for part in parts),
-        input_tokens=sum(part.input_tokens for part in parts),
-        ideal_packed_tokens=sum(part.ideal_packed_tokens for part in parts),
-        padded_tokens=sum(part.padded_tokens for part in parts),
-        trees=sum_if_known(part.trees for part in parts),
-        nodes=sum_if_known(part.nodes for part in parts),
-        packed_tokens=sum_if_known(part.packed_tokens for part in parts),
-        dummy_tokens=sum_if_known(part.dummy_tokens for part in parts),
-        mask_true_cells=sum_if_known(part.mask_true_cells for part in parts),
-        mask_wrong_cells=_sum_of_checked(part.mask_wrong_cells for part in every),
-        wrong_positions=_sum_of_checked(part.wrong_positions for part in every),
-        wrong_tokens=_sum_of_checked(part.wrong_tokens for part in every),
-        blocks=_sum_of_blocks([part.blocks for part in parts]),
-        wrong_values=_sum_of_checked(part.wrong_values for part in every),
-        not_finite_values=_sum_of_checked(part.not_finite_values for part in every),
-    )
+    sums: dict[str, Any] = {
+        name: _sum_of_checked(getattr(part, name) for part in every) for name in FAULT_COUNTS
+    }
+    for name in set(Totals.__struct_fields__) - {*FAULT_COUNTS, "blocks"}:
+        sums[name] = sum_if_known(getattr(part, name) for part in parts)
+    return Totals(**sums, blocks=_sum_of_blocks([part.blocks for part in parts]))

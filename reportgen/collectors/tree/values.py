@@ -15,9 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reportgen.collectors.tree.archive import Archive, is_readable
-from reportgen.collectors.tree.dump import Dump, row_chunks
+from reportgen.collectors.tree.dump import Dump, Fingerprint, row_chunks
 from reportgen.collectors.tree.facts import Fault, FaultKind, Ids
-from reportgen.collectors.tree.fingerprint import Fingerprint
 from reportgen.collectors.tree.nested import NUMBERS, TEXT, top_key
 from reportgen.collectors.tree.tensors import Tensor
 from reportgen.collectors.tree.trie import Integers, ids_of

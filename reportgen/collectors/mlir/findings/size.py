@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from reportgen.collectors.mlir.analysis import Analysis
 from reportgen.collectors.mlir.findings.case import Case, listed
-from reportgen.collectors.mlir.occupancy import Box, live_bytes
+from reportgen.collectors.mlir.occupancy import Box, occupancy
 from reportgen.collectors.mlir.program import Tensor
 from reportgen.collectors.mlir.repack import why_not_offered
 from reportgen.core.units import exact, human
@@ -134,7 +134,7 @@ def _peak_if_inputs_are_reused(analysis: Analysis) -> int:
         for tensor in analysis.activations.tensors
         for span in tensor.live
     ]
-    return max(live_bytes(boxes, len(analysis.live_bytes)))
+    return occupancy(boxes, analysis.activations.steps).peak_bytes
 
 
 def _how_to_repack(analysis: Analysis) -> str:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reportgen.collectors.tree.density import Density
 from reportgen.collectors.tree.facts import BLOCK, Blocks, Crop, Fault, FaultKind, MaskPicture
 from reportgen.collectors.tree.masks.base import BAND_ROWS, Bits, Cells, Mask, bands, cells_of
+from reportgen.collectors.tree.masks.density import Density
 from reportgen.collectors.tree.masks.runs import RunFinder
 from reportgen.collectors.tree.trie import Integers, Layout, Trie
 
@@ -46,7 +46,7 @@ class _Densities:
     """Counts true cells in the blocks that attention computes, and in the squares of the picture."""
 
     def __init__(self, size: int, granularity: int, trie: Trie = ()) -> None:
-        self.drawn = Density.for_picture(size, granularity)
+        self.drawn = Density(size, max(-(-size // granularity), 1))
         self.paid = self.drawn if self.drawn.cell == BLOCK else Density(size, BLOCK)
         self._distinct = dict.fromkeys((self.drawn, self.paid))
         for density in self._distinct:

@@ -17,10 +17,6 @@ class Density:
         self.edges = np.arange(0, size, cell)
         self.counts = np.zeros((len(self.edges),) * 2, np.int64)
 
-    @classmethod
-    def for_picture(cls, size: int, granularity: int) -> "Density":
-        return cls(size, max(-(-size // granularity), 1))
-
     def _pieces(self, start: int, stop: int) -> list[tuple[int, int, int]]:
         """A range cut at the squares' edges: each piece's square, start and stop."""
         squares = range(start // self.cell, (stop - 1) // self.cell + 1)
