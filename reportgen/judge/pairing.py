@@ -14,7 +14,9 @@ _NO_REVISION = 0
 """No metric has this revision, so a baseline value that has it counts as measured differently."""
 _MOST_PARTS = 6
 # What differs between two runs of one job: TensorBoard's host, process and time, a date, or a long number.
-_RUN_STAMP = re.compile(r"[^/]*_\d+(?=\.\d{10,}\.pt\.trace)|\d{4}-\d\d-\d\d(?:[T_-][\d:-]{4,8})?|\d{6,}")
+_RUN_STAMP = re.compile(
+    r"(?<=\.tfevents\.)[^/]*|[^/]*_\d+(?=\.\d{10,}\.pt\.trace)|\d{4}-\d\d-\d\d(?:[T_-][\d:-]{4,8})?|\d{6,}"
+)
 
 Key = Callable[[Input], Hashable]
 Links = dict[str, list[Section]]

@@ -59,6 +59,12 @@ def _files(text):
             {"k-2": "k", "k-3": "k-2"},
             id="names with a host and a time",
         ),
+        pytest.param(
+            "b/events.out.tfevents.1700000000.gpu1.77.0 c/x",
+            "a/x b/events.out.tfevents.1800000000.gpu2.9.0 c/x",
+            {"k-2": "k", "k-3": "k-2"},
+            id="TensorBoard's event files",
+        ),
         pytest.param("b/1+b/2 c/1+c/2", "a/3+a/4 c/3+c/4", {"k-2": "k-2"}, id="new dumps in the same folder"),
     ],
 )
