@@ -148,13 +148,20 @@ class Curve(Record, frozen=True):
 
 
 class Opportunity(Record, frozen=True):
-    """What a change would gain. The verdict of a run that passes gives the largest."""
+    """A change that the user can make. Every output lists the largest under "What to do"."""
 
     sentence: str
+    """The action and its gain, such as "Compile the model: 65 → 28 ms a step"."""
     percent: float
     """0 where the sentence says that little is left to gain."""
     code: str = ""
     """Of the finding that it comes from. It is not mentioned while the config accepts that finding."""
+    action: str = ""
+    """A stable name for programs, such as `compile`."""
+    line: str = ""
+    """The code or command to copy."""
+    where: str = ""
+    """Where the line goes, such as "once, before the first step"."""
 
 
 class Operation(Record, frozen=True):
