@@ -95,3 +95,10 @@ def test_a_family_has_one_label_in_the_map_the_tables_and_the_layouts(tmp_path):
     for block in ("map0", "peak-tensors", "largest-table"):
         assert "left (in joined)" in html.partition(f'id="m--m0-{block}"')[2].partition("</figure>")[0], block
     assert {block.name for block in read(path).facts.modules[0].replay.blocks} == {"x", "joined"}
+
+
+def test_a_proven_saving_is_offered_as_a_command(shared):
+    (offer,) = read(shared / "mlir" / "field" / "io_tag_concat.mlir").opportunities
+    assert (offer.sentence, round(offer.percent)) == ("Repack the activations: 192 KiB → 128 KiB.", 33)
+    assert offer.line == "reportgen repack io_tag_concat.mlir -o repacked_final.mlir"
+    assert not read(shared / "mlir" / "resnet18_io_reloc.mlir").opportunities

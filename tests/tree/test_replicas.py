@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.tree.packing import FORK, Packed, run_of, trie_file
-from tests.tree.running import codes, collect, errors
+from tests.tree.running import codes, collect, errors, report_of
 
 
 def batch(number, **options):
@@ -128,3 +128,11 @@ def test_a_rank_with_the_batch_of_another_group_is_blamed_alone(tmp_path):
     result = save(tmp_path, [0, 0, 0, 0, 1, 0, 1, 1])
     assert differing(result) == ["call 1 rank 5"]
     assert result.metrics["input_tokens"] == 86 + 95
+
+
+def test_the_page_says_when_replicas_are_left_out(tmp_path):
+    for name, layout in (("replicated", [0, 0]), ("plain", [0, 1])):
+        save(tmp_path / name, layout)
+        assert ("1 dump is left out of the totals" in report_of(tmp_path / name).html()) == (
+            name == "replicated"
+        )

@@ -14,6 +14,7 @@ from reportgen.collectors.mlir.findings import (
     unreadable_file,
     unusable_log,
 )
+from reportgen.collectors.mlir.findings.size import opportunities
 from reportgen.collectors.mlir.inputs import LOG_NAME, net_folder
 from reportgen.collectors.mlir.metrics import breakdowns, conditions, metrics
 from reportgen.collectors.mlir.model_log import ModelLog, parse_log, why_unusable
@@ -67,6 +68,7 @@ def collect(options: MlirOptions, job: Job) -> Collected[MemoryFacts]:
         findings=sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)),
         breakdowns=breakdowns(nets, device),
         conditions=conditions(analyses, device),
+        opportunities=opportunities(analyses),
     )
 
 

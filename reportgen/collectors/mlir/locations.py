@@ -10,6 +10,7 @@ from reportgen.core.text import stored_name
 _FUSED = re.compile(rf'fused\s*+(?:<(?:{STRING}|[^">]|>(?!\s*\[))*+>\s*+)?\[(.*)\]', re.DOTALL)
 # A string followed by a colon is a file and line, not a name.
 _FIRST_NAME = re.compile(rf"({STRING})(\s*+:)?|(#[\w$.-]++)")
+_PLAIN_NAME = re.compile(r'"[ !#-\[\]-~]{0,200}+"')
 _LONGEST_CHAIN = 16
 
 
@@ -40,7 +41,9 @@ class Locations:
         """The first name in a location; empty when it has none."""
         if location not in self._names and depth < _LONGEST_CHAIN:
             text = self._aliases.get(location, location)
-            fused = _FUSED.fullmatch(text) if text.startswith("fused") else None
+            if _PLAIN_NAME.fullmatch(text):  # As nearly all are.
+                return text[1:-1]
+            fused = _FUSED.fullmatch(text)
             found = _FIRST_NAME.search(fused[1] if fused else text)
             literal, colon, alias = found.groups() if found else (None, None, None)
             self._names[location] = stored_name(unquote(literal)) if literal and not colon else ""

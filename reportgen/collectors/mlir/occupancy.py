@@ -41,7 +41,11 @@ class Ranges:
         """How much of this range none of them covers. A gap lies wherever as many have ended as have started."""
         starts, ends = self._starts, self._ends
         first, last = bisect_right(starts, start), bisect_left(ends, end)
-        if first == last == bisect_right(ends, start) == bisect_left(starts, end):
+        if (
+            first == last
+            and (not first or ends[first - 1] <= start)
+            and (first == len(starts) or starts[first] >= end)
+        ):
             return end - start
         free = 0
         for count in range(first, last + 1):

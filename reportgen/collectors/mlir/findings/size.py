@@ -1,6 +1,7 @@
 """Findings on the size of the activation region, and on what would make it smaller."""
 
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 
 from reportgen.collectors.mlir.analysis import Analysis
 from reportgen.collectors.mlir.findings.case import Case, listed
@@ -8,7 +9,7 @@ from reportgen.collectors.mlir.occupancy import Box, occupancy
 from reportgen.collectors.mlir.program import Tensor
 from reportgen.collectors.mlir.repack import why_not_offered
 from reportgen.core.units import exact, human
-from reportgen.model import Finding
+from reportgen.model import Finding, Opportunity
 
 _NOTABLE_SHARE = 0.05
 _DOMINANT_SHARE = 0.5
@@ -76,6 +77,17 @@ def waste(case: Case) -> Iterator[Finding]:
             "info", "mlir.fragmentation", "activations", message, remedy,
             block="split", about=["Activations"], figure=figure,
         )  # fmt: skip
+
+
+def opportunities(analyses: Sequence[Analysis]) -> list[Opportunity]:
+    """Only for a section of one module, where one command gives the whole saving."""
+    analysis, *others = analyses
+    if others or not (saving := analysis.saving_bytes) or why_not_offered(analysis):
+        return []
+    now, then = (human(size, "bytes") for size in (analysis.declared_bytes, analysis.declared_bytes - saving))
+    sentence, percent = f"Repack the activations: {now} → {then}.", 100 * saving / analysis.declared_bytes
+    line = f"reportgen repack {shlex.quote(analysis.file)} -o repacked_final.mlir"
+    return [Opportunity(sentence, percent, "mlir.saving", "repack", line, "after `model_deploy`")]
 
 
 def io_at_peak(case: Case) -> Iterator[Finding]:
