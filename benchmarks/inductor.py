@@ -1,6 +1,7 @@
 """How far each fusion strategy agrees with Inductor, the back end of torch.compile.
 
 python -m benchmarks.inductor                     from the recordings in the tests; needs no torch
+python -m benchmarks.inductor --device cuda       likewise, from those of an H100
 python -m benchmarks.inductor --record [MODEL]    asks Inductor first; needs torchvision and transformers
 python -m benchmarks.inductor --record --device cuda --folder out/cuda
 """
@@ -9,7 +10,7 @@ import argparse
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.inductor_recordings import FOLDER, Recording, load, save
+from benchmarks.inductor_recordings import FOLDERS, Recording, load, save
 from reportgen.collector import Job
 from reportgen.collectors.fusion.agreement import agreement, as_kernels, holders_of
 from reportgen.collectors.fusion.analyse import Analysis
@@ -50,16 +51,18 @@ class Score(NamedTuple):
 
 
 def score(recording: Recording) -> Score:
-    analysis = Analysis("model", recording.trace)
-    real, hardware = holders_of(recording.kernels), hardware_for(None, ["float32"])
+    preset = "xeon-8480" if recording.made_with.endswith("cpu") else "h100"
+    analysis = Analysis("model", recording.trace, FusionOptions(model="recorded", hardware=preset))
+    real, predicted = holders_of(recording.kernels), analysis.predicted
+    hardware = hardware_for(None, ["float32"])
     predictions = {each: as_kernels(analysis.groups(each, hardware)) for each in STRATEGIES}
-    predictions |= {"compile": analysis.predicted.holders, "subgraphs": predictions["compile"]}
+    predictions |= {"compile": predicted.holders, "subgraphs": predictions["compile"]}
     operators = len(analysis.flow.operators)
     return Score(
         operators,
         operators - len(real),
         len(recording.kernels),
-        analysis.predicted.kernels,
+        predicted.kernels,
         {name: agreement("compile", analysis.flow, each, real).percent for name, each in predictions.items()},
     )
 
@@ -81,14 +84,15 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=list(MODELS))
     parser.add_argument("--record", action="store_true")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--folder", type=Path, default=FOLDER)
+    parser.add_argument("--folder", type=Path, help="by default that of the tests for the device")
     arguments = parser.parse_args()
+    folder = arguments.folder or FOLDERS[arguments.device.partition(":")[0]]
     columns = ["model", "operators", "not found", "Inductor's kernels", "predicted", *STRATEGIES, "subgraphs"]
     print("|", " | ".join(columns), "|")
     for name in arguments.models:
-        path = arguments.folder / f"{name}.jsonl.gz"
+        path = folder / f"{name}.jsonl.gz"
         if arguments.record:
-            arguments.folder.mkdir(parents=True, exist_ok=True)
+            folder.mkdir(parents=True, exist_ok=True)
             save(record(name, arguments.device), path)
         *counts, percents = score(load(path))
         cells = [name, *counts, *(f"{percent:.0f}%" for percent in percents.values())]

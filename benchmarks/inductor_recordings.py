@@ -10,7 +10,8 @@ from reportgen.collectors.fusion.facts import Node
 from reportgen.collectors.fusion.trace import Source, Trace
 from reportgen.roofline.calls import Call, Constant, Value
 
-FOLDER = Path(__file__).parents[1] / "tests" / "fusion" / "inductor"
+_TESTS = Path(__file__).parents[1] / "tests" / "fusion"
+FOLDERS = {"cpu": _TESTS / "inductor", "cuda": _TESTS / "inductor_cuda"}
 
 
 class Recording(NamedTuple):

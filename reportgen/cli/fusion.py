@@ -13,18 +13,34 @@ import click
 from reportgen.collector import Job
 from reportgen.collectors.fusion.collect import analyse
 from reportgen.collectors.fusion.facts import STRATEGIES, FusionFacts, Mode
-from reportgen.collectors.fusion.options import DtypeName, FloatName, FusionOptions, OptimizerName
+from reportgen.collectors.fusion.options import (
+    DtypeName,
+    FloatName,
+    FusionOptions,
+    OptimizerName,
+    model_files,
+)
 from reportgen.config import read_value
 from reportgen.core.text import one_line
 from reportgen.errors import ConfigError, UsageError, did_you_mean
-from reportgen.files import write_atomically
+from reportgen.files import check_targets, write_atomically
 from reportgen.fusion import checked_options
 from reportgen.roofline.hardware import PresetName
 from reportgen.views.fusion import terminal
 from reportgen.views.fusion.dot import dot_text
 from reportgen.views.fusion.screen import Screen, needs_ascii
 
-_SETTABLE = ("autocast", "tf32", "costs", "device_memory", "launch_cost", "split_after", "fuse")
+_SETTABLE = (
+    "autocast",
+    "tf32",
+    "costs",
+    "device_memory",
+    "batch_dim",
+    "fused_optimizer",
+    "launch_cost",
+    "split_after",
+    "fuse",
+)
 _SHAPE = re.compile(
     r"(?:(?P<name>[^\W\d]\w*)\s*=)?\s*[\[(]?(?P<sizes>[0-9\s,x×X]*?)[\])]?\s*(?::\s*(?P<dtype>\w+))?"
 )
@@ -60,7 +76,11 @@ class _Command(click.Command):
 @click.option(
     "--mode", type=click.Choice(get_args(Mode)), help="train adds the backward pass. Default: eval."
 )
-@click.option("--optimizer", type=click.Choice(get_args(OptimizerName)), help="Add its state to the memory.")
+@click.option(
+    "--optimizer",
+    type=click.Choice(get_args(OptimizerName)),
+    help="Add its state and its step to the memory.",
+)
 @click.option("--checkpoint", multiple=True, metavar="MODULES", help="Checkpoint these, such as 'layers.*'.")
 @click.option("--decode", metavar="batch=8,context=2048", help="One decode step of a Hugging Face model.")
 @click.option(
@@ -118,6 +138,8 @@ def command(
     if dot and strategy == "all":
         raise UsageError("--dot draws one strategy; choose it with --strategy")
     options = _options(**section)
+    if dot:
+        check_targets([dot], dict.fromkeys(model_files(options, Path.cwd()), "the model"))
     analysis = analyse(options, Job(Path.cwd()))
     shown: list[FusionFacts] = [
         analysis.facts(each, options.hardware, options.split_after, options.fuse)

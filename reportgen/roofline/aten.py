@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cache
+from typing import Any
 
 from reportgen.roofline.calls import Call, Constant, Kind, Value, values_in
 
@@ -16,7 +17,8 @@ VIEWS = names("""
     lift_fresh_copy linalg_diagonal mH mT matrix_H meshgrid moveaxis movedim narrow numpy_T permute pin_memory
     positive real requires_grad resolve_conj resolve_neg select slice split split_with_sizes squeeze swapaxes
     swapdims t tensor_split transpose unbind unflatten unfold unsafe_chunk unsafe_split unsafe_split_with_sizes
-    unsqueeze view view_as view_as_complex view_as_real vsplit
+    unsqueeze view view_as view_as_complex view_as_real vsplit _indices _values indices values crow_indices
+    col_indices ccol_indices row_indices _coalesced
 """)
 RESHAPES = names("reshape reshape_as flatten ravel")
 CASTS = names("to _to_copy type_as")
@@ -49,6 +51,7 @@ _BY_KIND: dict[Kind, frozenset[str]] = {
         dot einsum ger inner linalg_matmul linear matmul mm mv outer tensordot vdot _scaled_mm_v2
         _scaled_grouped_mm_v2 transformers.grouped_mm_fallback _dyn_quant_matmul_4bit _weight_int8pack_mm
         _weight_int4pack_mm _weight_int4pack_mm_for_cpu _weight_int4pack_mm_with_scales_and_zeros
+        _sparse_addmm _sparse_mm chain_matmul linalg_matrix_power linalg_multi_dot matrix_power
     """),
     "attention": names("""
         scaled_dot_product_attention _scaled_dot_product_attention_math _scaled_dot_product_cudnn_attention
@@ -67,6 +70,7 @@ _BY_KIND: dict[Kind, frozenset[str]] = {
     "normalisation": names("""
         _fused_rms_norm _log_softmax _safe_softmax _softmax _weight_norm group_norm instance_norm layer_norm
         log_softmax native_group_norm native_layer_norm rms_norm softmax _weight_norm_interface
+        _sparse_softmax _sparse_log_softmax
     """),
     "pointwise": _POINTWISE | FILLS | DROPOUTS | CASTS,
     "reduction": names("""
@@ -76,12 +80,16 @@ _BY_KIND: dict[Kind, frozenset[str]] = {
         _is_all_true _is_any_true argwhere bincount histc nonzero nonzero_numpy binary_cross_entropy huber_loss
         binary_cross_entropy_with_logits kl_div smooth_l1_loss cosine_embedding_loss dist hinge_embedding_loss
         linalg_matrix_norm margin_ranking_loss pairwise_distance poisson_nll_loss triplet_margin_loss
+        _ctc_loss ctc_loss _sparse_sum
     """),
     "copy": RESHAPES
     | names("""
         cat channel_shuffle clone col2im concat concatenate constant_pad_nd contiguous copy diag_embed flip hstack
         im2col pad pixel_shuffle pixel_unshuffle reflection_pad1d reflection_pad2d reflection_pad3d repeat
         repeat_interleave replication_pad1d replication_pad2d replication_pad3d roll rot90 stack tile vstack
+        _coalesce coalesce _to_dense to_dense _to_sparse to_sparse _to_sparse_csr to_sparse_csr sparse_mask
+        sparse_coo_tensor _sparse_coo_tensor_unsafe _sparse_coo_tensor_with_dims_and_tensors
+        _pack_padded_sequence _pad_packed_sequence
     """),
     "pooling": frozenset(
         f"{name}{dimensions}d{suffix}"
@@ -112,7 +120,7 @@ _BACKWARD: dict[Kind, frozenset[str]] = {
     "normalisation": names("""
         _fused_rms_norm_backward _log_softmax_backward_data _softmax_backward_data batch_norm_backward
         cudnn_batch_norm_backward miopen_batch_norm_backward native_batch_norm_backward native_group_norm_backward
-        native_layer_norm_backward _weight_norm_interface_backward
+        native_layer_norm_backward _weight_norm_interface_backward _sparse_softmax_backward_data
     """),
     "pointwise": frozenset(
         f"{name}_backward"
@@ -126,11 +134,12 @@ _BACKWARD: dict[Kind, frozenset[str]] = {
     "resampling": frozenset(f"{name}_backward" for name in _BY_KIND["resampling"]),
     "scatter": names("""
         _embedding_bag_backward _embedding_bag_dense_backward embedding_backward embedding_dense_backward
-        index_select_backward nll_loss2d_backward nll_loss_backward
+        index_select_backward nll_loss2d_backward nll_loss_backward _ctc_loss_backward
     """),
 }
 BACKWARD = frozenset[str]().union(*_BACKWARD.values())
 _KINDS = {name: kind for table in (_BY_KIND, _BACKWARD) for kind, group in table.items() for name in group}
+_WIDEST_FLASH_HEAD = 256
 
 _KIND_LABELS: dict[Kind, str] = {"attention": "Attention", "batch_norm": "BN", "resampling": "Resample"}
 _SAME_AS = {
@@ -199,8 +208,8 @@ def works_without_result(target: str, args: Mapping[str, object]) -> bool:
     return has_tensors and (namespace not in ("aten", "prim") or name.startswith("_foreach"))
 
 
-def is_known(call: Call) -> bool:
-    name, _ = split_target(call.target)
+def is_known(target: str) -> bool:
+    name, _ = split_target(target)
     return name in _KINDS or name in VIEWS or name in ALLOCATIONS
 
 
@@ -221,6 +230,23 @@ def _label(call: Call, name: str, kind: Kind) -> str:
         return "ReLU6"
     words = _SAME_AS.get(name, name).rpartition(".")[2].split("_")
     return _KIND_LABELS.get(kind) or "".join(_SPELLINGS.get(word, word.capitalize()) for word in words)
+
+
+def is_fused_on_a_gpu(attention: Mapping[str, Any]) -> bool:
+    """Whether flash or memory-efficient attention takes these arguments of `scaled_dot_product_attention`.
+
+    Otherwise it runs as products and a softmax. The conditions are those of ATen's `sdp_utils`.
+    """
+    operands = query, key, value = [attention[name] for name in ("query", "key", "value")]
+    mask = attention.get("attn_mask")
+    if any(len(each.shape) != 4 or each.shape[0] != query.shape[0] for each in operands):
+        return False
+    if query.item_bytes > 4 or any(each.strides[-1:] != (1,) for each in (*operands, mask) if each):
+        return False
+    width = query.shape[-1]
+    is_flash = query.item_bytes == 2 and not mask and width == value.shape[-1] <= _WIDEST_FLASH_HEAD
+    is_aligned = all(each.shape[-1] * each.item_bytes % 16 == 0 for each in operands)
+    return is_flash or (is_aligned and query.shape[1] == key.shape[1])
 
 
 def is_transposed(convolution: Call) -> bool:

@@ -43,10 +43,23 @@ class Value:
     offset: int = 0
     sized: bool = True
     """False when a size depends on the data. It then stands in `shape` as 0."""
+    stored_bytes: int | None = None
+    """What a sparse tensor or a packed weight occupies, which its shape does not tell."""
+    entries: int | None = None
+    """The elements that a sparse tensor stores."""
 
     @property
     def elements(self) -> int:
         return prod(self.shape)
+
+    @property
+    def stored_elements(self) -> int:
+        return self.elements if self.entries is None else self.entries
+
+    @property
+    def span(self) -> int:
+        """The elements of memory from its first to its last."""
+        return 1 + sum((size - 1) * stride for size, stride in self.layout) if self.elements else 0
 
     @property
     def item_bytes(self) -> int:
@@ -60,6 +73,8 @@ class Value:
     @property
     def size_bytes(self) -> int:
         """What it occupies: a broadcast dimension is stored once."""
+        if self.stored_bytes is not None:
+            return self.stored_bytes
         if 0 not in self.strides:
             return self.elements * self.item_bytes
         stored = (
@@ -85,7 +100,7 @@ class Opaque:
 
 @dataclass(frozen=True, slots=True)
 class Declared:
-    """The cost of one call of a custom operator, from its FLOP formula or from the config."""
+    """The cost of a call that has no rule: from its FLOP formula, its decomposition or the config."""
 
     kind: Kind
     macs: int = 0

@@ -31,7 +31,10 @@ def macs_of(call: Call, kind: Kind) -> int:
         passes = sum(map(bool, call.args["output_mask"][:2])) if backward else 1
         return int(dense.elements * prod(call.args["weight"].shape[1:])) * passes
     if kind == "matmul":
-        return _product_macs(call)
+        macs = _product_macs(call)
+        for sparse in (each for each in call.inputs if each.entries is not None):
+            macs = macs * sparse.stored_elements // max(sparse.elements, 1)
+        return macs
     passes = 2 if backward else 1
     if kind == "attention":
         return _scores(call) * int(call.args["query"].shape[-1] + call.args["value"].shape[-1]) * passes
@@ -67,7 +70,7 @@ def pointwise_flops_of(call: Call, kind: Kind) -> int:
     if call.declared:
         return call.declared.flops if kind != "unknown" else 0
     name, _ = aten.split_target(call.target)
-    elements = call.result.elements
+    elements = call.result.stored_elements
     if name in aten.BACKWARD and kind in ("pooling", "resampling"):
         elements = call.inputs[0].elements
     if kind == "pointwise":
@@ -80,7 +83,7 @@ def pointwise_flops_of(call: Call, kind: Kind) -> int:
         sides = [window] if isinstance(window, int) else window
         return elements * int(prod(sides) if len(sides) > 1 else sides[0] ** int(name.split("pool")[1][0]))
     if kind in ("reduction", "pooling", "sort"):
-        return call.inputs[0].elements
+        return call.inputs[0].stored_elements
     if kind == "gather" and "bag" in name:
         return _looked_up(call)
     if kind == "resampling":
@@ -181,6 +184,12 @@ def _product_macs(call: Call) -> int:
     if name == "bilinear":
         _, left, right = call.args["weight"].shape
         return int(elements * right * (left + 1))
+    if name in ("linalg_multi_dot", "chain_matmul"):
+        return _chain_macs(operands)
+    if name.endswith("matrix_power"):
+        # By repeated squaring. The inverse of a negative power is left out.
+        power = abs(int(call.args["n"]))
+        return elements * operands[0].shape[-1] * max(power.bit_length() + power.bit_count() - 2, 0)
     if name in ("outer", "ger"):
         return elements
     if "grouped" in name:
@@ -191,6 +200,20 @@ def _product_macs(call: Call) -> int:
         return elements * operands[1].shape[0] * operands[1].shape[-1]
     left = operands[1] if "add" in name else operands[0]
     return elements * prod(left.shape[-1:]) * (2 if left.dtype.endswith("_x2") else 1)
+
+
+def _chain_macs(matrices: list[Value]) -> int:
+    """In the cheapest order, which torch looks for too. A vector at either end is one row or column."""
+    first, *others = matrices
+    sides = [*(1, *first.shape)[-2:], *((*each.shape, 1)[1] for each in others)]
+    cheapest = {(start, start + 1): 0 for start in range(len(matrices))}
+    for length in range(2, len(sides)):
+        for start, end in enumerate(range(length, len(sides))):
+            cheapest[start, end] = min(
+                cheapest[start, cut] + cheapest[cut, end] + sides[start] * sides[cut] * sides[end]
+                for cut in range(start + 1, end)
+            )
+    return cheapest[0, len(matrices)]
 
 
 def _einsum_macs(equation: str, operands: list[Value], path: list[int] | None) -> int:

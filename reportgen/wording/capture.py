@@ -33,6 +33,13 @@ DIFFERENCES: dict[str, Difference] = {
         "Attention ran as separate products and a softmax, because the CPU's fused kernel does not take these "
         "arguments. A GPU may run one kernel and never store the scores."
     ),
+    "math_attention": Difference(
+        "Attention runs as separate products and a softmax, and stores all its scores, because no fused kernel of "
+        "a GPU takes its arguments.",
+        "Fused kernels need four dimensions, a mask whose last dimension is contiguous, and 16 bits and no mask "
+        "for grouped heads.",
+        "info",
+    ),
     "unrolled_recurrence": Difference(
         "Recurrent layers ran step by step. cuDNN and oneDNN do the same arithmetic in fewer kernels."
     ),
@@ -44,6 +51,11 @@ DIFFERENCES: dict[str, Difference] = {
         "Each row of a grouped product is taken to reach another expert, until all are reached. A router that "
         "favours some experts reads fewer weights."
     ),
+    "packed_weights": Difference(
+        "Some weights are tensor subclasses, such as torchao's packed weights or sharded ones. They count at their "
+        "stored size, but their products count as plain ones, without the work of unpacking them."
+    ),
+    # Only in reports of version 0.1.
     "tensor_subclass": Difference(
         "Some weights are tensor subclasses, such as torchao's packed weights or sharded ones. They count as "
         "plain tensors of their full size, so traffic and memory may be too high.",

@@ -7,9 +7,11 @@ import zipfile
 import msgspec
 import pytest
 
+import reportgen
 from reportgen.collector import Job
 from reportgen.collectors.fusion.collect import collect
 from reportgen.collectors.fusion.options import FusionOptions
+from reportgen.fusion import Partition
 from tests.support import ROOT
 
 torch = pytest.importorskip("torch", reason="capturing a model needs torch")
@@ -33,6 +35,30 @@ class Fn(nn.Module):
 
 def collected(model, base=ROOT, **options):
     return collect(msgspec.convert({"model": str(model), **options}, FusionOptions), Job(base))
+
+
+def check_answers(case):
+    """Checks a case of an expected*.json and gives its report. A worker would spend ten seconds on imports."""
+    assert case.keys() <= {
+        "name",
+        "section",
+        "folder",
+        "why",
+        "metrics",
+        "ranges",
+        "no_findings",
+        "no_errors",
+    }
+    section = {key: value for key, value in case["section"].items() if key != "collector"}
+    report = reportgen.quick(Partition(collected(base=case["folder"], **section).facts))
+    (section,) = report.sections
+    values = {name: metric.value for name, metric in section.metrics.items()}
+    assert {name: values[name] for name in case.get("metrics", {})} == case.get("metrics", {})
+    for name, (low, high) in case.get("ranges", {}).items():
+        assert low <= values[name] <= high, name
+    assert [each for each in section.findings if each.severity == "error"] == []
+    assert not {each.code for each in section.findings} & set(case.get("no_findings", ()))
+    return report
 
 
 def patterns(partition):

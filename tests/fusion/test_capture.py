@@ -94,7 +94,7 @@ def test_dtype_casts_weights_and_inputs(folder):
         ("net.py:Nett", {}, 'did you mean "Net"'),
         ("net.py:number", {}, "is a int"),
         ("net.py:Net", {}, "inputs are not known"),
-        ("net.py:Net", {"inputs": [{"shape": [4, 9]}]}, "Check the shapes"),
+        ("net.py:Net", {"inputs": [{"shape": [4, 9]}]}, "fails on real tensors too, so check the shapes"),
         ("net.py:Net", {"inputs": INPUTS, "args": {"depth": 1}}, "depth"),
         ("net.py", {}, "as in net.py:build"),
         ("nets.py:Net", {}, 'did you mean "net.py"'),

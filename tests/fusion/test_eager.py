@@ -274,18 +274,6 @@ def test_a_cost_for_an_operator_that_never_runs_is_refused():
         partition(Fn(lambda model, x: mix(x)), X, costs={"reportgen_test::mixx": {"flops": 1}})
 
 
-@pytest.mark.parametrize(
-    ("options", "launch_us"), [({}, 5), ({"launch_cost": "20 us"}, 20), ({"hardware": "xeon-8480"}, None)]
-)
-def test_the_realistic_estimate_adds_a_launch_for_each_subgraph(options, launch_us):
-    result = partition(Fn(lambda model, x: (x.exp().tanh(), x.sin())), X, **options)
-    metrics = reportgen.quick(result).sections[0].metrics
-    added = (
-        metrics["realistic_us"].value - metrics["estimated_us"].value if "realistic_us" in metrics else None
-    )
-    assert added == (launch_us and pytest.approx(2 * launch_us, rel=1e-3))
-
-
 def test_a_graph_that_cannot_be_run_or_compiled_keeps_its_estimates(tmp_path):
     """A graph from a file may call only known operators. Eleven in a row are also a large subgraph."""
     archive = exported(tmp_path / "net.pt2", nn.Sequential(*[nn.Tanh()] * 11, Fn(lambda model, x: mix(x))), X)

@@ -72,19 +72,24 @@ def test_each_breakdown_adds_up_to_its_metric(facts):
     assert {each.only for each in parts.values()} == {None}
 
 
-@pytest.mark.parametrize(("sized", "traffic", "saving"), [(True, None, None), (False, "at_least", "at_most")])
-def test_totals_that_leave_out_an_operator_are_bounds(facts, sized, traffic, saving):
-    facts = replace(facts, unknown=(Unknown("my.op", 3, "first", 0, sized),))
+@pytest.mark.parametrize(
+    ("unknown", "at_least"),
+    [
+        (Unknown("my.op", 3, "first", 47, True), set()),
+        (Unknown("my.op", 3, "first", 48, True), {"flops"}),
+        (Unknown("my.op", 3, "first", 0, True, True), {"flops", "macs", "estimated_us", "realistic_us"}),
+        (Unknown("my.op", 3, "first", 0, False), {"fused_bytes"}),
+    ],
+    ids=["small", "a twentieth of the traffic", "may multiply", "unsized"],
+)
+def test_totals_that_leave_out_much_are_bounds(facts, unknown, at_least):
+    facts = replace(facts, unknown=(unknown,))
     found, parts = metrics.metrics(facts), metrics.breakdowns(facts)
-    names = ("macs", "estimated_us", "realistic_us", "fused_bytes", "saved_percent", "operators")
-    assert [getattr(found[name], "only", None) for name in names] == [
-        *["at_least"] * 3,
-        traffic,
-        saving,
-        None,
-    ]
-    assert found["macs"].value == 256 and "my.op" in found["macs"].only_because
-    assert (parts["operator_macs"].only, parts["subgraph_bytes"].only) == ("at_least", traffic)
+    only = {name: getattr(value, "only", None) for name, value in found.items()}
+    assert {name for name in only if only[name] == "at_least" and "unfused" not in name} == at_least
+    assert all("my.op" in found[name].only_because for name in at_least)
+    assert only["saved_percent"] == (None if unknown.sized else "at_most")
+    assert (parts["operator_macs"].only, parts["subgraph_bytes"].only) == (only["macs"], only["fused_bytes"])
 
 
 def test_a_largest_batch_that_is_not_exact_is_a_bound(facts):
@@ -176,7 +181,7 @@ def test_only_assumed_values_are_a_finding(facts, kind, grounds, severity):
     assert (finding and (finding.severity, finding.subject)) == (severity and (severity, "if x.any():"))
 
 
-@pytest.mark.parametrize(("caveat", "severity"), [("tensor_subclass", "warning"), ("exported", None)])
+@pytest.mark.parametrize(("caveat", "severity"), [("math_attention", "info"), ("exported", None)])
 def test_only_a_difference_that_changes_the_totals_is_a_finding(facts, caveat, severity):
     finding = only(replace(facts, capture=replace(facts.capture, caveats=(caveat,))), "capture_differs")
     assert (finding and finding.severity) == severity

@@ -138,11 +138,6 @@ def test_a_model_may_run_its_own_backward_pass():
     ("model", "options", "said"),
     [
         (nn.Tanh(), {"mode": "train"}, "trainable parameter"),
-        (
-            Fn(lambda model, x: model.table(x.long()), table=nn.Embedding(4, 2, sparse=True)),
-            {"mode": "train"},
-            "dense",
-        ),
         (stack(), {"optimizer": "adam"}, "add `mode: train`"),
         (stack(), {"mode": "train", "checkpoint": ["layer.0"]}, 'did you mean "layers.0"'),
         (stack(), {"mode": "training"}, 'did you mean "train"'),
@@ -185,33 +180,6 @@ def test_a_named_gpu_keeps_attention_with_a_learned_bias_in_one_kernel(width):
     assert sum(each.kind == "attention" for each in result.operators) == 2
     assert (result.totals.macs, result.facts.capture.caveats) == (counted_training_macs(model, x), ())
     assert result.memory.alive["gradients"][-1] == 4 * (16 * 17 + 2 * 64 * 64)
-
-
-@pytest.mark.parametrize(
-    ("name", "make"),
-    [
-        ("sgd", lambda parameters: torch.optim.SGD(parameters)),
-        ("sgd_momentum", lambda parameters: torch.optim.SGD(parameters, momentum=0.9)),
-        ("adam", torch.optim.Adam),
-        ("adamw", torch.optim.AdamW),
-        ("rmsprop", torch.optim.RMSprop),
-        ("adagrad", torch.optim.Adagrad),
-        ("adafactor", torch.optim.Adafactor),
-    ],
-)
-def test_an_optimiser_adds_the_state_that_torch_keeps(name, make):
-    model, x = frozen()
-    model = model.layers[1:3]
-    model = nn.Sequential(*model)
-    result = trained(model, x, optimizer=name, hardware="xeon-8480").memory
-    optimiser = make([each for each in model.parameters() if each.requires_grad])
-    model(x).sum().backward()
-    optimiser.step()
-    kept = sum(
-        value.nbytes for state in optimiser.state.values() for key, value in state.items() if key != "step"
-    )
-    assert result.at_peak.get("optimizer", 0) == kept
-    assert sum(result.at_peak.values()) == result.peak_bytes
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -264,7 +232,7 @@ def test_a_matrix_of_all_pairs_grows_with_the_square_of_the_batch():
 def test_a_model_that_takes_one_batch_alone_has_no_largest():
     result = partition(Fn(lambda model, x: x.view(256 * 16).exp()), X)
     assert result.memory.batch is None
-    assert "takes no other batch" in " ".join(result.analyze_memory().split())
+    assert "failed at another batch" in " ".join(result.analyze_memory().split())
 
 
 @pytest.mark.parametrize(

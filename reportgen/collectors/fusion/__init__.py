@@ -39,10 +39,10 @@ METRICS = {
         revision=3,
     ),
     "realistic_us": MetricSpec(
-        "Time with launches",
+        "Realistic time",
         "us",
         "lower",
-        "The estimated time plus the cost of starting each kernel.",
+        "The time at the rates that real kernels reach, plus the cost of starting each.",
         revision=2,
     ),
     "peak_memory_bytes": MetricSpec(
@@ -57,7 +57,7 @@ METRICS = {
         "Largest batch",
         "count",
         "higher",
-        "The largest batch whose peak fits in the hardware's memory.",
+        "The largest batch that fits in the hardware's memory, with what a GPU needs besides.",
         revision=2,
     ),
     "subgraphs": MetricSpec(
@@ -131,6 +131,7 @@ FINDINGS = {
     "fusion.assumed_values": "A branch or a size depends on values that the capture had to assume.",
     "fusion.capture_differs": "The captured graph may differ from a real run in a way that changes the totals.",
     "fusion.does_not_fit": "The peak of memory is more than one device holds.",
+    "fusion.unclear_batch": "The largest batch is unknown, because it is unclear which dimension is the batch.",
     "fusion.checkpointing": "Activation checkpointing would lower the peak of memory by 20% or more.",
     "fusion.memory_bound": "Memory-bound subgraphs take most of the estimated time.",
     "fusion.missed_fusion": "Joining neighbouring subgraphs would save 5% of the estimated time or more.",
@@ -151,7 +152,7 @@ COLLECTOR = Collector(
     view=lazy("reportgen.views.fusion.page:view"),
     template="sections/fusion.html",
     step_times=("measured_us", "realistic_us", "estimated_us"),
-    overlay=lazy("reportgen.views.fusion.overlay:overlay"),
+    overlay=lazy("reportgen.views.fusion.charts:overlay"),
     breakdowns=(
         "subgraph_bytes",
         "subgraph_time",

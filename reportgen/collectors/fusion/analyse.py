@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from reportgen.collectors.fusion.balance import alike_subgraphs, balance_of, missed_fusions, patterns_of
 from reportgen.collectors.fusion.dataflow import Dataflow, Group, owners, totals_of
 from reportgen.collectors.fusion.edits import OperatorNames, apply_edits
@@ -15,11 +17,12 @@ from reportgen.collectors.fusion.facts import (
     Strategy,
     Totals,
 )
-from reportgen.collectors.fusion.hardware import hardware_for, precisions_of
+from reportgen.collectors.fusion.hardware import hardware_for, is_gpu, precisions_of
 from reportgen.collectors.fusion.lower import lower
 from reportgen.collectors.fusion.memory import memory_of
 from reportgen.collectors.fusion.options import LIVE, FusionOptions
 from reportgen.collectors.fusion.prediction.groups import predict, prediction_of
+from reportgen.collectors.fusion.realistic import Work, achieved_us, work_of
 from reportgen.collectors.fusion.strategies import held_bytes, partition
 from reportgen.collectors.fusion.trace import Trace
 from reportgen.core.text import one_line, stored_name
@@ -43,7 +46,7 @@ class Analysis:
         if not self.lowered.graph.operators:
             raise InputError("the model computes nothing on these inputs, so there is nothing to fuse")
         self.flow = Dataflow(self.lowered.graph)
-        self.predicted = predict(self.flow, self.lowered.operands)
+        self.predicted = predict(self.flow, self.lowered.operands, options.backend)
         inputs = tuple(map(str, trace.inputs[:LISTED_INPUTS]))
         self._capture = Capture(
             model=stored_name(model),
@@ -52,7 +55,7 @@ class Analysis:
             parameters=trace.parameters,
             fallback_reason=trace.fallback_reason,
             mode=options.mode,
-            optimizer=options.optimizer,
+            optimizer=f"fused {options.optimizer}" if options.fused_optimizer else options.optimizer,
             decisions=tuple(
                 sorted(trace.decisions, key=lambda each: each.grounds != "assumed")[:LISTED_DECISIONS]
             ),
@@ -88,8 +91,11 @@ class Analysis:
             subgraphs=subgraphs,
             unedited=tuple(owner[index] for index in range(len(graph.operators))),
             edited=groups != unedited,
-            totals=totals_of(subgraphs, strategy, hardware),
-            strategies=tuple(self._totals(each, hardware) for each in STRATEGIES),
+            totals=self._with_rates(totals_of(subgraphs, strategy, hardware), groups, hardware),
+            strategies=tuple(
+                self._with_rates(self._totals(each, hardware), self.groups(each, hardware), hardware)
+                for each in STRATEGIES
+            ),
             targets=tuple((preset, self._totals(strategy, preset)) for preset in presets),
             traffic=tuple(
                 sorted(patterns_of(subgraphs), key=lambda each: -each.unfused_bytes)[:TRAFFIC_PATTERNS]
@@ -98,7 +104,7 @@ class Analysis:
             alike_count=len(alike),
             balance=balance_of(subgraphs, missed),
             unknown=self.lowered.unknown,
-            memory=memory_of(self.trace, self.lowered, hardware, self._options.optimizer),
+            memory=memory_of(self.trace, self.lowered, hardware, self._options),
             prediction=self._prediction(hardware),
         )
 
@@ -127,6 +133,17 @@ class Analysis:
             for user in users
         )
         return max((held_bytes(*edge) for edge in edges), default=0)
+
+    def _with_rates(self, totals: Totals, groups: Sequence[Group], hardware: Hardware) -> Totals:
+        if not is_gpu(hardware):
+            return totals
+        work = [each.compiled() for each in self._work] if totals.strategy == "compile" else self._work
+        return replace(totals, achieved_us=achieved_us(self.flow, work, groups, hardware))
+
+    @cached_property
+    def _work(self) -> list[Work]:
+        pairs = zip(self.flow.operators, self.lowered.operands, strict=True)
+        return [work_of(operator, call, self.trace) for operator, (call, _) in pairs]
 
     def _totals(self, strategy: Strategy, hardware: Hardware) -> Totals:
         groups = self.groups(strategy, hardware)

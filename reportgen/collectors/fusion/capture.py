@@ -2,26 +2,36 @@
 
 import io
 import logging
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
+from typing import Literal
 
 import torch
 from torch import fx, nn
 
-from reportgen.collectors.fusion.batch import largest_batch
+from reportgen.collectors.fusion.batch import find_largest_batch
 from reportgen.collectors.fusion.blame import blame
+from reportgen.collectors.fusion.eager.fallbacks import fails_for_real
 from reportgen.collectors.fusion.eager.run import Run, run
 from reportgen.collectors.fusion.exported import trace_by_export
-from reportgen.collectors.fusion.fake_copy import Example, FakeCopy
-from reportgen.collectors.fusion.hardware import memory_bytes_of
+from reportgen.collectors.fusion.fake_copy import Example, FakeCopy, Shapes, is_statically_quantised
 from reportgen.collectors.fusion.options import FusionOptions
 from reportgen.collectors.fusion.symbolic import take_symbolic_nodes
 from reportgen.collectors.fusion.trace import Trace
 from reportgen.errors import InputError
 
 NameFile = Callable[[Path], str]
+Cause = Literal["arguments", "backward", "quantised", "unknown"]
+
+_ADVICE: dict[Cause, str] = {
+    "arguments": "That call fails on real tensors too, so check the shapes and dtypes of the inputs",
+    "backward": "It runs a backward pass, so add `mode: train`",
+    "quantised": "Static quantisation cannot be followed; give the model before it is converted",
+    "unknown": "If the model does run on such inputs, it does something here that fake tensors cannot follow",
+}
 
 
 def capture(model: nn.Module, example: Example, options: FusionOptions, name_file: NameFile) -> Trace:
@@ -34,7 +44,7 @@ def capture(model: nn.Module, example: Example, options: FusionOptions, name_fil
     try:
         trace = run_once(model, example, options, name_file).trace
     except CannotRunError as error:
-        if exported := _exported(model, example, options, error.failure):
+        if error.cause == "unknown" and (exported := _exported(model, example, options, error.failure)):
             return exported
         raise
     # Export keeps such a size unknown, which is better than a guess.
@@ -53,53 +63,55 @@ def capture(model: nn.Module, example: Example, options: FusionOptions, name_fil
 
 
 class CannotRunError(InputError):
-    def __init__(self, failure: str, options: FusionOptions) -> None:
-        self.failure = failure
-        advice = "Check the shapes and dtypes of the inputs"
-        if options.mode != "train" and "require grad" in failure:
-            advice = "It runs a backward pass, so add `mode: train`"
-        elif any(sign in failure for sign in ("quantized::", "quantize_per_", "quantized nyi")):
-            advice = "Static quantisation cannot be followed; give the model before it is converted"
-        elif "SparseTensor" in failure:
-            advice = (
-                "Sparse tensors cannot be followed; use dense ones, as with `sparse=False` for an embedding"
-            )
-        super().__init__(f"the model cannot be captured: {failure}. {advice}")
+    def __init__(self, failure: str, cause: Cause) -> None:
+        self.failure, self.cause = failure, cause
+        super().__init__(f"the model cannot be captured: {failure}. {_ADVICE[cause]}")
 
     def __reduce__(self) -> tuple[type[InputError], tuple[str]]:
         return InputError, (str(self),)
 
 
+def _cause(error: BaseException, model: nn.Module, options: FusionOptions) -> Cause:
+    if any(map(is_statically_quantised, model.modules())):
+        return "quantised"
+    code = {frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)}
+    if options.mode != "train" and code & {torch.autograd.backward.__code__, torch.autograd.grad.__code__}:
+        return "backward"
+    return "arguments" if fails_for_real(error) else "unknown"
+
+
 def run_once(
-    model: nn.Module, example: Example, options: FusionOptions, name_file: NameFile, batch: int | None = None
+    model: nn.Module,
+    example: Example,
+    options: FusionOptions,
+    name_file: NameFile,
+    shapes: Shapes | None = None,
 ) -> Run:
     try:
         # The caller may be in inference mode, in which the copy could get no gradients.
         with quietly(), _without_fast_paths(), torch.inference_mode(False):
-            twin = FakeCopy(model, example, options, batch)
+            twin = FakeCopy(model, example, options, shapes)
             if not isinstance(twin.model, fx.GraphModule) or example.kwargs:
                 return run(twin, options, name_file)
             done = run(twin, options, name_file, twin.model.graph)
     except InputError:
         raise
     except (Exception, SystemExit) as error:
-        raise CannotRunError(blame(error, name_file), options) from None
+        raise CannotRunError(blame(error, name_file), _cause(error, model, options)) from None
     done.trace.method = "symbolic"
     return done
 
 
 def fit_batch(trace: Trace, model: nn.Module, example: Example, options: FusionOptions) -> None:
     """Finds the largest batch that fits the hardware. It stays unknown if the model takes no other batch."""
-    capacity = memory_bytes_of(options.hardware, options)
-    if capacity and example.batch and trace.allocations and trace.calls:
+
+    def trace_at(shapes: Shapes) -> Trace | None:
         with suppress(InputError):
-            trace.batch = largest_batch(
-                trace,
-                example.batch,
-                lambda batch: run_once(model, example, options, str, batch).trace,
-                capacity,
-                options.optimizer,
-            )
+            return run_once(model, example, options, str, shapes).trace
+        return None
+
+    if trace.allocations and trace.calls:
+        find_largest_batch(trace, example.shapes, trace_at, options)
 
 
 def _is_plain_forward_pass(options: FusionOptions) -> bool:

@@ -60,7 +60,7 @@ def _candidates(trace: Trace) -> dict[str, list[Visit]]:
 class _Step:
     def __init__(self, trace: Trace, lowered: Lowered, allocations: Sequence[Allocation]) -> None:
         self._calls = len(trace.calls)
-        self._operators = np.array(lowered.calls)
+        self._operators = np.array([*lowered.calls, self._calls])
         self._alive = alive_bytes(allocations, self._calls)
         self.peak = int(self._alive[self._operators].max())
         self._backward_from = min(trace.phases)
@@ -98,4 +98,4 @@ class _Step:
             if each.died is not None and each.died < end:
                 changes[each.died] += each.size_bytes
                 changes[end] -= each.size_bytes
-        return int((self._alive + np.cumsum(changes[:-1]))[self._operators].max())
+        return int((self._alive + np.cumsum(changes))[self._operators].max())

@@ -1,20 +1,30 @@
 """Capture by `torch.export`, whose nodes are ATen calls that already carry their shapes."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import fx, nn
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
+from torch.utils import _pytree as pytree
 
+from reportgen.collectors.fusion.decompositions import declared_cost
 from reportgen.collectors.fusion.facts import Node
 from reportgen.collectors.fusion.fake_copy import FakeCopy
-from reportgen.collectors.fusion.tensors import known, named_arguments, registered_cost, tensors_in, value_of
-from reportgen.collectors.fusion.trace import GRAPH_WRAPPERS, Source, Trace, operands_of
-from reportgen.roofline.aten import works_without_result
-from reportgen.roofline.calls import Call, Declared, Opaque, Value, values_in
+from reportgen.collectors.fusion.program import WITH_SUBGRAPH, Program
+from reportgen.collectors.fusion.tensors import (
+    known,
+    memory_of,
+    named_arguments,
+    tensors_in,
+    value_of,
+)
+from reportgen.collectors.fusion.trace import Source, Trace
+from reportgen.roofline.calls import Call, Opaque, Value, values_in
 
 
 class _TensorsOnly(nn.Module):
@@ -49,16 +59,18 @@ def read_program(program: ExportedProgram, root: str = "") -> Trace:
             trace.sources[value] = Source("input", node.name)
             trace.nodes.append(Node(node.name, "input"))
         elif spec.kind == InputKind.PARAMETER:
-            identity = str(id(program.state_dict[spec.target]))
+            # Tied weights share their memory.
+            weight = program.state_dict[spec.target]
+            identity = f"{memory_of(weight)} {value.offset} {value.elements}"
             trace.sources[value] = Source("weight", identity)
             parameters[identity] = value.elements
     trace.parameters = sum(parameters.values())
-    trace.outputs = list(values_in(_walk(program.graph_module, operands, trace, root)))
+    trace.outputs = list(values_in(_walk(Program(trace), root, program.graph_module, operands)))
     trace.nodes.append(Node("output", "output"))
     return trace
 
 
-def _walk(module: fx.GraphModule, operands: Sequence[object], trace: Trace, root: str) -> Any:
+def _walk(program: Program, root: str, module: fx.GraphModule, operands: Sequence[object]) -> Any:
     results: dict[fx.Node, Any] = {}
     remaining = iter(operands)
     for node in module.graph.nodes:
@@ -70,35 +82,30 @@ def _walk(module: fx.GraphModule, operands: Sequence[object], trace: Trace, root
             return fx.node.map_arg(node.args[0], results.__getitem__)
         elif node.target is operator.getitem:
             results[node] = results[node.args[0]][node.args[1]]
-        elif node.target.__name__ in GRAPH_WRAPPERS:
-            block, *inner = (argument for argument in node.args if isinstance(argument, fx.Node))
-            subgraph = getattr(module, str(block.target))
-            results[node] = _walk(subgraph, [results[each] for each in inner], trace, root)
-        elif node.target is torch.ops.higher_order.cond:
-            trace.take_true_branch(node.name)
-            _, if_true, _, inner = node.args
-            branch_operands = fx.node.map_arg(inner, results.__getitem__)
-            results[node] = _walk(getattr(module, if_true.target), branch_operands, trace, root)
         else:
-            results[node] = _described(node.meta.get("val"))
-            outputs = tuple(values_in(results[node]))
-            is_operator = isinstance(node.target, torch._ops.OpOverload)
-            target = str(node.target) if is_operator else f"higher_order.{node.target.__name__}"
-            args = operands_of(
-                target, named_arguments(node.target, node.args, node.kwargs, results.__getitem__)
-            )
-            if outputs or works_without_result(target, args):
-                cost = _registered_cost(node) if is_operator and all(each.sized for each in outputs) else None
-                trace.calls.append(
-                    Call(target, args, outputs, _module(node, root, trace), len(trace.nodes), cost)
-                )
-                trace.nodes.append(Node(node.name, target))
+            results[node] = _result(program, root, node, results)
     return ()
 
 
-def _registered_cost(node: fx.Node) -> Declared | None:
-    args, kwargs = fx.node.map_arg((node.args, node.kwargs), lambda each: each.meta.get("val"))
-    return registered_cost(node.target, args, kwargs, node.meta.get("val"))
+def _result(program: Program, root: str, node: Any, results: Mapping[fx.Node, Any]) -> Any:
+    described = _described(node.meta.get("val"))
+    is_operator = isinstance(node.target, torch._ops.OpOverload)
+    stack = node.meta.get("nn_module_stack", {}).values()
+    call = Call(
+        str(node.target) if is_operator else f"higher_order.{node.target.__name__}",
+        named_arguments(node.target, node.args, node.kwargs, results.__getitem__),
+        tuple(values_in(described)),
+        program.module((path.removeprefix(root).removeprefix("."), str(kind)) for path, kind in stack),
+    )
+    if call.target in WITH_SUBGRAPH:
+        place = next(at for at, each in enumerate(node.args) if getattr(each, "op", "") == "get_attr")
+        block = partial(_walk, program, root, getattr(node.graph.owning_module, node.args[place].target))
+        return program.follow(node.name, call, list(call.args.values())[place + 1 :], block)
+    if is_operator and all(each.sized for each in (*call.inputs, *call.outputs)):
+        args, kwargs = fx.node.map_arg((node.args, node.kwargs), lambda each: each.meta.get("val"))
+        call = replace(call, declared=declared_cost(node.target, args, kwargs, node.meta.get("val")))
+    outputs = iter(program.add(node.name, call))
+    return pytree.tree_map_only(Value, lambda _: next(outputs), described)
 
 
 def _described(example: object) -> object:
@@ -108,8 +115,3 @@ def _described(example: object) -> object:
         return [_described(item) for item in example]
     number = known(example)
     return number if isinstance(number, int | float) else Opaque()
-
-
-def _module(node: fx.Node, root: str, trace: Trace) -> str:
-    stack = node.meta.get("nn_module_stack", {}).values()
-    return trace.enter((path.removeprefix(root).removeprefix("."), str(kind)) for path, kind in stack)

@@ -11,6 +11,9 @@ from reportgen.roofline.calls import Kind as Kind
 Strategy = Literal["unfused", "fusion", "epilogue", "compile"]
 STRATEGIES: tuple[Strategy, ...] = ("unfused", "fusion", "epilogue", "compile")
 
+Backend = Literal["cpu", "gpu"]
+"""Whose rules of Inductor the strategy `compile` follows."""
+
 Bound = Literal["compute", "memory", "unknown"]
 Cause = Literal[
     "unfused",
@@ -30,7 +33,8 @@ Cause = Literal[
 Mode = Literal["eval", "train"]
 Phase = Literal["forward", "backward", "recompute"]
 Role = Literal["weights", "optimizer", "inputs", "gradients", "activations", "temporaries"]
-"""What memory holds. The forward pass makes activations, and the backward pass temporaries and gradients."""
+"""What memory holds. The forward pass makes activations, the backward pass gradients, and
+it and the optimiser's step temporaries."""
 Grounds = Literal["example", "routing", "assumed"]
 """Where values came from: the example inputs, an even spread of tokens over experts, or stand-ins."""
 Caveat = Literal[
@@ -38,10 +42,12 @@ Caveat = Literal[
     "autocast_lost",
     "cpu_dropout",
     "unfused_attention",
+    "math_attention",
     "unrolled_recurrence",
     "flex_attention",
     "grouped_experts",
     "tensor_subclass",
+    "packed_weights",
     "exported",
 ]
 """A way in which the captured graph may differ from a real run."""
@@ -66,6 +72,8 @@ class Hardware(Record, frozen=True):
     memory_bytes: int | None = None
     launch_us: float | None = None
     """What it costs to start one kernel."""
+    memory_sizes: tuple[int, ...] = ()
+    """Those that the preset comes with, if `memory_bytes` is one of them."""
 
     @property
     def ridge(self) -> float:
@@ -214,6 +222,8 @@ class Totals(Record, frozen=True):
     time_us: float
     memory_bound_subgraphs: int
     memory_bound_us: float
+    achieved_us: float | None = None
+    """On a GPU preset: the time at the rates that real kernels reach, without the cost of starting them."""
 
     @property
     def memory_bound_percent(self) -> float:
@@ -289,6 +299,8 @@ class Unknown(Record, frozen=True):
     first: str
     size_bytes: int
     sized: bool
+    may_multiply: bool = False
+    """It takes two matrices, so it may hold a matrix product."""
 
 
 class Measurement(Record, frozen=True):
@@ -335,6 +347,7 @@ class Prediction(Record, frozen=True):
     """Its fusions that save most time."""
     by_hand: tuple[Gain, ...]
     """The joins of two of its kernels that would save most time."""
+    backend: Backend = "cpu"
 
 
 class Decision(Record, frozen=True):
@@ -382,6 +395,8 @@ class BatchFit(Record, frozen=True):
     """0 when not even one sample fits."""
     exact: bool = True
     """False when it is a lower bound, because the model does other work at other batch sizes."""
+    dimension: int = 0
+    """Of the first input."""
 
 
 class Memory(Record, frozen=True):
@@ -389,12 +404,13 @@ class Memory(Record, frozen=True):
 
     peak_bytes: int
     peak_operator: int
+    """One past the last operator stands for the optimiser's step, here and in `steps`."""
     peak_name: str
     at_peak: dict[Role, int]
     holders: tuple[Holder, ...]
     """The largest holders of memory at the peak."""
     steps: tuple[int, ...]
-    """Positions of operators. In a long graph, each is the one with most memory in its stretch."""
+    """Positions of operators. In a long graph, those at which memory is highest or lowest."""
     alive: dict[Role, tuple[int, ...]]
     """Bytes at each of `steps`."""
     backward_from: int | None = None
@@ -403,6 +419,10 @@ class Memory(Record, frozen=True):
     """The greatest gain first."""
     from_last_use: bool = False
     """The graph was exported, so each tensor counts as freed after its last use."""
+    allowed_bytes: int = 0
+    """What a GPU needs besides the tensors when its memory is full: context, workspaces and cached segments."""
+    batch_is_unclear: bool = False
+    """More than one dimension of the inputs could be the batch."""
 
 
 class Capture(Record, frozen=True):
@@ -451,9 +471,16 @@ class FusionFacts(Record, frozen=True):
     """None in reports from before it was recorded."""
 
     def realistic_us(self, totals: Totals) -> float | None:
-        """The estimate plus the cost of starting each kernel."""
+        """The time at the rates that kernels reach, or else at the peaks, plus the cost of starting each."""
         launch_us = self.hardware.launch_us
-        return None if launch_us is None else totals.time_us + launch_us * totals.subgraphs
+        time_us = totals.time_us if totals.achieved_us is None else totals.achieved_us
+        return None if launch_us is None else time_us + launch_us * totals.subgraphs
+
+    @property
+    def usable_bytes(self) -> int | None:
+        """The highest peak that fits in the hardware's memory."""
+        capacity = self.hardware.memory_bytes
+        return capacity - self.memory.allowed_bytes if capacity and self.memory else None
 
     @property
     def unfused(self) -> Totals:

@@ -1,6 +1,7 @@
 """A copy of a model, and of its inputs, whose tensors have shapes but no memory."""
 
 import copy
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -10,11 +11,14 @@ from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.ao.nn import quantized
 from torch.ao.nn.intrinsic.quantized.dynamic import LinearReLU
+from torch.ao.nn.quantized.modules.utils import WeightedQuantizedModule
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from reportgen.collectors.fusion.options import FusionOptions
-from reportgen.collectors.fusion.tensors import tensors_in
+from reportgen.collectors.fusion.tensors import is_sparse, memory_of, tensors_in, value_of
+
+Shapes = Sequence[tuple[int, ...]]
 
 
 @dataclass(frozen=True)
@@ -33,9 +37,8 @@ class Example:
         return list(found.values())
 
     @property
-    def batch(self) -> int | None:
-        """The first dimension of the first input that has any."""
-        return next((len(tensor) for _, tensor in self.tensors() if tensor.dim()), None)
+    def shapes(self) -> list[tuple[int, ...]]:
+        return [tuple(tensor.shape) for _, tensor in self.tensors()]
 
     def with_tensors(self, replacements: Sequence[object]) -> "Example":
         """A copy that holds `replacements` in place of `tensors()`."""
@@ -63,22 +66,24 @@ class FakeCopy:
     """On a fake CPU, wherever the model is. The model itself is left as it was."""
 
     def __init__(
-        self, model: nn.Module, example: Example, options: FusionOptions, batch: int | None = None
+        self, model: nn.Module, example: Example, options: FusionOptions, shapes: Shapes | None = None
     ) -> None:
-        """`batch` replaces the first dimension of the inputs that have the example's batch there."""
+        """`shapes` replace those of the example's tensors."""
         self.mode = FakeTensorMode(allow_non_fake_inputs=True)
         self._dtype = getattr(torch, options.dtype) if options.dtype else None
         self._training = options.mode == "train"
         self._origins: list[tuple[torch.Tensor, Origin]] = []
         # deepcopy takes what its memo holds, which keeps tied weights tied.
         self._memo: dict[int, Any] = {}
+        self._owners: defaultdict[object, list[torch.Tensor]] = defaultdict(list)
+        self._tied: set[int] = set()
         self.model = self._copied(model)
         for module in self.model.modules():
             # Not train(), which the module of an exported program refuses.
             module.training = self._training
         self._given = example.tensors()
-        resized = {example.batch: batch} if batch else {}
-        self.example = example.with_tensors([self._fake(tensor, resized) for _, tensor in self._given])
+        sized = zip(self._given, shapes or example.shapes, strict=True)
+        self.example = example.with_tensors([self._fake(tensor, shape) for (_, tensor), shape in sized])
 
     @property
     def inputs(self) -> list[torch.Tensor]:
@@ -86,7 +91,7 @@ class FakeCopy:
 
     @property
     def parameters(self) -> int:
-        return sum(parameter.numel() for parameter in self.model.parameters())
+        return sum(each.numel() for each in self.model.parameters() if id(each) not in self._tied)
 
     @property
     def classes(self) -> dict[str, str]:
@@ -94,7 +99,7 @@ class FakeCopy:
 
     @property
     def has_tensor_subclasses(self) -> bool:
-        """Their copies are plain tensors, so packed or sharded weights count at their full size."""
+        """Their copies are plain tensors, so their arithmetic is that of the unpacked weights."""
         return any(is_traceable_wrapper_subclass(origin.original) for _, origin in self._origins)
 
     def tensors(self) -> Iterator[tuple[torch.Tensor, Origin]]:
@@ -111,7 +116,9 @@ class FakeCopy:
                     self._add(tensor, name, weight_dtype if tensor.dim() > 1 else None)
                 self._memo[id(module)] = copy.deepcopy(twin, self._memo)
         loose = (("", each) for each in loose_tensors(model))
-        for name, each in (*model.named_parameters(), *model.named_buffers(), *loose):
+        named = [*model.named_parameters(), *model.named_buffers(), *loose]
+        # The largest first, because another may be a part of it.
+        for name, each in sorted(named, key=lambda pair: -pair[1].numel()):
             self._add(each, name)
         copied: nn.Module = copy.deepcopy(model, self._memo)
         return copied
@@ -119,25 +126,45 @@ class FakeCopy:
     def _add(self, tensor: torch.Tensor, name: str, stored_as: str | None = None) -> None:
         if id(tensor) in self._memo:
             return
-        fake, is_parameter = self._fake(tensor), isinstance(tensor, nn.Parameter)
+        part, is_parameter = self._part_of_another(tensor), isinstance(tensor, nn.Parameter)
+        fake = self._fake(tensor, tensor.shape) if part is None else part
         if is_parameter:
-            with self.mode:
+            with torch.inference_mode(not self._training) if is_sparse(fake) else self.mode:
                 fake = nn.Parameter(fake, self._training and tensor.requires_grad and not stored_as)
         self._memo[id(tensor)] = fake
-        self._origins.append(
-            (fake, Origin("parameter" if is_parameter else "constant", name, tensor, stored_as))
-        )
+        if part is None:
+            self._owners[memory_of(tensor), tensor.dtype].append(tensor)
+            self._origins.append(
+                (fake, Origin("parameter" if is_parameter else "constant", name, tensor, stored_as))
+            )
+        else:
+            self._tied.add(id(fake))
 
-    def _fake(self, tensor: torch.Tensor, resized: Mapping[int | None, int] = {}) -> torch.Tensor:
+    def _part_of_another(self, tensor: torch.Tensor) -> torch.Tensor | None:
+        """Its copy, if it lies inside a tensor that is copied already, as after `a.weight.data = b.weight.data`."""
+        for owner in self._owners[memory_of(tensor), tensor.dtype]:
+            offset = int(tensor.storage_offset() - owner.storage_offset())
+            if offset >= 0 and offset + value_of(tensor).span <= value_of(owner).span == owner.numel():
+                with self.mode:
+                    part: torch.Tensor = (
+                        self._memo[id(owner)].detach().as_strided(tensor.shape, tensor.stride(), offset)
+                    )
+                return part
+        return None
+
+    def _fake(self, tensor: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
         # 8-bit floats are quantised weights, which a cast of the model leaves as they are.
         casts = self._dtype and tensor.is_floating_point() and tensor.element_size() > 1
         dtype = self._dtype if casts else tensor.dtype
+        if is_sparse(tensor):
+            # A fake one would have no entries, and these decide its cost.
+            with torch.inference_mode(not self._training):
+                return tensor.detach().to("cpu", dtype, copy=True)
         with self.mode:
-            if tensor.dim() and len(tensor) in resized:
-                shape = (resized[len(tensor)], *tensor.shape[1:])
+            if tuple(shape) != tensor.shape:
                 order = sorted(range(tensor.dim()), key=lambda axis: -tensor.stride()[axis])
                 return torch.empty_permuted(shape, order, dtype=dtype, device="cpu")
-            return torch.empty_strided(tensor.shape, tensor.stride(), dtype=dtype, device="cpu")
+            return torch.empty_strided(shape, tensor.stride(), dtype=dtype, device="cpu")
 
 
 def loose_tensors(model: nn.Module) -> list[torch.Tensor]:
@@ -152,7 +179,9 @@ def loose_tensors(model: nn.Module) -> list[torch.Tensor]:
     ]
     tensors = [leaf for leaf in pytree.tree_leaves(attributes) if isinstance(leaf, torch.Tensor)]
     # Others are copied as they are, so that code can still pass them to numpy.
-    return [tensor for tensor in tensors if tensor.device.type != "cpu" or not tensor.is_leaf]
+    return [
+        tensor for tensor in tensors if tensor.device.type != "cpu" or not tensor.is_leaf or is_sparse(tensor)
+    ]
 
 
 def float_twin(module: Any) -> tuple[nn.Module, str] | None:
@@ -176,6 +205,10 @@ def float_twin(module: Any) -> tuple[nn.Module, str] | None:
     else:
         return None
     return twin, str(dtype).removeprefix("torch.")
+
+
+def is_statically_quantised(module: nn.Module) -> bool:
+    return isinstance(module, quantized.Quantize | WeightedQuantizedModule) and float_twin(module) is None
 
 
 def _same_class(module: nn.Module) -> Any:

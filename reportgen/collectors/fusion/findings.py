@@ -27,6 +27,7 @@ def diagnose(facts: FusionFacts) -> list[Finding]:
         assumed_values,
         capture_differences,
         does_not_fit,
+        unclear_batch,
         checkpointing,
         memory_bound,
         missed_fusions,
@@ -159,25 +160,40 @@ def capture_differences(facts: FusionFacts) -> Iterator[Finding]:
 
 
 def does_not_fit(facts: FusionFacts) -> Iterator[Finding]:
-    memory, capacity = facts.memory, facts.hardware.memory_bytes
-    if not memory or not capacity or memory.peak_bytes <= capacity:
+    memory, capacity, usable = facts.memory, facts.hardware.memory_bytes, facts.usable_bytes
+    if not memory or usable is None or memory.peak_bytes <= usable:
         return
     remedies = []
     if memory.batch and memory.batch.largest:
         remedies.append(f"use a batch of at most {memory.batch.largest:,}")
-    if fitting := [each for each in memory.checkpoints if each.peak_bytes <= capacity]:
+    if fitting := [each for each in memory.checkpoints if each.peak_bytes <= usable]:
         remedies.append(f"checkpoint {code(min(fitting, key=lambda each: each.added_us).modules, 120)}")
     peak = human(memory.peak_bytes, "bytes")
+    for_tensors = f", of which tensors can use about {human(usable, 'bytes')}" if memory.allowed_bytes else ""
     yield Finding(
         "info",
         "fusion.does_not_fit",
         "peak memory",
-        f"The step needs {peak} at its peak, and one {code(facts.hardware.name, 80)} has {human(capacity, 'bytes')}.",
+        f"The step needs {peak} at its peak, and one {code(facts.hardware.name, 80)} has "
+        f"{human(capacity, 'bytes')}{for_tensors}.",
         f"To fit, {' or '.join(remedies) or 'spread the model over several devices or use a narrower dtype'}.",
         evidence="memory-chart",
         about=("total",),
         figure=peak,
     )
+
+
+def unclear_batch(facts: FusionFacts) -> Iterator[Finding]:
+    if facts.memory and facts.memory.batch_is_unclear:
+        yield Finding(
+            "info",
+            "fusion.unclear_batch",
+            "inputs",
+            "The largest batch is unknown, because either of the first two dimensions of the input could be the batch.",
+            "Say which it is, with `batch_dim: 0` or `batch_dim: 1`.",
+            evidence="memory-chart",
+            about=("total",),
+        )
 
 
 def checkpointing(facts: FusionFacts) -> Iterator[Finding]:

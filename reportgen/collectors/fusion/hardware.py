@@ -1,16 +1,19 @@
-"""The peaks, memory and launch cost that a graph's estimates use."""
+"""The peaks and the memory of the hardware, and how much of both a real run gets."""
 
 from collections import Counter
 from collections.abc import Sequence
 
 from reportgen.collectors.fusion.facts import Graph, Hardware
-from reportgen.collectors.fusion.options import LIVE, FusionOptions
+from reportgen.collectors.fusion.options import DEFAULT, LIVE, FusionOptions
+from reportgen.collectors.fusion.trace import Allocation
+from reportgen.roofline import rates
 from reportgen.roofline.hardware import PRESETS, OwnHardware, Preset, PresetName, precision_of
 
-DEFAULT: PresetName = "a100"
-_GPU_LAUNCH_US = 5.0
-"""The median call that launches a kernel takes 3 to 7 µs in traces of H100, B200 and MI300X."""
-_TPU_MEMORY_GIB = {"tpu-v5e": 16, "tpu-v6e": 32}
+_CONTEXT_BYTES = 3 * 2**29
+"""What the driver, the CUDA context and the workspaces of libraries take of a GPU's nominal memory."""
+_CACHED_SHARE = 0.2
+"""What the allocator's segments hold beyond the tensors that a step makes and frees."""
+_TPU_MEMORY_GIB = {"tpu-v5e": (16,), "tpu-v6e": (32,)}
 _WIDER = {"float4": "float8", "float8": "bfloat16", "tf32": "float32"}
 
 
@@ -38,7 +41,7 @@ def hardware_for(
         )
     preset = PRESETS[chosen or DEFAULT]
     main = _rated(precisions[0], preset)
-    usual_launch_us = _GPU_LAUNCH_US if preset.identity else None
+    usual_launch_us = rates.START_US if preset.identity else None
     return Hardware(
         name=chosen or DEFAULT,
         peak_flops_per_s=preset.tflops[main] * 1e12,
@@ -53,17 +56,40 @@ def hardware_for(
             if _rated(each, preset) != main
         },
         memory_bytes=memory_bytes,
+        memory_sizes=() if options.device_memory else _memory_sizes(chosen or DEFAULT),
         launch_us=usual_launch_us if options.launch_cost is None else options.launch_cost,
     )
 
 
 def memory_bytes_of(chosen: PresetName | OwnHardware | None, options: FusionOptions) -> int | None:
-    """None for a CPU and for the user's own hardware, unless `device_memory` gives it."""
+    """None for a CPU and for the user's own hardware, unless `device_memory` gives it.
+
+    Of a preset's sizes it is the smallest, so that what fits there runs on any such device.
+    """
     if options.device_memory or isinstance(chosen, OwnHardware):
         return options.device_memory or None
-    identity = PRESETS[chosen or DEFAULT].identity
-    gib = max(identity.memory_gib) if identity else _TPU_MEMORY_GIB.get(chosen or DEFAULT)
-    return gib * 2**30 if gib else None
+    return min(_memory_sizes(chosen or DEFAULT), default=None)
+
+
+def _memory_sizes(name: PresetName) -> tuple[int, ...]:
+    identity = PRESETS[name].identity
+    return tuple(gib * 2**30 for gib in (identity.memory_gib if identity else _TPU_MEMORY_GIB.get(name, ())))
+
+
+def allowed_bytes(capacity: int, allocations: Sequence[Allocation], options: FusionOptions) -> int:
+    """The part of a GPU's memory that tensors cannot use. `device_memory` alone does not say that it is a GPU's."""
+    if not options.wants_gpu_kernels and (options.hardware or options.device_memory):
+        return 0
+    lasting = sum(each.size_bytes for each in allocations if each.role in ("weights", "optimizer"))
+    rest = max(capacity - _CONTEXT_BYTES - lasting, 0)
+    return min(_CONTEXT_BYTES + round(rest * _CACHED_SHARE / (1 + _CACHED_SHARE)), capacity)
+
+
+def is_gpu(hardware: Hardware) -> bool:
+    """The user's own hardware has no precision, whatever it is called."""
+    return bool(hardware.dtype) and any(
+        name == hardware.name and each.identity for name, each in PRESETS.items()
+    )
 
 
 def _rated(precision: str, preset: Preset) -> str:

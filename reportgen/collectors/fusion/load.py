@@ -5,8 +5,9 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, redirect_stdout, suppress
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -18,13 +19,14 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from reportgen.collector import Job
 from reportgen.collectors.fusion.blame import blame
-from reportgen.collectors.fusion.capture import capture, fit_batch
+from reportgen.collectors.fusion.capture import CannotRunError, capture, fit_batch
 from reportgen.collectors.fusion.decode import decode_example
 from reportgen.collectors.fusion.eager.autocast import keeping_autocast_on
 from reportgen.collectors.fusion.eager.kernels import StayingPut
 from reportgen.collectors.fusion.exported import read_program
 from reportgen.collectors.fusion.fake_copy import Example, loose_tensors
 from reportgen.collectors.fusion.options import FusionOptions, model_files
+from reportgen.collectors.fusion.tensors import stored_bytes
 from reportgen.collectors.fusion.trace import Trace
 from reportgen.errors import InputError, did_you_mean
 
@@ -34,6 +36,11 @@ _MOST_REAL_BYTES = 2**32
 _Step = Callable[[AbstractContextManager[object]], Any]
 """Imports or builds the model, in a context that decides which of its tensors are real."""
 _imported: dict[Path, tuple[bytes, ModuleType]] = {}
+
+
+class _Built(NamedTuple):
+    result: Any
+    has_constants: bool
 
 
 class _Captured(NamedTuple):
@@ -46,46 +53,61 @@ def trace_named_model(options: FusionOptions, job: Job) -> Trace:
     files = model_files(options, job.base)
     folders = job.base, *(file.parent for file in files)
     with _importing_from(*folders), redirect_stdout(sys.stderr), keeping_autocast_on():
-        factory = _with_values(partial(_imported_factory, options.model, files[0] if files else None, job))
-        build = partial(_built, factory, options, job)
-        try:
-            built, on_meta = build(torch.device("meta")), True
-        except InputError:
-            built, on_meta = _with_values(build), False
-        if isinstance(built, ExportedProgram):
+        importing = partial(_imported_factory, options.model, files[0] if files else None, job)
+        factory = next(_builds(importing, on_meta=False)).result
+        models = _builds(partial(_built, factory, options, job))
+        if isinstance((built := next(models)).result, ExportedProgram):
             if options.needing_code:
                 raise InputError(
                     f"an exported program is fixed, so {options.needing_code} cannot apply; remove it"
                 )
-            return read_program(built)
-        trace, model, example = _captured(built, build if on_meta else None, options, job)
+            return read_program(built.result)
+        trace, model, example = _captured(chain([built], models), options, job)
         job.progress("finding the largest batch")
         fit_batch(trace, model, example, options)
         return trace
 
 
-def _captured(built: Any, build: _Step | None, options: FusionOptions, job: Job) -> _Captured:
-    """With `build`, the model is built again if its code reads constants or inputs that have no values."""
-    model, example = _model_and_example(built, options, job)
-    tensors = [*model.buffers(), *loose_tensors(model), *(tensor for _, tensor in example.tensors())]
-    rebuild = build if sum(each.nbytes for each in tensors) < _MOST_REAL_BYTES // 8 else None
-    job.progress("tracing the model")
-    try:
-        trace = capture(model, example, options, job.name)
-    except InputError as error:
+def _captured(models: Iterator[_Built], options: FusionOptions, job: Job) -> _Captured:
+    """Takes the next build for as long as the model's code may have missed values that the last one lacks."""
+    found: _Captured | None = None
+    failure = None
+    for built, has_constants in models:
+        model, example = _model_and_example(built, options, job)
+        job.progress("tracing the model")
         try:
-            rebuilt = _with_values(rebuild) if rebuild else None
-        except InputError:
-            rebuilt = None
-        if rebuilt is None:
-            raise error from None
-        return _captured(rebuilt, None, options, job)
-    # The inputs of a config have no values however the model is built.
-    lacked = trace.lacked_values - ({"input"} if options.inputs or options.decode else set())
-    if rebuild and (lacked or trace.method == "export"):
-        with suppress(InputError):
-            return _captured(_with_values(rebuild), None, options, job)
-    return _Captured(trace, model, example)
+            found = _Captured(capture(model, example, options, job.name), model, example)
+        except CannotRunError as error:
+            failure = error
+            # A constant that was made without values can have another shape too.
+            is_settled = has_constants and (found is not None or error.cause != "unknown")
+        else:
+            # The inputs of a config have no values however the model is built.
+            lacked = found.trace.lacked_values - ({"input"} if options.inputs or options.decode else set())
+            is_settled = has_constants or not (lacked or found.trace.method == "export")
+        constants = [*model.buffers(), *loose_tensors(model), *(tensor for _, tensor in example.tensors())]
+        if is_settled or sum(map(stored_bytes, constants)) >= _MOST_REAL_BYTES // 8:
+            break
+    if found is None:
+        assert failure is not None, "there is at least one build"
+        raise failure
+    return found
+
+
+def _builds(step: _Step, *, on_meta: bool = True) -> Iterator[_Built]:
+    """Those that work, of three: without any values, with real constants and inputs, and with real weights too."""
+    ways: list[Callable[[], AbstractContextManager[object]]]
+    ways = [*([partial(torch.device, "meta")] if on_meta else []), _dropping_parameters, _limiting_parameters]
+    errors = {}
+    for way in ways:
+        try:
+            built = step(way())
+        except InputError as error:
+            errors[way] = error
+        else:
+            yield _Built(built, has_constants=way in (_dropping_parameters, _limiting_parameters))
+    if len(errors) == len(ways):
+        raise errors[_dropping_parameters]
 
 
 def _built(factory: Any, options: FusionOptions, job: Job, way: AbstractContextManager[object]) -> Any:
@@ -100,17 +122,6 @@ def _imported_factory(
 ) -> Any:
     with _blamed("imported", job), way, StayingPut():
         return _find(reference, file)
-
-
-def _with_values(step: _Step) -> Any:
-    """With real constants and inputs. Code that reads its weights, as quantisation does, gets those too."""
-    try:
-        return step(_dropping_parameters())
-    except InputError as error:
-        try:
-            return step(_limiting_parameters())
-        except InputError:
-            raise error from None
 
 
 @contextmanager

@@ -229,6 +229,7 @@ def _unknown(operators: Sequence[Operator], calls: Sequence[Call]) -> tuple[Unkn
             first=pairs[0][0].name,
             size_bytes=sum(operator.size_bytes for operator, _ in pairs),
             sized=all(value.sized for _, call in pairs for value in (*call.inputs, *call.outputs)),
+            may_multiply=any(sum(len(value.shape) > 1 for value in call.inputs) > 1 for _, call in pairs),
         )
         for target, pairs in alike.items()
     ]

@@ -8,23 +8,24 @@ import numpy as np
 
 from reportgen.collectors.fusion.checkpoints import checkpoint_gains
 from reportgen.collectors.fusion.facts import Hardware, Holder, Memory, Role
+from reportgen.collectors.fusion.hardware import allowed_bytes
 from reportgen.collectors.fusion.lifetimes import alive_bytes, allocations_of
 from reportgen.collectors.fusion.lower import Lowered
-from reportgen.collectors.fusion.options import OptimizerName
+from reportgen.collectors.fusion.options import FusionOptions
 from reportgen.collectors.fusion.trace import Allocation, Trace, numbered_alike
 from reportgen.core.text import stored_name
+from reportgen.core.thinning import extremes
 
 _MOST_STEPS = 400
 _LISTED_HOLDERS = 30
 
 
-def memory_of(
-    trace: Trace, lowered: Lowered, hardware: Hardware, optimizer: OptimizerName | None
-) -> Memory | None:
+def memory_of(trace: Trace, lowered: Lowered, hardware: Hardware, options: FusionOptions) -> Memory | None:
     if not all(unknown.sized for unknown in lowered.unknown):
         return None
-    operators, positions = lowered.graph.operators, np.array(lowered.calls)
-    allocations = allocations_of(trace, optimizer)
+    operators, allocations = lowered.graph.operators, allocations_of(trace, options)
+    positions = [*lowered.calls, *([len(trace.calls)] if options.optimizer else [])]
+    capacity = hardware.memory_bytes
     by_role = {
         role: alive_bytes(held, len(trace.calls))[positions]
         for role in get_args(Role)
@@ -32,20 +33,21 @@ def memory_of(
     }
     total = np.sum(list(by_role.values()), axis=0)
     peak = int(total.argmax())
-    stretches = np.array_split(np.arange(len(total)), min(len(total), _MOST_STEPS))
-    steps = [int(stretch[total[stretch].argmax()]) for stretch in stretches]
+    steps = list(extremes(total.tolist(), _MOST_STEPS))
     return Memory(
         peak_bytes=int(total[peak]),
         peak_operator=peak,
-        peak_name=operators[peak].name,
+        peak_name=operators[peak].name if peak < len(operators) else "optimizer.step",
         at_peak={role: int(alive[peak]) for role, alive in by_role.items() if alive[peak]},
-        holders=_holders(allocations, lowered.calls[peak], trace.classes),
+        holders=_holders(allocations, positions[peak], trace.classes),
         steps=tuple(steps),
         alive={role: tuple(map(int, alive[steps])) for role, alive in by_role.items()},
         backward_from=next((index for index, each in enumerate(operators) if each.phase != "forward"), None),
         batch=trace.batch,
         checkpoints=checkpoint_gains(trace, lowered, hardware, allocations),
         from_last_use=not trace.allocations,
+        allowed_bytes=allowed_bytes(capacity, allocations, options) if capacity else 0,
+        batch_is_unclear=trace.batch_is_unclear,
     )
 
 

@@ -13,6 +13,8 @@ from reportgen.core.units import human
 from reportgen.model import Breakdown, Only
 
 _largest = partial(largest_parts, most=1500, most_characters=120_000, revision=2)
+_LARGE_SHARE = 0.05
+"""Of the unfused traffic."""
 _ARITHMETIC = ("macs", "flops", "estimated_us", "unfused_estimated_us", "realistic_us")
 
 
@@ -32,9 +34,14 @@ def metrics(facts: FusionFacts) -> dict[str, float | Sampled | None]:
 def _bounds(facts: FusionFacts) -> dict[str, _Bound]:
     """The metrics of which the graph gives only a bound."""
     bounds: dict[str, _Bound] = {}
-    if facts.unknown:
-        because = f"the arithmetic of {_named(facts.unknown)} is unknown"
-        bounds |= dict.fromkeys(_ARITHMETIC, _Bound("at_least", because))
+    # A budget cannot be checked against a bound, so a small operator does not make one.
+    large_bytes = _LARGE_SHARE * facts.unfused.external_bytes
+    if large := [each for each in facts.unknown if each.size_bytes >= large_bytes]:
+        bounds["flops"] = _Bound("at_least", f"the arithmetic of {_named(large)} is unknown")
+    if products := [each for each in facts.unknown if each.may_multiply]:
+        bounds |= dict.fromkeys(
+            _ARITHMETIC, _Bound("at_least", f"the arithmetic of {_named(products)} is unknown")
+        )
     if unsized := [each for each in facts.unknown if not each.sized]:
         because = f"a size in {_named(unsized)} depends on the data"
         bounds |= dict.fromkeys(("fused_bytes", "unfused_bytes"), _Bound("at_least", because))

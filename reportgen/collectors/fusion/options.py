@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
 
-from reportgen.collectors.fusion.facts import Mode, Strategy
+from reportgen.collectors.fusion.facts import Backend, Mode, Strategy
 from reportgen.errors import InputError
 from reportgen.files import find_files, resolve
 from reportgen.options import Bytes, Options, quantity, section_id
@@ -16,7 +16,7 @@ from reportgen.roofline.hardware import PRESETS, OwnHardware, PresetName
 FloatName = Literal["float32", "float16", "bfloat16", "float64"]
 DtypeName = Literal[FloatName, "int64", "int32", "int16", "int8", "uint8", "bool", "complex64"]
 
-
+DEFAULT: PresetName = "a100"
 OptimizerName = Literal["sgd", "sgd_momentum", "adam", "adamw", "rmsprop", "adagrad", "adafactor"]
 
 
@@ -82,8 +82,11 @@ class FusionOptions(Options, frozen=True):
     )
     optimizer: Annotated[
         OptimizerName | None,
-        Meta(description="With `mode: train`: adds this optimiser's state to the memory."),
+        Meta(description="With `mode: train`: adds this optimiser's state and step to the memory."),
     ] = None
+    fused_optimizer: Annotated[
+        bool, Meta(description="The optimiser is made with `fused=True`, so its step needs no temporaries.")
+    ] = False
     checkpoint: Annotated[
         tuple[str, ...],
         Meta(
@@ -113,16 +116,24 @@ class FusionOptions(Options, frozen=True):
         Bytes | None,
         Meta(description="The memory that the model must fit in. By default that of the preset."),
     ] = None
+    batch_dim: Annotated[
+        Annotated[int, Meta(ge=0, le=63)] | None,
+        Meta(description="Which dimension of the first input is the batch, from 0. By default it is found."),
+    ] = None
     launch_cost: Annotated[
         Annotated[float, quantity("us"), Meta(ge=0, le=1e9)] | None,
         Meta(
-            description="The time to start one kernel, for `realistic_us`. By default 5 µs on a GPU preset."
+            description="The time to start one kernel, for `realistic_us`. By default 3 µs on a GPU preset."
         ),
     ] = None
 
     def __post_init__(self) -> None:
         if self.mode != "train" and (self.optimizer or self.checkpoint):
             raise ValueError("`optimizer` and `checkpoint` apply to a training step; add `mode: train`")
+        if self.fused_optimizer and self.optimizer in (None, "rmsprop", "adafactor"):
+            raise ValueError(
+                "`fused_optimizer` needs an `optimizer` that has a fused form: SGD, Adam, AdamW or Adagrad"
+            )
         if self.decode and (self.inputs or self.mode == "train"):
             raise ValueError(
                 "`decode` makes its own inputs and runs in eval mode; remove `inputs` and `mode`"
@@ -148,6 +159,13 @@ class FusionOptions(Options, frozen=True):
         """Whether the config names a GPU. Otherwise the capture follows a run on this machine's CPU."""
         names_gpu = isinstance(self.hardware, str) and PRESETS[self.hardware].identity is not None
         return names_gpu or self.device != "cpu"
+
+    @property
+    def backend(self) -> Backend:
+        """That of the preset. `device` decides for other hardware, and where Inductor itself is asked."""
+        if self.inductor or isinstance(self.hardware, OwnHardware):
+            return "cpu" if self.device == "cpu" else "gpu"
+        return "gpu" if PRESETS[self.hardware or DEFAULT].identity else "cpu"
 
     @property
     def is_archive(self) -> bool:

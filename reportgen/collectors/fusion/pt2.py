@@ -8,16 +8,18 @@ import json
 import zipfile
 import zlib
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from reportgen.collectors.fusion.facts import Node
 from reportgen.collectors.fusion.options import InputSpec, names_archive
-from reportgen.collectors.fusion.trace import GRAPH_WRAPPERS, Source, Trace, operands_of
+from reportgen.collectors.fusion.program import WITH_SUBGRAPH, Program
+from reportgen.collectors.fusion.trace import Source, Trace
 from reportgen.core.limits import Limits
 from reportgen.core.text import one_line
 from reportgen.errors import InputError, reason
-from reportgen.roofline.aten import works_without_result
 from reportgen.roofline.calls import Call, Constant, Opaque, Value, values_in
 
 Json = dict[str, Any]
@@ -57,6 +59,7 @@ _DTYPES = dict(
     )
 )
 _MEMORY_FORMATS = {1: "contiguous_format", 2: "channels_last", 3: "channels_last_3d", 4: "preserve_format"}
+_SPARSE_LAYOUTS = range(1, 6)
 _PLAIN = {"as_int", "as_ints", "as_bool", "as_bools", "as_string", "as_strings"}
 _BEFORE_TORCH_2_8 = "serialized_exported_program.json"
 _LARGEST_TENSOR = 2**63
@@ -145,6 +148,7 @@ class _Reader:
         self._name = name
         self._limits = limits
         self._trace = Trace("pt2", caveats=["exported"])
+        self._program = Program(self._trace)
 
     def read(self, module: Json, weights: Json) -> Trace:
         graph, trace = module["graph"], self._trace
@@ -181,27 +185,21 @@ class _Reader:
                 for place, each in enumerate(node["inputs"])
             }
             made = [key for output in node["outputs"] for key in _tensor_names(output)]
-            is_branch = target == "higher_order.cond"
-            if is_branch:
-                self._trace.take_true_branch(str(node.get("name") or "cond"))
-                # The first argument is the condition.
-                args = dict(list(args.items())[1:])
-            if is_branch or target.removeprefix("higher_order.") in GRAPH_WRAPPERS:
-                block = next(
-                    each["arg"]["as_graph"]["graph"] for each in node["inputs"] if "as_graph" in each["arg"]
-                )
-                inner = [key for each in block["inputs"] for key in _tensor_names(each)]
-                operands = dict(zip(inner, values_in(list(args.values())), strict=True))
-                scope.update(zip(made, self._walk(block, operands, depth + 1), strict=True))
-            elif made or works_without_result(target, args):
-                outputs = tuple(_value(graph["tensor_values"][key]) for key in made)
-                scope.update(zip(made, outputs, strict=True))
-                module = self._trace.enter(_module_stack(node))
-                self._trace.calls.append(
-                    Call(target, operands_of(target, args), outputs, module, len(self._trace.nodes))
-                )
-                self._trace.nodes.append(Node(str(node.get("name") or (made or [target])[0]), target))
+            outputs = tuple(_value(graph["tensor_values"][key]) for key in made)
+            call = Call(target, args, outputs, self._program.module(_module_stack(node)))
+            name = str(node.get("name") or (made or [target])[0])
+            if target in WITH_SUBGRAPH:
+                place = next(at for at, each in enumerate(node["inputs"]) if "as_graph" in each["arg"])
+                block = partial(self._block, node["inputs"][place]["arg"]["as_graph"]["graph"], depth + 1)
+                results = self._program.follow(name, call, list(args.values())[place + 1 :], block)
+            else:
+                results = self._program.add(name, call)
+            scope.update(zip(made, results, strict=True))
         return [scope[key] for output in graph["outputs"] for key in _tensor_names(output)]
+
+    def _block(self, graph: Json, depth: int, operands: Sequence[object]) -> list[Value]:
+        names = [key for each in graph["inputs"] for key in _tensor_names(each)]
+        return self._walk(graph, dict(zip(names, values_in(operands), strict=True)), depth)
 
 
 def _module_stack(node: Json) -> list[tuple[str, str]]:
@@ -236,6 +234,9 @@ def _value(meta: Json) -> Value:
         offset=_size(meta["storage_offset"]) or 0,
         sized=None not in sizes,
     )
+    if meta.get("layout") in _SPARSE_LAYOUTS:
+        # The graph does not keep the number of entries.
+        return replace(value, sized=False, stored_bytes=0)
     if value.elements * value.item_bytes >= _LARGEST_TENSOR:
         raise ValueError("a tensor is larger than any memory")
     return value

@@ -42,6 +42,10 @@ def replay_of(trace: Trace, operators: Sequence[int], device: torch.device) -> R
 
     def live(argument: object) -> Any:
         if isinstance(argument, Value):
+            if argument.stored_bytes is not None:
+                raise InputError(
+                    "a tensor is sparse, packed or inside an exported `vmap`, and cannot be made up"
+                )
             return nodes[argument]
         if isinstance(argument, list | tuple):
             return [live(item) for item in argument]
@@ -76,7 +80,7 @@ def replay_of(trace: Trace, operators: Sequence[int], device: torch.device) -> R
 
 def _function(call: Call, trusted: bool) -> Any:
     """Some ATen operators open files, so a graph from a file may call only those known to compute."""
-    if not trusted and not aten.is_known(call):
+    if not trusted and not aten.is_known(call.target):
         raise InputError(
             f"{one_line(call.target, 80)} is unknown, and from a .pt2 file only known operators run"
         )
@@ -88,14 +92,9 @@ def _function(call: Call, trusted: bool) -> Any:
     return function
 
 
-def _storage_elements(value: Value) -> int:
-    spans = ((size - 1) * stride for size, stride in zip(value.shape, value.strides, strict=True))
-    return 1 + sum(spans) if value.elements else 0
-
-
 def require_memory(replay: Replay, largest_operator_bytes: int, device: torch.device) -> None:
     """A GPU refuses what it cannot hold, but a host would swap, or kill the build."""
-    needed = largest_operator_bytes + sum(_storage_elements(leaf) * leaf.item_bytes for leaf in replay.leaves)
+    needed = largest_operator_bytes + sum(leaf.span * leaf.item_bytes for leaf in replay.leaves)
     with suppress(AttributeError, ValueError, OSError):
         memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
         if device.type == "cpu" and needed > 0.75 * memory:
@@ -106,7 +105,7 @@ def require_memory(replay: Replay, largest_operator_bytes: int, device: torch.de
 
 def made_up(value: Value, device: torch.device) -> torch.Tensor:
     """Values that keep a run clear of NaN and denormals, which are slow, and of indices out of range."""
-    storage = torch.empty(_storage_elements(value), dtype=getattr(torch, value.dtype), device=device)
+    storage = torch.empty(value.span, dtype=getattr(torch, value.dtype), device=device)
     if not storage.is_floating_point() or value.item_bytes == 1:
         storage.fill_(value.dtype == "bool")
     elif len(value.shape) < 2:

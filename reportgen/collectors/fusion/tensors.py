@@ -5,10 +5,11 @@ from types import ModuleType
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import Proxy
-from torch.utils.flop_counter import flop_registry
+from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wrapper_subclass
 
-from reportgen.roofline.calls import Constant, Declared, Opaque, Value
+from reportgen.roofline.calls import Constant, Opaque, Value
 
 _DEEPEST_OUTPUT = 8
 
@@ -18,16 +19,47 @@ def known(size: Any) -> Any:
     return size.node.hint if isinstance(size, torch.SymInt | torch.SymFloat | torch.SymBool) else size
 
 
-def value_of(tensor: torch.Tensor, dtype: str | None = None) -> Value:
-    sizes = [known(size) for size in tensor.shape]
-    strides = tensor.stride() if tensor.layout == torch.strided else [1] * len(sizes)
-    return Value(
-        shape=tuple(int(size or 0) for size in sizes),
-        strides=tuple(1 if known(stride) is None else int(known(stride)) for stride in strides),
-        dtype=dtype or str(tensor.dtype).removeprefix("torch."),
-        offset=int(known(tensor.storage_offset()) or 0),
-        sized=None not in sizes,
-    )
+def is_sparse(tensor: torch.Tensor) -> bool:
+    return tensor.layout != torch.strided
+
+
+def memory_of(tensor: torch.Tensor) -> int:
+    """A number that the views of one piece of memory share. A sparse or a packed tensor has its own."""
+    is_composed = is_sparse(tensor) or is_traceable_wrapper_subclass(tensor)
+    return int((tensor if is_composed else tensor.untyped_storage())._cdata)
+
+
+def value_of(tensor: torch.Tensor) -> Value:
+    sizes, dtype = [known(size) for size in tensor.shape], str(tensor.dtype).removeprefix("torch.")
+    shape = tuple(int(size or 0) for size in sizes)
+    if is_sparse(tensor) and isinstance(tensor, FakeTensor):
+        # An exported graph does not keep the number of entries.
+        return Value(shape, (1,) * len(shape), dtype, sized=False, stored_bytes=0)
+    if is_sparse(tensor):
+        parts = _parts_of_sparse(tensor)
+        stored = sum(each.nbytes for each in parts)
+        return Value(shape, (1,) * len(shape), dtype, stored_bytes=stored, entries=parts[0].numel())
+    strides = tuple(1 if known(stride) is None else int(known(stride)) for stride in tensor.stride())
+    return Value(shape, strides, dtype, int(known(tensor.storage_offset()) or 0), sized=None not in sizes)
+
+
+def _parts_of_sparse(tensor: torch.Tensor) -> list[torch.Tensor]:
+    """Its values, and then its indices."""
+    with _disable_current_modes():
+        if tensor.is_sparse:
+            return [tensor._values(), tensor._indices()]
+        if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+            return [tensor.values(), tensor.crow_indices(), tensor.col_indices()]
+        return [tensor.values(), tensor.ccol_indices(), tensor.row_indices()]
+
+
+def stored_bytes(tensor: torch.Tensor) -> int:
+    """For a subclass, such as torchao's packed weights, those of the plain tensors inside it."""
+    if is_traceable_wrapper_subclass(tensor):
+        return sum(
+            map(stored_bytes, tensors_in([getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]))
+        )
+    return value_of(tensor).size_bytes
 
 
 def named_arguments(
@@ -59,11 +91,3 @@ def tensors_in(result: object, depth: int = 0, *, objects: bool = True) -> Itera
         fields = result if isinstance(result, Mapping) else getattr(result, "__dict__", {}) if objects else {}
         for item in result if isinstance(result, list | tuple) else fields.values():
             yield from tensors_in(item, depth + 1, objects=objects)
-
-
-def registered_cost(
-    func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any
-) -> Declared | None:
-    """torch's formulas count the products alone, at two FLOPs for a multiply-add."""
-    formula = flop_registry.get(func._overloadpacket) if func.namespace != "aten" else None
-    return Declared("matmul", macs=int(formula(*args, **kwargs, out_val=result)) // 2) if formula else None

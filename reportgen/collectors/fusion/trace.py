@@ -1,13 +1,11 @@
 """A model's ATen calls with the shapes they saw: every way of capturing gives this. It needs no torch."""
 
-import re
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from reportgen.collectors.fusion.facts import BatchFit, Caveat, Decision, Node, Phase, Role
 from reportgen.core.matching import matches
-from reportgen.roofline.calls import Call, Value, values_in
+from reportgen.roofline.calls import Call, Value
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +55,7 @@ class Trace:
     allocations: list[Allocation] = field(default_factory=list)
     """Empty for an exported graph, which does not say when memory is freed."""
     batch: BatchFit | None = None
+    batch_is_unclear: bool = False
     phases: dict[int, Phase] = field(default_factory=dict)
     """The phase of each call after the forward pass, by position."""
     origins: dict[int, int] = field(default_factory=dict)
@@ -65,31 +64,14 @@ class Trace:
     trained: list[Value] = field(default_factory=list)
     """The parameters that get a gradient."""
 
+    sequences: set[tuple[int, int]] = field(default_factory=set)
+    """The batch size and the length of what each recurrent layer and attention module got."""
+    attention_with_dropout: set[str] = field(default_factory=set)
+    """The modules in which fused attention drops scores. Its calls do not tell."""
+
     @property
     def inputs(self) -> list[Value]:
         return [value for value, source in self.sources.items() if source.role == "input"]
-
-    def enter(self, stack: Iterable[tuple[str, str]]) -> str:
-        """Notes the paths and classes of an exported node's module stack, and gives the innermost path."""
-        innermost = ""
-        for path, qualified_class in stack:
-            if not path.startswith("_empty_nn_module_stack"):
-                # torch 2.5 starts each path with the variable that held the model.
-                path = re.sub(r"^L\['\w+'\]\.?", "", path)
-                self.classes.setdefault(path, qualified_class.rpartition(".")[2])
-                innermost = path
-        return innermost
-
-    def take_true_branch(self, node: str) -> None:
-        """An exported `torch.cond` holds both branches and no values to choose by."""
-        self.decisions.append(Decision(node, "torch.cond", "branch", ("True",), "assumed"))
-
-
-def operands_of(target: str, args: Mapping[str, object]) -> Mapping[str, object]:
-    """Flex attention has no schema, so an exported graph gives its arguments no names."""
-    if target == "higher_order.flex_attention":
-        return dict(zip(("query", "key", "value"), values_in(list(args.values())), strict=False))
-    return args
 
 
 def numbered_alike(module: str) -> str:
@@ -101,7 +83,3 @@ def matches_module(pattern: str, module: str, class_name: str) -> bool:
     """By class or by path. A `*` stands for one part, so `layers.*` names each layer and not what is inside it."""
     typed, parts = pattern.split("."), module.split(".")
     return pattern == class_name or (len(typed) == len(parts) and all(map(matches, typed, parts)))
-
-
-GRAPH_WRAPPERS = {"wrap_with_set_grad_enabled", "wrap_with_autocast"}
-"""How `torch.export` records a `with` block: flags, the block as a subgraph, then its operands."""

@@ -1,10 +1,12 @@
 """The section's bar charts and its roofline."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 from reportgen.collectors.fusion.facts import LARGE_SUBGRAPH, Alike, FusionFacts, Totals
 from reportgen.core.text import and_more
 from reportgen.core.units import human
+from reportgen.model import Curve
 from reportgen.renderers import svg
 from reportgen.renderers.axes import Axis, Mark
 from reportgen.renderers.charts import Row, histogram, stacked_bars
@@ -114,3 +116,17 @@ def roofline(facts: FusionFacts) -> Chart | None:
         zoom="xy",
         height=260,
     )
+
+
+def overlay(facts: FusionFacts) -> dict[str, Curve]:
+    """The curve by which variants of a model are drawn over each other."""
+    if not (facts.complete and facts.subgraphs):
+        return {}
+    operators = accumulate((len(subgraph.operators) for subgraph in facts.subgraphs), initial=0)
+    times = accumulate((subgraph.time_us for subgraph in facts.subgraphs), initial=0.0)
+    shares = tuple(100 * count / facts.operator_count for count in operators)
+    return {
+        "time": Curve(
+            "Estimated time so far", "us", "share of its operators", shares, tuple(times), x_unit="percent"
+        )
+    }

@@ -18,7 +18,7 @@ ROLES: dict[Role, Kind] = {
     "inputs": Kind("inputs", SKY),
     "gradients": Kind("gradients", GREEN),
     "activations": Kind("activations", ORANGE),
-    "temporaries": Kind("backward temporaries", PURPLE),
+    "temporaries": Kind("temporaries", PURPLE),
 }
 
 
@@ -43,17 +43,33 @@ def peak_line(facts: FusionFacts, memory: Memory) -> str:
     line = f"Memory peaks at {human(memory.peak_bytes, 'bytes')} in {code(memory.peak_name, 100)}: {parts}."
     if (capacity := facts.hardware.memory_bytes) is None:
         return f"{line} Set `device_memory` to get the largest batch that fits."
-    room = f"the {human(capacity, 'bytes')} of {code(facts.hardware.name, 80)}"
-    if memory.batch is None:
-        fits = "fits" if memory.peak_bytes <= capacity else "does not fit"
-        why = (
-            "an exported graph has fixed shapes" if memory.from_last_use else "the model takes no other batch"
+    sentences = [line, _fit(memory, capacity, code(facts.hardware.name, 80))]
+    if memory.allowed_bytes:
+        sentences.append(
+            f"The report allows {human(memory.allowed_bytes, 'bytes')} for the context, the workspaces of "
+            "libraries and the allocator's cache."
         )
-        return f"{line} That {fits} in {room}. The largest batch is unknown, because {why}."
-    if not memory.batch.largest:
-        return f"{line} Not even a batch of 1 fits in {room}."
-    largest = f"{'' if memory.batch.exact else 'at least '}{memory.batch.largest:,}"
-    return f"{line} The largest batch that fits in {room} is {largest}; this one is {memory.batch.given:,}."
+    if others := [human(size, "bytes") for size in facts.hardware.memory_sizes if size != capacity]:
+        sentences.append(f"If yours has {' or '.join(others)}, set `device_memory`.")
+    return " ".join(sentences)
+
+
+def _fit(memory: Memory, capacity: int, device: str) -> str:
+    room = f"the {human(capacity, 'bytes')} of {device}"
+    if (batch := memory.batch) is None:
+        fits = "fits" if memory.peak_bytes + memory.allowed_bytes <= capacity else "does not fit"
+        if memory.batch_is_unclear:
+            why = "it is unclear which dimension is the batch; set `batch_dim`"
+        elif memory.from_last_use:
+            why = "an exported graph has fixed shapes"
+        else:
+            why = "the model failed at another batch, or needed no more memory there"
+        return f"It {fits} in {room}. The largest batch is unknown, because {why}."
+    if not batch.largest:
+        return f"Not even a batch of 1 fits in {room}."
+    largest = f"{'' if batch.exact else 'at least '}{batch.largest:,}"
+    where = f", in dimension {batch.dimension} of the input" if batch.dimension else ""
+    return f"The largest batch that fits in {room} is {largest}; this one is {batch.given:,}{where}."
 
 
 def _chart(facts: FusionFacts, memory: Memory) -> Chart:
@@ -68,11 +84,12 @@ def _chart(facts: FusionFacts, memory: Memory) -> Chart:
     marks = [Mark(f"peak, {human(memory.peak_bytes, 'bytes')}", y=memory.peak_bytes)]
     if memory.backward_from is not None:
         marks.append(Mark("backward pass", x=memory.backward_from + 1))
-    if (capacity := facts.hardware.memory_bytes) and capacity < memory.peak_bytes:
-        marks.append(
-            Mark(f"{words.short(facts.hardware.name)}, {human(capacity, 'bytes')}", y=capacity, colour=RED)
-        )
-    along = Axis(1, max(facts.operator_count, 2), "count", "Operators, in the order in which they run")
+    if (usable := facts.usable_bytes) and usable < memory.peak_bytes:
+        label = f"room on {words.short(facts.hardware.name)}, {human(usable, 'bytes')}"
+        marks.append(Mark(label, y=usable, colour=RED))
+    along = Axis(
+        1, max(facts.operator_count, *positions, 2), "count", "Operators, in the order in which they run"
+    )
     return plot(
         series, along, from_zero(1.15 * memory.peak_bytes or 1, "bytes"), "Memory over time", marks=marks
     )

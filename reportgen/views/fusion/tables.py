@@ -154,10 +154,10 @@ def strategies(facts: FusionFacts) -> Table:
         Column("Time", "us", field="time_us"),
         Column("Memory-bound", "percent", field="memory_bound_percent", help=_OF_THE_TIME),
         Column(
-            "With launches",
+            "Realistic",
             "us",
             field=facts.realistic_us,
-            help="The time plus the cost of starting each kernel.",
+            help="With the cost of starting each kernel, and on a GPU at the rates that real kernels reach.",
         ),
     ]
     return Table(columns, compared_totals(facts))

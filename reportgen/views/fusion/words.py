@@ -112,16 +112,16 @@ def _with_launches(facts: FusionFacts) -> str:
     if before is None or after is None:
         return ""
     each = human(facts.hardware.launch_us, "us")
-    return f" With {each} to launch each kernel, the time goes from {human(before, 'us')} to {human(after, 'us')}."
+    rates = "" if facts.totals.achieved_us is None else " and the rates that real kernels reach"
+    times = f"{human(before, 'us')} to {human(after, 'us')}"
+    return f" With {each} to launch each kernel{rates}, the time goes from {times}."
 
 
 def step(capture: Capture) -> str:
     """What ran."""
     if capture.mode == "eval":
         return "forward pass"
-    return "forward and backward pass" + (
-        f", with the state of {capture.optimizer}" if capture.optimizer else ""
-    )
+    return "forward and backward pass" + (f", with {capture.optimizer}" if capture.optimizer else "")
 
 
 def result_of(operator: Operator) -> str:

@@ -44,7 +44,10 @@ class Basis(IntEnum):
 
 
 class Content:
-    """The bytes in one piece of memory at one moment. Memory without values has None in place of this."""
+    """The bytes in one piece of memory at one moment. Memory without values has None in place of this.
+
+    A sparse tensor is real, and is its own content.
+    """
 
     def __init__(self, basis: Basis, compute: Callable[[], torch.Tensor]) -> None:
         self.basis = basis
@@ -84,12 +87,17 @@ class Held:
 
     def real(self) -> torch.Tensor:
         if self.content is not None:
-            return self.within(self.content.buffer)
+            is_sparse = self.value.entries is not None
+            return self.content.buffer if is_sparse else self.within(self.content.buffer)
         shape, dtype = self.value.shape, getattr(torch, self.value.dtype)
         # One row stands for all, which takes no memory.
         width = shape[-1] if shape else 1
         row = ((torch.arange(width) + 0.5) / width).to(dtype)
         return row.expand(shape) if shape else row[0]
+
+    def laid_out(self) -> torch.Tensor:
+        """`real`, with its own strides even where it has no values."""
+        return self.real() if self.content else self.within(self.holding(self.real()))
 
 
 @contextmanager
@@ -115,7 +123,7 @@ class Recipe:
         leaves, self._structure = pytree.tree_flatten((tuple(args), dict(kwargs)))
         remaining = iter(held)
         self._leaves = [next(remaining) if isinstance(each, torch.Tensor) else each for each in leaves]
-        self._func = func
+        self._func, self.held = func, held
         name, _ = aten.split_target(str(func))
         self._ranks = name in _RANKINGS and held[0].content is None and bool(held[0].value.shape)
         if self._ranks:
@@ -189,14 +197,13 @@ class Decisions:
         return list(self._found.values())
 
     def note(self, result: object, basis: Basis, module: str) -> None:
-        """`result` is a Python value, or real tensors whose sizes depend on values."""
+        """`result` is a Python value, or a size that depends on values."""
         if basis is Basis.CONSTANT:
             return
         place, source = self._caller()
-        tensor = next((each for each in pytree.tree_leaves(result) if isinstance(each, torch.Tensor)), None)
         kind: Literal["branch", "number", "size"]
-        if tensor is not None:
-            kind, outcome = "size", str(list(tensor.shape))
+        if isinstance(result, torch.Size):
+            kind, outcome = "size", str(list(result))
         else:
             kind, outcome = ("branch", str(result)) if isinstance(result, bool) else ("number", f"{result:g}")
         if kind == "branch" and basis is Basis.ASSUMED:

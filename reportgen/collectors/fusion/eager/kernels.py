@@ -11,9 +11,6 @@ from torch import Tensor, nn
 from torch.nn.attention import flex_attention
 from torch.overrides import TorchFunctionMode
 
-from reportgen.collectors.fusion.eager.attention import fused_attention
-from reportgen.collectors.fusion.eager.recorder import Recorder
-
 _MOVES = (Tensor.cpu, Tensor.cuda, Tensor.xpu)
 
 
@@ -46,75 +43,6 @@ def _convert_module(
         for name, buffer in list(each.named_buffers(recurse=False)):
             setattr(each, name, convert(buffer))
     return module
-
-
-@contextmanager
-def gpu_kernels(recorder: Recorder) -> Iterator[None]:
-    """Where a CPU splits attention or dropout into several operators for training, a GPU runs one kernel."""
-    aten = torch.ops.aten
-
-    def attention(
-        query: Any, key: Any, value: Any, mask: Any = None, _: float = 0, *more: Any, **named: Any
-    ) -> Any:
-        cpu_refuses = query.shape[-1] != value.shape[-1] or (mask is not None and mask.requires_grad)
-        if cpu_refuses and query.dim() == 4 and query.shape[1] == key.shape[1]:
-            operands = (query, key, value) if mask is None else (query, key, value, mask)
-            return fused_attention(recorder, "aten._scaled_dot_product_efficient_attention", *operands)[0]
-        # Dropout inside the kernel moves no bytes, and without it the CPU takes its own fused kernel.
-        return aten.scaled_dot_product_attention.default.decompose(
-            query, key, value, mask, 0.0, *more, **named
-        )
-
-    def dropout(tensor: torch.Tensor, share: float, train: bool) -> Any:
-        if train and 0 < share < 1:
-            return torch.native_dropout(tensor, share, train)[0]
-        return aten.dropout.default.decompose(tensor, share, train)
-
-    with torch.library._scoped_library("aten", "IMPL") as library:
-        library.impl("scaled_dot_product_attention", attention, "AutogradCPU")
-        library.impl("dropout", dropout, "AutogradCPU")
-        yield
-
-
-class OutsideAten(TorchFunctionMode):
-    """Runs what never reaches the recorder as an ATen call: operators that take functions, and conversions."""
-
-    def __init__(self, recorder: Recorder) -> None:
-        super().__init__()
-        self._recorder = recorder
-
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: object,
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> Any:
-        # A formatted integer may choose a module, as in `self.experts[f"expert_{index}"]`.
-        if (
-            func is torch.Tensor.__format__
-            and not args[0].dim()
-            and (args[1] or not args[0].is_floating_point())
-        ):
-            return format(args[0].item(), args[1])
-        if func is torch.Tensor.numpy:
-            return self._recorder.as_array(args[0])
-        name = func.__name__ if isinstance(func, torch._ops.HigherOrderOperator) else ""
-        if name == "flex_attention":
-            # One kernel, as under `torch.compile`, which flex attention is made for.
-            output, totals = fused_attention(self._recorder, "higher_order.flex_attention", *args[:3])
-            return output, totals, totals
-        if name == "cond":
-            condition, if_true, if_false, operands = args
-            with self:
-                return (if_true if condition else if_false)(*operands)
-        if name == "while_loop":
-            goes_on, body, carried, fixed = args
-            with self:
-                while goes_on(*carried, *fixed):
-                    carried = body(*carried, *fixed)
-            return carried
-        return func(*args, **kwargs or {})
 
 
 class StayingPut(TorchFunctionMode):

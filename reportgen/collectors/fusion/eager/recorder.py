@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,15 @@ from torch._subclasses.fake_tensor import (
     DynamicOutputShapeException,
     FakeTensor,
 )
-from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._python_dispatch import (
+    TorchDispatchMode,
+    _disable_current_modes,
+    is_traceable_wrapper_subclass,
+)
 
+from reportgen.collectors.fusion.decompositions import declared_cost, is_made_of_calls
+from reportgen.collectors.fusion.eager import fallbacks
 from reportgen.collectors.fusion.eager.contents import (
     Basis,
     Content,
@@ -28,10 +35,18 @@ from reportgen.collectors.fusion.eager.scopes import Place, Scopes
 from reportgen.collectors.fusion.eager.storages import Storage, Storages
 from reportgen.collectors.fusion.facts import Node
 from reportgen.collectors.fusion.fake_copy import FakeCopy, Origin
-from reportgen.collectors.fusion.tensors import named_arguments, registered_cost, tensors_in, value_of
+from reportgen.collectors.fusion.options import FusionOptions
+from reportgen.collectors.fusion.tensors import (
+    is_sparse,
+    named_arguments,
+    stored_bytes,
+    tensors_in,
+    value_of,
+)
 from reportgen.collectors.fusion.trace import Source, Trace
 from reportgen.roofline import aten
 from reportgen.roofline.calls import Call, Declared, Value
+from reportgen.roofline.declared import operator_name
 
 _operands = partial(tensors_in, objects=False)
 
@@ -39,8 +54,10 @@ _operands = partial(tensors_in, objects=False)
 class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Under inference mode it sees operators whole (`linear`, `layer_norm`), and under autograd their kernels."""
 
-    def __init__(self, twin: FakeCopy, name_file: Callable[[Path], str]) -> None:
+    def __init__(self, twin: FakeCopy, options: FusionOptions, name_file: Callable[[Path], str]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
+        self._on_gpu = options.wants_gpu_kernels
+        self._priced_by_config = set(map(operator_name, options.costs))
         self.trace = Trace("eager", twin.parameters, classes=twin.classes)
         self.storages = Storages(self.trace)
         self.scopes = Scopes(twin.model, self.trace, self.storages)
@@ -91,23 +108,52 @@ class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
         values = iter(held)
         named = named_arguments(func, args, kwargs, lambda _: next(values).value)
         place = self.scopes.place()
-        try:
-            result = SHAPE_RULES.get(func, func)(*args, **kwargs)
-        except (DataDependentOutputException, DynamicOutputShapeException):
-            result = self._from_values(Recipe(func, args, kwargs, held), place)
+        result = self._result(func, args, kwargs, held, place)
+        cost = declared_cost(func, args, kwargs, result)
+        if result is NotImplemented or self._is_opened(func, named, cost):
+            with self, sdpa_kernel(SDPBackend.MATH):
+                return func.decompose(*args, **kwargs)
         outputs = self._outputs(func, args, kwargs, held, result, place)
         if outputs or aten.works_without_result(str(func), named):
-            self._append(str(func), named, outputs, place, registered_cost(func, args, kwargs, result))
+            self._append(str(func), named, outputs, place, cost)
         return result
 
-    def _from_values(self, recipe: Recipe, place: Place) -> Any:
-        """The result of a call that fake tensors cannot answer, such as `item` or `nonzero`."""
-        with for_real():
-            real = recipe.run()
-        self.decisions.note(real, recipe.basis, place.module)
-        return pytree.tree_map_only(
-            torch.Tensor, lambda each: torch.empty(each.shape, dtype=each.dtype), real
-        )
+    def _is_opened(self, func: Any, named: Mapping[str, object], cost: Declared | None) -> bool:
+        """Whether to record the calls that a real run makes for it, in place of the one call."""
+        if func is torch.ops.aten.scaled_dot_product_attention.default:
+            return self._on_gpu and not aten.is_fused_on_a_gpu(named)
+        if func is torch.ops.aten._scaled_dot_product_attention_math.default:
+            return True
+        is_decomposed = cost and func.namespace == "aten" and is_made_of_calls(func)
+        return bool(is_decomposed) and operator_name(str(func)) not in self._priced_by_config
+
+    def _result(
+        self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], held: Sequence[Held], place: Place
+    ) -> Any:
+        """From fake tensors where they can answer, and else from real ones. `NotImplemented` asks to open it."""
+        recipe = partial(Recipe, func, args, kwargs, held)
+        if fallbacks.involves_sparse(func, kwargs, held):
+            result = fallbacks.with_sparse(func, args, kwargs, recipe())
+            if (entries := fallbacks.new_entries(func, held, result)) is not None:
+                self.decisions.note(torch.Size([entries]), recipe().basis, place.module)
+            return result
+        try:
+            return fallbacks.SHAPE_RULES.get(func, func)(*args, **kwargs)
+        except (DataDependentOutputException, DynamicOutputShapeException) as error:
+            # Most often a check inside it reads one value, and no size depends on that.
+            if (
+                isinstance(error, DataDependentOutputException)
+                and is_made_of_calls(func)
+                and not aten.is_known(str(func))
+            ):
+                return NotImplemented
+            with for_real():
+                real = recipe().run()
+            first = next(_operands(real), None)
+            self.decisions.note(real if first is None else first.shape, recipe().basis, place.module)
+            return fallbacks.as_fake(real)
+        except Exception as error:
+            return fallbacks.after_failure(error, func, recipe())
 
     def _outputs(
         self,
@@ -137,7 +183,16 @@ class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
             elif func._schema.is_mutable and torch.Tag.inplace_view not in func.tags:
                 storage.content = None
             outputs.append(self.storages.new_view(storage, tensor))
+        for tensor in filter(is_sparse, _operands(result)):
+            self._hold_sparse(tensor, recipe().basis)
         return tuple(outputs)
+
+    def _hold_sparse(self, tensor: torch.Tensor, basis: Basis) -> None:
+        # Another object, so that the tensor itself is freed when the model drops it.
+        with _disable_current_modes():
+            detached = tensor.detach()
+        if storage := self.storages.of(tensor):
+            storage.content = Content(basis, lambda: detached)
 
     def _allocate(self, tensor: torch.Tensor, place: Place) -> Storage:
         return self.storages.allocate(
@@ -168,7 +223,11 @@ class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
         return self.storages.held(storage, tensor)
 
     def _declare(self, tensor: torch.Tensor, origin: Origin) -> Storage:
-        value = value_of(tensor, origin.stored_as)
+        value = value_of(tensor)
+        if origin.stored_as:
+            value = replace(value, dtype=origin.stored_as)
+        elif origin.role != "input" and is_traceable_wrapper_subclass(origin.original):
+            value = replace(value, stored_bytes=stored_bytes(origin.original))
         is_input = origin.role == "input"
         module = "" if is_input else origin.name.rpartition(".")[0]
         storage = self.storages.allocate(tensor, "inputs" if is_input else "weights", module, value)
@@ -177,7 +236,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
         matters = (
             not _is_float(tensor) or not value.shape or "mask" in origin.name or origin.role == "constant"
         )
-        if origin.role != "parameter" and matters:
+        if is_sparse(tensor):
+            self._hold_sparse(tensor, Basis.EXAMPLE if is_input else Basis.CONSTANT)
+        elif origin.role != "parameter" and matters:
             storage.content = _given(origin, Held(value, storage.allocation.size_bytes, None), self.trace)
         return storage
 
@@ -188,9 +249,12 @@ def _given(origin: Origin, held: Held, trace: Trace) -> Content:
     if not original.is_meta and not isinstance(original, FakeTensor):
 
         def copied() -> torch.Tensor:
-            resized = original.shape != held.value.shape
-            rows = torch.arange(held.value.shape[0]) % len(original) if resized else ...
-            return held.holding(original.cpu()[rows])
+            values = original.cpu()
+            # At another batch size, the example's samples repeat.
+            for dim, size in enumerate(held.value.shape):
+                if size != values.shape[dim]:
+                    values = values.index_select(dim, torch.arange(size) % values.shape[dim])
+            return held.holding(values)
 
         return Content(Basis.EXAMPLE if is_input else Basis.CONSTANT, copied)
     role, name = origin.role, origin.name
@@ -211,15 +275,3 @@ def _writes_first_argument(func: Any) -> bool:
     arguments = func._schema.arguments
     aliased = arguments[0].alias_info if arguments else None
     return bool(aliased and aliased.is_write) and torch.Tag.inplace_view not in func.tags
-
-
-def _grouped_mm(
-    left: torch.Tensor, right: torch.Tensor, offs: Any = None, bias: Any = None, out_dtype: Any = None
-) -> torch.Tensor:
-    """torch's own rule takes bfloat16 alone. Offsets cut a dimension of each matrix that has only two."""
-    count = len(offs) if left.dim() == 2 else len(left)
-    groups = [count] if left.dim() == right.dim() else []
-    return torch.empty([*groups, left.shape[-2], right.shape[-1]], dtype=out_dtype or left.dtype)
-
-
-SHAPE_RULES: dict[Any, Callable[..., Any]] = {torch.ops.aten._grouped_mm.default: _grouped_mm}

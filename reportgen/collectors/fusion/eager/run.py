@@ -14,7 +14,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import checkpoint
 
 from reportgen.collectors.fusion.eager.autocast import AcceleratorAutocast
-from reportgen.collectors.fusion.eager.kernels import OutsideAten, StayingPut, as_in_eager_mode, gpu_kernels
+from reportgen.collectors.fusion.eager.functions import OutsideAten
+from reportgen.collectors.fusion.eager.gpu import gpu_kernels
+from reportgen.collectors.fusion.eager.kernels import StayingPut, as_in_eager_mode
 from reportgen.collectors.fusion.eager.recorder import Recorder
 from reportgen.collectors.fusion.eager.scopes import Scopes
 from reportgen.collectors.fusion.facts import Caveat, Node
@@ -36,7 +38,7 @@ def run(
     twin: FakeCopy, options: FusionOptions, name_file: Callable[[Path], str], graph: fx.Graph | None = None
 ) -> Run:
     """With `graph`, that runs in place of the model's code, and its nodes are the trace's."""
-    recorder, autocast = Recorder(twin, name_file), AcceleratorAutocast()
+    recorder, autocast = Recorder(twin, options, name_file), AcceleratorAutocast()
     trace = recorder.trace
     if graph is None:
         for _ in trace.inputs:
@@ -118,12 +120,13 @@ def _caveats(
         "autocast": autocast.used,
         "autocast_lost": autocast.maybe_lost,
         "cpu_dropout": training and not options.wants_gpu_kernels and "bernoulli_" in targets,
-        "unfused_attention": training and "_safe_softmax" in targets,
+        "unfused_attention": not options.wants_gpu_kernels and "_safe_softmax" in targets,
+        "math_attention": options.wants_gpu_kernels and "_safe_softmax" in targets,
         "unrolled_recurrence": training
         and any(isinstance(each, torch.nn.RNNBase) for each in twin.model.modules()),
         "flex_attention": "flex_attention" in targets,
         "grouped_experts": any("grouped_mm" in target for target in targets),
-        "tensor_subclass": twin.has_tensor_subclasses,
+        "packed_weights": twin.has_tensor_subclasses,
     }
     return [caveat for caveat, found in holds.items() if found]
 

@@ -33,6 +33,11 @@ class Scopes:
         self._numbers: list[int] = []
         self._makers: list[Place] = []
 
+    @property
+    def module(self) -> str:
+        """The one whose forward code is running."""
+        return self._stack[-1][0] if self._stack else self.outermost
+
     def place(self) -> Place:
         """Of the call that is being recorded."""
         node = torch._C._current_autograd_node()
@@ -76,6 +81,11 @@ class Scopes:
             self._stack.pop()
 
     def _enter(self, module: nn.Module, args: Any, kwargs: Any) -> None:
+        if isinstance(module, nn.RNNBase | nn.MultiheadAttention):
+            sequence = args[0] if args else kwargs.get("input", kwargs.get("query"))
+            if isinstance(sequence, torch.Tensor) and sequence.dim() == 3:
+                first, second, _ = sequence.shape
+                self._trace.sequences.add((first, second) if module.batch_first else (second, first))
         self._stack.append((self._paths[module], len(self._trace.calls), self._memory_of((args, kwargs))))
 
     def _leave(self, module: nn.Module, args: Any, result: Any) -> None:

@@ -8,7 +8,7 @@ import torch
 
 from reportgen.collectors.fusion.eager.contents import Content, Held
 from reportgen.collectors.fusion.facts import Role
-from reportgen.collectors.fusion.tensors import value_of
+from reportgen.collectors.fusion.tensors import is_sparse, memory_of, value_of
 from reportgen.collectors.fusion.trace import Allocation, Trace
 from reportgen.roofline.calls import Call, Value
 
@@ -34,12 +34,15 @@ class Storages:
         # Inside `torch.vmap` or `torch.func.grad`, a module gets wrappers that have no memory of their own.
         while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
             tensor = torch._C._functorch.get_unwrapped(tensor)
-        return self._alive.get(tensor.untyped_storage()._cdata)
+        return self._alive.get(memory_of(tensor))
 
     def allocate(self, tensor: torch.Tensor, role: Role, module: str, value: Value | None = None) -> Storage:
-        memory, calls, alive = tensor.untyped_storage(), self._trace.calls, self._alive
-        key, value = memory._cdata, value or value_of(tensor)
-        size_bytes = memory.nbytes() * value.item_bytes // tensor.element_size()
+        memory = tensor if is_sparse(tensor) else tensor.untyped_storage()
+        calls, alive = self._trace.calls, self._alive
+        key, value = memory_of(tensor), value or value_of(tensor)
+        size_bytes = value.stored_bytes
+        if size_bytes is None:
+            size_bytes = tensor.untyped_storage().nbytes() * value.item_bytes // tensor.element_size()
         born = len(calls) if role in ("activations", "temporaries") else 0
         allocation = Allocation(size_bytes, role, module, born)
         self._trace.allocations.append(allocation)
@@ -75,4 +78,4 @@ class Storages:
 
 
 def _layout(tensor: torch.Tensor) -> object:
-    return tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.dtype
+    return is_sparse(tensor) or (tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.dtype)

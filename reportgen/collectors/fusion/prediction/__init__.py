@@ -1,5 +1,5 @@
 """Predicts the kernels of default `torch.compile`, without torch.
 
-It follows the two steps of Inductor's CPU back end in torch 2.13: `lowering` decides which results are stored,
-and `scheduler` fuses the loops that store them. `groups` turns the kernels into subgraphs.
+It follows the two steps of Inductor, for a CPU or a GPU: `lowering` decides which results are stored, and
+`scheduler` fuses the loops that store them. `groups` turns the kernels into subgraphs.
 """

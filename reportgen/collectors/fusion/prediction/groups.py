@@ -4,8 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from reportgen.collectors.fusion.agreement import Holders, Kernel, holders_of
 from reportgen.collectors.fusion.dataflow import Dataflow, Group
-from reportgen.collectors.fusion.facts import Ending, Gain, Hardware, MissedFusion, Prediction, Subgraph
+from reportgen.collectors.fusion.facts import (
+    Backend,
+    Ending,
+    Gain,
+    Hardware,
+    MissedFusion,
+    Prediction,
+    Subgraph,
+)
 from reportgen.collectors.fusion.lower import Operands
 from reportgen.collectors.fusion.prediction.lowering import loops_of
 from reportgen.collectors.fusion.prediction.scheduler import kernels_of
@@ -15,19 +24,21 @@ _LISTED = 6
 
 class Predicted(NamedTuple):
     groups: list[Group]
-    holders: dict[int, list[int]]
+    holders: Holders
     """For each operator, the kernels that compute it. Inductor computes a cheap result again for each reader."""
     kernels: int
     library_calls: int
+    backend: Backend
 
 
-def predict(flow: Dataflow, operands: Sequence[Operands]) -> Predicted:
-    kernels = [kernel for kernel in kernels_of(loops_of(flow, operands)) if kernel[0].runs != "nothing"]
-    holders: dict[int, list[int]] = {}
-    for position, kernel in enumerate(kernels):
-        for index in {index for loop in kernel for index in loop.operators}:
-            holders.setdefault(index, []).append(position)
-    calls = [kernel[0] for kernel in kernels if kernel[0].runs == "library"]
+def predict(flow: Dataflow, operands: Sequence[Operands], backend: Backend) -> Predicted:
+    kernels = [
+        Kernel(frozenset[int]().union(*(loop.operators for loop in loops)), loops[0].runs == "library")
+        for loops in kernels_of(loops_of(flow, operands, backend), backend)
+        if loops[0].runs != "nothing"
+    ]
+    holders = holders_of(kernels)
+    calls = [kernel for kernel in kernels if kernel.library]
     in_library = {index for call in calls for index in call.operators}
     members: defaultdict[int, list[int]] = defaultdict(list)
     homes: list[int] = []
@@ -37,7 +48,7 @@ def predict(flow: Dataflow, operands: Sequence[Operands]) -> Predicted:
         homes.append(max([holders.get(index, [-1])[0], *(homes[each] for each in producers)]))
         members[homes[-1] if homes[-1] >= 0 else -1 - index].append(index)
     groups = [Group(tuple(each), _ending(flow, each[-1], in_library)) for each in members.values()]
-    return Predicted(groups, holders, len(kernels), len(calls))
+    return Predicted(groups, holders, len(kernels), len(calls), backend)
 
 
 def _ending(flow: Dataflow, last: int, in_library: set[int]) -> Ending:
@@ -70,7 +81,9 @@ def prediction_of(
         if each.saved_bytes
     )
     by_hand = [each.gain for each in missed[:_LISTED] if each.gain and each.gain.saved_us]
-    return Prediction(predicted.kernels, predicted.library_calls, _by_pattern(free), tuple(by_hand))
+    return Prediction(
+        predicted.kernels, predicted.library_calls, _by_pattern(free), tuple(by_hand), predicted.backend
+    )
 
 
 def _by_pattern(gains: Iterable[Gain]) -> tuple[Gain, ...]:

@@ -8,6 +8,7 @@ from itertools import pairwise
 from math import prod
 
 from reportgen.collectors.fusion.dataflow import Dataflow
+from reportgen.collectors.fusion.facts import Backend
 from reportgen.collectors.fusion.lower import Operands
 from reportgen.collectors.fusion.prediction.rules import form_of, name_of
 from reportgen.roofline.calls import Call, Value
@@ -20,6 +21,8 @@ BY_ROW: Index = ("row",)
 ELSEWHERE: Index = ("elsewhere",)
 ChannelStrides = dict[int, int]
 """For each such tensor, the stride that its channels have in eager mode."""
+_TIME_WITH_CHANNELS_LAST = {"grouped": 1.358, "small": 0.783, "narrowing": 0.725, "other": 0.823}
+_SMALL_CHANNELS = 64
 
 
 def composed(outer: Index, inner: Index) -> Index:
@@ -32,7 +35,7 @@ def index_of(value: Value, whole_bytes: int, result: Value, channel_stride: int 
     if value.size_bytes < whole_bytes:
         return (("part", value.offset, value.shape, value.strides),)
     if value.size_bytes == result.elements * value.item_bytes:
-        in_order = value.layout == result.layout or (_is_contiguous(value) and _is_contiguous(result))
+        in_order = value.layout == result.layout or (is_contiguous(value) and is_contiguous(result))
         return SAME if in_order else (("permuted", value.strides),)
     missing = len(result.shape) - len(value.shape)
     varying = {missing + dim for dim, size in enumerate(value.shape) if size > 1 and value.strides[dim]}
@@ -42,7 +45,7 @@ def index_of(value: Value, whole_bytes: int, result: Value, channel_stride: int 
     )
 
 
-def _is_contiguous(value: Value) -> bool:
+def is_contiguous(value: Value) -> bool:
     elements = 1
     for size, stride in reversed(value.layout):
         if stride != elements:
@@ -83,6 +86,30 @@ def folds_into_matrix(value: Value) -> bool:
         (size, stride) for size, stride in zip(value.shape[:-2], value.strides, strict=False) if size > 1
     ]
     return all(outer == prod(inner) for (_, outer), inner in pairwise(leading))
+
+
+def prefers_channels_last(flow: Dataflow, operands: Sequence[Operands], backend: Backend) -> bool:
+    """A CPU always does. A GPU weighs the convolutions, as `decide_layout_opt` in torch/_inductor/graph.py."""
+    convolutions = [
+        (_sort_of(call), operator.macs)
+        for operator, (call, _) in zip(flow.operators, operands, strict=True)
+        if operator.kind == "convolution" and operator.phase == "forward"
+    ]
+    if backend == "cpu":
+        return True
+    if flow.operators[-1].phase == "forward":
+        return sum((_TIME_WITH_CHANNELS_LAST[sort] - 1) * macs for sort, macs in convolutions) <= 0
+    sorts = {sort for sort, _ in convolutions}
+    return "other" in sorts and sorts <= {"small", "other"}
+
+
+def _sort_of(convolution: Call) -> str:
+    outputs, inputs, height, *_ = convolution.args["weight"].shape
+    if convolution.args.get("groups", 1) > 1 and inputs > 1:
+        return "grouped"
+    if max(outputs, inputs) <= _SMALL_CHANNELS:
+        return "small"
+    return "narrowing" if 2 * outputs <= inputs and height > 1 else "other"
 
 
 def channel_strides(flow: Dataflow, operands: Sequence[Operands]) -> ChannelStrides:

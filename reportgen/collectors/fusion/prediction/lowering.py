@@ -1,11 +1,12 @@
 """Inductor's lowering: which results are stored by a loop, and which are computed again by each reader."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Literal, NamedTuple
 
 from reportgen.collectors.fusion.dataflow import Dataflow
+from reportgen.collectors.fusion.facts import Backend
 from reportgen.collectors.fusion.lower import Operands
 from reportgen.collectors.fusion.prediction import rules
 from reportgen.collectors.fusion.prediction.layouts import (
@@ -19,9 +20,12 @@ from reportgen.collectors.fusion.prediction.layouts import (
     has_channels_first,
     index_of,
     innermost,
+    is_contiguous,
+    prefers_channels_last,
     reduced_dims,
 )
 from reportgen.collectors.fusion.prediction.rules import written_out
+from reportgen.roofline.aten import is_fused_on_a_gpu
 from reportgen.roofline.calls import Value
 
 
@@ -79,18 +83,22 @@ def loading(buffer: int, order: Index = SAME) -> Formula:
     return Formula(loads=frozenset([Load(buffer, order)]))
 
 
-def loops_of(flow: Dataflow, operands: Sequence[Operands]) -> list[Loop]:
-    return _Lowering(flow, operands).loops
+def loops_of(flow: Dataflow, operands: Sequence[Operands], backend: Backend) -> list[Loop]:
+    return _Lowering(flow, operands, backend).loops
 
 
 class _Lowering:
     """Takes the operators in order. Each method for a form gives the formula of the current one's result."""
 
-    def __init__(self, flow: Dataflow, operands: Sequence[Operands]) -> None:
+    def __init__(self, flow: Dataflow, operands: Sequence[Operands], backend: Backend) -> None:
         self.loops: list[Loop] = []
-        self._flow = flow
+        self._flow, self._backend, self._on_gpu = flow, backend, backend == "gpu"
+        self._forms = [
+            rules.form_of(each, call) for each, (call, _) in zip(flow.operators, operands, strict=True)
+        ]
         self._formulas: dict[int, Formula] = {}
-        self._channel_strides = channel_strides(flow, operands)
+        self._channels_last = prefers_channels_last(flow, operands, backend)
+        self._channel_strides = channel_strides(flow, operands) if self._channels_last else {}
         self._attended: set[int] = set()
         self._steps = [
             rules.steps_of(each, call) for each, (call, _) in zip(flow.operators, operands, strict=True)
@@ -111,13 +119,13 @@ class _Lowering:
             "cat": self._cat,
             "scatter": self._scatter,
         }
-        chains = {index: chain for chain in written_out(flow, operands) for index in chain}
+        chains = {index: chain for chain in written_out(flow, operands, backend) for index in chain}
         for index, (call, tensors) in enumerate(operands):
             operator = flow.operators[index]
             self._backward = operator.phase != "forward"
             self._index, self._call, self._tensors = index, call, tensors
             if index not in chains:
-                formula = lowerings[rules.form_of(operator, call)]()
+                formula = lowerings[self._forms[index]]()
             elif index == chains[index][-1]:
                 formula = self._attention(chains[index])
             else:
@@ -131,9 +139,12 @@ class _Lowering:
         flow, formula = self._flow, self._formulas[tensor]
         readers = flow.readers[tensor]
         is_saved = not self._backward and any(flow.operators[each].phase != "forward" for each in readers)
-        if flow.tensors[tensor].kept or is_saved or len(formula.loads) > rules.MOST_LOADS:
+        if flow.tensors[tensor].kept or is_saved or len(formula.loads) > rules.MOST_LOADS[self._backend]:
             return True
-        if len(formula.loads) + sum(self._steps[each] for each in formula.operators) > rules.MOST_STEPS:
+        if (
+            len(formula.loads) + sum(self._steps[each] for each in formula.operators)
+            > rules.MOST_STEPS[self._backend]
+        ):
             return True
         is_reused = len(readers) > 1 or any(self._reads_twice[each] for each in readers)
         return is_reused and (formula.costly or len(formula.loads) > rules.MOST_LOADS_WHEN_REUSED)
@@ -173,7 +184,7 @@ class _Lowering:
         channel_stride = self._channel_stride()
         costly = rules.name_of(call) in rules.COSTLY or call.args.get("approximate") == "tanh"
         operands = [self._read(value, call.result, channel_stride) for value in self._tensors]
-        return combined(operands, self._index, costly=costly)
+        return combined(operands, self._index, costly=costly and not self._on_gpu)
 
     def _lookup(self) -> Formula:
         place: Index = (("lookup", self._index),)
@@ -187,7 +198,7 @@ class _Lowering:
         return combined((each.unrolled(rules.taps_of(self._call)) for each in sources), self._index)
 
     def _statistic(self, values: Collection[Value]) -> tuple[Formula, Formula, bool]:
-        """The values, what the reduction over them gives, and whether it runs along rows in memory."""
+        """The values, what the reduction over them gives, and whether a loop over the values can follow it."""
         source = max(values, key=lambda value: value.elements)
         dims = reduced_dims(self._call, source)
         row = prod(source.shape[dim] for dim in dims)
@@ -195,9 +206,15 @@ class _Lowering:
         operands = combined((self._read(value, source) for value in values), self._index)
         if row < rules.SHORTEST_REDUCTION:
             return operands, combined([operands.unrolled(row)], self._index), True
-        loads = (operands if along_rows else operands.read_at(ELSEWHERE)).loads
+        is_split = self._on_gpu and rules.is_split(source.elements // row, row, along_rows)
+        # A GPU reorders its loops to fuse them, unless it has cut the rows into pieces.
+        in_order = not is_split if self._on_gpu else along_rows
+        loads = (operands if in_order else operands.read_at(ELSEWHERE)).loads
         loop = Loop("reduction", operands.operators, loads, source.elements, self._backward, row)
-        return operands, loading(self._add(loop)), along_rows
+        if is_split:
+            pieces = loading(self._add(loop), ELSEWHERE).loads
+            loop = replace(loop, operators=frozenset([self._index]), loads=pieces)
+        return operands, loading(self._add(loop)), in_order
 
     def _reduction(self) -> Formula:
         _, total, _ = self._statistic(self._tensors)
@@ -211,8 +228,8 @@ class _Lowering:
             [each for each in self._tensors if each.elements == largest]
         )
         by_row = BY_ROW if along_rows else ELSEWHERE
-        if rules.name_of(self._call) in rules.SOFTMAXES:
-            # The exponentials are read twice, so they are stored.
+        if rules.name_of(self._call) in rules.SOFTMAXES and not self._on_gpu:
+            # The exponentials are read twice, so a CPU stores them.
             shifted = combined([operands, statistic.read_at(by_row)])
             # A mask gives their loop more dimensions than the loop that sums them, so the two do not fuse.
             is_masked = any(self._is_broadcast(each) for each in operands.operators - {self._index})
@@ -240,8 +257,36 @@ class _Lowering:
             # The others are empty, as a new cache is, or they are the same tensor.
             is_folded = parts[0].elements == result.elements and self._is_whole(parts[0])
             return self._formula(self._tensors[parts[0]]) if is_folded else self._lookup()
+        if self._on_gpu and self._is_inlined(parts):
+            pieces = (self._read(part, part).read_at((("piece", place),)) for place, part in enumerate(parts))
+            return combined(pieces, self._index)
         filled = frozenset(Load(self._fill(part), ELSEWHERE) for part in parts)
         return loading(self._add(Loop("nothing", frozenset(), filled, result.elements, self._backward)))
+
+    def _is_inlined(self, parts: Sequence[Value]) -> bool:
+        """Whether a GPU computes the concatenation as a choice between its parts, in place of copying them."""
+        formulas = [self._formula(self._tensors[part]) for part in parts]
+        copied = [
+            bool(formula.operators)
+            or not self._is_whole(part)
+            or not self._can_fill(min(formula.loads).buffer)
+            for part, formula in zip(parts, formulas, strict=True)
+        ]
+        sources = {load.buffer for formula in formulas for load in formula.loads if load.buffer >= 0}
+        follows_reduction = any(self.loops[buffer].runs == "reduction" for buffer in sources)
+        return len(parts) <= rules.MOST_PARTS_OF_AN_INLINED_CAT and (
+            (any(copied) and self._is_read_only_by("pointwise", "cat"))
+            or (all(copied) and not follows_reduction)
+        )
+
+    def _is_read_only_by(self, *forms: rules.Form) -> bool:
+        users = self._flow.users[self._index]
+        return not self._flow.kept[self._index] and all(self._forms[each] in forms for each in users)
+
+    def _can_fill(self, buffer: int) -> bool:
+        """Whether its loop can write straight into a concatenation."""
+        loop = self.loops[buffer] if buffer >= 0 else None
+        return loop is not None and loop.runs in ("pointwise", "reduction", "nothing") and not loop.in_cat
 
     def _is_whole(self, view: Value) -> bool:
         whole_bytes = self._flow.tensors[self._tensors[view]].size_bytes
@@ -251,14 +296,17 @@ class _Lowering:
         tensor = self._tensors[part]
         if self._is_whole(part):
             for buffer, _ in self._store(tensor).loads:
-                loop = self.loops[buffer] if buffer >= 0 else None
-                if loop and loop.runs in ("pointwise", "reduction", "nothing") and not loop.in_cat:
+                if self._can_fill(buffer):
+                    loop = self.loops[buffer]
                     loop.in_cat = True
                     loop.operators |= {self._index} if loop.runs != "nothing" else set()
                     return buffer
         return self._pointwise_loop(combined([self._read(part, part)], self._index), part.elements)
 
     def _library(self) -> Formula:
+        is_attention = rules.name_of(self._call) == "scaled_dot_product_attention"
+        if self._on_gpu and is_attention and not is_fused_on_a_gpu(self._call.args):
+            return self._math_attention()
         arguments = [
             loading(self._pointwise_loop(self._copied(value), value.elements))
             if self._needs_copy(value)
@@ -266,7 +314,36 @@ class _Lowering:
             for value, tensor in self._tensors.items()
         ]
         loads = combined(arguments).loads
-        return loading(self._add(Loop("library", frozenset([self._index]), loads, 0, self._backward)))
+        result = loading(self._add(Loop("library", frozenset([self._index]), loads, 0, self._backward)))
+        operator = self._flow.operators[self._index]
+        if self._on_gpu and (
+            bias := rules.added_bias(operator, self._call, self._is_read_only_by("pointwise"))
+        ):
+            return combined([result, self._formula(self._tensors[bias]).read_at(ELSEWHERE)], self._index)
+        return result
+
+    def _math_attention(self) -> Formula:
+        """Loops scale the queries and the keys, and a softmax stands between two library products."""
+        call, own = self._call, frozenset([self._index])
+        query, key, value, *mask = call.inputs
+
+        def product(*operands: Formula) -> Formula:
+            return loading(self._add(Loop("library", own, combined(operands).loads, 0, self._backward)))
+
+        def copy(operand: Value) -> Formula:
+            return loading(self._pointwise_loop(self._copied(operand), operand.elements))
+
+        scores = combined([product(copy(query), copy(key)), *map(self._copied, mask)])
+        rows, row = prod(query.shape[:-1]), key.shape[-2]
+        weights = loading(
+            self._add(Loop("reduction", scores.operators, scores.loads, rows * row, self._backward, row))
+        )
+        # It computes in float32, with a key and a value for each head.
+        is_ready = value.item_bytes > 2 and value.shape[:-2] == query.shape[:-2] and folds_into_matrix(value)
+        result = product(weights, self._store(self._tensors[value]) if is_ready else copy(value))
+        # A fused kernel would have written the heads side by side, in the dtype of the operands.
+        is_final = value.item_bytes > 2 and is_contiguous(call.result)
+        return result if is_final else combined([result.read_at(ELSEWHERE)], self._index)
 
     def _attention(self, chain: Sequence[int]) -> Formula:
         flow = self._flow
@@ -287,7 +364,7 @@ class _Lowering:
             # A loop can write any layout. An input, a weight and a concatenation have theirs already.
             ((buffer, _),) = self._store(tensor).loads
             is_fixed = buffer < 0 or self.loops[buffer].runs == "nothing"
-            is_wrong = is_fixed and tensor not in self._channel_strides
+            is_wrong = self._channels_last and is_fixed and tensor not in self._channel_strides
             return has_channels_first(value) and (is_wrong or not self._is_whole(value))
         if kind == "attention":
             # A slice of a result that is not stored yet gets a loop of its own.

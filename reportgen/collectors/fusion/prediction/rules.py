@@ -5,27 +5,37 @@ from math import prod
 from typing import Literal
 
 from reportgen.collectors.fusion.dataflow import Dataflow
-from reportgen.collectors.fusion.facts import Operator
+from reportgen.collectors.fusion.facts import Backend, Operator
 from reportgen.collectors.fusion.lower import Operands
 from reportgen.roofline.aten import kind_of_name, names, split_target
-from reportgen.roofline.calls import Call
+from reportgen.roofline.calls import Call, Value
 
 Form = Literal["library", "pointwise", "reduction", "normalisation", "window", "lookup", "cat", "scatter"]
 
-# The thresholds of torch/_inductor/config.py for a CPU.
+# The thresholds of torch/_inductor/config.py.
 MOST_LOADS_WHEN_REUSED = 4
-MOST_LOADS = 12
-MOST_STEPS = 50
+MOST_LOADS: dict[Backend, int] = {"cpu": 12, "gpu": 8}
+MOST_STEPS: dict[Backend, int] = {"cpu": 50, "gpu": 30}
+MOST_STEPS_ON_ONE_LOAD = 100
+MOST_PARTS_OF_AN_INLINED_CAT = 8
 SHORTEST_REDUCTION = 8
 """A shorter one is unrolled into pointwise code."""
 MOST_LOOPS_IN_A_KERNEL = 64
 FARTHEST_SIBLING = 64
+MOST_SIBLINGS: dict[Backend, int] = {"cpu": 16, "gpu": MOST_LOOPS_IN_A_KERNEL}
+"""The loops of a kernel that takes in another only because both read the same."""
+
+# From `reduction_split_factor` in torch/_inductor/choices.py, and `Reduction.num_splits`.
+_MULTIPROCESSORS = 132
+"""Those of an H100. They matter only for a reduction with about as many results as one of the limits below."""
+_LONGEST_ROW = 8192
+_LONGEST_COLUMN = 128
 
 COSTLY = names("""
     exp log log10 log1p log2 sigmoid tanh silu mish softplus glu log_sigmoid log_sigmoid_forward logit
     silu_backward mish_backward softplus_backward
 """)
-"""They call a function that is too slow to compute twice."""
+"""They call a function that is too slow to compute twice on a CPU."""
 SOFTMAXES = names("softmax _softmax _safe_softmax")
 READ_TWICE = names("""
     gelu silu mish hardswish leaky_relu elu selu celu prelu _prelu_kernel softplus log_sigmoid nan_to_num
@@ -67,7 +77,12 @@ def name_of(call: Call) -> str:
 
 def form_of(operator: Operator, call: Call) -> Form:
     name, kind = name_of(call), operator.kind
-    if kind in _LIBRARY_KINDS or name in _FALLBACKS or call.declared or not call.outputs:
+    if (
+        kind in _LIBRARY_KINDS
+        or name in _FALLBACKS
+        or not call.outputs
+        or not call.target.startswith("aten.")
+    ):
         return "library"
     if name in _CATS:
         return "cat"
@@ -84,12 +99,26 @@ def form_of(operator: Operator, call: Call) -> Form:
     return "normalisation" if kind == "normalisation" else "pointwise"
 
 
+def is_split(results: int, row: int, along_rows: bool) -> bool:
+    """Whether a GPU reduces in two kernels, because there are too few results to keep it busy."""
+    if along_rows or results == 1:
+        return results < 2 * _MULTIPROCESSORS and row > _LONGEST_ROW
+    return results < 64 * _MULTIPROCESSORS and row > _LONGEST_COLUMN
+
+
+def added_bias(operator: Operator, call: Call, has_pointwise_readers: bool) -> Value | None:
+    """The bias that a loop adds after the library call on a GPU. A product in 16 bits keeps its own."""
+    bias = call.args.get("self" if name_of(call) == "addmm" else "bias")
+    is_unfused = operator.kind == "matmul" and has_pointwise_readers and call.result.item_bytes > 2
+    return bias if isinstance(bias, Value) and (operator.kind == "convolution" or is_unfused) else None
+
+
 def taps_of(pooling: Call) -> int:
     """The elements of its window, up to the number at which its result is stored in any case."""
     size = pooling.args.get("kernel_size")
     sides = [side for side in size if isinstance(side, int)] if isinstance(size, list | tuple) else [2]
     is_square = len(sides) == 1 and "2d" in pooling.target
-    return max(min(prod(sides * 2 if is_square else sides), MOST_LOADS + 1), 1)
+    return max(min(prod(sides * 2 if is_square else sides), max(MOST_LOADS.values()) + 1), 1)
 
 
 def steps_of(operator: Operator, call: Call) -> int:
@@ -100,11 +129,17 @@ def steps_of(operator: Operator, call: Call) -> int:
     return _STEPS.get(name_of(call), 1 + has_constant)
 
 
-def written_out(flow: Dataflow, operands: Sequence[Operands]) -> Iterator[list[int]]:
-    """Each chain from the product of queries and keys to the product with the values."""
+def written_out(flow: Dataflow, operands: Sequence[Operands], backend: Backend) -> Iterator[list[int]]:
+    """Attention that a model writes out and Inductor replaces with one library call.
+
+    Each chain leads from the product of queries and keys to the product with the values.
+    """
     taken: set[int] = set()
     for first, operator in enumerate(flow.operators):
         if first in taken or name_of(operands[first].call) not in ("matmul", "bmm"):
+            continue
+        # A GPU's fused kernels would use TF32.
+        if backend == "gpu" and operator.precision == "float32":
             continue
         chain = [first]
         while len(chain) < _LONGEST and len(flow.users[chain[-1]]) == 1 and not flow.kept[chain[-1]]:

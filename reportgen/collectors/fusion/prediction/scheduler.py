@@ -4,8 +4,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from reportgen.collectors.fusion.facts import Backend
 from reportgen.collectors.fusion.prediction.lowering import Load, Loop
-from reportgen.collectors.fusion.prediction.rules import FARTHEST_SIBLING, MOST_LOOPS_IN_A_KERNEL
+from reportgen.collectors.fusion.prediction.rules import (
+    FARTHEST_SIBLING,
+    MOST_LOOPS_IN_A_KERNEL,
+    MOST_SIBLINGS,
+)
 
 _FARTHEST_PRODUCER = 256
 """Not a limit of Inductor. It keeps the search for cycles linear."""
@@ -18,47 +23,48 @@ class _Kernel:
     loops: list[int] = field(default_factory=list)
 
 
-def kernels_of(loops: Sequence[Loop]) -> list[list[Loop]]:
+def kernels_of(loops: Sequence[Loop], backend: Backend) -> list[list[Loop]]:
     """In an order in which they can run."""
-    schedule = _Schedule(loops)
+    schedule = _Schedule(loops, backend)
     readers: defaultdict[tuple[Load, int, int], list[int]] = defaultdict(list)
     for index, loop in enumerate(loops):
         if loop.runs not in _FUSABLE:
             continue
         for producer in sorted({load.buffer for load in loop.loads if load.buffer >= 0}, reverse=True):
-            schedule.fuse(producer, index, _FARTHEST_PRODUCER)
+            schedule.fuse(producer, index, _FARTHEST_PRODUCER, MOST_LOOPS_IN_A_KERNEL)
         shared = [readers[load, loop.elements, loop.row] for load in loop.loads]
         for sibling in sorted({each[-1] for each in shared if each}, reverse=True):
-            schedule.fuse(sibling, index, FARTHEST_SIBLING)
+            schedule.fuse(sibling, index, FARTHEST_SIBLING, MOST_SIBLINGS[backend])
         for each in shared:
             each.append(index)
     return [[loops[index] for index in kernel.loops] for kernel in schedule.order if kernel.loops]
 
 
-def _follows(producer: Loop, consumer: Loop, load: Load) -> bool:
+def _follows(producer: Loop, consumer: Loop, load: Load, backend: Backend) -> bool:
     """Whether the consumer can run in the producer's loop, or row by row after it."""
     if any(step != "row" for step in load.order):
         return False
-    # A loop that reads everything in order has one dimension, so it has no rows to share.
+    # A loop that reads everything in order has one dimension, so it has no rows to share. A GPU splits it.
     is_flat = (
         producer.runs == "pointwise" and producer.loads and not any(each.order for each in producer.loads)
     )
-    if is_flat and 1 < consumer.row < consumer.elements:
+    if is_flat and backend == "cpu" and 1 < consumer.row < consumer.elements:
         return False
     return bool(load.order) or producer.elements // producer.row == consumer.elements
 
 
 class _Schedule:
-    def __init__(self, loops: Sequence[Loop]) -> None:
-        self._loops = loops
+    def __init__(self, loops: Sequence[Loop], backend: Backend) -> None:
+        self._loops, self._backend = loops, backend
         self.order = [_Kernel(index, [index]) for index in range(len(loops))]
         self._kernel = list(self.order)
 
-    def fuse(self, one: int, other: int, farthest: int) -> None:
+    def fuse(self, one: int, other: int, farthest: int, most_loops: int) -> None:
         first, second = sorted((self._kernel[one], self._kernel[other]), key=lambda each: each.position)
         if (
             first is second
             or second.position - first.position > farthest
+            or len(first.loops) + len(second.loops) > most_loops
             or not self._can_fuse(first, second)
         ):
             return
@@ -82,9 +88,8 @@ class _Schedule:
             ours.runs in _FUSABLE
             and theirs.runs in _FUSABLE
             and ours.backward == theirs.backward
-            and len(first.loops) + len(second.loops) <= MOST_LOOPS_IN_A_KERNEL
             and all(
-                _follows(loops[load.buffer], loops[index], load)
+                _follows(loops[load.buffer], loops[index], load, self._backend)
                 for index in second.loops
                 for load in loops[index].loads
                 if load.buffer >= 0 and self._kernel[load.buffer] is first
