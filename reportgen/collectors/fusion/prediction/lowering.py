@@ -141,12 +141,11 @@ class _Lowering:
         is_saved = not self._backward and any(flow.operators[each].phase != "forward" for each in readers)
         if flow.tensors[tensor].kept or is_saved or len(formula.loads) > rules.MOST_LOADS[self._backend]:
             return True
-        if (
-            len(formula.loads) + sum(self._steps[each] for each in formula.operators)
-            > rules.MOST_STEPS[self._backend]
-        ):
-            return True
         is_reused = len(readers) > 1 or any(self._reads_twice[each] for each in readers)
+        is_simple = len(formula.loads) <= 1 and not is_reused
+        most_steps = rules.MOST_STEPS_ON_ONE_LOAD if is_simple else rules.MOST_STEPS[self._backend]
+        if len(formula.loads) + sum(self._steps[each] for each in formula.operators) > most_steps:
+            return True
         return is_reused and (formula.costly or len(formula.loads) > rules.MOST_LOADS_WHEN_REUSED)
 
     def _formula(self, tensor: int) -> Formula:
