@@ -37,7 +37,7 @@ _MOST_POOLS = 50
 _MOST_BLOCKS = 2000
 _MOST_SEGMENTS = 600
 _MOST_HOLES = 12
-_MOST_STACKS = 300
+_MOST_STACKS = 150
 
 
 @dataclass(frozen=True)
@@ -166,7 +166,7 @@ def _timeline(analysis: Analysis) -> Timeline:
 
 
 def _address_map(analysis: Analysis, stacks: dict[Stack, int]) -> AddressMap:
-    """The step in which memory was shortest."""
+    """Of the step with the failure, the holes or the peak."""
     history, ends = analysis.history, analysis.steps.ends
     holes = analysis.fragmentation
     failed = analysis.shortage.holes if analysis.shortage else holes

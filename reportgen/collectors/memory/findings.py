@@ -32,7 +32,7 @@ _GAPS = {
     ),
     "events_missing": (
         "The history lacks allocations or frees, so it was left out, and only the last state is known.",
-        f"{_RECORD}without `alloc` or the frees in `skip_actions`.",
+        f"{_RECORD}with `clear_history=True` if it was on before, and without `skip_actions`.",
     ),
     "stopped_early": (
         "The history does not lead to the last state, so blocks older than it are unknown, and the peak is a lower "
@@ -77,7 +77,7 @@ def _size(size: float) -> str:
 
 def _subject(stack: Stack) -> str:
     """Without the line's number, which changes whenever the file is edited."""
-    return f"{stack.function} in {stack.line.rpartition(':')[0]}" if stack.function else stack.line
+    return f"{stack.function}() in {stack.line.rpartition(':')[0]}" if stack.function else stack.line
 
 
 def _place(stack: Stack) -> str:

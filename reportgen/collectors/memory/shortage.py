@@ -147,7 +147,8 @@ def last_shortage(
     )
     most_usable = reserved + (event.size if is_limited else event.device_free)
     would_fail_later = frees.get("leak", 0) >= lacking or (larger and larger.needed_bytes > most_usable)
-    if holes.free_bytes >= max(lacking, least_share * reserved, 2 * _PAGE_BYTES) and not would_fail_later:
+    are_enough = holes.free_bytes >= max(lacking, least_share * reserved, 2 * _PAGE_BYTES)
+    if are_enough and not would_fail_later and not history.gap:
         frees["fragmentation"] = holes.free_bytes
     cause = max(frees, key=frees.__getitem__)
 

@@ -58,7 +58,7 @@ def _lead(detail: DeviceDetail) -> str:
     size, role = max(zip(contents.role_bytes, ROLES, strict=True))
     share = f", and {human(100 * size / contents.live_bytes, 'percent')} of it is {role}" if size else ""
     if not detail.timeline:
-        return f"The snapshot has no usable history; at its end {live} of the {reserved} reserved is in use."
+        return f"When the snapshot was taken, {live} of the {reserved} reserved was in use."
     leaks = sum(each.step_bytes for each in detail.growths if each.kind != "freed_late")
     growth = f"Memory grows by {human(leaks, 'bytes')} a step, to a peak of" if leaks else "The peak is"
     return f"{growth} {live}{_in_step(contents)}{share}."
@@ -77,11 +77,11 @@ def _lines(detail: DeviceDetail, contents: Contents) -> Table[LineShare]:
     return Table(
         [
             Column("Line", code=True, field=lambda row: _line(stacks[row.stack])),
-            Column("Function", code=True, field=lambda row: stacks[row.stack].function, optional=True),
-            Column("Role", field=lambda row: ROLES[row.role]),
             Column("Size", "bytes", field="size_bytes", bar=True),
             Column("Share", "percent", field=lambda row: 100 * row.size_bytes / total),
             Column("Blocks", "count", field="blocks"),
+            Column("Role", field=lambda row: ROLES[row.role]),
+            Column("Function", code=True, field=lambda row: stacks[row.stack].function, optional=True),
         ],
         contents.lines,
         contents.line_count,
