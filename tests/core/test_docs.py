@@ -67,7 +67,7 @@ def test_the_collector_example_is_the_one_that_is_tested():
     assert example in (ROOT / "docs" / "collectors.md").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("name", ["kineto", "tree", "mlir", "fusion", "metrics"])
+@pytest.mark.parametrize("name", ["kineto", "tree", "mlir", "fusion", "metrics", "memory"])
 def test_a_collectors_page_names_each_metric_and_finding(name):
     collector = working_collectors()[name]
     text = (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8")
