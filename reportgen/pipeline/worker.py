@@ -112,7 +112,8 @@ def _bounded(finding: Finding) -> Finding:
 
 
 def stored_result(collector: AnyCollector, collected: Collected[Any]) -> SectionResult:
-    specs = {**collector.metrics, **(collected.specs if collector.names_from_input else {})}
+    known = collected.specs if collector.names_from_input else collector.metrics
+    specs = {**collector.metrics, **{name: spec for name, spec in collected.specs.items() if name in known}}
     codes = {NOT_FINITE, *collector.findings}
     undeclared = [name for name in collected.metrics if name not in specs]
     if undeclared and collector.names_from_input:

@@ -219,7 +219,7 @@ def test_a_wait_for_work_that_is_not_in_the_trace_is_not_the_hosts_fault(collect
     def runs_at(time):
         copying = call("hipMemcpyWithStream", 1, time)
         copy = span("gpu_memcpy", "Memcpy HtoD", time, 1, 7, 0, copying["args"])
-        return [step(1, 0, 50_000), copying, copy, launch("b", 49_101, 49_104, 896)]
+        return [step(1, 0, 50_000), copying, copy, launch("b", 49_001, 49_004, 996)]
 
     assert codes(collected(runs_at(49_000))) == ["unseen_work"]
     assert codes(collected(runs_at(5))) == ["host_bound"]

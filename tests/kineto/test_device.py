@@ -177,7 +177,7 @@ def test_old_category_names_mean_the_same(collected):
 
 def test_rocm_kernels_are_tied_to_their_launches(real):
     facts = read(real / "public" / "amd_mi250.json.gz").facts
-    assert all(kernel.op.startswith("aten::") for kernel in facts.kernels)
+    assert all(kernel.launchers[0].name.startswith("aten::") for kernel in facts.kernels)
     assert facts.ranks[0].launches.count == sum(kernel.count for kernel in facts.kernels) >= 14
 
 

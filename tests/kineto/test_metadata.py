@@ -74,7 +74,7 @@ def test_an_operator_gets_its_kernels_its_backward_work_and_its_source(collected
     assert (addmm.device_us, addmm.backward_host_us, addmm.backward_device_us) == (300, 200, 500)
     assert (ops["aten::linear"].self_us, ops["aten::linear"].device_us) == (40, 0)
     assert addmm.source == ops["aten::mm"].source == "net.py(5): forward"
-    assert {each.name: each.op for each in facts.kernels} == {
+    assert {each.name: each.launchers[0].name for each in facts.kernels} == {
         "gemm": "aten::mm",
         "mask": "aten::threshold_backward",
         "clamp": "aten::relu",

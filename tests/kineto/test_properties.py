@@ -25,6 +25,13 @@ def traces(tmp_path_factory):
     return [(events, read(save(folder, events))) for events in made]
 
 
+@pytest.fixture(scope="module")
+def without_steps(traces, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unmarked")
+    made = [[each for each in events if each["cat"] != "user_annotation"] for events, _ in traces]
+    return [(events, read(save(folder, events))) for events in made]
+
+
 def of(events, *categories):
     return [each for each in events if each["cat"] in categories]
 
@@ -72,8 +79,8 @@ def test_device_time_goes_to_the_innermost_operator_around_the_launch(traces):
         assert {each.name: each.device_us for each in found.facts.ops if each.device_us} == expected
 
 
-def test_the_split_counts_each_microsecond_once(traces):
-    for events, found in traces:
+def test_the_split_counts_each_microsecond_once(without_steps):
+    for events, found in without_steps:
         expected = np.zeros(5)
         for work in devices(events):
             busy, talks = ticks(work), ticks(each for each in work if "nccl" in each["name"])
@@ -84,15 +91,15 @@ def test_the_split_counts_each_microsecond_once(traces):
                     len, (computes - talks, computes & talks, talks - computes, busy - computes - talks, idle)
                 )
             ]
-        assert found.facts.ranks[0].split.parts == tuple(expected)
+        assert found.facts.ranks[0].split.parts == tuple(expected / len(devices(events)))
         assert (values(found)["gpu_busy_us"], values(found)["gpu_idle_us"]) == (
             sum(expected[:4]),
             expected[4],
         )
 
 
-def test_each_gap_has_the_cause_of_the_event_after_it(traces):
-    for events, found in traces:
+def test_each_gap_has_the_cause_of_the_event_after_it(without_steps):
+    for events, found in without_steps:
         launched, expected = {id(work): call["ts"] for call, work in launched_work(events)}, Counter()
         for work in devices(events):
             free = min(each["ts"] for each in work)
@@ -102,7 +109,9 @@ def test_each_gap_has_the_cause_of_the_event_after_it(traces):
                         "host_us" if launched[id(each)] > free else "kernel_us" if gap < 30 else "other_us"
                     ] += gap
                 free = max(free, end(each))
-        assert found.facts.idle == Idle(**expected)
+        assert found.facts.idle == Idle(
+            **{cause: time / len(devices(events)) for cause, time in expected.items()}
+        )
         assert sum(each.time_us for each in found.facts.idle_during) <= expected["host_us"]
 
 

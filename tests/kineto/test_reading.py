@@ -19,10 +19,13 @@ from reportgen.core.limits import Limits
 from reportgen.errors import InputError
 from tests.kineto.random_traces import random_events
 from tests.kineto.writing import (
+    annotation,
     by_name,
     codes,
     finding,
+    flat,
     inputs,
+    launch,
     op,
     read,
     report_of,
@@ -243,3 +246,61 @@ def test_a_trace_is_freed_as_soon_as_it_is_summarised(name):
         assert sum(type(each) is Trace for each in gc.get_objects()) == before
     finally:
         gc.enable()
+
+
+def as_pairs(events):
+    """Each span as a `B` and an `E`, in order of time. An `E` has no name or category, as the format allows."""
+    marks = []
+    for each in flat(events):
+        place, end = {"pid": each["pid"], "tid": each["tid"]}, each["ts"] + each["dur"]
+        begin = {key: value for key, value in each.items() if key != "dur"} | {"ph": "B"}
+        marks += [((each["ts"], 1, -end), begin), ((end, 0, 0), {"ph": "E", "ts": end, **place})]
+    return [event for _, event in sorted(marks, key=lambda mark: mark[0])]
+
+
+@pytest.mark.parametrize("piece_bytes", [1, 1 << 19])
+def test_begin_and_end_pairs_give_what_whole_events_give(collected, monkeypatch, piece_bytes):
+    monkeypatch.setattr(pieces, "BLOCK_BYTES", 200)
+    monkeypatch.setattr(pieces, "PIECE_BYTES", piece_bytes)
+    events = [
+        [
+            annotation(f"ProfilerStep#{at}", at, 100),
+            op("aten::linear", at, 50),
+            op("aten::mm", at, 30),
+            launch("gemm", at, at + 9, 70),
+        ]
+        for at in (0, 100, 200)
+    ]
+    whole, paired = collected(events), collected(as_pairs(events))
+    assert (paired.facts.ops, paired.facts.steps, paired.findings) == (
+        whole.facts.ops,
+        whole.facts.steps,
+        whole.findings,
+    )
+
+
+def test_a_begin_without_an_end_counts_no_time(collected):
+    events = as_pairs([op("aten::relu", 0, 5), op("aten::mm", 10, 5), op("aten::add", 20, 5)])[1:-1]
+    found = collected(events)
+    assert {each.name: each.total_us for each in found.facts.ops} == {"aten::mm": 5, "aten::add": 0}
+    assert codes(found) == ["repaired"]
+
+
+@pytest.mark.parametrize("piece_bytes", [1, 1 << 19])
+@pytest.mark.parametrize("wrap", [lambda rows: rows, lambda rows: {"of": [rows]}], ids=["list", "nested"])
+def test_objects_like_events_outside_the_list_are_no_damage(collected, monkeypatch, piece_bytes, wrap):
+    monkeypatch.setattr(pieces, "BLOCK_BYTES", 200)
+    monkeypatch.setattr(pieces, "PIECE_BYTES", piece_bytes)
+    others = wrap([op("outside", n, 1) for n in range(40)])
+    fields = {"before": others, "traceEvents": [op("aten::mm", 10 * n, 5) for n in range(3)], "after": others}
+    found = collected(json.dumps(fields | {"distributedInfo": {"rank": 5}}).encode())
+    assert (codes(found), values(found)["events"], found.facts.ranks[0].rank) == ([], 3, 5)
+
+
+def test_the_trace_of_another_profiler_is_refused(collected):
+    named = {"ph": "M", "pid": 701, "name": "process_name", "args": {"name": "/host:CPU"}}
+    events = [
+        {"ph": "X", "pid": 701, "tid": 1, "ts": n, "dur": 1, "name": "PjitFunction(step)"} for n in range(5)
+    ]
+    with pytest.raises(InputError, match="another profiler wrote it, such as JAX's"):
+        collected([named, events])

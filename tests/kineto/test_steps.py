@@ -191,3 +191,24 @@ def test_skipped_steps_are_no_part_of_the_next(collected):
         [step(number, at, 100), op("aten::mm", at, 100)] for number, at in ((1, 0), (9, 5000), (17, 9000))
     ]
     assert values(collected(events))["step_pace_us"] == 100
+
+
+def test_a_step_number_that_a_thread_marks_again_is_another_step(collected):
+    """Lightning's profiler starts its count anew after the sanity check."""
+    events = [step(number, 1000 * position, 990) for position, number in enumerate((2, 1, 2, 3, 4))]
+    found = collected([events, annotation("ProfilerStep#3", 3005, 900, tid=2)])
+    assert [(each.number, each.wall_us) for each in found.facts.steps] == [(n, 990) for n in range(5)]
+
+
+@pytest.mark.parametrize(
+    ("draft", "target", "catch_up"),
+    [("DRAFT", "VERIFY", "DRAFT"), ("DECODE", "TARGET_VERIFY", "DRAFT_EXTEND_V2")],
+)
+def test_a_speculative_step_holds_its_drafts(collected, draft, target, catch_up):
+    iteration = [(draft, 100), (draft, 100), (target, 2000), (catch_up, 300)]
+    events, at = [], 0
+    for mode, length in [("EXTEND", 9000), (catch_up, 900), *iteration * 3, (draft, 100)]:
+        events += [annotation(f"step[{mode} bs=4]", at, length), op("aten::mm", at, length)]
+        at += length
+    steps = collected(events).facts.steps
+    assert [(each.phase, each.wall_us) for each in steps] == [("prefill", 9900), *[("decode", 2500)] * 3]

@@ -44,8 +44,11 @@ def against(old, new, *budgets):
     return judge(run(new), as_baseline(old), budgets or [UNCHANGED])
 
 
-@pytest.mark.parametrize("case", expected_cases("kineto", "runs/expected.json"))
-def test_a_planted_change_is_named(case):
+@pytest.mark.parametrize(
+    "case",
+    [*expected_cases("kineto", "runs/expected.json"), *expected_cases("kineto", "field/expected.json")],
+)
+def test_a_planted_change_or_a_case_from_the_field_gives_its_known_answers(case):
     report = check_case(case)
     check_evidence(report)
     if "baseline" in case:
@@ -160,7 +163,7 @@ def test_launches_syncs_copies_and_collectives_are_work_and_metrics(traced, chan
         {
             "body": lambda at, n: [
                 layer(at),
-                [op("dynamo", at + 100, 99), op("aten::mm", at + 101, 5)] * (n > 0),
+                [op("dynamo", at + 100, 99), op("aten::mm", at + 101, 5)] * (n == 0),
             ]
         },
     ],
@@ -170,11 +173,29 @@ def test_launches_syncs_copies_and_collectives_are_work_and_metrics(traced, chan
         "loop inside an operator",
         "helper thread",
         "moved code",
-        "compiling",
+        "first compile",
     ],
 )
 def test_what_differs_between_recordings_of_one_program_is_no_change(traced, variation):
     assert against(traced(), traced(**variation)).budgets[0].status == "held"
+
+
+def test_a_recompile_is_a_change_of_the_work(traced):
+    def recompiling(*steps):
+        return traced(lambda at, n: [layer(at), [op("dynamo", at + 100, 99)] * (n in steps)])
+
+    for old, new, said in (((), (2,), "0 to 1"), ((2,), (1, 3), "1 to 2")):
+        (budget,) = against(recompiling(*old), recompiling(*new)).budgets
+        assert budget.status == "broken" and f"Recompiles went from {said}" in budget.message
+
+
+def test_thousands_of_new_calls_of_item_lead_the_changes(traced):
+    def logging(at, n):
+        items = [op("aten::item", at + 200 + 3 * k, 2) for k in range(2834)]
+        return [layer(at), [op("aten::unbind", at + 100 + 10 * k, 8) for k in range(8)], items]
+
+    changes = against(traced(length=10_000), traced(logging, length=10_000)).changes("step")
+    assert changes.work.sentences == ("2,834 more `aten::item` a step.", "8 more `aten::unbind` a step.")
 
 
 def test_the_kernels_that_cudnn_picks_by_timing_are_no_change(traced):

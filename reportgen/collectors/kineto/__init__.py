@@ -30,10 +30,16 @@ COLLECTOR = Collector(
             revision=2,
         ),
         "prefill_step_us": _time(
-            "Prefill latency", "The median latency of a server's steps that process prompts.", key=True
+            "Prefill latency",
+            "The median latency of a server's steps that process prompts.",
+            key=True,
+            revision=2,
         ),
         "decode_step_us": _time(
-            "Decode latency", "The median latency of a server's steps that only generate tokens.", key=True
+            "Decode latency",
+            "The median latency of a server's steps that only generate tokens.",
+            key=True,
+            revision=2,
         ),
         "step_median_us": _time(
             "Median step latency",
@@ -50,7 +56,7 @@ COLLECTOR = Collector(
             "higher",
             "The share of the steps' time in which a kernel or copy ran.",
             key=True,
-            revision=2,
+            revision=3,
         ),
         "gpu_kernel_us": _time("Total kernel time", "The summed durations of all kernels.", key=True),
         "cpu_self_us": _time(
@@ -62,25 +68,28 @@ COLLECTOR = Collector(
             "Peak memory",
             "bytes",
             "lower",
-            "The most allocated on one accelerator, or without one on the host.",
+            "The most allocated on one accelerator. Without one, the most that the trace itself allocated on the host.",
             key=True,
+            revision=2,
         ),
         "gpu_busy_us": _time("GPU busy time", "Time in which at least one kernel, copy or memset ran."),
-        "gpu_idle_us": _time("GPU idle time", "The gaps between a device's first event and its last."),
+        "gpu_idle_us": _time(
+            "Gaps on the GPU", "Between a device's first event and its last, whether in a step or not."
+        ),
         "gpu_host_wait_us": _time(
-            "Waiting for the host", "GPU idle time before work that was not yet launched."
+            "Gaps that wait for the host", "The gaps before work that was not yet launched."
         ),
         "gpu_copy_us": _time("Copies", "The summed durations of copies and memsets."),
-        "comm_us": _time("Communication", "The summed durations of all collective kernels.", revision=2),
+        "comm_us": _time("Communication", "The summed durations of all collective kernels.", revision=3),
         "exposed_comm_us": _time(
-            "Exposed communication", "Time in collectives with no compute beside them.", revision=2
+            "Exposed communication", "Time in collectives with no compute beside them.", revision=3
         ),
         "comm_overlap_percent": MetricSpec(
             "Communication hidden",
             "percent",
             "higher",
             "The share of time in collectives that compute overlaps.",
-            revision=2,
+            revision=3,
         ),
         "pipeline_bubble_percent": MetricSpec(
             "Pipeline bubble",
@@ -93,25 +102,28 @@ COLLECTOR = Collector(
             "flops",
             None,
             "In matrix products, convolutions, attention and recurrent layers, from their shapes.",
-            revision=2,
+            revision=3,
         ),
         "mfu_percent": MetricSpec(
             "Model FLOPs used",
             "percent",
             "higher",
             "A step's FLOPs over its pace, as a share of the devices' dense peak.",
+            revision=2,
         ),
         "bandwidth_percent": MetricSpec(
             "Bandwidth used",
             "percent",
             None,
             "The bytes that a step's operators move, over its pace, as a share of the devices' memory bandwidth.",
+            revision=2,
         ),
         "no_cost_rule_percent": MetricSpec(
             "Without a known cost",
             "percent",
             None,
             "The share of device time whose FLOPs and bytes are not known.",
+            revision=2,
         ),
         "memory_growth_bytes": MetricSpec(
             "Memory growth",
@@ -150,7 +162,7 @@ COLLECTOR = Collector(
     template="sections/kineto.html",
     has_work=True,
     step_times=("step_pace_us", "step_median_us"),
-    overlay=lazy("reportgen.views.kineto.overlay:overlay"),
+    overlay=lazy("reportgen.views.kineto.steps:overlay"),
     recognise=sniff.recognise,
     suspect=sniff.is_damaged_trace,
     group_files=discover.group_files,

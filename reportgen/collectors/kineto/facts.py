@@ -78,7 +78,7 @@ class Split(Record, frozen=True):
 
 
 class Idle(Record, frozen=True):
-    """Gaps between device events, by what the event after the gap waited for."""
+    """Idle time, by what the event after it waited for."""
 
     host_us: float = 0
     kernel_us: float = 0
@@ -143,7 +143,7 @@ class Rank(Record, frozen=True):
     events: int
     device: str
     split: Split
-    """From its first device event to its last, summed over its devices."""
+    """Of its steps, like `KinetoFacts.split`."""
     idle: Idle | None = None
     launches: Launches | None = None
     step_median_us: float | None = None
@@ -237,10 +237,9 @@ class Kernel(Record, frozen=True):
     count: int
     total_us: float
     max_us: float
-    op: str = ""
-    """The operator that launched most of its time."""
+    grid: str = ""
     launch: str = ""
-    """Grid, block and the like of the launches that took most."""
+    """The grid, block and the like of the launches that took most."""
     step_us: float | None = None
     launchers: tuple[Share, ...] = ()
     """The operators that launched most of its time, the largest first."""
@@ -773,6 +772,8 @@ class KinetoFacts(Record, frozen=True):
     products: tuple[Shape, ...] = ()
     """The shapes whose FLOPs are known."""
     collectives: tuple[Collective, ...] = ()
+    collective_totals: tuple[Share, ...] = ()
+    """By name, over all sizes."""
     counters: tuple[Counter, ...] = ()
     arguments: tuple[Argument, ...] = ()
     syncs: tuple[Sync, ...] = ()

@@ -1,5 +1,6 @@
 """From each version of the stored facts to the next, oldest first. A released one never changes."""
 
+from collections import Counter
 from statistics import median
 from typing import Any
 
@@ -11,8 +12,14 @@ def _with_steps_and_origins(facts: dict[str, Any]) -> dict[str, Any]:
     if facts.get("step_count") and "step_times" not in facts:
         _describe_steps(facts)
     for kernel in facts.get("kernels", ()):
-        if "op" in kernel:
-            kernel.setdefault("launchers", [{"name": kernel["op"], "time_us": kernel["total_us"]}])
+        if op := kernel.pop("op", ""):
+            kernel.setdefault("launchers", [{"name": op, "time_us": kernel["total_us"]}])
+        if kernel.get("launch", "").startswith("grid "):
+            kernel["grid"] = kernel["launch"].partition(",")[0].removeprefix("grid ")
+    totals: Counter[str] = Counter()
+    for collective in facts.get("collectives", ()):
+        totals[collective["name"]] += collective["total_us"]
+    facts["collective_totals"] = [{"name": name, "time_us": time} for name, time in totals.most_common(5)]
     for detail in facts.get("details", ()):
         for lane in detail["timeline"]["lanes"]:
             for column in ("origins", "steps"):

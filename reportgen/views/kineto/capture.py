@@ -29,14 +29,14 @@ _ADDITIONS: dict[Feature, _Addition] = {
         "Operators by shape, strides, FLOP/s", "record_shapes=True", "A few microseconds for each operator"
     ),
     "stacks": _Addition("Flame graph, source lines", "with_stack=True", _STACKS),
-    "modules": _Addition("Time by module", "with_stack=True, with_modules=True", _STACKS),
+    "modules": _Addition("Time by module", "with_stack=True", _STACKS),
     "memory": _Addition(
         "Memory over time and at its peak", "profile_memory=True", "A few microseconds for each allocation"
     ),
     "counters": _Addition(
         "Hardware counters",
         'experimental_config=torch.profiler._ExperimentalConfig(performance_events=["cycles", "instructions"])',
-        "The highest; on a GPU (profiler_metrics=) kernels are replayed",
+        "The highest",
     ),
 }
 _OVERHEAD = {"minimal": "1–3%", "standard": "5–10%", "maximal": "15–60%"}

@@ -46,7 +46,7 @@ def view(facts: KinetoFacts) -> dict[str, object]:
 
 
 def _idle_samples(facts: KinetoFacts) -> int:
-    """Gaps are shown for one step of one rank, like the findings, unless many of them lie in no step."""
+    """Idle time is shown for one step of one rank, unless an older report counted much of it outside the steps."""
     gaps = facts.idle.host_us + facts.idle.kernel_us + facts.idle.other_us if facts.idle else 0
     return facts.samples if gaps <= _MOSTLY_IN_STEPS * facts.split.idle_us else facts.rank_count
 
@@ -58,20 +58,20 @@ def _kernel_lead(facts: KinetoFacts) -> str:
 
 
 def _collective_lead(facts: KinetoFacts) -> str:
-    largest, sized = facts.collectives[0], any(each.size_bytes for each in facts.collectives)
-    lead = f"{code(brief(largest.name, 50))} takes most: {human(largest.total_us, 'us')} over all steps and ranks."
+    largest, sized = facts.collective_totals[0], any(each.size_bytes for each in facts.collectives)
+    lead = f"{code(brief(largest.name, 50))} takes most: {human(largest.time_us, 'us')} over all steps and ranks."
     return lead if sized else f"{lead} This trace does not give sizes; `record_shapes=True` can add them."
 
 
 def _idle_lead(facts: KinetoFacts, idle: Idle) -> str:
     gaps = idle.host_us + idle.kernel_us + idle.other_us
     if not gaps:
-        return "There is no gap between the device's events."
+        return "The device is never idle."
     samples = _idle_samples(facts)
     span = "a step" if facts.step_count and samples == facts.samples else "over the whole trace"
     return (
-        f"The gaps between device events add up to {human(gaps / samples, 'us')} {span}. "
-        f"In {human(share(idle.host_us, gaps), 'percent')} of that time the device waits for the host."
+        f"The device is idle for {human(gaps / samples, 'us')} {span}. "
+        f"In {human(share(idle.host_us, gaps), 'percent')} of that time it waits for the host."
     )
 
 
@@ -87,7 +87,7 @@ def _idle_during(facts: KinetoFacts) -> Chart:
             [each.time_us / _idle_samples(facts)],
             each.name,
         )
-        for each in facts.idle_during[:6]
+        for each in facts.idle_during
     ]
     return stacked_bars(
         rows, [Kind("Device idle", HOST)], "us", "What the host did meanwhile", width=svg.HALF

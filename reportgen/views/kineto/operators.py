@@ -119,9 +119,8 @@ def _launched_by(kernel: Kernel) -> Text | None:
 
 
 def _grid(kernel: Kernel) -> Text | None:
-    launch = kernel.launch
-    grid = launch.partition(",")[0].removeprefix("grid ").removesuffix("×1").removesuffix("×1")
-    return Text(grid if launch.startswith("grid") else "–", tip=launch) if launch else None
+    grid = kernel.grid.removesuffix("×1").removesuffix("×1")
+    return Text(grid or "–", tip=kernel.launch) if kernel.launch else None
 
 
 def _annotations(facts: KinetoFacts) -> Table:

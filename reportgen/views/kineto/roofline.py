@@ -64,16 +64,16 @@ def _lead(efficiency: Efficiency, costed: Sequence[RooflineRow]) -> str:
     if not costed:
         missing_shapes = any(each.why == "no shapes" for each in efficiency.uncosted)
         return uncosted + (" Record with `record_shapes=True`." if missing_shapes else "")
-    worst = max(costed, key=lambda row: row.lost_us or 0)
-    if not worst.lost_us or not worst.roof_us:
-        first = (
-            "The device's peaks are not known, so only achieved rates are shown."
-            if not efficiency.peaks
-            else ""
-        )
-    else:
-        reached = human(share(worst.roof_us * worst.calls, worst.device_us), "percent")
-        first = f"{code(brief(worst.op, 50))} loses most time, at {reached} of its {worst.bound} roof."
+    lost: Counter[str] = Counter()
+    for row in costed:
+        lost[row.op] += row.lost_us or 0  # type: ignore[assignment]
+    ((op, lost_us),) = lost.most_common(1)
+    first = "" if efficiency.peaks else "The device's peaks are not known, so only achieved rates are shown."
+    if lost_us:
+        own = [row for row in costed if row.op == op and row.roof_us]
+        reached = share(sum((row.roof_us or 0) * row.calls for row in own), sum(row.device_us for row in own))
+        bound = max(own, key=lambda row: row.lost_us or 0).bound
+        first = f"{code(brief(op, 50))} loses most time, at {human(reached, 'percent')} of its {bound} roof."
     return f"{first} {uncosted if efficiency.uncosted_us else ''}".strip()
 
 

@@ -5,6 +5,7 @@ from heapq import nlargest
 from reportgen.collectors.kineto.facts import KinetoFacts, Step, StepGrid
 from reportgen.core.text import and_more, code
 from reportgen.core.units import human
+from reportgen.model import Curve
 from reportgen.renderers import palette
 from reportgen.renderers.axes import Axis, Spot
 from reportgen.renderers.charts import Row, stacked_bars
@@ -144,3 +145,18 @@ def _steps_of_each_rank(facts: KinetoFacts, grid: StepGrid) -> list[Step]:
         for row, rank in enumerate(grid.ranks)
         if (split := grid.splits[row][column]) and (wall_us := grid.wall_us[row][column]) is not None
     ]
+
+
+def overlay(facts: KinetoFacts) -> dict[str, Curve]:
+    """The curves by which variants of a trace are drawn over each other."""
+    order = tuple(range(1, len(facts.steps) + 1))
+    times = tuple(step.wall_us for step in facts.steps)
+    curves = {
+        "steps": Curve("Time of each step, until its device work ends", "us", "recorded step", order, times)
+    }
+    devices = [memory for detail in facts.details[:1] for memory in detail.memory]
+    if memory := max(devices, key=lambda each: each.peak_bytes, default=None):
+        curves["memory"] = Curve(
+            "Allocated memory", "bytes", "time", memory.times_us, memory.allocated_bytes, x_unit="us"
+        )
+    return curves

@@ -64,7 +64,7 @@ def test_replayed_kernels_get_their_operators_shapes_and_modules(tmp_path, named
         ("Layer_0", 800),
         ("Layer_1", 800),
     ]
-    assert [row["op"] for row in section.data["kernels"]] == ["aten::mm", "aten::relu"]
+    assert [row["launchers"][0]["name"] for row in section.data["kernels"]] == ["aten::mm", "aten::relu"]
     assert (section.metrics["ranks"].value, len(section.inputs)) == (1, 2)
 
 
@@ -97,7 +97,7 @@ def test_of_several_batch_sizes_the_next_larger_is_the_one_replayed(tmp_path):
 
 def test_kernels_on_several_streams_are_paired_by_name(tmp_path):
     section = section_of(tmp_path, replay(KERNELS[::-1], streams=(7, 8)), capture(named=KERNELS))
-    assert {row["name"]: row["op"] for row in section.data["kernels"]} == dict(
+    assert {row["name"]: row["launchers"][0]["name"] for row in section.data["kernels"]} == dict(
         zip(KERNELS, ["aten::mm", "aten::relu"], strict=True)
     )
 
@@ -120,3 +120,11 @@ def test_quick_does_not_take_a_trace_for_a_capture_by_its_name_alone(tmp_path):
 def test_a_missing_capture_fails_the_section_and_is_named(tmp_path):
     section = report_of(save(tmp_path, replay()), graph_capture="gone.json").sections[0]
     assert section.status == "failed" and "gone.json" in section.error
+
+
+def test_the_name_of_its_file_gives_the_batch_of_a_capture_without_a_range(tmp_path):
+    save(tmp_path, [replay(), annotation("step[DECODE bs=30]", 0, 5000)], "ID-TP-0.trace.json", **H100)
+    for rows in (16, 32, 64):
+        save(tmp_path, capture(rows)[1:], f"graph_capture_profile/DecodeRunner_bs_{rows}_rank0.json.gz")
+    (section,) = build_report(*discover([str(tmp_path)], tmp_path), base=tmp_path).sections
+    assert {size for _, size, _, _ in rows_of(section)} == {32}

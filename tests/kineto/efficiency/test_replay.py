@@ -91,17 +91,14 @@ def test_a_host_that_is_ahead_today_limits_the_gain_in_a_long_run(collected):
 def test_a_wait_for_work_outside_the_file_is_no_gain(collected):
     events = [step(1, 0, 50_020), launch("gemm", 10, 50_000, 1000), call("cudaStreamSynchronize", 20, 49_990)]
     found = collected(events, H100)
-    assert (outlook_of(found).outside_us, outlook_of(found).step_us, codes(found)) == (
-        50_000,
-        1000,
-        ["unseen_work"],
-    )
+    assert (values(found)["step_pace_us"], outlook_of(found).step_us) == (1000, 1000)
+    assert codes(found) == ["unseen_work"] and "50 ms" in found.findings[0].message
 
 
-def test_the_public_trace_that_was_cut_from_a_longer_one_promises_no_gain(real):
+def test_the_public_trace_that_was_cut_from_a_longer_one_promises_no_gain_from_that(real):
     found = read(real / "public" / "sglang_decode.json.gz")
-    assert outlook_of(found).outside_us == pytest.approx(463_000, rel=0.01)
-    assert codes(found) == ["unseen_work"]
+    assert "463 ms" in finding(found, "unseen_work").message
+    assert all(each.percent < 5 for each in found.opportunities)
 
 
 def test_diagnoses_are_ranked_by_their_gain(collected):

@@ -60,6 +60,7 @@ DIAGNOSES = (
     Diagnosis("work", "memory_growth", "Allocated memory grows with every step."),
     Diagnosis("work", "graph_break", "A compiled function is split into several graphs."),
     Diagnosis("files", "unreadable", "One of several files could not be read."),
+    Diagnosis("recording", "no_work", "A trace holds no operator and no kernel."),
     Diagnosis("recording", "truncated", "A trace breaks off, so its totals are too low."),
     Diagnosis(
         "recording",

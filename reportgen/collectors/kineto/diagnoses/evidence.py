@@ -33,6 +33,8 @@ class Symptom(NamedTuple):
     threshold: float = MENTIONED_SHARE
     least_gain: float = 0
     """It is reported only if its cure would shorten the step by this share."""
+    is_faint: bool = False
+    """Its cause is present, but the diagnosis finds it too small to report."""
     gain: float | None = None
     """The share that its cure gains, for one that has no action to replay."""
     severity: Severity | None = None
@@ -57,11 +59,6 @@ class Evidence:
     """Of the replay, if there is one."""
     places: Mapping[str, tuple[Place, ...]]
     """By diagnosis, where it found waste in the replayed steps."""
-
-    @property
-    def outside_us(self) -> float:
-        """The idle time in which the device ran earlier work that is not in the files."""
-        return sum(file.outside_us for file in self.merged.files)
 
     def share(self, total_us: float) -> float:
         return total_us / (sum(self.facts.split.parts) or float("inf"))
@@ -139,5 +136,4 @@ def where(place: Place) -> str:
 
 def some(items: Sequence[object], total: int = 0) -> str:
     """`total` counts all of them, where `items` holds only the first."""
-    names = [str(each) for each in items]
-    return and_more([*names, f"{total - len(names):,} more"], 9) if total > len(names) else and_more(names, 8)
+    return and_more([str(each) for each in items], 8, total=total)

@@ -1,7 +1,9 @@
 """Why the device waits for the host. The four diagnoses divide that time, so that none of it is blamed twice."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -65,8 +67,8 @@ def loading(rank: RankModel) -> Stall:
     if not rank.run.steps.numbers and busy.total:
         # Without steps, shares are of the time from the first work to the last.
         start, end = (times.clip(busy.start[0], busy.end[-1]) for times in (start, end))
-    hidden = 0 if rank.run.device_kind == "cpu" else busy.within(start, end)
-    return Stall(spans.name[rows], end - start - hidden, Intervals.union(start, end))
+    time = (rank.idle[0].whole - busy).within(start, end) if rank.idle and len(rows) else end - start
+    return Stall(spans.name[rows], time, Intervals.union(start, end))
 
 
 def _outermost_inputs(run: Linked) -> tuple[Spans, Array]:
@@ -112,8 +114,9 @@ def launching(rank: RankModel) -> Stall:
         return Stall(NEVER.start, NEVER.start, NEVER)
     found, before = np.concatenate(rows), np.concatenate(idle)
     operator = pick(run.trace.host.name, pick(run.host_called, run.work_host[found]))
-    during = Intervals.union(work.start[found] - before, work.start[found])
-    return Stall(np.where(operator >= 0, operator, work.name[found]), before / len(rows), during)
+    start, end = work.start[found] - before, work.start[found]
+    time = (before - loading(rank).during.within(start, end)) / len(rows)
+    return Stall(np.where(operator >= 0, operator, work.name[found]), time, Intervals.union(start, end))
 
 
 def host_sync(evidence: Evidence) -> Iterator[Symptom]:
@@ -132,28 +135,36 @@ def host_sync(evidence: Evidence) -> Iterator[Symptom]:
         )
 
 
-def _syncs(rank: RankModel) -> list[Sync]:
-    """Without a wait, the host could have worked ahead for as long as the wait took. So the stake is the
-    device's idle time in a stretch of that length after the wait, except what other faults are blamed for."""
-    run, busy, stacks = rank.run, rank.busy, rank.origin.stacks
-    calls, rows = run.trace.calls, blocking_calls(run)
-    if run.device_kind == "cpu" or not len(rows):
-        return []
+@once
+def _after_syncs(rank: RankModel) -> tuple[Array, Stall]:
+    """The blocking calls, and the idle time that each causes.
+
+    Without a wait, the host could have worked ahead for as long as the wait took. So the stake is the device's
+    idle time in a stretch of that length after the wait, except what other faults are blamed for.
+    """
+    run, calls = rank.run, rank.trace.calls
+    if not rank.idle or not len(rows := blocking_calls(run)):
+        return NEVER.start, Stall(NEVER.start, NEVER.start, NEVER)
     end, blocked = calls.end[rows], calls.duration[rows]
     # torch follows a blocking copy with a synchronise. That returns at once, and takes over no idle time.
     after_copy = np.append(False, np.isin(rows[:-1], blocking_copies(run))) & (blocked < BACK_TO_BACK_NS)
-    waits = np.append(end[~after_copy], busy.end[-1])
+    waits = np.append(end[~after_copy], run.trace.length)
     limit = waits[np.searchsorted(waits[:-1], end, "right")]
     reach = np.maximum.accumulate(np.minimum(end + blocked, limit.clip(end)))
-    idle = busy.gaps(int(busy.start[0]), int(busy.end[-1])) - loading(rank).during - launching(rank).during
-    stake = idle.within(np.maximum(end, np.append(0, reach[:-1])), reach) * (
-        run.steps.at(calls.start[rows]) >= 0
-    )
+    start = np.where(run.steps.at(calls.start[rows]) >= 0, np.maximum(end, np.append(0, reach[:-1])), reach)
+    idle = rank.idle[0].whole - rank.busy - loading(rank).during - launching(rank).during
+    return rows, Stall(calls.name[rows], idle.within(start, reach), Intervals.union(start, reach))
+
+
+def _syncs(rank: RankModel) -> list[Sync]:
+    run, stacks, calls, (rows, stall) = rank.run, rank.origin.stacks, rank.trace.calls, _after_syncs(rank)
     inside = run.call_host[rows]
     called = pick(run.host_called, inside)
     source = pick(stacks.host_source, called)
-    first, group = grouped(pick(run.trace.host.name, called), calls.name[rows], source)
-    count, waited, lost = (sums(group, values, len(first)) for values in (None, blocked, stake))
+    first, group = grouped(pick(run.trace.host.name, called), stall.name, source)
+    count, waited, lost = (
+        sums(group, values, len(first)) for values in (None, calls.duration[rows], stall.time)
+    )
     return [
         Sync(
             run.host_name(called[first[each]]),
@@ -169,30 +180,32 @@ def _syncs(rank: RankModel) -> list[Sync]:
 
 def host_bound(evidence: Evidence) -> Iterator[Symptom]:
     """The waiting for the host that no narrower diagnosis accounts for."""
-    facts = evidence.facts
-    if facts.idle and facts.idle_during:
-        waiting = min(facts.idle.host_us, facts.split.idle_us - evidence.outside_us)
-        waiting -= facts.pipeline.draining_us if facts.pipeline else 0
-        named = evidence.culprit(LOADING).time_us + evidence.culprit(LAUNCHING).time_us
-        named += sum(sync.stake_us for sync in facts.syncs)
-        apart = ", besides the causes that other findings name" * (evidence.share(named) >= MENTIONED_SHARE)
+    facts, rows = evidence.facts, evidence.merged[UNEXPLAINED]
+    if facts.idle and (worst := rows.heaviest):
+        rest = sum(each.time_us for each in rows)
+        stake = rest - (facts.pipeline.draining_us if facts.pipeline else 0)
+        has_others = evidence.share(facts.idle.host_us - rest) >= MENTIONED_SHARE
         yield evidence.timed(
-            waiting - named,
+            stake,
             "host",
-            f"The device waits for the host for {evidence.cost(waiting - named)}{apart}. "
-            f"Meanwhile the host spends the most time in {quoted(facts.idle_during[0].name)}.",
+            f"The device waits for the host for {evidence.cost(stake)}"
+            f"{', besides the causes that other findings name' * has_others}. "
+            f"Meanwhile the host spends the most time in {quoted(worst.name)}.",
             "Take host work out of the step or compile it (`torch.compile`, CUDA graphs), or give "
             "each launch more work with a larger batch.",
             "idle-during",
-            facts.idle_during[0].name,
+            worst.name,
         )._replace(threshold=_HOST_BOUND_SHARE)
 
 
-def _idle_during(rank: RankModel) -> Iterator[Share]:
-    waits = NEVER
-    for gaps in rank.gaps:
-        waits |= Intervals(gaps.start[gaps.for_host], gaps.end[gaps.for_host])
-    return (Share(name, us(time)) for name, time in host_activity(rank.run, waits).most_common())
+def _idle_during(rank: RankModel, apart_from: Intervals = NEVER) -> Iterator[Share]:
+    """What the host did while a device waited for it, as the mean of the devices."""
+    times = sum((host_activity(rank.run, each.for_host - apart_from) for each in rank.idle), Counter[str]())
+    return (Share(name, us(time / len(rank.idle))) for name, time in times.most_common())
+
+
+def _unexplained(rank: RankModel) -> Iterator[Share]:
+    return _idle_during(rank, loading(rank).during | launching(rank).during | _after_syncs(rank)[1].during)
 
 
 LOADING = stakes("loading", lambda rank: loading(rank)[:2])
@@ -215,4 +228,5 @@ IDLE_DURING = Table(
     stored=10,
     per_rank=500,
 )
-TABLES = (LOADING, LAUNCHING, SYNCS, IDLE_DURING)
+UNEXPLAINED = replace(IDLE_DURING, name="unexplained waits", compute=_unexplained, per_rank=5000)
+TABLES = (LOADING, LAUNCHING, SYNCS, IDLE_DURING, UNEXPLAINED)

@@ -25,6 +25,7 @@ class Outlier(Record, frozen=True):
     time_us: float
     usual_us: float
     causes: tuple[Excess, ...]
+    is_clear: bool
 
 
 def outlier_step(evidence: Evidence) -> Iterator[Symptom]:
@@ -52,6 +53,7 @@ def outlier_step(evidence: Evidence) -> Iterator[Symptom]:
         share=evidence.share(extra_us * facts.rank_count),
         # However many steps dilute it, a step that stands out this much is worth a line.
         threshold=0 if odd.time_us > 3 * odd.usual_us else MENTIONED_SHARE,
+        is_faint=not odd.is_clear,
         gain=1 - odd.usual_us / mean_us,
     )
 
@@ -70,14 +72,20 @@ def _outlier(rank: RankModel) -> Iterator[Outlier]:
     others = judged[judged != worst]
     usual = float(np.median(time[others]))
     deviation = np.median(np.abs(time[others] - usual))
-    if time[worst] > max(usual * _OUTLIER_RATIO, usual + _OUTLIER_DEVIATIONS * deviation):
+    extra, needed = (
+        float(time[worst] - usual),
+        float(max(usual * (_OUTLIER_RATIO - 1), _OUTLIER_DEVIATIONS * deviation)),
+    )
+    if extra > needed / 2:
         parts = {
             name: pair for times in activities(rank) for name, pair in times.in_step(worst, others).items()
         }
         yield Outlier(
-            rank.source.name, worst, float(time[worst]), usual, excesses(parts, (time[worst] - usual) / 5)
+            rank.source.name, worst, float(time[worst]), usual, excesses(parts, extra / 5), extra > needed
         )
 
 
-OUTLIERS = Table("outliers", _outlier, key="file", weight=lambda odd: odd.time_us - odd.usual_us, held=1)
+OUTLIERS = Table(
+    "outliers", _outlier, key="file", weight=lambda odd: (odd.is_clear, odd.time_us - odd.usual_us), held=1
+)
 TABLES = (OUTLIERS,)

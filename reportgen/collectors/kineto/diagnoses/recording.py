@@ -29,6 +29,10 @@ def _time(nanoseconds: int) -> str:
     return human(nanoseconds / 1000, "us")
 
 
+def _has_no_work(file: File) -> bool:
+    return not (file.totals["cpu_ops"].whole or file.row.idle)
+
+
 def lacks_many_kernels(file: File) -> bool:
     return bool(file.missing and file.missing.lost >= DISTORTING_SHARE * file.missing.launches)
 
@@ -66,6 +70,18 @@ def damaged(file: File) -> Iterator[Symptom]:
         )
     if said:
         yield _note("error", file, " ".join(said), remedy, lost if count else "")
+
+
+@_in_each_file
+def no_work(file: File) -> Iterator[Symptom]:
+    if _has_no_work(file) and not file.cut_off:
+        yield _note(
+            "error",
+            file,
+            f"{code(file.row.file)} holds no operator and no kernel, so its times measure no work.",
+            "The profiler records operators only on the thread that started it. Run the work on that thread, "
+            "and include `ProfilerActivity.CPU` in `activities`.",
+        )
 
 
 @_in_each_file
@@ -185,6 +201,7 @@ def unread_events(file: File) -> Iterator[Symptom]:
 def file_faults(file: File) -> FileFaults:
     """The counts behind a file's findings."""
     state = "breaks off" if file.cut_off else "written twice" if file.header.overwritten else "read"
+    state = "no work" if state == "read" and _has_no_work(file) else state
     return FileFaults(
         file.row.file,
         "header repaired" if file.header.repaired and state == "read" else state,
@@ -199,30 +216,30 @@ def file_faults(file: File) -> FileFaults:
 
 
 def unseen_work(evidence: Evidence) -> Iterator[Symptom]:
-    if evidence.share(time := evidence.outside_us) >= WARNED_SHARE:
-        yield Symptom(
-            "device",
-            f"The device looks idle for {evidence.cost(time)} while work that was launched waits for it. It most "
-            "likely runs earlier work that is not in the trace, so a step is shorter than it seems.",
-            "Use a whole trace rather than a part that was cut out, and check whether another process uses the device.",
-            "capture",
-            figure=evidence.cost(time),
-            severity="info",
-            completeness=True,
-        )
+    time = human(max(file.outside_us for file in evidence.merged.files), "us")
+    yield Symptom(
+        "device",
+        f"The first step waits {time} for the device, which most likely runs earlier work that is not in the "
+        "trace. That wait counts in the step's latency, but not in the step time.",
+        "Use a whole trace rather than a part that was cut out, and check whether another process uses the device.",
+        "capture",
+        figure=time,
+        share=evidence.share(sum(file.outside_us for file in evidence.merged.files)),
+        threshold=WARNED_SHARE,
+        severity="info",
+        completeness=True,
+    )
 
 
 def heavy_capture(evidence: Evidence) -> Iterator[Symptom]:
-    """Python tracing slows only the host, which does not show while the device is kept busy."""
-    facts, outside_us, figure = evidence.facts, evidence.outside_us, ""
+    facts, figure, is_faint = evidence.facts, "", False
     if "counters" in facts.capture.features:
         what = "Hardware counters were recorded, which can run each kernel several times"
-    elif facts.capture.python_frames and (
-        facts.device_kind == "cpu"
-        or facts.split.idle_us - outside_us > WARNED_SHARE * (sum(facts.split.parts) - outside_us)
-    ):
+    elif facts.capture.python_frames:
         figure = f"{human(facts.capture.python_frames)} Python calls"
         what = f"All {figure} were traced, which slows the host"
+        # That does not show while the device is kept busy.
+        is_faint = facts.device_kind != "cpu" and evidence.share(facts.split.idle_us) <= WARNED_SHARE
     else:
         return
     yield Symptom(
@@ -231,6 +248,7 @@ def heavy_capture(evidence: Evidence) -> Iterator[Symptom]:
         "Use this trace to find where time goes, and one without `with_stack` or counters to say how much.",
         "capture",
         figure=figure,
+        is_faint=is_faint,
         severity="info",
         completeness=True,
     )

@@ -16,10 +16,12 @@ _NOTABLE_SHARE = 0.01
 
 def memory_growth(evidence: Evidence) -> Iterator[Symptom]:
     facts, growth = evidence.facts, evidence.merged[GROWTH].heaviest
-    if not growth or growth.rising_steps < max(_FEWEST_RISES, _RISING_SHARE * growth.compared_steps):
+    if not growth:
         return
-    if growth.step_bytes < min(_NOTABLE_BYTES, max(_NOTABLE_SHARE * growth.allocated_bytes, 1024)):
+    notable = min(_NOTABLE_BYTES, max(_NOTABLE_SHARE * growth.allocated_bytes, 1024))
+    if growth.step_bytes < notable / 3:
         return
+    is_steady = growth.rising_steps >= max(_FEWEST_RISES, _RISING_SHARE * growth.compared_steps)
     size, rank = human(growth.step_bytes, "bytes"), f" of rank {growth.rank}" * (facts.rank_count > 1)
     message = (
         f"Allocated memory on {code(growth.device)}{rank} grows by {size} a step, "
@@ -41,6 +43,7 @@ def memory_growth(evidence: Evidence) -> Iterator[Symptom]:
         evidence="growth-table",
         about=(growth.device,),
         figure=size,
+        is_faint=growth.step_bytes < notable or not is_steady,
         severity="info" if any(each.phase for each in facts.step_times) else "warning",
     )
 

@@ -71,9 +71,8 @@ def group_files(found: Recognised) -> list[FileGroup]:
         if own := list(dict.fromkeys(path for trace in group.files for path in captures[trace])):
             options = {"path": [*map(found.typed, group.files)], "graph_capture": [*map(found.typed, own)]}
             given = [path for path in own if path in captures]
-            merged = [*(group.merged or group.files[:1]), *given]
             title = group.title or (group.files[0].name.partition(".")[0] if len(group.files) == 1 else "")
-            group = replace(group, files=[*group.files, *given], options=options, merged=merged, title=title)
+            group = replace(group, files=[*group.files, *given], options=options, title=title)
         groups.append(group)
     return groups
 

@@ -137,7 +137,7 @@ def _alike(files: Sequence[_File]) -> list[list[_File]]:
 
     def name(file: _File) -> str:
         """Older versions of SGLang start each rank's name with its own time."""
-        run = sniff.run_of(file.path)
+        run = sniff.without_packing(sniff.run_of(file.path))
         return run if file.place == Place() else re.sub(r"^.*_ascend_pt/|^[0-9]{10}\.[0-9]+", "", run)
 
     # A damaged file states nothing, and goes with the job whose files are named like it.

@@ -1,5 +1,6 @@
 """What can be told of a trace from its name and its first bytes: its rank, and which stage or cycle it holds."""
 
+import glob
 import json
 import re
 import zlib
@@ -21,6 +22,7 @@ _INDEX = re.compile(r"(rank|(?<![a-z])(?:tp|pp|dp|ep|dcp))[-_ ]?([0-9]{1,9})(?![
 _STAGE = re.compile(r"[-_](extend|prefill|decode)(?=\.trace\.json)", re.IGNORECASE)
 # As torch.profiler.tensorboard_trace_handler names each cycle of its schedule.
 _STAMP = re.compile(r"\.[0-9]{10,}(?=\.pt\.trace\.json)")
+_OTHER_PACKERS = (".zst", ".zstd", ".xz", ".lzma", ".bz2", ".lz4", ".br", ".zip", ".7z")
 _HEAD_BYTES = 1 << 18
 _EVENTS = re.compile(rb'"traceEvents"\s*:\s*\[|\A\s*\[\s*\{.{0,4000}?"ph"\s*:\s*"', re.DOTALL)
 _HEADER = re.compile(rb'"schemaVersion"\s*:.*"(deviceProperties|distributedInfo)"\s*:', re.DOTALL)
@@ -117,18 +119,35 @@ def has_trace_name(path: Path) -> bool:
     """Which files of a folder are read. A damaged trace must be among them; other JSON need not."""
     name = path.name.lower()
     if not name.endswith((".json", ".json.gz")):
-        return name.endswith(".gz") and recognise(path)
+        return recognise(path) if name.endswith(".gz") else _is_packed_trace(path)
     return _sounds_like_a_trace(name) or recognise(path) or not _is_json(path)
 
 
 def is_damaged_trace(path: Path) -> bool:
-    """Broken JSON that has a trace's name, or lies beside one."""
+    """Broken JSON that has a trace's name or lies beside one, or a trace that is packed in an unknown way."""
     name = path.name.lower()
-    if not name.endswith((".json", ".json.gz")) or _is_json(path):
+    if not name.endswith((".json", ".json.gz")):
+        return _is_packed_trace(path)
+    if _is_json(path):
         return False
     return _sounds_like_a_trace(name) or _holds_a_trace(
         path.parent.absolute(), path.parent.stat().st_mtime_ns
     )
+
+
+def _is_packed_trace(path: Path) -> bool:
+    """Its content cannot be seen, so it must be named like a trace, or like one beside it but for its numbers."""
+    if path.suffix.lower() not in _OTHER_PACKERS or not path.stem.lower().endswith(".json"):
+        return False
+    if any(path.with_name(path.stem + suffix).exists() for suffix in ("", ".gz")):
+        return False  # It has been unpacked.
+    alike = re.sub(r"[0-9]+", "*", glob.escape(path.stem)) + "*"
+    return _sounds_like_a_trace(path.name.lower()) or any(map(recognise, path.parent.glob(alike)))
+
+
+def without_packing(name: str) -> str:
+    stem, dot, suffix = name.rpartition(".")
+    return stem if (dot + suffix).lower() in (".gz", *_OTHER_PACKERS) else name
 
 
 def _sounds_like_a_trace(name: str) -> bool:

@@ -8,11 +8,12 @@ from reportgen.collectors.kineto.discover.jobs import members
 from reportgen.collectors.kineto.facts import KinetoFacts, Straggler
 from reportgen.collectors.kineto.job.assemble import RankComparison, assemble
 from reportgen.collectors.kineto.job.findings import conclude, looks_idle
-from reportgen.collectors.kineto.job.metrics import breakdowns, conditions, metrics
+from reportgen.collectors.kineto.job.metrics import breakdowns, conditions, metrics, specs, with_bounds
 from reportgen.collectors.kineto.job.pricing import Predictor
 from reportgen.collectors.kineto.job.stragglers import balance
 from reportgen.collectors.kineto.job.tasks import ALL_TABLES, Drawing, Task, summaries
 from reportgen.collectors.kineto.options import MOST_DRAWN_RANKS, KinetoOptions
+from reportgen.collectors.kineto.tables.compiling import COMPILATIONS
 from reportgen.collectors.kineto.tables.files import File, Merged, Unreadable
 from reportgen.collectors.kineto.tables.work import stored_work
 from reportgen.errors import InputError
@@ -35,12 +36,16 @@ def collect(options: KinetoOptions, job: Job) -> Collected[KinetoFacts]:
     concluded = conclude(facts, merged, options, plan and Predictor(plan, facts))
     return Collected(
         concluded.facts,
-        metrics(merged, across, facts),
+        with_bounds(metrics(merged, across, facts), merged),
         concluded.findings,
         breakdowns(merged, facts),
         conditions(merged, facts),
         opportunities=concluded.opportunities,
-        work=stored_work(merged, facts.capture.header),
+        work=stored_work(
+            merged, facts.capture.header, [each for each in merged[COMPILATIONS] if each.is_repeat]
+        ),
+        lingering=concluded.lingering,
+        specs=specs(merged),
     )
 
 

@@ -16,6 +16,8 @@ from reportgen.collectors.kineto.tables.files import File, Merged
 from reportgen.model import SEVERITIES, Finding, Opportunity
 
 _NO_GAIN_PERCENT = 1
+_LINGERS = 1 / 3
+"""A cause is taken to be gone only under this part of its threshold."""
 _MOST_FAULTS = 100
 _OF_IDLE_TIME = ("host_bound", "host_sync", "launch_bound", "input_stall")
 
@@ -25,6 +27,7 @@ class Concluded(NamedTuple):
     """With the outlook, and the files that have faults."""
     findings: list[Finding]
     opportunities: list[Opportunity]
+    lingering: list[str]
 
 
 def conclude(
@@ -37,12 +40,11 @@ def conclude(
         predictor.step_us if predictor else None,
         predictor.places if predictor else {},
     )
-    found = [
-        (diagnosis, symptom)
-        for diagnosis in DIAGNOSES
-        for symptom in diagnosis.detect(evidence)
-        if not _is_vetoed(diagnosis, symptom, merged, predictor)
-    ]
+    symptoms = [(diagnosis, symptom) for diagnosis in DIAGNOSES for symptom in diagnosis.detect(evidence)]
+    found = [each for each in symptoms if not _is_vetoed(*each, merged, predictor)]
+    present = {
+        each.code for each, sign in symptoms if sign.share is None or sign.share > sign.threshold * _LINGERS
+    }
     outlook = predictor.outlook({diagnosis.name for diagnosis, _ in found}) if predictor else None
     unit = "a step" if facts.step_count else "the traced work"
     worded = []
@@ -59,7 +61,8 @@ def conclude(
         left_out=facts.left_out
         | ({"faults": len(faults) - _MOST_FAULTS} if len(faults) > _MOST_FAULTS else {}),
     )
-    return Concluded(facts, findings, opportunities(outlook, facts, unit) if outlook else [])
+    lingering = sorted(present - {each.code for each in findings})
+    return Concluded(facts, findings, opportunities(outlook, facts, unit) if outlook else [], lingering)
 
 
 def looks_idle(file: File) -> bool:
@@ -69,7 +72,7 @@ def looks_idle(file: File) -> bool:
 
 def _is_vetoed(diagnosis: Diagnosis, symptom: Symptom, merged: Merged, predictor: Predictor | None) -> bool:
     """Every reason not to report a symptom."""
-    if symptom.share is not None and symptom.share < symptom.threshold:
+    if symptom.is_faint or (symptom.share is not None and symptom.share < symptom.threshold):
         return True
     if diagnosis.name in _OF_IDLE_TIME and any(map(looks_idle, merged.files)):
         return True

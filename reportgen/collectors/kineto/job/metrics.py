@@ -4,32 +4,63 @@ import math
 from collections import defaultdict
 from dataclasses import replace
 from hashlib import sha256
+from operator import attrgetter
 from statistics import stdev
 
 import numpy as np
 
-from reportgen.collector import Sampled, largest_parts
+from reportgen.collector import MetricSpec, Sampled, largest_parts
+from reportgen.collectors.kineto import COLLECTOR
+from reportgen.collectors.kineto.diagnoses.recording import lacks_many_kernels
 from reportgen.collectors.kineto.facts import KinetoFacts
 from reportgen.collectors.kineto.job.assemble import RankComparison
 from reportgen.collectors.kineto.read.arrays import Array
 from reportgen.collectors.kineto.tables.breakdowns import BREAKDOWNS
-from reportgen.collectors.kineto.tables.files import Merged
+from reportgen.collectors.kineto.tables.files import File, Merged
 from reportgen.collectors.kineto.tables.memory import GROWTH, PEAK
 from reportgen.collectors.kineto.tables.recording import RECORDING
 from reportgen.collectors.kineto.tables.rooflines import usage_metrics
 from reportgen.collectors.kineto.tables.work import highest_counts
-from reportgen.model import Breakdown
+from reportgen.model import Breakdown, Only
 
 _STEP = ("step_pace_us", "step_median_us", "step_p95_us")
+Metrics = dict[str, float | Sampled | None]
 _FEW = 0.05
 _REVISION = 3
 """Of the breakdowns of time."""
 _MOST_PEAK_PARTS = 100
+_PARTS_OF_DEVICE_WORK = (
+    "device_ops",
+    "kernels",
+    "kinds",
+    "copies",
+    "collectives",
+    "device",
+    "modules",
+    "module_totals",
+)
+_WITHOUT_SOME_KERNELS: dict[str, Only] = {
+    **dict.fromkeys(
+        ("gpu_kernels", "gpu_kernel_us", "gpu_copy_us", "gpu_busy_us", "gpu_busy_percent"), "at_least"
+    ),
+    **dict.fromkeys(("comm_us", "exposed_comm_us", "bandwidth_percent"), "at_least"),
+    **dict.fromkeys(("copied_bytes_per_step", "collectives_per_step"), "at_least"),
+    **dict.fromkeys(("gpu_idle_us", "gpu_host_wait_us"), "at_most"),
+}
+_WITHOUT_MANY_KERNELS: dict[str, Only] = {
+    **dict.fromkeys((*_STEP, "prefill_step_us", "decode_step_us"), "at_least"),
+    "mfu_percent": "at_most",
+}
+"""A step ends with its last kernel, which may then be missing."""
+_WITHOUT_SOME_EVENTS: dict[str, Only] = _WITHOUT_SOME_KERNELS | {
+    **dict.fromkeys(("events", "steps", "cpu_ops", "cpu_self_us", "flops", "peak_memory_bytes"), "at_least"),
+    **dict.fromkeys(("operators_per_step", "launches_per_step", "syncs_per_step"), "at_least"),
+}
 
 
-def metrics(merged: Merged, across: RankComparison, facts: KinetoFacts) -> dict[str, float | Sampled | None]:
+def metrics(merged: Merged, across: RankComparison, facts: KinetoFacts) -> Metrics:
     steps, totals, peak = facts.step_count or None, _totals(merged, facts), merged[PEAK].heaviest
-    found: dict[str, float | Sampled | None] = {
+    found: Metrics = {
         "ranks": facts.rank_count,
         "events": sum(file.row.events for file in merged.files),
         "steps": len(frozenset().union(*(file.steps.marked for file in merged.files))),
@@ -43,8 +74,8 @@ def metrics(merged: Merged, across: RankComparison, facts: KinetoFacts) -> dict[
         found |= {f"{name}_per_step": count for name, count in highest_counts(merged).items()}
     for phase in sorted(set(across.phases.values())):
         found[f"{phase}_step_us"] = _median(across.slowest_us[across.in_phase(phase)])
-    overlapped = sum(file.row.split.overlapped_us for file in merged.files)
-    if communicating := overlapped + sum(file.row.split.exposed_us for file in merged.files):
+    overlapped = sum(file.whole.overlapped_us for file in merged.files)
+    if communicating := overlapped + sum(file.whole.exposed_us for file in merged.files):
         found["comm_overlap_percent"] = round(100 * overlapped / communicating, 4)
     if facts.pipeline and (whole := sum(facts.split.parts)):
         found["pipeline_bubble_percent"] = round(100 * facts.pipeline.bubble_us / whole, 4)
@@ -57,6 +88,41 @@ def metrics(merged: Merged, across: RankComparison, facts: KinetoFacts) -> dict[
     flops = totals.get("flops", Sampled(0))
     pace = _percentile(across.pace_us, 50) if steps else None
     return found | usage_metrics(merged, pace, flops.value - flops.outside_steps)
+
+
+def with_bounds(found: Metrics, merged: Merged) -> Metrics:
+    """Marks the figures that are only bounds because the traces lack events, and drops those that are not even that."""
+    bounds: dict[str, tuple[Only, str]] = {}
+    for lacks, names, because in (
+        (attrgetter("missing"), _WITHOUT_SOME_KERNELS, "kernels are missing from the trace"),
+        (lacks_many_kernels, _WITHOUT_MANY_KERNELS, "kernels are missing from the trace"),
+        (_lacks_events, _WITHOUT_SOME_EVENTS, "a trace is cut off or damaged"),
+    ):
+        if any(map(lacks, merged.files)):
+            bounds |= {name: (only, because) for name, only in names.items()}
+    if bounds and "comm_overlap_percent" in found and "comm_us" in found:
+        # A lost collective lowers the exposed time, and a lost kernel beside one raises it.
+        found = found | {"comm_overlap_percent": None, "exposed_comm_us": None}
+    if any(file.cut_off for file in merged.files):
+        # The gaps are too long where kernels are lost, and too few where the trace ends early.
+        found = found | {"gpu_idle_us": None, "gpu_host_wait_us": None}
+    for name, (only, because) in bounds.items():
+        if (value := found.get(name)) is not None:
+            sampled = value if isinstance(value, Sampled) else Sampled(value)
+            found = found | {name: replace(sampled, only=only, only_because=because)}
+    return found
+
+
+def _lacks_events(file: File) -> bool:
+    return bool(file.cut_off or file.tallies.lost or file.corrections.untimed)
+
+
+def specs(merged: Merged) -> dict[str, MetricSpec]:
+    if not (peak := merged[PEAK].heaviest) or not peak.on_host:
+        return {}
+    label = "Peak of new host memory"
+    meaning = "The most that was allocated while recording, at one time. Older tensors, such as weights, are not in it."
+    return {"peak_memory_bytes": replace(COLLECTOR.metrics["peak_memory_bytes"], label=label, help=meaning)}
 
 
 def _totals(merged: Merged, facts: KinetoFacts) -> dict[str, Sampled]:
@@ -94,10 +160,16 @@ def _spread(values: list[float]) -> float | None:
 def breakdowns(merged: Merged, facts: KinetoFacts) -> dict[str, Breakdown]:
     """Per step and rank; without steps, summed over the ranks like the metrics."""
     found, on_device = {}, facts.device_kind != "cpu"
+    cut, missing = (
+        any(map(_lacks_events, merged.files)),
+        on_device and any(file.missing for file in merged.files),
+    )
     samples, freedom = facts.samples if facts.step_count else 1, facts.samples - len(merged.files)
     for key, (label, explains) in _described(merged, on_device).items():
         rows = merged[BREAKDOWNS[key]]
-        parts = rows.stored()
+        parts, lacks = rows.top(), cut or (missing and key in _PARTS_OF_DEVICE_WORK)
+        if key == "device" and lacks:
+            continue  # Its idle part is too high and the others are too low.
         # A run without copies must be able to say that its baseline's have vanished.
         if parts or (on_device and key in ("copies", "collectives")):
             found[key] = Breakdown(
@@ -106,14 +178,16 @@ def breakdowns(merged: Merged, facts: KinetoFacts) -> dict[str, Breakdown]:
                 values={each.name: round(each.total_us / samples, 3) for each in parts},
                 spreads={each.name: round(math.sqrt(each.squares / freedom), 3) for each in parts if freedom},
                 steps=facts.step_count or None,
-                complete=len(parts) == len(rows),
+                complete=rows.complete,
                 explains=explains,
                 revision=_REVISION,
+                keep=rows.table.stored,
+                only="at_least" if lacks else None,
             )
     if (peak := merged[PEAK].heaviest) and peak.parts:
         label = "Memory at the peak, by the operator that allocated it"
         found["peak_memory"] = largest_parts(
-            label, "bytes", peak.parts.items(), "peak_memory_bytes", most=_MOST_PEAK_PARTS
+            label, "bytes", peak.parts.items(), "peak_memory_bytes", most=_MOST_PEAK_PARTS, revision=2
         )
     return found
 

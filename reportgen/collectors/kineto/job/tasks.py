@@ -108,7 +108,7 @@ def summarise_file(task: Task, cores: int = 1, progress: Callable[[int], None] |
     member, options = task.member, task.options
     try:
         whole = read_trace(member.path, task.name, task.limits, cores, progress)
-        captures = [read_trace(path, name, task.limits, cores) for path, name in task.captures]
+        captures = {name: read_trace(path, name, task.limits, cores) for path, name in task.captures}
     except InputError as error:
         return Unreadable(task.name, error)
     hints = Hints(options.step_range, options.collectives, phase_of_file(member.path), task.steps_before)

@@ -1,11 +1,11 @@
 """What belongs to what in one rank's trace: nesting, launches, steps, modules, source lines and operations."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any, NamedTuple, TypeVar
 
 from reportgen.collectors.kineto.model.code import Origin
-from reportgen.collectors.kineto.model.device import any_busy, device_uses, gaps_between
+from reportgen.collectors.kineto.model.device import any_busy, device_uses, gaps_between, idle_time
 from reportgen.collectors.kineto.model.linked import Linked
 from reportgen.collectors.kineto.model.operations import Operations
 from reportgen.collectors.kineto.model.steps import Hints
@@ -39,20 +39,29 @@ class RankModel:
     """What every table is computed from."""
 
     def __init__(
-        self, trace: Trace, source: Source, hints: Hints, options: KinetoOptions, captures: Sequence[Trace]
+        self,
+        trace: Trace,
+        source: Source,
+        hints: Hints,
+        options: KinetoOptions,
+        captures: Mapping[str, Trace],
     ) -> None:
         self.trace, self.corrections = corrected(trace)
         self.source, self.options = source, options
         self.run = run = Linked(self.trace, hints)
-        self.origin = Origin.of(run)
+        self.origin = Origin.of(run, source.file)
         self.uses = device_uses(run)
         self.busy = any_busy(self.uses)
         self.gaps = [gaps_between(run, rows) for rows in run.devices.values()]
+        self.idle = [
+            idle_time(run, rows, use.busy, gaps)
+            for rows, use, gaps in zip(run.devices.values(), self.uses, self.gaps, strict=False)
+        ]
         self.inclusive_device = run.tree.with_descendants(
             sums(run.work_host, run.work_time, len(run.trace.host))
         )
         """For each host event, the time of the work that was launched anywhere inside it."""
-        graphs = [Origin.of(Linked(corrected(each)[0], Hints())) for each in captures]
+        graphs = [Origin.of(Linked(corrected(each)[0], Hints()), file) for file, each in captures.items()]
         self.operations = Operations(self.origin, graphs, options.costs)
         self.known: dict[object, Any] = {}
 

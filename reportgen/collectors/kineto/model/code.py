@@ -192,10 +192,11 @@ class Origin:
     run: Linked
     modules: Modules
     stacks: Stacks
+    file: str
 
     @classmethod
-    def of(cls, run: Linked) -> "Origin":
-        return cls(run, Modules(run), Stacks(run))
+    def of(cls, run: Linked, file: str) -> "Origin":
+        return cls(run, Modules(run), Stacks(run), file)
 
     @cached_property
     def optimizer_step(self) -> Array:

@@ -3,12 +3,13 @@
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from reportgen.collectors.kineto.facts import OUTSIDE_OPERATORS, Idle
 from reportgen.collectors.kineto.model import vocabulary
-from reportgen.collectors.kineto.model.linked import COMMUNICATION, COMPUTE, MOST_THREADS, WAIT, Linked
+from reportgen.collectors.kineto.model.linked import COMMUNICATION, COMPUTE, MOST_THREADS, Linked
 from reportgen.collectors.kineto.model.spans import NEVER, Intervals
 from reportgen.collectors.kineto.read.arrays import Array, pick, sums, us
 from reportgen.collectors.kineto.read.trace import Kind, Trace
@@ -16,8 +17,6 @@ from reportgen.collectors.kineto.read.trace import Kind, Trace
 BACK_TO_BACK_NS = 30_000
 """A shorter gap between queued kernels is the cost of switching. Holistic Trace Analysis draws the same line."""
 _LONG_COPY_WAIT_NS = 50_000
-_OUTSIDE_WAIT_NS = 1_000_000
-"""Work that starts this long after its launch on an idle device waited for work that is not in the file."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +101,37 @@ def gaps_between(run: Linked, rows: Array) -> Gaps:
     return Gaps(free, work.start[following], following, for_host)
 
 
+class IdleTime(NamedTuple):
+    """When one device was idle in the steps, or without steps between its first event and its last."""
+
+    whole: Intervals
+    for_host: Intervals
+    between_queued: Intervals
+
+    @property
+    def causes(self) -> Idle:
+        host, queued = self.for_host.total, self.between_queued.total
+        return Idle(us(host), us(queued), us(self.whole.total - host - queued))
+
+
+def idle_time(run: Linked, rows: Array, busy: Intervals, gaps: Gaps) -> IdleTime:
+    """Unlike the gaps, it includes the time before the device's first event and after its last."""
+    first, last = int(busy.start[0]), int(busy.end[-1])
+    span = (
+        Intervals.union(*run.step_turns)
+        if run.steps.numbers
+        else Intervals.union(busy.start[:1], busy.end[-1:])
+    )
+    low, high = int(span.start[0]), int(span.end[-1])
+    whole, is_short = span - busy, gaps.end - gaps.start < BACK_TO_BACK_NS
+    starts_late = run.work_call[rows[0]] >= 0 and run.work_launched[rows[0]] > low
+    start = np.concatenate(([low if starts_late else first], gaps.start[gaps.for_host], [last]))
+    end = np.concatenate(([first], gaps.end[gaps.for_host], [high]))
+    for_host = Intervals(start[end > start], end[end > start])
+    queued = Intervals(gaps.start[is_short & ~gaps.for_host], gaps.end[is_short & ~gaps.for_host])
+    return IdleTime(whole, whole & for_host, whole & queued)
+
+
 def launch_delays(run: Linked, rows: Array) -> Array:
     return np.asarray(
         np.maximum(run.trace.work.start[rows] - pick(run.trace.calls.end, run.work_call[rows]), 0)
@@ -148,15 +178,7 @@ def blocking_copies(run: Linked) -> Array:
 
 
 def end_of_outside_work(run: Linked) -> int:
-    """A trace that was cut from a longer one lacks the work that its first launches queued behind."""
-    work = run.trace.work
-    if not run.work_time.any():
-        return 0
-    first = np.flatnonzero(work.lane == np.bincount(work.lane, run.work_time).argmax())[0]
-    start, launched = int(work.start[first]), int(run.work_launched[first])
-    others = Intervals.of(work, np.flatnonzero((work.start < start) & (run.work_kind != WAIT)))
-    idle = start - launched - others.within(np.array([launched]), np.array([start]))[0]
-    return start if idle > max(_OUTSIDE_WAIT_NS, (start - launched) / 2) else 0
+    return run.outside_end
 
 
 def host_activity(run: Linked, during: Intervals) -> Counter[str]:

@@ -22,6 +22,7 @@ from reportgen.roofline.families import family_of_kernel, family_of_operator
 _IS_GRAPH_LAUNCH = re.compile(r"(cuda|cu|hip)GraphLaunch").match
 _BECOMES_A_NODE = re.compile(r"(cuda|cu|hip)\w*(Launch(Cooperative)?Kernel|Mem(cpy|set))").match
 _CAPTURED_BATCH = re.compile(r"capture_(\d+)_").match
+_BATCH_OF_FILE = re.compile(r"_bs_(\d+)_[^/]*$").search
 _REPLAYED_BATCH = re.compile(r"(?:\bbs=|^execute_)(\d+)").search
 _HEAVY = ("product", "attention", "convolution")
 
@@ -59,9 +60,7 @@ def attribute(run: Linked, captures: Sequence[Origin]) -> Attribution:
     operator[replayed] = -1
     replayed = replayed[np.argsort(trace.work.start[replayed], kind="stable")]
     launches = [(call, replayed[rows]) for call, rows in members(run.work_call[replayed])]
-    graphs = [
-        graph for number, each in enumerate(captures, 1) for graph in _captured_graphs(each.run, number)
-    ]
+    graphs = [graph for number, each in enumerate(captures, 1) for graph in _captured_graphs(each, number)]
     matched, mismatch = 0, "" if launches or not captures else "the trace launches no CUDA graph"
     known: dict[tuple[bytes, bytes, str], tuple[_Graph, list[int]] | str] = {}
     for call, rows in launches if captures else ():
@@ -90,8 +89,10 @@ def _batch(run: Linked, row: int, find: Callable[[str], re.Match[str] | None]) -
     return ""
 
 
-def _captured_graphs(run: Linked, origin: int) -> Iterator[_Graph]:
-    trace, calls = run.trace, run.trace.calls
+def _captured_graphs(capture: Origin, origin: int) -> Iterator[_Graph]:
+    run, trace, calls = capture.run, capture.run.trace, capture.run.trace.calls
+    # SGLang can write a file for each batch size. Older versions, like those of vLLM, mark it with a range.
+    of_file = named[1] if (named := _BATCH_OF_FILE(capture.file)) else ""
     begins, ends = (
         np.sort(calls.start[trace.named(calls, re.compile(rf"\w+Stream{word}Capture").match)])
         for word in ("Begin", "End")
@@ -114,7 +115,11 @@ def _captured_graphs(run: Linked, origin: int) -> Iterator[_Graph]:
             )
         inputs = [trace.details[each] for each in pick(trace.host.inputs, operators, 0).tolist()]
         yield _Graph(
-            origin, nodes, operators, _batch(run, run.call_host[launches[0]], _CAPTURED_BATCH), inputs
+            origin,
+            nodes,
+            operators,
+            _batch(run, run.call_host[launches[0]], _CAPTURED_BATCH) or of_file,
+            inputs,
         )
 
 

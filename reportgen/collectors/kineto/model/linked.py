@@ -6,7 +6,7 @@ import numpy as np
 
 from reportgen.collectors.kineto.facts import DeviceKind, WorkKind
 from reportgen.collectors.kineto.model import vocabulary
-from reportgen.collectors.kineto.model.spans import Forest
+from reportgen.collectors.kineto.model.spans import Forest, Intervals
 from reportgen.collectors.kineto.model.steps import Hints, Launched, Steps, find_ranges, steps_of
 from reportgen.collectors.kineto.read.arrays import Array, find, largest, members, pick, runs, sums
 from reportgen.collectors.kineto.read.trace import Kind, Trace
@@ -14,7 +14,10 @@ from reportgen.collectors.kineto.read.trace import Kind, Trace
 WORK_KINDS: tuple[WorkKind, ...] = ("compute", "communication", "copy", "wait")
 COMPUTE, COMMUNICATION, COPY, WAIT = range(4)
 MOST_THREADS = 8
+_DEEPEST_RANGE = 100
 _NO_REQUESTS_NS = 100_000_000
+_OUTSIDE_WAIT_NS = 1_000_000
+"""Work that starts this long after its launch on an idle device waited for work that is not in the file."""
 _MOST_AUTOGRAD_THREADS = 64
 
 
@@ -101,6 +104,24 @@ class Linked:
         return end
 
     @cached_property
+    def outside_end(self) -> int:
+        """A trace that was cut from a longer one lacks the work that its first launches queued behind.
+
+        This is when that work ended, or 0.
+        """
+        work = self.trace.work
+        if not self.work_time.any():
+            return 0
+        first = np.flatnonzero(work.lane == np.bincount(work.lane, self.work_time).argmax())[:1]
+        start = work.start[first]
+        # A slow launch of a kernel is the host's time, but a copy's call may itself wait for the device.
+        sent = self.trace.calls.end if work.kind[first[0]] == Kind.KERNEL else self.trace.calls.start
+        launched = np.minimum(pick(sent, self.work_call[first], start[0]), start)
+        others = Intervals.of(work, np.flatnonzero((work.start < start) & (self.work_kind != WAIT)))
+        (waited,), (busy,) = start - launched, others.within(launched, start)
+        return int(start[0]) if waited - busy > max(_OUTSIDE_WAIT_NS, waited / 2) else 0
+
+    @cached_property
     def step_turns(self) -> tuple[Array, Array]:
         """From the end of the step before to each step's own end. Its length is the step's pace.
 
@@ -109,6 +130,8 @@ class Linked:
         steps, end = self.steps, np.maximum.accumulate(self.step_end)
         earlier = self.launched_before_the_trace | (self.work_launched < steps.start[0])
         earlier_ends = self.trace.work.end[earlier & (self.work_step < 0) & (self.work_kind != WAIT)]
+        if steps.numbers and self.outside_end:
+            earlier_ends = np.append(earlier_ends, self.outside_end)
         before = np.append(min(earlier_ends.max(), end[0]) if len(earlier_ends) else steps.start[0], end[:-1])
         pause, wall = steps.start - before, self.step_end - steps.start
         # The time since a warm-up, or that in which a server had no requests, is no part of a step.
@@ -130,6 +153,19 @@ class Linked:
         """The outermost range of `torch.compile` at work that each event lies in."""
         marked = self.trace.named(self.trace.host, vocabulary.is_compiling)
         return self.tree.outermost(marked) if marked.any() else np.full(len(marked), -1, np.int8)
+
+    @cached_property
+    def host_range_time(self) -> Array:
+        """Each event's duration, or 0 for an annotation inside another of the same name, which holds its time."""
+        host, rows = self.trace.host, np.flatnonzero(self.is_annotation)
+        time, above = host.duration, self.tree.nearest_above(rows, self.is_annotation)
+        for _ in range(_DEEPEST_RANGE):
+            is_same = pick(host.name, above) == host.name[rows]
+            time[rows[is_same]] = 0
+            if not len(rows := rows[unsure := ~is_same & (above >= 0)]):
+                break
+            above = self.tree.nearest_above(above[unsure], self.is_annotation)
+        return time
 
     @cached_property
     def host_frame(self) -> Array:

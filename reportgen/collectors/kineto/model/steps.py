@@ -5,6 +5,7 @@ annotation that repeats.
 """
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -70,23 +71,28 @@ def find_ranges(trace: Trace, work: Launched, hints: Hints) -> Ranges | None:
     # Some builds of SGLang put a range like vLLM's around their own.
     if len(rows := np.flatnonzero(of_sglang | trace.named(host, _VLLM.match))):
         marks = StepMarks("sglang", "step[…]") if of_sglang.any() else StepMarks("vllm", "execute_context_…")
-        return _counted(marks, host, rows, hints)
+        return _with_drafts_joined(trace, _counted(marks, host, rows, hints))
     if repeated := _repeated(trace, work):
         return _counted(StepMarks("repeated", repeated[0]), host, repeated[1], hints)
     return None
 
 
 def _numbered(trace: Trace, rows: Array) -> Ranges:
-    """Several threads may mark the same step."""
-    host, windows = trace.host, dict[int, tuple[int, int]]()
-    for name, start, end in zip(
-        *(each[rows].tolist() for each in (host.name, host.start, host.end)), strict=True
-    ):
+    """Several threads may mark one step. Lightning marks a number again on the same thread, for another step."""
+    host, seen = trace.host, Counter[tuple[int, int]]()
+    windows: dict[tuple[int, int], tuple[int, int]] = {}
+    columns = (host.name, host.lane, host.start, host.end)
+    for name, lane, start, end in zip(*(each[rows].tolist() for each in columns), strict=True):
         number = int(trace.names[name].partition("#")[2])
-        before = windows.get(number, (start, end))
-        windows[number] = (min(before[0], start), max(before[1], end))
-    numbers = sorted(windows, key=windows.__getitem__)
-    starts, ends = (np.array([windows[number][side] for number in numbers], np.int64) for side in (0, 1))
+        if start >= windows.get((number, seen[number, lane]), (0, 0))[1] or not seen[number, lane]:
+            seen[number, lane] += 1
+        before = windows.get(key := (number, seen[number, lane]), (start, end))
+        windows[key] = (min(before[0], start), max(before[1], end))
+    keys = sorted(windows, key=windows.__getitem__)
+    numbers = [number for number, _ in keys]
+    if len(set(numbers)) < len(numbers):
+        numbers = [max(numbers[-1] + 1 - len(numbers), 0) + position for position in range(len(numbers))]
+    starts, ends = np.array([windows[key] for key in keys], np.int64).T
     return Ranges(StepMarks("profiler", "ProfilerStep#N"), numbers, starts, ends, rows)
 
 
@@ -97,6 +103,26 @@ def _counted(marks: StepMarks, spans: Spans, rows: Array, hints: Hints) -> Range
     first = np.append(True, start[1:] >= reach[:-1])
     numbers = [hints.steps_before + 1 + index for index in range(int(first.sum()))]
     return Ranges(marks, numbers, start[first], reach[np.append(first[1:], True)], rows)
+
+
+def _with_drafts_joined(trace: Trace, passes: Ranges) -> Ranges:
+    """Under speculative decoding, a step is one pass of the target model with the draft model's passes around it.
+
+    The first draft after the target only catches up with it. The later ones propose the next step's tokens.
+    """
+    host, rows = trace.host, passes.host_rows
+    modes = [found["mode"] if (found := _SGLANG.match(trace.names[name])) else "" for name in host.name[rows]]
+    # Older versions name a draft after its mode, and only they call the target's pass TARGET_VERIFY.
+    drafting = ("DRAFT", "DECODE") if "TARGET_VERIFY" in modes else ("DRAFT",)
+    drafts = rows[[mode.startswith(drafting) for mode in modes]]
+    is_draft = np.isin(np.arange(len(passes.start)), _holding(passes.start, passes.end, host.start[drafts]))
+    if not len(targets := np.flatnonzero(~is_draft)):
+        return passes
+    last = targets + np.append(is_draft, False)[targets + 1]
+    first = np.append(0, last[:-1] + 1)
+    return passes._replace(
+        numbers=passes.numbers[: len(targets)], start=passes.start[first], end=passes.end[last]
+    )
 
 
 def _repeated(trace: Trace, work: Launched) -> tuple[str, Array] | None:

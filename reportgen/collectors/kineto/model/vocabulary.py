@@ -41,7 +41,7 @@ _COLLECTIVE = (
 )
 _KERNEL = re.compile(
     _COLLECTIVE + r"|cross_device_reduce|quick_?reduce|userbuffers_|symmetric_memory|multimem_broadcast"
-    r"|deep_ep(?!\W*\d*layout)|Ep(?:Dispatch|Combine)|A2A(?:Dispatch|Combine)"
+    r"|(?:deep_ep|dpsk\W*\d*ep)(?!\W*\d*layout|.*get_dispatch_layout)|Ep(?:Dispatch|Combine)|A2A(?:Dispatch|Combine)"
 )
 _OPERATOR = re.compile(
     r"record_param_comms$|(?:[nrhx]ccl|c10d|_?c10d_functional\w*|symm_mem|deep_ep|_C_custom_ar):"

@@ -1,7 +1,7 @@
 """From the bytes of a trace file to columns: pieces → events (with repair) → columns → trace."""
 
 import re
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -17,7 +17,7 @@ from reportgen.collectors.kineto.read.arrays import Array
 from reportgen.collectors.kineto.read.columns import Batch
 from reportgen.collectors.kineto.read.decoders import decoded
 from reportgen.collectors.kineto.read.header import read_header
-from reportgen.collectors.kineto.read.pieces import Pieces, Stream
+from reportgen.collectors.kineto.read.pieces import Pieces, Stream, ends_the_trace
 from reportgen.collectors.kineto.read.trace import (
     DETAIL_COLUMNS,
     SPAN_TABLES,
@@ -33,6 +33,9 @@ from reportgen.collectors.kineto.read.trace import (
 from reportgen.core.limits import Limits
 from reportgen.errors import InputError
 
+_Ends = dict[tuple[int, int], deque[list[int]]]
+"""By lane and start: the end of each span that begins there, in the order of the file. It is empty if there is none."""
+
 
 def read_trace(
     path: Path, name: str, limits: Limits, cores: int = 1, progress: Callable[[int], None] | None = None
@@ -42,20 +45,26 @@ def read_trace(
     pieces, joined, early_trailer = Pieces(stream), _Joined(), b""
     try:
         with closing(decoded(pieces, stream, cores)) as batches:
-            for batch in batches:
+            for texts, batch in batches:
+                if early_trailer:
+                    early_trailer += b"," + b",".join(texts)
+                    limits.check("record_bytes", len(early_trailer), f'{name}: the text after "traceEvents"')
+                    continue
                 joined.add(batch, lambda text: _check_nesting(text, name, limits))
                 limits.check("items", joined.tallies.events, f"{name}: its number of events")
                 if progress:
                     progress(joined.tallies.events)
-                if early_trailer := batch.trailer:
+                if (early_trailer := batch.trailer) and ends_the_trace(early_trailer):
                     break
-        header = read_header(pieces.opening + (early_trailer or pieces.trailer))
+        # The list of events ends early if a second writer's events follow, or another list of objects like them.
+        overwritten = bool(early_trailer) and ends_the_trace(early_trailer)
+        header = read_header(pieces.opening + early_trailer + pieces.trailer * (not overwritten))
     except RecursionError:
         limits.check("nesting", 1000, f"{name}: the nesting of an event")
         raise InputError(
             f"{name}: an event is nested too deeply to be read; record the trace again"
         ) from None
-    if early_trailer or (stream.overwritten and not pieces.cut_off):
+    if overwritten or (stream.overwritten and not pieces.cut_off):
         header = replace(header, overwritten=True)
     joined.tallies.repaired += pieces.last_repaired and not header.overwritten
     cut_off = (pieces.cut_off or stream.broken) and not early_trailer
@@ -64,8 +73,14 @@ def read_trace(
         raise InputError(
             f"{name}: {why}; record again, and see that the profiler's schedule has active steps"
         )
+    if joined.tallies.unread and not any(joined.has(table) for table in ("host", "frames", "calls", "work")):
+        raise InputError(
+            f"{name}: none of its events is an operator, range or kernel of torch.profiler, so another profiler "
+            "wrote it, such as JAX's or TensorFlow's; open it in that profiler's own viewer"
+        )
     origin = joined.first_time()
-    tables = {table: joined.table(table, origin) for table in TABLES}
+    ends = _ends(joined.table("marks", origin))
+    tables = {table: joined.table(table, origin, ends.get(table)) for table in TABLES}
     trace = Trace(
         header,
         joined.tallies,
@@ -116,11 +131,19 @@ class _Joined:
                     _compact(renumbered[key][column] if key in renumbered else column)
                 )
 
+    def _close(self, columns: Columns, ends: _Ends) -> None:
+        """A span that never ends counts no time, like an event that Kineto found unfinished."""
+        start, lane = columns["start"], columns["lane"]
+        for row in np.flatnonzero(columns["end"] < start).tolist():
+            end = ends[int(lane[row]), int(start[row])].popleft()
+            columns["end"][row] = end[0] if end else start[row]
+            self.tallies.repaired += not end
+
     def first_time(self) -> int:
         starts = (part for table in self._parts.values() for part in table.get("start", ()))
         return min(int(part.min()) for part in starts if len(part))
 
-    def table(self, table: str, origin: int) -> Columns:
+    def table(self, table: str, origin: int, ends: _Ends | None = None) -> Columns:
         parts = self._parts.pop(table, {})
         if not parts:
             return {}
@@ -129,6 +152,8 @@ class _Joined:
         }
         for key in columns.keys() & {"start", "end"}:
             columns[key] -= origin
+        if ends:
+            self._close(columns, ends)
         if "end" in columns:
             order = np.lexsort((-columns["end"], columns["start"], columns["lane"]))
         else:
@@ -137,6 +162,20 @@ class _Joined:
             column = columns[key] if key in columns else _compact(np.concatenate(parts.pop(key)))
             columns[key] = column[order] if any(column.strides) else column
         return columns
+
+
+def _ends(marks: Columns) -> dict[str, _Ends]:
+    """By table. A `B` and the next `E` of its lane that closes no later `B` are one span."""
+    found: dict[str, _Ends] = defaultdict(lambda: defaultdict(deque))
+    still_open: dict[int, list[list[int]]] = defaultdict(list)
+    columns = (marks[key].tolist() for key in ("start", "lane", "begins", "table")) if marks else ()
+    for time, lane, begins, table in zip(*columns, strict=True):
+        if begins:
+            still_open[lane].append(end := list[int]())
+            found[SPAN_TABLES[table] if table >= 0 else ""][lane, time].append(end)
+        elif still_open[lane]:
+            still_open[lane].pop().append(time)
+    return found
 
 
 def _compact(column: Array) -> Array:

@@ -15,7 +15,7 @@ from reportgen.collectors.kineto.read.args import Args, Index, as_text, integers
 from reportgen.collectors.kineto.read.arrays import Array
 from reportgen.collectors.kineto.read.ascend import task_kind
 from reportgen.collectors.kineto.read.events import NO_TIME, Event, decode, nanoseconds
-from reportgen.collectors.kineto.read.trace import Columns, Kind, Lane, Tallies
+from reportgen.collectors.kineto.read.trace import SPAN_TABLES, Columns, Kind, Lane, Tallies
 from reportgen.core.local_paths import with_short_source_paths
 from reportgen.core.text import shorten, stored_name
 
@@ -50,6 +50,9 @@ _PLUMBING = frozenset(
 _OF_WORK = _PLUMBING | {"stream", "blocks per SM", "warps per SM", "memory bandwidth (GB/s)"}
 _COLLECTIVE = ("Collective name", "In msg nelems", "Out msg nelems", "dtype", "Group size")
 _GROUP = ("Process Group Name", "Process Group Ranks")
+_TABLE_NUMBERS = {table: number for number, table in enumerate(SPAN_TABLES)} | {
+    "unknown": SPAN_TABLES.index("others")
+}
 _LONGEST_NS = 10**16
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+(?=>)")
 _ESCAPES = str.maketrans({"\t": "\\t", "\n": "\\n", "\r": "\\r", "\b": "\\b", "\f": "\\f"})
@@ -75,7 +78,9 @@ def read_pieces(texts: Sequence[bytes]) -> Batch:
     try:
         builder = _Builder()
         for text in texts:
-            if not builder.trailer:
+            if builder.trailer:
+                builder.trailer += b"," + text
+            else:
                 builder.add(text)
         return builder.batch()
     finally:
@@ -85,14 +90,14 @@ def read_pieces(texts: Sequence[bytes]) -> Batch:
 
 def _place(phase: str, category: str, pid: int | str) -> tuple[str, Kind]:
     category = category.lower()
-    if phase == "X":
+    if phase in ("X", "B"):
         if not category and pid == "CPU functions":  # A build of torch without Kineto.
             return _SPANS["cpu_op"]
         is_call = category.endswith(("_runtime", "_driver"))
         return _SPANS.get(category, ("calls", Kind.CALL) if is_call else ("unknown", Kind.OTHER))
     if phase in ("s", "f"):
         return _FLOWS.get(category, ""), Kind.OTHER
-    return {"i": "instants", "I": "instants", "M": "metadata", "B": "unknown"}.get(phase, ""), Kind.OTHER
+    return {"i": "instants", "I": "instants", "M": "metadata"}.get(phase, ""), Kind.OTHER
 
 
 def _without_accidents(text: str) -> str:
@@ -113,6 +118,7 @@ class _Builder:
         self.names, self.details, self.lanes = Index(), Index({"": 0}), Index()
         self.tallies = Tallies()
         self.trailer = b""
+        self._has_begins = False
         self._parts: dict[str, list[Columns]] = defaultdict(list)
 
     def add(self, text: bytes) -> None:
@@ -125,6 +131,9 @@ class _Builder:
         for (phase, category, _, _), size in zip(sorts, np.bincount(sort_of).tolist(), strict=True):
             self.tallies.categories[shorten(category or f"ph {phase}", 100)] += size
         kinds = np.array([kind for _, kind in places], np.int8)
+        self._has_begins = any(phase == "B" for phase, *_ in sorts)
+        if self._has_begins or any(phase == "E" for phase, *_ in sorts):
+            self._parts["marks"].append(self._marks(events, [places[sort][0] for sort in sort_of.tolist()]))
         for table in dict.fromkeys(table for table, _ in places if table):
             wanted = np.array([place == table for place, _ in places])
             rows = np.flatnonzero(wanted[sort_of])
@@ -168,8 +177,7 @@ class _Builder:
         self.tallies.unread.update(shorten(each.cat, 100) for each in compress(events, kinds == Kind.OTHER))
         is_work = np.isin(kinds, (Kind.KERNEL, Kind.COPY))
         self.tallies.npu_tasks += int(is_work.sum())
-        timed = np.array([event.ph == "X" for event in events])
-        for table, chosen in (("work", is_work), ("others", ~is_work & timed)):
+        for table, chosen in (("work", is_work), ("others", ~is_work)):
             if members := list(compress(events, chosen)):
                 lanes = self.lanes.of(map(attrgetter("pid", "tid"), members))
                 self._parts[table].append(self._spans(table, members, kinds[chosen]) | {"lane": lanes})
@@ -182,10 +190,13 @@ class _Builder:
     def _spans(self, table: str, events: Sequence[Event], kinds: Array) -> Columns:
         columns = {"start": _starts(events)}
         duration = nanoseconds([event.dur for event in events])
+        begins = np.flatnonzero([event.ph == "B" for event in events] if self._has_begins else [])
+        duration[begins] = 0
         columns["start"][(duration == NO_TIME) | (duration > _LONGEST_NS)] = NO_TIME
         # Kineto gives an event that had not ended a negative duration.
         self.tallies.repaired += int(((duration < 0) & (duration != NO_TIME)).sum())
         columns["end"] = columns["start"] + np.maximum(duration, 0)
+        columns["end"][begins] -= 1  # This marks it as open, until its `E` is known.
         names = self.names
         columns["name"] = numbers([names[event.name] for event in events])
         columns["kind"] = kinds
@@ -214,6 +225,16 @@ class _Builder:
             columns["group"] = args.json_where(_GROUP[0], *_GROUP)
         extra = args.unknown(_OF_WORK if table == "work" else _PLUMBING, self.tallies, keep=table == "host")
         return columns | {"extra": extra} if table == "host" else columns
+
+    def _marks(self, events: Sequence[Event], tables: Sequence[str]) -> Columns:
+        """The `B` and `E` events, which begin and end a span, in the order of the file."""
+        marks = [(each, table) for each, table in zip(events, tables, strict=True) if each.ph in ("B", "E")]
+        return {
+            "start": _starts([each for each, _ in marks]),
+            "lane": self.lanes.of((each.pid, each.tid) for each, _ in marks),
+            "begins": np.array([each.ph == "B" for each, _ in marks]),
+            "table": np.array([_TABLE_NUMBERS.get(table, -1) for _, table in marks], np.int8),
+        }
 
     def _flows(self, events: Sequence[Event]) -> Columns:
         ids = [event.id for event in events]

@@ -24,8 +24,8 @@ _PIECES_A_BATCH = 5
 _BATCHES_AHEAD = 8
 
 
-def decoded(pieces: Pieces, stream: Stream, cores: int) -> Generator[Batch, None, None]:
-    """In the order of the file. If another process fails, this one does its share, and so meets any error."""
+def decoded(pieces: Pieces, stream: Stream, cores: int) -> Generator[tuple[list[bytes], Batch], None, None]:
+    """Each batch with its text, in order. If another process fails, this one does its share, and so meets any error."""
     batches = _batches(pieces)
     first = next(batches, [])
     expected = len(first) * stream.file_bytes / max(stream.read_bytes, 1)
@@ -33,7 +33,7 @@ def decoded(pieces: Pieces, stream: Stream, cores: int) -> Generator[Batch, None
     with ExitStack() as running:
         others = [_start(stream, turn, processes, running) for turn in range(1, processes)]
         for texts, other in zip(chain([first], batches), cycle([None, *others])):
-            yield (other and _received(other, texts)) or read_pieces(texts)
+            yield texts, (other and _received(other, texts)) or read_pieces(texts)
 
 
 def _batches(pieces: Pieces) -> Iterator[list[bytes]]:

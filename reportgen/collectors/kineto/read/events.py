@@ -1,6 +1,5 @@
 """Decodes one piece into events. A piece that is not valid is mended event by event."""
 
-import re
 import struct
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,7 +11,13 @@ import msgspec
 import numpy as np
 
 from reportgen.collectors.kineto.read.arrays import Array
-from reportgen.collectors.kineto.read.pieces import BETWEEN_EVENTS, end_of_events, first_document
+from reportgen.collectors.kineto.read.pieces import (
+    BETWEEN_EVENTS,
+    completed,
+    end_of_events,
+    ends_the_trace,
+    first_document,
+)
 from reportgen.collectors.kineto.read.repair import mendings
 
 NO_TIME = np.iinfo(np.int64).min
@@ -65,7 +70,7 @@ class Decoded(NamedTuple):
     example: str = ""
     """The name of the first repaired event."""
     trailer: bytes = b""
-    """The text from the end of the list on, if another writer's events follow that end."""
+    """The text from the end of the list on, if more objects like events follow that end."""
 
 
 _USUAL_EVENTS: msgspec.json.Decoder[list[Event]] = msgspec.json.Decoder(list[_UsualEvent])
@@ -103,8 +108,9 @@ def _last_event(text: bytes, piece: bytes, start: int) -> tuple[list[Event], byt
     if end is None or not found or found[-1].ts == _NULL:
         return None
     trailer = piece[start + end :]
-    goes_on = re.match(rb'\]\s*,\s*"', trailer) and first_document(b'{"":[' + trailer) is None
-    return None if goes_on else (found, trailer)
+    # A bracket in a name that was not escaped can look like the end. What follows it is then no valid JSON.
+    is_end = ends_the_trace(trailer) or first_document(b'{"":[' + completed(text[end:])) is not None
+    return (found, trailer) if is_end else None
 
 
 def _events(text: bytes) -> list[Event] | None:

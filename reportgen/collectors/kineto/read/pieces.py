@@ -177,5 +177,21 @@ def first_document(text: bytes) -> tuple[bytes, bytes] | None:
     return text[:end], text[end:]
 
 
+def ends_the_trace(trailer: bytes) -> bool:
+    """Whether the text from the end of the list of events on holds all that is left of the trace."""
+    return not re.match(rb'\]\s*,\s*"', trailer) or first_document(b'{"":[' + trailer) is not None
+
+
+def completed(trailer: bytes) -> bytes:
+    """The start of such a text, with the brackets that it leaves open closed."""
+    closers = [b"}", b"]"]
+    for token in _STRUCTURE.findall(trailer):
+        if token in (b"{", b"["):
+            closers.append(b"}" if token == b"{" else b"]")
+        elif token in (b"}", b"]"):
+            del closers[-1:]
+    return trailer + b"".join(reversed(closers))
+
+
 def _is_trailer(text: bytes) -> bool:
     return re.match(rb'\]\s*(?:\Z|\}|,\s*")', text) is not None

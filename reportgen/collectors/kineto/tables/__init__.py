@@ -20,7 +20,7 @@ TABLES: tuple[Table[Any], ...] = (
     operators.OPS, operators.ANNOTATIONS, operators.KERNELS,
     shapes.SHAPES, shapes.PRODUCTS,
     code.MODULES, code.FLAME,
-    collectives.COLLECTIVES,
+    collectives.COLLECTIVES, collectives.COLLECTIVE_TOTALS,
     rooflines.ROOFLINE, rooflines.KINDS, rooflines.UNCOSTED, rooflines.USAGE, rooflines.GRAPHS,
     memory.PEAK, memory.GROWTH,
     compiling.COMPILATIONS, compiling.GRAPH_BREAKS,

@@ -119,7 +119,7 @@ def _annotations(rank: RankModel) -> ByStep:
     run, host, names = rank.run, rank.trace.host, rank.trace.names
     rows = np.flatnonzero((run.is_annotation & (run.host_compiling < 0)) | run.is_step)
     name = np.where(run.is_step[rows], len(names), host.name[rows])
-    time = np.where(run.is_step[rows], run.host_self[rows], host.duration[rows])
+    time = np.where(run.is_step[rows], run.host_self[rows], run.host_range_time[rows])
     return ByStep([*names, OUTSIDE_OPERATORS], name, run.host_step[rows], time, len(run.steps))
 
 
@@ -170,7 +170,9 @@ def _table(
     key: str, compute: Callable[[RankModel], Iterable[TimeInSteps]], stored: int
 ) -> Table[TimeInSteps]:
     merge = {"total_us": add, "squares": add}
-    return Table(f"{key} by step", compute, "name", merge, attrgetter("total_us"), stored, per_rank=20_000)
+    return Table(
+        f"{key} by step", compute, "name", merge, attrgetter("total_us"), stored, per_rank=20_000, held=20_000
+    )
 
 
 BREAKDOWNS = {

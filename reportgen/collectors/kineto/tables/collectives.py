@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reportgen.collectors.kineto.facts import Collective, Split
-from reportgen.collectors.kineto.model import RankModel
+from reportgen.collectors.kineto.facts import Collective, Share, Split
+from reportgen.collectors.kineto.model import RankModel, once
 from reportgen.collectors.kineto.model.device import Use, any_busy
 from reportgen.collectors.kineto.model.linked import COMMUNICATION, Linked
 from reportgen.collectors.kineto.model.spans import Intervals
@@ -32,15 +32,20 @@ _TRANSFER = re.compile(r"(?i)(?:\w+::?|hcom_)?(?:i?(?P<send>send)|i?(?P<receive>
 _BATCHED = re.compile(r"(?i)(?:\w+:)?coalesced$|hcom_batchSendRecv")
 
 
-def _collectives(rank: RankModel) -> Iterator[Collective]:
+@once
+def _collectives(rank: RankModel) -> list[Collective]:
     """Newer NCCL kernels carry their sizes. Otherwise the annotation around the launch has them."""
     run, host, work = rank.run, rank.trace.host, rank.trace.work
+    found: list[Collective] = []
     if len(rows := np.flatnonzero(run.work_kind == COMMUNICATION)):
         call = pick(run.tree.nearest(rank.trace.named(host, is_device_collective_call)), run.work_host[rows])
         name = np.where(call >= 0, pick(host.name, call), work.name[rows])
-        yield from _groups(run, name, pick(host.inputs, call, 0), work.collective[rows], work.duration[rows])
+        found += _groups(run, name, pick(host.inputs, call, 0), work.collective[rows], work.duration[rows])
     rows = np.flatnonzero(run.is_host_collective)
-    yield from _groups(run, host.name[rows], host.inputs[rows], np.zeros_like(rows), host.duration[rows])
+    return [
+        *found,
+        *_groups(run, host.name[rows], host.inputs[rows], np.zeros_like(rows), host.duration[rows]),
+    ]
 
 
 def _groups(run: Linked, name: Array, inputs: Array, stated: Array, time: Array) -> Iterator[Collective]:
@@ -78,6 +83,15 @@ COLLECTIVES = Table(
     weight=attrgetter("total_us"),
     stored=30,
     per_rank=1000,
+)
+COLLECTIVE_TOTALS = Table(
+    "collective_totals",
+    lambda rank: (Share(each.name, each.total_us) for each in _collectives(rank)),
+    key="name",
+    merge=summed("time_us"),
+    weight=attrgetter("time_us"),
+    stored=5,
+    per_rank=100_000,
 )
 
 

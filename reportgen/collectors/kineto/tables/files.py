@@ -13,7 +13,7 @@ from msgspec.structs import astuple
 from reportgen.collectors.kineto.discover.jobs import Role
 from reportgen.collectors.kineto.facts import Idle, Launches, Phase, Rank, Split, StepMarks
 from reportgen.collectors.kineto.model import RankModel, Source, vocabulary
-from reportgen.collectors.kineto.model.device import end_of_outside_work, launch_delays, queue
+from reportgen.collectors.kineto.model.device import launch_delays, queue
 from reportgen.collectors.kineto.model.linked import COMMUNICATION, WAIT, Linked
 from reportgen.collectors.kineto.model.spans import Intervals
 from reportgen.collectors.kineto.read.arrays import Array, find, sums, us
@@ -77,12 +77,14 @@ class File:
     source: Source
     header: Header
     steps: StepTable
+    whole: Split
+    """From its first device event to its last, summed over its devices."""
     totals: dict[str, Total]
     activities: dict[str, float]
     """The time per step of its largest operators, kernels and annotations."""
     waits: Waits
     outside_us: float
-    """The wait, in its steps, for earlier device work that is not in the file."""
+    """The wait of its first step for earlier device work that is not in the file."""
     cut_off: bool
     tallies: Tallies
     """Only the counts of events."""
@@ -149,10 +151,11 @@ def file_of(rank: RankModel) -> File:
         source=rank.source,
         header=trace.header,
         steps=steps,
+        whole=Split(*map(us, np.sum([use.whole for use in rank.uses], axis=0))),
         totals=_totals(rank),
         activities=dict(largest_us),
         waits=waits(run, rank.uses),
-        outside_us=max(end_of_outside_work(run) - run.step_turns[0][0], 0) / 1000 if found.numbers else 0,
+        outside_us=max(run.outside_end - found.start[0], 0) / 1000 if found.numbers else 0,
         cut_off=trace.cut_off,
         tallies=replace(trace.tallies, unread=unread, arguments={}, counters={}, thread_names={}),
         corrections=rank.corrections,
@@ -163,14 +166,14 @@ def file_of(rank: RankModel) -> File:
 def _row(rank: RankModel, steps: StepTable) -> Rank:
     run, known = rank.run, rank.trace.header.devices
     names = dict.fromkeys(known[str(pid)] for pid in run.devices if str(pid) in known)
-    idle = np.sum([astuple(each.idle) for each in rank.gaps], axis=0)
+    idle = [astuple(each.causes) for each in rank.idle]
     return Rank(
         rank.source.rank,
         rank.source.name,
         events=run.trace.tallies.events,
         device=", ".join(list(names)[:3]) or run.device_kind.upper(),
-        split=Split(*map(us, np.sum([use.whole for use in rank.uses], axis=0))),
-        idle=Idle(*idle.round(3).tolist()) if rank.gaps else None,
+        split=Split(*steps.split_us.sum(axis=0).round(3).tolist()),
+        idle=Idle(*np.mean(idle, axis=0).round(3).tolist()) if idle else None,
         launches=_launches(run),
         step_median_us=round(float(np.median(steps.wall_us)), 3) if steps.numbers else None,
         step_pace_us=round(float(np.median(steps.pace_us)), 3) if steps.numbers else None,

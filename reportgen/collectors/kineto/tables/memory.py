@@ -56,6 +56,7 @@ class Peak(Record, frozen=True):
     size_bytes: int
     parts: dict[str, int]
     """By the operator that allocated them. They add up to the peak."""
+    on_host: bool
 
 
 @once
@@ -66,10 +67,22 @@ def _devices(rank: RankModel) -> list[_Device]:
         kind, number = int(events.device_type[rows[0]]), int(events.device_id[rows[0]])
         name = _DEVICE_TYPES.get(kind, f"device type {kind}") + (f":{number}" if kind and number >= 0 else "")
         stated = events.allocated[rows]
-        allocated = stated if (stated >= 0).all() else np.cumsum(events.size[rows]).clip(0)
+        allocated = stated if kind and (stated >= 0).all() else _newly_allocated(events, rows)
         live = _live_after(events, rows[: allocated.argmax() + 1])
         found.append(_Device(name, rows, allocated, live, *_owners(rank.run, live)))
     return sorted(found, key=lambda each: (each.name == "cpu", -each.peak_bytes))[:_MOST_DEVICES]
+
+
+def _newly_allocated(events: Allocations, rows: Array) -> Array:
+    """What the trace's own allocations add up to.
+
+    The host's stated total is no use: it holds what earlier profiles of the process allocated, and nothing else.
+    """
+    size, address = events.size[rows], events.address[rows]
+    is_first = np.zeros(len(rows), bool)
+    is_first[np.unique(address, return_index=True)[1]] = True
+    frees_older = is_first & (size < 0) & (address != -1)
+    return np.asarray(np.cumsum(np.where(frees_older, 0, size)).clip(0))
 
 
 def _live_after(events: Allocations, rows: Array) -> Array:
@@ -95,7 +108,11 @@ def _peak(rank: RankModel) -> Iterator[Peak]:
         names = (rank.run.host_name(row) or _OUTSIDE for row in device.owner[first].tolist())
         parts = dict(zip(names, map(int, sizes), strict=True))
         earlier = device.peak_bytes - sum(parts.values())
-        yield Peak(device.peak_bytes, parts | ({BEFORE_THE_TRACE: earlier} if earlier > 0 else {}))
+        yield Peak(
+            device.peak_bytes,
+            parts | ({BEFORE_THE_TRACE: earlier} if earlier > 0 else {}),
+            device.name == "cpu",
+        )
 
 
 def memory_over_time(rank: RankModel) -> Iterator[Memory]:

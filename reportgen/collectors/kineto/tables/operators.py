@@ -1,6 +1,6 @@
 """Operators, annotations and device work, by name."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from operator import attrgetter
 
@@ -8,8 +8,7 @@ import numpy as np
 
 from reportgen.collectors.kineto.facts import MOST_LAUNCHERS, Annotation, Kernel, Op, Share
 from reportgen.collectors.kineto.model import RankModel
-from reportgen.collectors.kineto.model.linked import WORK_KINDS, Linked
-from reportgen.collectors.kineto.model.operations import Operations
+from reportgen.collectors.kineto.model.linked import WORK_KINDS
 from reportgen.collectors.kineto.read.args import listed, parsed
 from reportgen.collectors.kineto.read.arrays import Array, grouped, heaviest, largest, maxima, pick, sums, us
 from reportgen.collectors.kineto.tables.table import Table, inner, summed
@@ -47,9 +46,10 @@ def _operators(rank: RankModel) -> Iterator[Op]:
 
 def _annotations(rank: RankModel) -> Iterator[Annotation]:
     host, names, rows = rank.trace.host, rank.trace.names, np.flatnonzero(rank.run.is_annotation)
+    time = rank.run.host_range_time[rows]
     count, total, device = (
         sums(host.name[rows], values, len(names))
-        for values in (None, host.duration[rows], rank.inclusive_device[rows])
+        for values in (None, time, rank.inclusive_device[rows] * (time > 0))
     )
     for each in _ranked(count, total):
         yield Annotation(names[each], int(count[each]), us(total[each]), us(device[each]))
@@ -60,49 +60,44 @@ def _kernels(rank: RankModel) -> Iterator[Kernel]:
     duration = work.duration
     count, total = (sums(work.name, values, len(names)) for values in (None, duration))
     longest, kind = maxima(work.name, duration, len(names)), maxima(work.name, run.work_kind, len(names))
-    launchers, in_graphs = _launchers(run), _graph_operators(rank.operations)
+    launchers = _launchers(rank)
     launch = heaviest(work.name, work.launch, duration, len(names))
     for each in _ranked(count, total):
+        grid, whole_launch = _launch_texts(rank.trace.details[launch[each]])
         yield Kernel(
             names[each],
             kind=WORK_KINDS[kind[each]],
             count=int(count[each]),
             total_us=us(total[each]),
             max_us=us(longest[each]),
-            op=in_graphs.get(each, launchers[each][0].name if launchers[each] else ""),
-            launch=_launch_text(rank.trace.details[launch[each]]),
-            launchers=tuple(launchers[each]),
+            grid=grid,
+            launch=whole_launch,
+            launchers=tuple(
+                Share(name, us(time)) for name, time in launchers[each].most_common(MOST_LAUNCHERS)
+            ),
         )
 
 
-def _launchers(run: Linked) -> dict[int, list[Share]]:
-    """By the kernel's name: the operators that launched it, those with the most time first."""
-    trace, rows = run.trace, np.flatnonzero(run.work_operator >= 0)
-    kernel, operator = trace.work.name[rows], trace.host.name[run.work_operator[rows]]
-    first, pair = grouped(kernel, operator)
-    time = sums(pair, trace.work.duration[rows], len(first))
-    launchers: dict[int, list[Share]] = defaultdict(list)
-    for each in largest(time, KERNELS.per_rank * MOST_LAUNCHERS):
-        if len(own := launchers[int(kernel[first[each]])]) < MOST_LAUNCHERS:
-            own.append(Share(trace.names[operator[first[each]]], us(time[each])))
+def _launchers(rank: RankModel) -> dict[int, Counter[str]]:
+    """By the kernel's name, its time by launching operator. In a graph, that is the one which was captured."""
+    trace, operations = rank.trace, rank.operations
+    operation, operator = operations.work_operation, pick(trace.host.name, rank.run.work_operator)
+    captured = pick((operations.origin > 0) & (operations.row >= 0), operation, False)
+    variant = np.where(captured, pick(operations.variant, operation), -1)
+    first, pair = grouped(trace.work.name, operator, variant)
+    launchers: dict[int, Counter[str]] = defaultdict(Counter)
+    for row, time in zip(first.tolist(), sums(pair, trace.work.duration, len(first)).tolist(), strict=True):
+        if captured[row] or operator[row] >= 0:
+            name = operations.variant_of(variant[row]).name if captured[row] else trace.names[operator[row]]
+            launchers[int(trace.work.name[row])][name] += time
     return launchers
 
 
-def _launch_text(detail: str) -> str:
-    values = ("×".join(map(str, listed(value))) or value for value in parsed(detail, len(_LAUNCH)))
-    return shorten(
-        ", ".join(form.format(value) for form, value in zip(_LAUNCH, values, strict=True) if value), 200
-    )
-
-
-def _graph_operators(operations: Operations) -> dict[int, str]:
-    """By the kernel's name: the operator that launched it while its graph was captured."""
-    trace, operation = operations.run.trace, operations.work_operation
-    rows = np.flatnonzero(operation >= 0)
-    rows = rows[(operations.origin[operation[rows]] > 0) & (operations.row[operation[rows]] >= 0)]
-    variant = operations.variant[operation[rows]]
-    found = heaviest(trace.work.name[rows], variant, trace.work.duration[rows], len(trace.names))
-    return {name: operations.variant_of(found[name]).name for name in np.flatnonzero(found >= 0).tolist()}
+def _launch_texts(detail: str) -> tuple[str, str]:
+    """The grid, and the whole launch."""
+    values = ["×".join(map(str, listed(value))) or value for value in parsed(detail, len(_LAUNCH))]
+    launch = ", ".join(form.format(value) for form, value in zip(_LAUNCH, values, strict=True) if value)
+    return shorten(str(values[0] or ""), 60), shorten(launch, 200)
 
 
 OPS = Table(

@@ -4,7 +4,7 @@ import dataclasses
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from hashlib import sha256
 from operator import add, attrgetter
@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from reportgen.collectors.kineto.facts import Compilation
 from reportgen.collectors.kineto.model import RankModel, once, vocabulary
 from reportgen.collectors.kineto.model.code import Origin
 from reportgen.collectors.kineto.model.linked import COMMUNICATION, COMPUTE, Linked
@@ -132,15 +133,18 @@ def _highest(left: dict[str, int], right: dict[str, int]) -> dict[str, int]:
     return left | {name: max(count, left.get(name, 0)) for name, count in right.items()}
 
 
-def stored_work(tables: Tables, software: dict[str, str]) -> Work:
+def stored_work(tables: Tables, software: dict[str, str], recompiles: Sequence[Compilation]) -> Work:
+    """A typical step never compiles, so the steps that compile again are counted apart."""
+    again = len({each.step for each in recompiles})
+    compiling = {"Recompiles": Trait(str(again), recompiles[0].source if recompiles else "")}
     kinds, counts = list(tables[WORK]), highest_counts(tables)
     timed = Rows(_OF_ALL_RANKS, (each for listing in tables[OPERATIONS] for each in listing.operations))
     calls: Counter[str] = Counter()
     for each in timed.top():
         calls[each.operation.name] += each.count
     return Work(
-        digest=_hashed(sorted({each.digests[0] for each in kinds})),
-        names_digest=_hashed(sorted({each.digests[1] for each in kinds})),
+        digest=_hashed([again, sorted({each.digests[0] for each in kinds})]),
+        names_digest=_hashed([again, sorted({each.digests[1] for each in kinds})]),
         operations=tuple(replace(each.operation, count=each.count) for each in _longest(timed, _MOST_LISTED)),
         complete=len(timed) <= _MOST_LISTED and tables[OPERATIONS].complete,
         calls=dict(list(calls.items())[:_MOST_LISTED]),
@@ -154,10 +158,11 @@ def stored_work(tables: Tables, software: dict[str, str]) -> Work:
             for name, words in _COUNT_WORDS.items()
             if name in counts
         ),
-        traits=reduce(lambda first, later: later | first, (each.traits for each in kinds)),
+        traits=compiling | reduce(lambda first, later: later | first, (each.traits for each in kinds)),
         has_shapes=kinds[0].has_shapes,
         steps=kinds[0].steps,
         software=software,
+        revision=2,
     )
 
 
