@@ -120,9 +120,16 @@ PRESETS: dict[PresetName, Preset] = {
     ),
 }  # fmt: skip
 
+_LINKS = ((("h100", "h200", "b200", "mi3"), 55), (("v100", "t4"), 12))
+"""PCIe 5.0, as measured on an H100, and PCIe 3.0. Each has 16 lanes."""
 _NAMES_NO_PART = ("", "AMD Radeon Graphics")
 _MEMORY_TOLERANCE = 0.04
 """The driver keeps a little of the memory for itself."""
+
+
+def link_gb_per_s(device: str) -> int:
+    """What a copy between pinned memory and the device reaches. An unknown device is given PCIe 4.0."""
+    return next((rate for names, rate in _LINKS if device.startswith(names)), 25)
 
 
 def precision_of(dtype: str) -> str:

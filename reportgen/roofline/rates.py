@@ -18,13 +18,17 @@ Kernel = Literal[
     "depthwise_convolution",
     "attention",
     "attention_with_dropout",
+    "masked_attention",
     "float32_attention",
+    "batch_norm",
     "batch_statistics",
     "normalisation",
     "elementwise",
     "reduction",
     "copy",
+    "transposing",
     "compiled",
+    "list_operator",
     "fused_optimizer",
 ]
 
@@ -40,30 +44,42 @@ START_US = 3.0
 """What a kernel takes on a GPU, with the gap before it, however little it does."""
 
 RATES: dict[Kernel, Rate] = {
-    "product": Rate(0.85, 0.90),  # 16 bits or fewer, with aligned sizes
-    "tf32_product": Rate(0.64, 0.90),
-    "float32_product": Rate(0.73, 0.90),
-    "convolution": Rate(0.79, 0.84),  # channels last, like the next two
-    "tf32_convolution": Rate(0.61, 0.84),
-    "depthwise_convolution": Rate(1, 0.38),
-    "attention": Rate(0.40, 0.85),  # of the FLOPs that a causal mask leaves
-    "attention_with_dropout": Rate(0.18, 0.85),
-    "float32_attention": Rate(0.41, 0.85),
-    "batch_statistics": Rate(1, 0.30),  # a batch norm in training, channels last
-    "normalisation": Rate(1, 0.54),
+    "product": Rate(0.82, 0.86),  # 16 bits or fewer, with aligned sizes
+    "tf32_product": Rate(0.61, 0.85),
+    "float32_product": Rate(0.75, 0.93),
+    "convolution": Rate(0.67, 0.71),  # channels last, like the next two
+    "tf32_convolution": Rate(0.53, 0.73),
+    "depthwise_convolution": Rate(1, 0.29),
+    "attention": Rate(0.36, 0.76),  # of the FLOPs that a causal mask leaves
+    "attention_with_dropout": Rate(0.19, 0.87),
+    "masked_attention": Rate(0.28, 0.82),  # with the mask as a tensor
+    "float32_attention": Rate(0.44, 0.90),
+    "batch_norm": Rate(1, 0.64),  # in inference, channels last
+    "batch_statistics": Rate(1, 0.26),  # a batch norm in training, channels last
+    "normalisation": Rate(1, 0.49),
     "elementwise": Rate(1, 0.91),
-    "reduction": Rate(1, 0.54),
-    "copy": Rate(1, 0.75),
-    "compiled": Rate(1, 0.78),  # what Inductor makes of the memory-bound operators
-    "fused_optimizer": Rate(1, 0.77),
+    "reduction": Rate(1, 0.35),
+    "copy": Rate(1, 0.59),
+    "transposing": Rate(1, 0.30),  # reads or writes against the order of memory
+    "compiled": Rate(1, 0.70),  # what Inductor makes of the memory-bound operators
+    "list_operator": Rate(1, 0.82),  # `_foreach_*`
+    "fused_optimizer": Rate(1, 0.68),
 }
+
+HOST = {
+    "unprofiled": 0.56,
+    "compiled_training": 0.86,
+    "compiled_inference": 0.73,
+    "cast": 0.65,
+}
+"""The host's time for one kernel, against that for an eager operator under the profiler."""
 
 _KERNELS: dict[Kind, Kernel] = {
     "matmul": "product",
     "recurrent": "product",
     "convolution": "convolution",
     "attention": "attention",
-    "batch_norm": "normalisation",
+    "batch_norm": "batch_norm",
     "normalisation": "normalisation",
     "pointwise": "elementwise",
     "reduction": "reduction",
@@ -83,6 +99,12 @@ def kernel_of(kind: Kind, precision: str) -> Kernel:
     """The usual kernel for an operator of this kind. `precision` is a key of `Preset.tflops`."""
     kernel = _KERNELS.get(kind, "copy")
     return _BY_PRECISION.get((kernel, precision), kernel)
+
+
+def attention_kernel(precision: str, dropout: bool, mask: bool = False) -> Kernel:
+    if precision == "float32":
+        return "float32_attention"
+    return "attention_with_dropout" if dropout else "masked_attention" if mask else "attention"
 
 
 def realistic_us(kernel: Kernel, flops: float, size_bytes: float, peak: float, bandwidth: float) -> float:

@@ -166,7 +166,7 @@ _TABLE: tuple[tuple[str, str, Results], ...] = (
         "grad_out query key value out logsumexp", _QKV,
     ),
     ("_scaled_dot_product_efficient_attention_backward", "grad_out query key value bias out", _QKV),
-    ("_efficient_attention_backward", f"grad_out query key value bias out {_EFFICIENT}", _QKV),
+    ("_efficient_attention_backward", f"grad_out query key value bias out {_EFFICIENT} _ dropout_p", _QKV),
     ("lstm gru rnn_tanh rnn_relu", "input hx params", _like("input")),
     ("_cudnn_rnn miopen_rnn _cudnn_rnn_backward miopen_rnn_backward", "input weight", _like("input")),
     ("mkldnn_rnn_layer mkldnn_rnn_layer_backward", "input w_ih w_hh", _like("input")),

@@ -28,7 +28,9 @@ def test_the_figures_of_every_public_trace_agree(real):
         notes = {each.code for each in found.findings if each.completeness}
         # The serving traces are single steps cut out of longer ones, so earlier work is not in them.
         cut_out = {"kineto.unseen_work"} if path.name.startswith(("sglang", "vllm")) else set()
-        assert notes <= {"kineto.missing_ranks", "kineto.heavy_capture", *cut_out}, path.name
+        assert notes <= {"kineto.missing_ranks", "kineto.heavy_capture", "kineto.warm_up", *cut_out}, (
+            path.name
+        )
 
 
 def test_idle_time_before_the_first_event_counts(collected_ranks):

@@ -32,7 +32,9 @@ from tests.kineto.writing import (
     ],
 )
 def test_a_recorded_run_shows_its_planted_fault_and_no_other(trace, code, named):
-    (only,) = read(RECORDED / f"{trace}.json.gz").findings
+    only, *others = read(RECORDED / f"{trace}.json.gz").findings
+    # Without the sync that ends each step, the tiny kernels would be launched while the large ones run.
+    assert [each.code for each in others] == ["kineto.host_sync"] * (trace == "tiny_kernels")
     assert (only.code, only.severity) == (f"kineto.{code}", "warning")
     assert named in only.message and only.remedy and only.evidence
 

@@ -184,3 +184,11 @@ def test_each_rank_is_compared_with_the_median_of_the_others():
             for row in table
         ]
         assert stragglers._above_the_others(np.array(table)).tolist() == expected
+
+
+@pytest.mark.parametrize("marked", [False, True])
+def test_every_straggler_is_named_and_one_alone_gains_nothing(collected_ranks, marked):
+    found = collected_ranks(simulated([500, 900, 500, 880, 500], marked=marked))
+    first, second = (each for each in found.findings if each.code == "kineto.straggler")
+    assert (first.subject, second.subject) == ("rank 1", "rank 3")
+    assert "Rank 3 is late too, so fixing only one gains nothing" in first.message

@@ -23,6 +23,11 @@ COLLECTOR = Collector(
     facts=KinetoFacts,
     upgrades=UPGRADES,
     metrics={
+        "unprofiled_step_us": _time(
+            "Real step time",
+            "Without the profiler: timed before it started, or given as `unprofiled_step`.",
+            key=True,
+        ),
         "step_pace_us": _time(
             "Step time",
             "The median time from the end of one step to the end of the next. It sets the throughput.",
@@ -77,7 +82,7 @@ COLLECTOR = Collector(
             "Gaps on the GPU", "Between a device's first event and its last, whether in a step or not."
         ),
         "gpu_host_wait_us": _time(
-            "Gaps that wait for the host", "The gaps before work that was not yet launched."
+            "Gaps that wait for the host", "The gaps before work that was not yet launched.", revision=2
         ),
         "gpu_copy_us": _time("Copies", "The summed durations of copies and memsets."),
         "comm_us": _time("Communication", "The summed durations of all collective kernels.", revision=3),
@@ -153,7 +158,7 @@ COLLECTOR = Collector(
     },
     findings={each.code: each.meaning for each in DIAGNOSES},
     breakdowns=(
-        *("device_ops", "kernels", "kinds", "copies", "collectives", "device", "annotations"),
+        *("device_ops", "kernels", "kinds", "phases", "copies", "collectives", "device", "annotations"),
         *("ops", "op_totals", "modules", "module_totals", "peak_memory"),
     ),
     inputs=discover.input_files,

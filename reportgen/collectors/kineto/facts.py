@@ -15,7 +15,7 @@ PathKind = Literal["host", "launch", "compute", "communication", "copy", "gap"]
 Level = Literal["minimal", "standard", "maximal"]
 Feature = Literal["steps", "device", "shapes", "stacks", "modules", "memory", "counters"]
 Phase = Literal["prefill", "decode"]
-StepSource = Literal["config", "profiler", "vllm", "sglang", "repeated"]
+StepSource = Literal["config", "profiler", "vllm", "sglang", "generate", "repeated"]
 RankBasis = Literal["collectives", "stages", "steps"]
 BAR_KINDS = (
     "step",
@@ -40,23 +40,6 @@ LONGEST_BAR_NAME = 160
 MOST_LAUNCHERS = 12
 OUTSIDE_OPERATORS = "(Python, in no operator)"
 """Stands for a name where the host is in no operator and no annotation."""
-Fix = Literal[
-    "straggler",
-    "pipeline_bubble",
-    "input_stall",
-    "host_sync",
-    "launch_bound",
-    "host_bound",
-    "exposed_communication",
-    "fp32_matmul",
-    "pageable_copy",
-    "unfused_operators",
-    "unfused_attention",
-    "slow_product",
-    "casts_and_copies",
-    "per_tensor_optimizer",
-]
-"""Each has the name of its finding."""
 Sizes = tuple[int | tuple[int, ...], ...]
 """Those of one tensor, or of each tensor in a list."""
 
@@ -576,7 +559,7 @@ class GraphCapture(Record, frozen=True):
 
 
 class Place(Record, frozen=True):
-    """Where one fix applies, over all layers. Figures are for one step."""
+    """Where a diagnosis found its fault, over all layers. Figures are for one step."""
 
     module: str
     source: str
@@ -604,15 +587,20 @@ class Place(Record, frozen=True):
 
 
 class Gain(Record, frozen=True):
-    fix: Fix
+    action: str
+    label: str
     alone_us: float
-    """What a step would take with only this fix."""
+    """What a step would take with only this action."""
     together_us: float
-    """With this fix and all that are listed before it."""
+    """With this action and all that are listed before it."""
     assumes: str
     at_best: bool = False
     """The gain is an upper limit."""
-    places: tuple[Place, ...] = ()
+    line: str = ""
+    """The code to write."""
+    where: str = ""
+    other_percent: float | None = None
+    """The gain if the profiler slowed the host as it usually does. None where that is known, or changes little."""
 
 
 class Outlook(Record, frozen=True):
@@ -626,7 +614,7 @@ class Outlook(Record, frozen=True):
     gains: tuple[Gain, ...]
     """The largest first."""
     floor_us: float | None
-    """With all fixes, no host time, and every operator that has a roof at that roof."""
+    """With all actions, no host time, and every operator that has a roof at that roof."""
     unjudged_us: float
     """The work in a step that has no roof, and is in the floor as it was recorded."""
     steps: tuple[int, ...]
@@ -635,8 +623,21 @@ class Outlook(Record, frozen=True):
     replayed_us: float
     """The mean of those steps with nothing changed."""
 
-    def gain(self, fix: str) -> Gain | None:
-        return next((each for each in self.gains if each.fix == fix), None)
+    places: dict[str, tuple[Place, ...]] = {}  # noqa: RUF012
+    """By diagnosis."""
+    traced_us: float | None = None
+    """The step under the profiler, where `step_us` was timed without it."""
+    likely_us: float | None = None
+    """What the step likely takes without the profiler, where it was not timed and the host matters."""
+
+    def gain(self, action: str) -> Gain | None:
+        return next((each for each in self.gains if each.action == action), None)
+
+    def percents(self, gain: Gain) -> tuple[float, float]:
+        """The least and the most that an action gains."""
+        traced = self.percent(gain.alone_us)
+        other = traced if gain.other_percent is None else gain.other_percent
+        return min(traced, other), max(traced, other)
 
     def percent(self, time_us: float) -> float:
         """How much shorter than today's step this is."""
@@ -652,24 +653,6 @@ class Efficiency(Record, frozen=True):
     uncosted_us: float = 0
     graphs: GraphCapture | None = None
     outlook: Outlook | None = None
-
-
-FIX_LABELS: dict[Fix, str] = {
-    "straggler": "Even out the ranks",
-    "pipeline_bubble": "Shrink the pipeline's bubble",
-    "input_stall": "Load the input ahead",
-    "host_sync": "Remove the host's syncs",
-    "launch_bound": "Launch tiny kernels as a graph",
-    "host_bound": "Take host work out of the step",
-    "exposed_communication": "Overlap the communication",
-    "fp32_matmul": "Run the products in 16 bits",
-    "pageable_copy": "Pin the host's memory",
-    "unfused_operators": "Fuse the memory-bound operators",
-    "unfused_attention": "Use fused attention",
-    "slow_product": "Speed up the slow products",
-    "casts_and_copies": "Drop casts and layout copies",
-    "per_tensor_optimizer": "Use a fused optimiser",
-}
 
 
 class Compilation(Record, frozen=True):
@@ -758,6 +741,9 @@ class KinetoFacts(Record, frozen=True):
     """First of all steps, then of each phase."""
     grid: StepGrid | None = None
     straggler: Straggler | None = None
+    further_stragglers: tuple[Straggler, ...] = ()
+    has_faint_straggler: bool = False
+    """A rank is late, but too little to be reported."""
     rank_basis: RankBasis | None = None
     """What was compared to find a straggler."""
     pipeline: Pipeline | None = None
@@ -785,8 +771,15 @@ class KinetoFacts(Record, frozen=True):
     """The most time first."""
     efficiency: Efficiency | None = None
     work: WorkFacts | None = None
+    unprofiled_step_us: float | None = None
+    phases: tuple[Share, ...] = ()
+    """Of one step: the device's time in each phase, and then its waits for `input`, for the `host` and in `gaps`."""
     left_out: dict[str, int] = {}  # noqa: RUF012
     """By the name of a field above, how many of its smallest rows are missing, at least."""
+
+    @property
+    def stragglers(self) -> tuple[Straggler, ...]:
+        return (self.straggler, *self.further_stragglers) if self.straggler else ()
 
     def per_step(self, total_us: float) -> float:
         """A total as the mean of one step on one rank; of one rank's whole run where there are no steps."""

@@ -54,6 +54,13 @@ class KinetoOptions(Options, frozen=True):
             "shapes and modules. A file, folder or glob, or a list of them."
         ),
     ] = ()
+    unprofiled_step: Annotated[
+        Annotated[float, quantity("us"), Meta(gt=0, le=1e12)] | None,
+        Meta(
+            description="How long a step takes without the profiler, such as `22.6 ms`. `record` and `profile` "
+            "measure it themselves."
+        ),
+    ] = None
     expect_ranks: Annotated[
         Annotated[int, Meta(ge=1)] | None,
         Meta(description="How many ranks there must be. Fewer is an error."),

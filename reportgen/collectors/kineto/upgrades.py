@@ -6,6 +6,23 @@ from typing import Any
 
 from reportgen.core.upgrades import Upgrade
 
+_ACTIONS = {
+    "straggler": ("even_ranks", "Even out the ranks"),
+    "pipeline_bubble": ("smaller_bubble", "Shrink the pipeline's bubble"),
+    "input_stall": ("loader_workers", "Load the input ahead"),
+    "host_sync": ("remove_syncs", "Remove the host's syncs"),
+    "launch_bound": ("cuda_graph", "Launch tiny kernels as a graph"),
+    "host_bound": ("less_host_work", "Take host work out of the step"),
+    "exposed_communication": ("overlap", "Overlap the communication"),
+    "fp32_matmul": ("mixed_precision", "Run the products in 16 bits"),
+    "pageable_copy": ("pin_memory", "Pin the host's memory"),
+    "unfused_operators": ("compile", "Fuse the memory-bound operators"),
+    "unfused_attention": ("fused_attention", "Use fused attention"),
+    "slow_product": ("tune_products", "Speed up the slow products"),
+    "casts_and_copies": ("drop_copies", "Drop casts and layout copies"),
+    "per_tensor_optimizer": ("fused_optimizer", "Use a fused optimiser"),
+}
+
 
 def _with_steps_and_origins(facts: dict[str, Any]) -> dict[str, Any]:
     """The first release stored no medians of steps, one launcher of a kernel, and no origin of a bar."""
@@ -24,7 +41,18 @@ def _with_steps_and_origins(facts: dict[str, Any]) -> dict[str, Any]:
         for lane in detail["timeline"]["lanes"]:
             for column in ("origins", "steps"):
                 lane.setdefault(column, [-1] * len(lane["rows"]))
+    if outlook := (facts.get("efficiency") or {}).get("outlook"):
+        _name_actions(outlook)
     return facts
+
+
+def _name_actions(outlook: dict[str, Any]) -> None:
+    """Gains were by diagnosis, and held its places."""
+    for gain in outlook["gains"]:
+        diagnosis = gain.pop("fix")
+        gain["action"], gain["label"] = _ACTIONS[diagnosis]
+        if places := gain.pop("places", None):
+            outlook.setdefault("places", {})[diagnosis] = places
 
 
 def _describe_steps(facts: dict[str, Any]) -> None:

@@ -1,13 +1,23 @@
-"""Device time by kind, and what a graph capture adds to it."""
+"""Device time by phase and by kind, and what a graph capture adds to it."""
 
 from typing import NamedTuple
 
 from reportgen.collectors.kineto.facts import Efficiency, GraphCapture, KindTime, KinetoFacts
 from reportgen.core.units import counted, human
+from reportgen.renderers import palette
 from reportgen.renderers.charts import Row, stacked_bars
-from reportgen.renderers.svg import Chart
+from reportgen.renderers.svg import Chart, Kind
 from reportgen.views.kineto.common import FAMILY_KINDS, share, table
 from reportgen.views.kit import Column, Table
+
+_PHASES = {
+    "forward": Kind("Forward", palette.SKY),
+    "backward": Kind("Backward", palette.BLUE),
+    "optimizer": Kind("Optimizer", palette.GREEN),
+    "input": Kind("Waiting for input", palette.ORANGE),
+    "host": Kind("Waiting for the CPU", palette.GREY),
+    "gaps": Kind("Other gaps", palette.PURPLE),
+}
 
 
 class Drawn(NamedTuple):
@@ -20,7 +30,21 @@ def view(facts: KinetoFacts) -> dict[str, object]:
     efficiency, drawn = facts.efficiency, None
     if efficiency and efficiency.kinds:
         drawn = Drawn(_kinds_lead(efficiency), _kinds(facts, efficiency), _kind_table(facts, efficiency))
-    return {"kinds": drawn, "graph_note": _graphs(efficiency.graphs) if efficiency else ""}
+    note = _graphs(efficiency.graphs) if efficiency else ""
+    return {"kinds": drawn, "graph_note": note, "phases": _phases(facts) if facts.phases else None}
+
+
+def _phases(facts: KinetoFacts) -> tuple[str, Chart]:
+    kinds, times = [_PHASES[each.name] for each in facts.phases], [each.time_us for each in facts.phases]
+    parts = [
+        f"{kind.label[0].lower()}{kind.label[1:]} {human(time, 'us')}"
+        for kind, time in zip(kinds, times, strict=True)
+    ]
+    whose = "the operators" if facts.device_kind == "cpu" else "the GPU"
+    lead = f"For {whose}, in {'a traced step' if facts.step_count else 'the trace'}: {', '.join(parts)}."
+    return lead, stacked_bars(
+        [Row("A step" if facts.step_count else "The trace", times)], kinds, "us", "Time by phase"
+    )
 
 
 def percent_of_all(efficiency: Efficiency, time_us: float) -> str:

@@ -1,8 +1,8 @@
-"""How much faster the step could be: from today's step down to the hardware's floor, fix by fix."""
+"""How much faster the step could be: from today's step down to the hardware's floor, action by action."""
 
 from typing import NamedTuple
 
-from reportgen.collectors.kineto.facts import FIX_LABELS, Gain, KinetoFacts, Outlook, Place
+from reportgen.collectors.kineto.facts import Gain, KinetoFacts, Outlook, Place
 from reportgen.core.text import code
 from reportgen.core.units import human
 from reportgen.renderers import palette
@@ -27,13 +27,13 @@ class Drawn(NamedTuple):
     chart: Chart | None
     caption: str
     gains: Table | None
-    places: list[tuple[str, str, Table]]
-    """The fix, its label and where it applies."""
+    places: list[tuple[str, Table]]
+    """By diagnosis."""
 
 
 def view(facts: KinetoFacts) -> dict[str, object]:
     outlook = facts.efficiency.outlook if facts.efficiency else None
-    if outlook is None or not (outlook.gains or outlook.floor_us or outlook.outside_us):
+    if outlook is None or not (outlook.gains or outlook.places or outlook.floor_us or outlook.outside_us):
         return {"outlook": None}
     return {
         "outlook": Drawn(
@@ -41,7 +41,7 @@ def view(facts: KinetoFacts) -> dict[str, object]:
             _chart(outlook),
             _caption(facts, outlook),
             _gains(outlook) if outlook.gains else None,
-            [(gain.fix, FIX_LABELS[gain.fix], _places(gain.places)) for gain in outlook.gains if gain.places],
+            [(name, _places(places)) for name, places in outlook.places.items()],
         )
     }
 
@@ -49,7 +49,11 @@ def view(facts: KinetoFacts) -> dict[str, object]:
 def _lead(facts: KinetoFacts, outlook: Outlook) -> str:
     what, today = "step" if facts.step_count else "traced work", human(outlook.step_us, "us")
     sentences = [f"{'A' if facts.step_count else 'The'} {what} takes {today}."]
-    if outlook.outside_us:
+    if outlook.traced_us:
+        sentences = [
+            f"Without the profiler, a step takes {today}; in this trace, {human(outlook.traced_us, 'us')}."
+        ]
+    elif outlook.outside_us:
         wait = human(outlook.outside_us, "us")
         sentences = [
             f"The {what} first waits {wait} for earlier work that is not in the file, which is no time to gain.",
@@ -58,7 +62,7 @@ def _lead(facts: KinetoFacts, outlook: Outlook) -> str:
     useful = _useful(outlook)
     if useful:
         best = "at best " if any(gain.at_best for gain, _ in useful) else ""
-        fixes = "this fix" if len(useful) == 1 else f"these {len(useful)} fixes"
+        fixes = "this change" if len(useful) == 1 else f"these {len(useful)} changes"
         sentences.append(f"With {fixes} it would take {best}{human(useful[-1][0].together_us, 'us')}.")
     else:
         sentences.append("No known fix would shorten it noticeably.")
@@ -70,6 +74,20 @@ def _lead(facts: KinetoFacts, outlook: Outlook) -> str:
             sentences.append(
                 f"That includes {time} in {code(brief(unknown[0].name, 50))}, whose roof is not known."
             )
+    if facts.unprofiled_step_us and not outlook.traced_us:
+        timed = human(facts.unprofiled_step_us, "us")
+        sentences.append(
+            f"The step of {timed} without the profiler does not fit this trace, and is not used."
+        )
+    if outlook.likely_us:
+        sentences.append(
+            f"The profiler slows the CPU, so the real {what} is likely shorter, "
+            f"about {human(outlook.likely_us, 'us')}."
+        )
+    if outlook.likely_us or any(gain.other_percent is not None for gain in outlook.gains):
+        sentences.append(
+            "A gain that depends on the profiler's cost is a range; set `unprofiled_step` to narrow it."
+        )
     return " ".join(sentences)
 
 
@@ -93,9 +111,7 @@ def _chart(outlook: Outlook) -> Chart | None:
             rows[0]._replace(label="The step itself"),
         ]
     for gain, saved_us in _useful(outlook):
-        rows.append(
-            _row(f"{FIX_LABELS[gain.fix]} (−{human(saved_us, 'us')})", {_PREDICTED: gain.together_us})
-        )
+        rows.append(_row(f"{gain.label} (−{human(saved_us, 'us')})", {_PREDICTED: gain.together_us}))
     if outlook.floor_us:
         unjudged_us = min(outlook.unjudged_us, outlook.floor_us)
         unjudged_us *= unjudged_us >= _WORTH_A_BAR * outlook.step_us
@@ -120,30 +136,28 @@ def _caption(facts: KinetoFacts, outlook: Outlook) -> str:
     )
     rank = f" of rank {outlook.rank}" if facts.rank_count > 1 else ""
     sentences = [
-        "Each bar includes the fixes above it." if len(_useful(outlook)) > 1 else "",
+        "Each bar includes the changes above it." if len(_useful(outlook)) > 1 else "",
         f"Predicted by replaying {what}{rank}; with nothing changed, the replay gives "
         f"{human(outlook.replayed_us, 'us')} for the measured {human(outlook.measured_us, 'us')}.",
+        "The CPU's time is then scaled to the step without the profiler." if outlook.traced_us else "",
         "Every rank is taken to gain the same." if rank else "",
     ]
     return " ".join(filter(None, sentences))
 
 
 def _gains(outlook: Outlook) -> Table:
+    def shorter(gain: Gain) -> str:
+        least, most = (max(round(each), 0) for each in outlook.percents(gain))
+        return ("at best " if gain.at_best else "") + (f"{least} to {most}%" if least < most else f"{most}%")
+
     columns: list[Column[Gain]] = [
-        Column("Fix", field=lambda gain: FIX_LABELS[gain.fix] + (" (at best)" if gain.at_best else "")),
-        Column("Alone", "us", field="alone_us", help="The step with only this fix."),
-        Column(
-            "Shorter by", "percent", field=lambda gain: round(outlook.percent(gain.alone_us), 3), bar=True
-        ),
-        Column(
-            "With those above",
-            "us",
-            field="together_us",
-            help="Work that two fixes shorten is saved only once.",
-        ),
-        Column("It assumes that", field="assumes"),
+        Column("Action", field="label"),
+        Column("Shorter by", field=shorter, help="With only this action."),
+        Column("Write", field=lambda gain: gain.line or None, code=True),
+        Column("Where", field=lambda gain: gain.where.replace("`", "") or None),
+        Column("It assumes that", field=lambda gain: gain.assumes.replace("`", "")),
     ]
-    return Table(columns, outlook.gains)
+    return table(columns, outlook.gains)
 
 
 def _places(places: tuple[Place, ...]) -> Table:

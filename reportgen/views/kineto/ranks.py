@@ -32,19 +32,20 @@ def _lead(facts: KinetoFacts) -> str:
     if facts.pipeline:
         bubble = human(share(facts.pipeline.bubble_us, sum(facts.split.parts)) or 0, "percent")
         said.append(f"The ranks form a pipeline, and its bubble takes {bubble} of the time.")
-    if late := facts.straggler:
+    which = "a" if facts.further_stragglers else "the"
+    for late in facts.stragglers:
         when = "in each step" if facts.step_count else "over the whole trace"
-        said.append(f"Rank {late.rank} is the straggler: it is {human(late.delay_us, 'us')} late {when}.")
-    elif facts.rank_basis:
+        said.append(f"Rank {late.rank} is {which} straggler: it is {human(late.delay_us, 'us')} late {when}.")
+    if facts.rank_basis and not facts.straggler:
         said.append(_NO_STRAGGLER[facts.rank_basis])
-    elif facts.rank_count > 1:
+    elif facts.rank_count > 1 and not facts.straggler:
         said.append("The ranks share no steps and too few collectives, so a straggler cannot be found.")
     return " ".join(said) or "These traces are cycles or stages of one rank."
 
 
 def _rank_table(facts: KinetoFacts) -> Table:
     def name(rank: Rank) -> Text:
-        if facts.straggler and rank.rank == facts.straggler.rank:
+        if any(rank.rank == late.rank for late in facts.stragglers):
             return Text(f"{rank.rank} (straggler)", "warning", also=[f"Rank {rank.rank}"])
         return Text(str(rank.rank))
 

@@ -26,6 +26,7 @@ _MARKS = {
     "profiler": "The steps are the profiler's own ranges, {name}.",
     "vllm": "The steps are vLLM's ranges {name}.",
     "sglang": "The steps are SGLang's ranges {name}.",
+    "generate": "The steps are the passes that generate text, one for each token. Each starts at {name}.",
     "repeated": "The steps are the calls of {name}, which repeats and holds nearly all the work. "
     "Set `step_range` to choose another range.",
 }

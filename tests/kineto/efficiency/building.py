@@ -24,6 +24,7 @@ def work(name, time, *sizes, dtype="c10::BFloat16", kernel="kernel", inside=(), 
             for key, word in (("Input Strides", "strides"), ("Concrete Inputs", "concrete"))
             if word in more
         }
+    args |= more.get("args", {})
     return {"name": name, "time": time, "args": args, "kernel": kernel, "inside": inside, "module": module}
 
 
@@ -51,6 +52,10 @@ def outlook_of(collected):
     return collected.facts.efficiency.outlook
 
 
-def gain_us(collected, fix):
+def gain_us(collected, action):
     outlook = outlook_of(collected)
-    return outlook.step_us - outlook.gain(fix).alone_us
+    return outlook.step_us - outlook.gain(action).alone_us
+
+
+def actions(collected):
+    return [each.action for each in collected.opportunities if each.action]

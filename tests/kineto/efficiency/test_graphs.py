@@ -128,3 +128,10 @@ def test_the_name_of_its_file_gives_the_batch_of_a_capture_without_a_range(tmp_p
         save(tmp_path, capture(rows)[1:], f"graph_capture_profile/DecodeRunner_bs_{rows}_rank0.json.gz")
     (section,) = build_report(*discover([str(tmp_path)], tmp_path), base=tmp_path).sections
     assert {size for _, size, _, _ in rows_of(section)} == {32}
+
+
+def test_a_capture_whose_products_would_beat_the_peak_does_not_match(tmp_path):
+    """In 400 µs an H100 multiplies at most 24 million such rows."""
+    fitting, larger = (section_of(tmp_path, replay(), capture(rows)) for rows in (20 * 10**6, 100 * 10**6))
+    assert "mfu_percent" in fitting.metrics and not {"mfu_percent", "flops"} & larger.metrics.keys()
+    assert [each.code for each in larger.findings] == ["kineto.capture_mismatch"]

@@ -1,38 +1,46 @@
-"""The cures for a device that waits for its input or for the host."""
+"""The cures for a device that waits for its input or for the host's own work."""
 
 import numpy as np
 
-from reportgen.collectors.kineto.diagnoses.host import launching, loading
-from reportgen.collectors.kineto.model.spans import Intervals
-from reportgen.collectors.kineto.replay import Change, Proposal
+from reportgen.collectors.kineto.replay import Change, HostFactors
+from reportgen.collectors.kineto.replay.effect import Proposal
 from reportgen.collectors.kineto.replay.sequence import Replayed
 
 
-def loader_workers(steps: Replayed) -> Proposal:
-    return Proposal(Change(host_saved=_loading(steps)), "the input is always ready when the step asks for it")
+def loader_workers(steps: Replayed) -> Proposal | None:
+    if not steps.loading.total:
+        return None
+    return Proposal(
+        Change(host=HostFactors.within(steps.loading, 0)),
+        "DataLoader(dataset, num_workers=8, pin_memory=True)",
+        "where the loader is made, with more workers than today",
+        "the workers have enough cores to keep up",
+    )
 
 
-def remove_syncs(steps: Replayed) -> Proposal:
-    syncs = frozenset(np.flatnonzero(steps.schedule.waits.is_sync).tolist())
-    return Proposal(Change(waits_removed=syncs), "the host never waits for the device")
+def remove_syncs(steps: Replayed) -> Proposal | None:
+    if not len(syncs := np.flatnonzero(steps.schedule.waits.is_sync)):
+        return None
+    reads = {
+        each.position: 0.0 for each in steps.sequence if each.variant.name == "aten::_local_scalar_dense"
+    }
+    is_read = any(
+        each.variant.is_transfer and each.at.called in ("aten::item", "aten::to") for each in steps.sequence
+    )
+    return Proposal(
+        steps.change(reads, reads, syncs.tolist()),
+        "values.append(value.detach())" if is_read else "",
+        "in place of `.item()` or `.cpu()`"
+        if is_read
+        else "Take each `if tensor:` and each needless `synchronize()` out of the step",
+        "the CPU never needs a value within the step",
+    )
 
 
-def cuda_graph(steps: Replayed) -> Proposal:
-    change = Change(host_saved=_tiny_launches(steps))
-    return Proposal(change, "a CUDA graph launches those kernels at no cost to the host")
-
-
-def less_host_work(steps: Replayed) -> Proposal:
-    change = Change(host_saved=steps.host - _loading(steps) - _tiny_launches(steps))
-    return Proposal(change, "the host's other work takes no time", at_best=True)
-
-
-def _loading(steps: Replayed) -> Intervals:
-    return steps.host & loading(steps.rank).during
-
-
-def _tiny_launches(steps: Replayed) -> Intervals:
-    """The host's time from the launch before to that of each tiny kernel that the device waited for."""
-    start, launched = steps.run.trace.work.start[steps.window.work], steps.schedule.events.launched
-    late = np.flatnonzero(launching(steps.rank).during.within(start - 1, start) > 0)
-    return Intervals.union(launched[np.maximum(late - 1, 0)], launched[late]) - _loading(steps)
+def less_host_work(steps: Replayed) -> Proposal | None:
+    """What the host does besides calling operators and loading input."""
+    if steps.on_cpu:
+        return None
+    other = HostFactors.within(steps.host - steps.loading - steps.schedule.dispatch, 0)
+    where = "Move it to the GPU, to the loader's workers, or out of most steps"
+    return Proposal(Change(host=other), "", where, "that work takes no time", at_best=True)

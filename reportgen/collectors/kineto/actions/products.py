@@ -1,42 +1,56 @@
-"""The cures for slow products and convolutions."""
+"""The cures for slow products."""
 
-from collections.abc import Sequence
-from itertools import compress
+from reportgen.collectors.kineto.diagnoses.products import slow_products, unaligned_products
+from reportgen.collectors.kineto.replay.effect import Effect, Proposal
+from reportgen.collectors.kineto.replay.sequence import Operation, Replayed
+from reportgen.roofline import rates
 
-import numpy as np
-
-from reportgen.collectors.kineto.diagnoses.products import is_fp32_product, slow_products
-from reportgen.collectors.kineto.facts import Peaks
-from reportgen.collectors.kineto.replay import Proposal
-from reportgen.collectors.kineto.replay.sequence import SHORTEST_KERNEL_NS, Effect, Operation, Replayed
-
-_REACHABLE = 0.5
+_WITHOUT_SHAPES = 0.3
+"""What is left of an unaligned product. It was 15 to 32% in the measured workloads."""
+_MULTIPLE = 64
 
 
-def faster_products(steps: Replayed) -> Proposal | None:
-    effect = Effect(f"they reach {_REACHABLE:.0%} of their roof")
-    for waste, roof in slow_products(steps):
-        effect.shorten(waste, SHORTEST_KERNEL_NS + 1000 * roof.time_us / _REACHABLE)
-    return steps.proposal(effect)
+def pad_sizes(steps: Replayed) -> Proposal | None:
+    if not (effect := padded(steps)).cured:
+        return None
+    sizes = [size for _, size in sorted(unaligned_products(steps), key=lambda pair: -pair[0].time)]
+    line = f"size = {-(-sizes[0] // _MULTIPLE) * _MULTIPLE}  # was {sizes[0]}" if sizes[0] else ""
+    return Proposal(
+        steps.change(effect.times, {}),
+        line,
+        "where that width, vocabulary or length is set"
+        if line
+        else f"Round widths and vocabularies up to a multiple of {_MULTIPLE}",
+        "every unaligned size is padded",
+        places={"slow_product": effect.places(steps.length)},
+    )
 
 
-def mixed_precision(steps: Replayed) -> Proposal | None:
-    in_fp32 = np.isin(steps.rows, steps.rank.operations.work_operation[is_fp32_product(steps.run)])
-    return steps.proposal(_in_half_precision(list(compress(steps.sequence, in_fp32)), steps.peaks))
-
-
-def _in_half_precision(products: Sequence[Operation], peaks: Peaks | None) -> Effect:
-    single, half = (peaks.flops_per_s.get(each) if peaks else None for each in ("float32", "float16"))
-    if not (peaks and single and half):
-        no_time = dict.fromkeys((each.position for each in products), 0.0)
-        return Effect(
-            "they take no time, since the device's peaks are not known", at_best=True, times=no_time
-        )
-    effect = Effect("they run in 16 bits, at the same share of that peak; other operators stay as they are")
-    for each in products:
-        size_bytes = each.variant.cost.size_bytes / 2 if each.variant.cost else 0
-        by_memory = 1e9 * size_bytes / peaks.bytes_per_s / _REACHABLE
-        effect.times[each.position] = min(
-            each.time, SHORTEST_KERNEL_NS + max(each.time * single / half, by_memory)
-        )
+def padded(steps: Replayed, with_copies: bool = False) -> Effect:
+    """A compiler cannot change the model's sizes, so it copies the operands into padded ones at each call."""
+    effect = Effect()
+    for waste, _ in unaligned_products(steps):
+        (each,) = waste.operations
+        time = _usual_time(steps, each) or each.time * _WITHOUT_SHAPES
+        if with_copies and each.variant.cost:
+            time += steps.realistic("compiled", each.variant.cost.size_bytes) or 0
+        if time < each.time:
+            effect.cure(waste, time)
     return effect
+
+
+def tune_products(steps: Replayed) -> Proposal | None:
+    effect = Effect()
+    for waste in slow_products(steps):
+        effect.cure(waste, min(_usual_time(steps, waste.operations[0]) or waste.time, waste.time))
+    places = {"slow_product": effect.places(steps.length)}
+    return Proposal(steps.change(effect.times, {}), "", "", "", places=places) if effect.cured else None
+
+
+def _usual_time(steps: Replayed, each: Operation) -> float | None:
+    cost, precision = each.variant.cost, each.variant.precision
+    return (
+        steps.realistic(rates.kernel_of(cost.kind, precision), cost.size_bytes, cost.flops, precision)
+        if cost
+        else None
+    )

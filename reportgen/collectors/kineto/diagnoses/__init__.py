@@ -32,6 +32,11 @@ DIAGNOSES = (
     Diagnosis("ranks", "straggler", "One rank holds up the others."),
     Diagnosis("ranks", "pipeline_bubble", "The stages of a pipeline wait for each other."),
     Diagnosis("ranks", "exposed_communication", "Collectives run with no compute beside them."),
+    Diagnosis(
+        "ranks",
+        "slow_collective",
+        "Collectives move far fewer bytes a second than a link between GPUs gives.",
+    ),
     Diagnosis("host", "input_stall", "The step waits for its input."),
     Diagnosis("host", "host_sync", "The host waits for the device, which then has no work."),
     Diagnosis("host", "launch_bound", "Runs of tiny kernels finish faster than they are launched."),
@@ -39,6 +44,18 @@ DIAGNOSES = (
         "host", "host_bound", "The device waits for the host, for a reason that no other finding names."
     ),
     Diagnosis("products", "fp32_matmul", "Matrix products run in float32, without tensor cores."),
+    Diagnosis("products", "float32_tensors", "Products use TF32, on tensors that could be half as wide."),
+    Diagnosis(
+        "channels_first",
+        "channels_first",
+        "Convolutions and batch norms are slowed by the layout of their images.",
+    ),
+    Diagnosis(
+        "recomputation",
+        "recomputation",
+        "Checkpointing repeats the forward pass, although there is memory to spare.",
+    ),
+    Diagnosis("no_kv_cache", "no_kv_cache", "Text is generated without a cache of keys and values."),
     Diagnosis("products", "slow_product", "A matrix product or convolution is far below its roof."),
     Diagnosis("pageable_copy", "pageable_copy", "Copies go through pageable host memory."),
     Diagnosis(
@@ -52,8 +69,10 @@ DIAGNOSES = (
     Diagnosis(
         "casts_and_copies", "casts_and_copies", "Casts and layout copies are a large share of the work."
     ),
+    Diagnosis("optimizer", "per_tensor_optimizer", "The optimiser launches kernels for each tensor."),
+    Diagnosis("optimizer", "unfused_optimizer", "The optimiser passes over the parameters many times."),
     Diagnosis(
-        "per_tensor_optimizer", "per_tensor_optimizer", "The optimiser launches kernels for each tensor."
+        "warm_up", "warm_up", "First calls, which load kernels and make plans, take much of the trace."
     ),
     Diagnosis("outlier_step", "outlier_step", "One step takes far longer than the others."),
     Diagnosis("work", "recompile", "`torch.compile` compiles again after the warm-up."),

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from reportgen.collectors.kineto.diagnoses.evidence import Evidence, Symptom, where
-from reportgen.collectors.kineto.replay.sequence import Operation, Waste, traffic_of
+from reportgen.collectors.kineto.replay.effect import Waste
+from reportgen.collectors.kineto.replay.sequence import Operation, traffic_of
 from reportgen.core.text import code
 from reportgen.core.units import human
 from reportgen.roofline.calls import Value
@@ -33,17 +34,18 @@ def casts_and_copies(evidence: Evidence) -> Iterator[Symptom]:
                 [*remedies, "`torch.compile` merges those that are needed into the kernels beside them."]
             ),
             time,
-        )
+        )._replace(threshold=_LARGE_SHARE)
 
 
 def needless_copies(sequence: Sequence[Operation]) -> Iterator[Waste]:
-    """Only where they are a large share of the work."""
-    found = [(each, cause) for each in sequence if (cause := _purpose(each))]
-    work = sum(each.time for each in sequence if each.variant.kind != "communication")
-    if sum(each.time for each, _ in found) >= _LARGE_SHARE * work:
-        for each, cause in found:
+    for each in sequence:
+        if cause := _purpose(each):
             yield Waste(
-                [each], f"{cause} in {each.called}", (traffic_of([each]), 0), cause=cause, op=each.called
+                [each],
+                f"{cause} in {each.at.called}",
+                (traffic_of([each]), 0),
+                cause=cause,
+                op=each.at.called,
             )
 
 
@@ -52,7 +54,7 @@ def _purpose(operation: Operation) -> str:
     if variant.name != "aten::copy_" or variant.is_transfer or variant.kind != "copy":
         return ""
     if variant.cost is None:
-        return _BY_CALLER.get(operation.called, "")
+        return _BY_CALLER.get(operation.at.called, "")
     target, source = variant.cost.call.args["self"], variant.cost.call.args.get("src")
     if (
         not isinstance(source, Value)
@@ -63,4 +65,4 @@ def _purpose(operation: Operation) -> str:
     if target.dtype != source.dtype:
         return CAST
     # A copy that the user's code asks for, into a slice or a buffer, has a purpose of its own.
-    return LAYOUT_COPY if operation.called != "aten::copy_" and target.strides != source.strides else ""
+    return LAYOUT_COPY if operation.at.called != "aten::copy_" and target.strides != source.strides else ""

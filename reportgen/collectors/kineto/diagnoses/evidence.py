@@ -17,6 +17,8 @@ from reportgen.model import Record, Severity
 
 MENTIONED_SHARE = 0.03
 WARNED_SHARE = 0.1
+_LEAST_ON_A_CPU = 0.15
+"""Smaller gains in its kernels were not confirmed when they were timed."""
 
 
 class Symptom(NamedTuple):
@@ -101,7 +103,7 @@ class Evidence:
             about=tuple(filter(None, (places[0].what, places[0].module, places[0].source))),
             figure=figure or self.time_in(places),
             share=sum(each.saved_us for each in places) / (self.step_us or float("inf")),
-            least_gain=MENTIONED_SHARE,
+            least_gain=_LEAST_ON_A_CPU if self.facts.device_kind == "cpu" else MENTIONED_SHARE,
         )
 
 

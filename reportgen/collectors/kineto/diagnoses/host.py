@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reportgen.collectors.kineto.diagnoses.evidence import MENTIONED_SHARE, Evidence, Symptom, quoted, stakes
+from reportgen.collectors.kineto.diagnoses.warm_up import WARM_UP
 from reportgen.collectors.kineto.facts import Share, Sync
 from reportgen.collectors.kineto.model import RankModel, once
 from reportgen.collectors.kineto.model.device import (
@@ -46,7 +47,13 @@ class Stall(NamedTuple):
 
 def input_stall(evidence: Evidence) -> Iterator[Symptom]:
     facts, worst = evidence.facts, evidence.culprit(LOADING)
-    who = "Computation" if facts.device_kind == "cpu" else "The device"
+    who = (
+        "Computation"
+        if facts.device_kind == "cpu"
+        else "The GPU"
+        if facts.device_kind == "gpu"
+        else "The device"
+    )
     mean = ", as the mean of the ranks" if facts.rank_count > 1 else ""
     listed = any(each.name == worst.name for each in facts.annotations)
     yield evidence.timed(
@@ -86,11 +93,10 @@ def launch_bound(evidence: Evidence) -> Iterator[Symptom]:
     yield evidence.timed(
         worst.time_us,
         worst.name,
-        f"The device idles for {evidence.cost(worst.time_us)} between kernels under {human(TINY_NS / 1000, 'us')} "
-        f"that finish faster than the host launches them. There are {evidence.many(worst.calls, 'kernel')} of "
+        f"The GPU idles for {evidence.cost(worst.time_us)} between kernels under {human(TINY_NS / 1000, 'us')} "
+        f"that finish faster than the CPU launches them. There are {evidence.many(worst.calls, 'kernel')} of "
         f"this kind, and those of {quoted(worst.name)} cost the most.",
-        "Launch fewer kernels: use `torch.compile(mode='reduce-overhead')`, CUDA graphs, `fused=True` in the "
-        "optimizer, or a larger batch.",
+        "`torch.compile(mode='reduce-overhead')` makes CUDA graphs of the model alone. A larger batch also helps.",
         "idle-causes",
         "Waiting for the host",
     )
@@ -126,9 +132,9 @@ def host_sync(evidence: Evidence) -> Iterator[Symptom]:
         yield evidence.timed(
             stake,
             worst.op or worst.call,
-            f"The host stops to wait for the device, which then idles for {evidence.cost(stake)}. "
+            f"The CPU stops to wait for the GPU, which then idles for {evidence.cost(stake)}. "
             f"The costliest wait is {quoted(worst.op or worst.call)}{place}, {evidence.many(worst.count, 'time')}.",
-            "Keep results on the device and read them every few steps; "
+            "Keep results on the GPU and read them every few steps; "
             "`torch.cuda.set_sync_debug_mode('warn')` shows each place.",
             "syncs",
             *filter(None, (worst.call, worst.op, worst.source)),
@@ -184,14 +190,15 @@ def host_bound(evidence: Evidence) -> Iterator[Symptom]:
     if facts.idle and (worst := rows.heaviest):
         rest = sum(each.time_us for each in rows)
         stake = rest - (facts.pipeline.draining_us if facts.pipeline else 0)
+        stake -= sum(each.time_us for each in evidence.merged[WARM_UP])
         has_others = evidence.share(facts.idle.host_us - rest) >= MENTIONED_SHARE
         yield evidence.timed(
             stake,
             "host",
-            f"The device waits for the host for {evidence.cost(stake)}"
+            f"The GPU waits for the CPU for {evidence.cost(stake)}"
             f"{', besides the causes that other findings name' * has_others}. "
-            f"Meanwhile the host spends the most time in {quoted(worst.name)}.",
-            "Take host work out of the step or compile it (`torch.compile`, CUDA graphs), or give "
+            f"Meanwhile the CPU spends the most time in {quoted(worst.name)}.",
+            "Take CPU work out of the step or compile it (`torch.compile`, CUDA graphs), or give "
             "each launch more work with a larger batch.",
             "idle-during",
             worst.name,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from reportgen.collectors.kineto.diagnoses.evidence import MENTIONED_SHARE, Evidence, Symptom, against
+from reportgen.collectors.kineto.diagnoses.warm_up import WARM_UP
 from reportgen.collectors.kineto.facts import Excess
 from reportgen.collectors.kineto.model import RankModel
 from reportgen.collectors.kineto.tables.breakdowns import activities, excesses
@@ -35,6 +36,8 @@ def outlier_step(evidence: Evidence) -> Iterator[Symptom]:
     step, extra_us = file.steps.numbers[odd.position], odd.time_us - odd.usual_us
     if any(each.is_repeat and each.step == step for each in evidence.merged[COMPILATIONS]):
         return  # The finding about compiling again explains it.
+    if (cold := evidence.merged[WARM_UP].heaviest) and odd.position in cold.steps:
+        return
     rank = f" on rank {file.row.rank}" if facts.rank_count > 1 else ""
     time, usual, mean_us = (
         human(odd.time_us, "us"),

@@ -18,9 +18,9 @@ def pageable_copy(evidence: Evidence) -> Iterator[Symptom]:
     yield evidence.timed(
         worst.time_us,
         worst.name,
-        f"Copies through pageable memory take {evidence.cost(worst.time_us)}, and hold up the host too: "
+        f"Copies through pageable memory take {evidence.cost(worst.time_us)}, and hold up the CPU too: "
         f"{quoted(worst.name)}.",
-        "Pin the host's tensors (`pin_memory=True` in the DataLoader) and copy with `non_blocking=True`.",
+        "From pinned memory a copy is faster, and the CPU does not wait for it.",
         "kernels",
     )
 

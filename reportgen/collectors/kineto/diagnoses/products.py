@@ -7,17 +7,18 @@ from math import ceil, prod
 
 import numpy as np
 
+from reportgen.collectors.kineto.diagnoses.channels_first import is_channels_first
 from reportgen.collectors.kineto.diagnoses.evidence import Evidence, Symptom, quoted, stakes, where
 from reportgen.collectors.kineto.model import RankModel
 from reportgen.collectors.kineto.model.linked import Linked
-from reportgen.collectors.kineto.model.operations import Variant
-from reportgen.collectors.kineto.read.args import is_contiguous
 from reportgen.collectors.kineto.read.arrays import Array, pick
 from reportgen.collectors.kineto.read.trace import Kind
-from reportgen.collectors.kineto.replay.sequence import SHORTEST_KERNEL_NS, Replayed, Waste
-from reportgen.collectors.kineto.tables.rooflines import Roof, roof_of
+from reportgen.collectors.kineto.replay.effect import Waste
+from reportgen.collectors.kineto.replay.sequence import Operation, Replayed
+from reportgen.collectors.kineto.tables.rooflines import roof_of
 from reportgen.core.text import code
 from reportgen.core.units import human
+from reportgen.roofline import rates
 from reportgen.roofline.calls import Call, Value
 from reportgen.roofline.recorded import Cost
 
@@ -25,14 +26,18 @@ _is_narrow_float = re.compile(r"(?i)tf32|half|bf(loat)?16|fp?16|float8|fp8").sea
 _FP32_PRODUCT = re.compile(r"sgemm|gemm_f32f32_f32f32|^Cijk_\w{4}_\w{4}_(SB?|S_B)_")
 _SLOW_WITH_A_REASON, _SLOW_WITHOUT = 1 / 3, 1 / 5
 _ALIGNMENT_BYTES = 16
+_SMALLEST_TO_PAD = 32
+_UNALIGNED_KERNEL = re.compile(r"(bf16|f16|_h\d+gemm).*_align[124]\b").search
+_SLOW_WHEN_UNALIGNED = 0.55
+"""Of the roof. Above it, padding gains little."""
 _TILE = 128
 _ON_TENSOR_CORES = ("float16", "bfloat16", "tf32", "float8", "int8")
 _LEAST_GAIN = 0.01
 """Faster kernels are no advice where the step waits for something else."""
 _REMEDIES = {
     "unaligned": "Pad that size to a multiple of 8, or better of 64, so that the fast tensor-core kernels apply.",
-    "small": "Use a larger batch, or join products that share an input into one.",
-    "layout": "For convolutions, use `memory_format=torch.channels_last`. For products, make the operand contiguous.",
+    "small": "Use a larger batch, or join matmuls that share an input into one.",
+    "layout": "Make the operand contiguous.",
     "": "Let the library search for a better kernel: `torch.compile(mode='max-autotune')`, "
     "`torch.backends.cudnn.benchmark = True`, or `PYTORCH_TUNABLEOP_ENABLED=1`.",
 }
@@ -43,11 +48,20 @@ def fp32_matmul(evidence: Evidence) -> Iterator[Symptom]:
     yield evidence.timed(
         worst.time_us,
         worst.name,
-        f"Matrix products run in full float32 for {evidence.cost(worst.time_us)}, most of it in {quoted(worst.name)}.",
+        f"Matmuls run in full float32 for {evidence.cost(worst.time_us)}, most of it in {quoted(worst.name)}.",
         "Use `torch.autocast`, or on Ampere and later `torch.set_float32_matmul_precision('high')`, so "
         "that they run on tensor cores.",
         "kernels",
     )._replace(least_gain=_LEAST_GAIN)
+
+
+def float32_tensors(evidence: Evidence) -> Iterator[Symptom]:
+    if places := evidence.places.get("float32_tensors"):
+        message = (
+            f"Matmuls and convolutions take {evidence.time_in(places)} on tensors that are 32 bits wide."
+        )
+        remedy = "In 16 bits, tensor cores are twice as fast as in TF32, and every tensor has half the bytes."
+        yield evidence.wasted("float32_tensors", "products", message, remedy)
 
 
 def is_fp32_product(run: Linked) -> Array:
@@ -76,35 +90,93 @@ def slow_product(evidence: Evidence) -> Iterator[Symptom]:
     if places := evidence.places.get("slow_product"):
         first, time = places[0], human(places[0].time_us, "us")
         message = (
-            f"Products or convolutions that are far below their roof take {evidence.time_in(places)}. "
-            f"{code(first.what)}{where(first)} takes {time}, at {first.reason}."
+            f"Slow matmuls or convolutions take {evidence.time_in(places)}. "
+            f"{code(first.what)}{where(first)} takes {time}: {first.reason}."
         )
         yield evidence.wasted("slow_product", first.op, message, _REMEDIES[first.cause], time)
 
 
-def slow_products(steps: Replayed) -> Iterator[tuple[Waste, Roof]]:
-    peaks, alike = steps.peaks if steps.run.device_kind == "gpu" else None, defaultdict(list)
+def unaligned_products(steps: Replayed) -> Iterator[tuple[Waste, int]]:
+    """Each with the size at fault. Without shapes that is 0, and the kernel's name tells."""
+    for group, reached, said in _alike(steps):
+        variant = group[0].variant
+        size = (
+            _unaligned_size(variant.cost.call, variant.precision)
+            if variant.cost and variant.kind == "product"
+            else 0
+        )
+        if size and reached < _SLOW_WHEN_UNALIGNED:
+            multiple = _ALIGNMENT_BYTES // _operands(variant.cost.call)[0].item_bytes if variant.cost else 0
+            reason = f"{said}; the size {size:,} is not a multiple of {multiple}"
+            yield from (
+                (Waste([each], _described(each), None, reason, "unaligned", variant.name), size)
+                for each in group
+            )
     for each in steps.sequence:
+        if not each.variant.dims and each.variant.kind == "product" and _UNALIGNED_KERNEL(each.kernel):
+            yield (
+                Waste(
+                    [each],
+                    each.variant.name,
+                    None,
+                    "its kernel is one for unaligned sizes",
+                    "unaligned",
+                    each.variant.name,
+                ),
+                0,
+            )
+
+
+def slow_products(steps: Replayed) -> Iterator[Waste]:
+    """Those that neither padding nor another layout of the images explains."""
+    for group, reached, said in _alike(steps):
+        variant = group[0].variant
+        assert variant.cost and steps.peaks
+        left, right = _operands(variant.cost.call)
+        if variant.kind == "convolution":
+            if is_channels_first(left) or left.shape[1] % 8 or right.shape[1] == 1:
+                continue
+            rows, columns, batch = prod(left.shape[:1] + left.shape[2:]), right.shape[0], 1
+        elif _unaligned_size(variant.cost.call, variant.precision):
+            continue
+        else:
+            rows, columns, batch = prod(left.shape[-2:-1]), right.shape[-1], prod(left.shape[:-2])
+        cause = ""
+        if variant.kind == "product" and any(1 not in each.strides[-2:] for each in (left, right)):
+            cause, said = "layout", f"{said}; the layout of an operand is neither by rows nor by columns"
+        elif batch * ceil(rows / _TILE) * ceil(columns / _TILE) < steps.peaks.units:
+            cause, said = (
+                "small",
+                f"{said}; a result of {rows:,} × {columns:,} is too small to fill the GPU",
+            )
+        if reached < (_SLOW_WITH_A_REASON if cause else _SLOW_WITHOUT):
+            yield from (Waste([each], _described(each), None, said, cause, variant.name) for each in group)
+
+
+def _alike(steps: Replayed) -> Iterator[tuple[list[Operation], float, str]]:
+    """The calls of each product and convolution, with the share of its roof that it reaches, also in words."""
+    alike, start = defaultdict(list), 1000 * rates.START_US
+    for each in steps.sequence if steps.run.device_kind == "gpu" else ():
         if each.variant.kind in ("product", "convolution"):
             alike[id(each.variant)].append(each)
     for group in alike.values():
         variant, mean = group[0].variant, sum(each.time for each in group) / len(group)
-        roof = roof_of(variant, mean / 1000, peaks)
-        if not (peaks and roof and variant.cost and variant.cost.macs) or mean < 2 * SHORTEST_KERNEL_NS:
-            continue
-        if not _has_plain_operands(variant.cost):
-            continue
-        cause, reason = _cause(variant, variant.cost.call, roof.precision, peaks.units)
+        roof = roof_of(variant, mean / 1000, steps.peaks)
         # A short kernel is mostly its own start, which no shape changes.
-        if 1000 * roof.time_us / (mean - SHORTEST_KERNEL_NS) < (
-            _SLOW_WITH_A_REASON if cause else _SLOW_WITHOUT
+        if (
+            roof
+            and variant.cost
+            and variant.cost.macs
+            and mean > 3 * start
+            and _has_plain_operands(variant.cost)
         ):
-            shapes = " × ".join(str(list(each.shape)) for each in _operands(variant.cost.call))
-            said = f"{100_000 * roof.time_us / mean:.0f}% of the {roof.bound} roof" + f"; {reason}" * bool(
-                cause
-            )
-            for each in group:
-                yield Waste([each], f"{variant.name} {shapes}", None, said, cause, variant.name), roof
+            said = f"it reaches {100_000 * roof.time_us / mean:.0f}% of the {roof.bound} roof"
+            yield group, 1000 * roof.time_us / (mean - start), said
+
+
+def _described(each: Operation) -> str:
+    operands = _operands(each.variant.cost.call) if each.variant.cost else []
+    return f"{each.variant.name} {' × '.join(str(list(value.shape)) for value in operands)}"
 
 
 def _has_plain_operands(cost: Cost) -> bool:
@@ -121,36 +193,14 @@ def _operands(call: Call) -> list[Value]:
     return call.inputs[1:3] if "mat1" in call.args else call.inputs[:2]
 
 
-def _cause(variant: Variant, call: Call, precision: str, units: int) -> tuple[str, str]:
-    """The key of its remedy, and the reason in words."""
+def _unaligned_size(call: Call, precision: str) -> int:
+    """Only the sizes that run along memory must be aligned, and only for tensor cores. 0 is none."""
     left, right = _operands(call)
     multiple = _ALIGNMENT_BYTES // left.item_bytes if precision in _ON_TENSOR_CORES else 1
-    if variant.kind == "convolution":
-        channels = (left.shape[1], right.shape[0]) if right.shape[1] > 1 else ()
-        if odd := [size for size in channels if size % multiple]:
-            return "unaligned", f"the number of channels, {odd[0]:,}, is not a multiple of {multiple}"
-        rows, columns, batch = prod(left.shape[:1] + left.shape[2:]), right.shape[0], 1
-    else:
-        # Only the sizes that run along memory must be aligned.
-        along = [
-            each.shape[-2 if each.strides[-1] != 1 else -1] for each in (left, right) if len(each.shape) > 1
-        ]
-        if odd := [size for size in (*along, right.shape[-1]) if size % multiple and size > 1]:
-            return "unaligned", f"the size {odd[0]:,} is not a multiple of {multiple}"
-        if any(1 not in each.strides[-2:] for each in (left, right)):
-            return "layout", "the layout of an operand is neither by rows nor by columns"
-        rows, columns, batch = prod(left.shape[-2:-1]), right.shape[-1], prod(left.shape[:-2])
-    tiles = batch * ceil(rows / _TILE) * ceil(columns / _TILE)
-    if (
-        variant.kind == "convolution"
-        and multiple > 1
-        and is_contiguous(left.shape, left.strides)
-        and left.shape[1] > 1
-    ):
-        return "layout", "the layout is channels first, which the library converts at each call"
-    if tiles < units:
-        return "small", f"a result of {rows:,} × {columns:,} is too small to fill the device"
-    return "", ""
+    along = [each.shape[-2 if each.strides[-1] != 1 else -1] for each in (left, right) if len(each.shape) > 1]
+    return next(
+        (size for size in (*along, right.shape[-1]) if size % multiple and size > _SMALLEST_TO_PAD), 0
+    )
 
 
 IN_FP32 = stakes("products in float32", _in_fp32)

@@ -1,13 +1,31 @@
 """The diagnoses of ranks that wait for each other."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from reportgen.collectors.kineto.diagnoses.evidence import Evidence, Symptom, against, quoted, some
+from reportgen.collectors.kineto.diagnoses.evidence import (
+    MENTIONED_SHARE,
+    Evidence,
+    Symptom,
+    against,
+    quoted,
+    some,
+)
+from reportgen.collectors.kineto.facts import Collective
 from reportgen.core.units import human
+
+_LARGE_BYTES = 2**20
+_SLOWEST_LINK_BYTES_PER_US = 5000
+"""5 GB/s. PCIe gives several times as much, and so does a cluster's network."""
 
 
 def straggler(evidence: Evidence) -> Iterator[Symptom]:
-    if late := evidence.facts.straggler:
+    stragglers = evidence.facts.stragglers
+    if evidence.facts.has_faint_straggler:
+        yield Symptom("ranks", "", "", "ranks", is_faint=True)
+    for late in stragglers:
+        others = [each.rank for each in stragglers if each is not late]
+        who = f"Ranks {some(others)} are" if len(others) > 1 else f"Rank {some(others)} is"
+        also = f" {who} late too, so fixing only one gains nothing." if others else ""
         stake = late.delay_us * evidence.facts.samples
         if late.waiting_ranks:
             peers = f"rank{'s' * (len(late.waiting_ranks) > 1)} {some(late.waiting_ranks, late.waiting or 0)}"
@@ -21,7 +39,7 @@ def straggler(evidence: Evidence) -> Iterator[Symptom]:
         yield evidence.timed(
             stake,
             f"rank {late.rank}",
-            f"Rank {late.rank} {effect} {evidence.cost(stake)}. {against(late.causes, 'on the others')}",
+            f"Rank {late.rank} {effect} {evidence.cost(stake)}. {against(late.causes, 'on the others')}{also}",
             "Even out that work between the ranks. If the same work is slower there, check that "
             "machine's disk, CPU and clocks.",
             "ranks",
@@ -61,12 +79,47 @@ def exposed_communication(evidence: Evidence) -> Iterator[Symptom]:
             stake,
             "collectives",
             f"Communication runs with no compute beside it for {evidence.cost(stake)}{apart}; "
-            f"{human(hidden, 'percent')} of it is hidden. The largest is {quoted(facts.collectives[0].name)}.",
+            f"{human(hidden, 'percent')} of it is hidden. The largest is {quoted(facts.collective_totals[0].name)}.",
             "Use a smaller tensor-parallel size if the model fits, or turn on the server's fused "
             "all-reduce or its overlap of two batches."
             if serves
-            else "Start it earlier (`bucket_cap_mb` in DDP, prefetching in FSDP) or send less (`no_sync()` "
-            "while accumulating, bf16 gradients).",
+            else "Start it earlier (`bucket_cap_mb` in DDP, prefetching in FSDP) or send less (bf16 gradients; while "
+            "accumulating, `no_sync()` in DDP or `set_requires_gradient_sync(False)` in FSDP2).",
             "collectives",
-            facts.collectives[0].name,
+            facts.collective_totals[0].name,
         )
+
+
+def slow_collective(evidence: Evidence) -> Iterator[Symptom]:
+    if evidence.facts.device_kind == "gpu" and (slow := slow_collectives(evidence.facts.collectives)):
+        worst = slow[0]
+        rate, stake = (
+            human((worst.size_bytes or 0) / worst.fastest_us * 1e6, "bytes/s"),
+            sum(each.total_us for each in slow),
+        )
+        yield evidence.timed(
+            stake,
+            "collectives",
+            f"Large collectives take {evidence.cost(stake)}, far longer than a link between GPUs needs. "
+            f"Even the fastest {quoted(worst.name)} of {human(worst.size_bytes or 0, 'bytes')} moves only {rate}.",
+            "They may go through sockets or the host's memory. Check peer-to-peer access, the container's "
+            "shared memory and the network interface. A rank that is always late looks the same, "
+            "unless its trace is here too.",
+            "collectives",
+            worst.name,
+        )._replace(least_gain=MENTIONED_SHARE)
+
+
+def slow_collectives(collectives: Sequence[Collective]) -> list[Collective]:
+    """The large ones, if not one of their calls is fast. A single fast call shows that the link is sound."""
+    large = [
+        each for each in collectives if (each.size_bytes or 0) >= _LARGE_BYTES and (each.group_size or 0) > 1
+    ]
+    is_slow = all(sent_bytes(each) < _SLOWEST_LINK_BYTES_PER_US * each.fastest_us for each in large)
+    return large if is_slow else []
+
+
+def sent_bytes(collective: Collective) -> float:
+    """By each rank in one call. In a ring, an all-reduce sends each part twice."""
+    ranks, is_all_reduce = collective.group_size or 1, "allreduce" in collective.name.lower().replace("_", "")
+    return (collective.size_bytes or 0) * (ranks - 1) / ranks * (1 + is_all_reduce)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from reportgen.collectors.kineto.diagnoses.evidence import WARNED_SHARE, Evidence, Symptom, some
 from reportgen.collectors.kineto.facts import FileFaults
 from reportgen.collectors.kineto.tables.files import File
-from reportgen.collectors.kineto.tables.rooflines import GRAPHS
+from reportgen.collectors.kineto.tables.rooflines import GRAPHS, beats_the_peak
 from reportgen.core.text import code, shorten
 from reportgen.core.units import counted, human
 from reportgen.model import Severity
@@ -259,5 +259,12 @@ def capture_mismatch(evidence: Evidence) -> Iterator[Symptom]:
         message = f"The graph capture does not line up with the trace: {graphs.mismatch}."
         if left := graphs.launches - graphs.matched:
             message += f" The kernels of {counted(left, 'graph launch', 'graph launches')} got no operators."
-        remedy = "Set `graph_capture` to the capture of the same model, version and batch size."
-        yield Symptom("graph_capture", message, remedy, "kinds", severity="warning", completeness=True)
+    elif beats_the_peak(evidence.merged):
+        message = (
+            "The graph capture does not match the trace: with its shapes, the products would run faster than the "
+            "device's peak. Its FLOPs are left out."
+        )
+    else:
+        return
+    remedy = "Set `graph_capture` to the capture of the same model, version and batch size."
+    yield Symptom("graph_capture", message, remedy, "kinds", severity="warning", completeness=True)

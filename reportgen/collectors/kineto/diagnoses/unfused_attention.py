@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from reportgen.collectors.kineto.diagnoses.evidence import Evidence, Symptom, where
-from reportgen.collectors.kineto.replay.sequence import Operation, Waste, traffic_of
+from reportgen.collectors.kineto.replay.effect import Waste
+from reportgen.collectors.kineto.replay.sequence import Operation, traffic_of
 from reportgen.core.units import human
 
 _FARTHEST = 12
@@ -15,7 +16,7 @@ _WORDS = {
         "kernel refuses. The usual causes are inputs that do not have four dimensions, the dtype and the head size.",
     ),
     "by_hand": (
-        "Attention is written as a product, a softmax and a product",
+        "Attention is written as a matmul, a softmax and a matmul",
         "Call `torch.nn.functional.scaled_dot_product_attention`. In Hugging Face Transformers, pass "
         "`attn_implementation='sdpa'`.",
     ),
@@ -44,9 +45,9 @@ def unfused_attentions(sequence: Sequence[Operation]) -> Iterator[tuple[Waste, l
             sizes = [sorted(each.size_bytes for each in (*call.inputs[-2:], call.result)) for call in calls]
             traffic = (traffic_of(group), sum(sum(each[:2]) for each in sizes))
         if not (backward := len(products) > 2):
-            in_math_path[group[0].source] = any(each.math_attention >= 0 for each in group)
+            in_math_path[group[0].at.source] = any(each.at.in_math_attention for each in group)
         cause, what = (
-            ("math", "math path") if in_math_path.get(group[0].source) else ("by_hand", "written by hand")
+            ("math", "math path") if in_math_path.get(group[0].at.source) else ("by_hand", "written by hand")
         )
         yield Waste(group, what + ", backward" * backward, traffic, cause=cause), products
 

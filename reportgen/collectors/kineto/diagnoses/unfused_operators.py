@@ -1,20 +1,19 @@
 """Memory-bound operators that one kernel could do.
 
-A trace does not say which tensor goes where. An input is taken to be the latest result that has its size and
-dtype and that nothing has read yet.
+A trace does not say which tensor goes where. So the operators between two products that work on tensors of one
+size are taken for one run, and its traffic follows from the tensors that must exist around it.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
+from typing import NamedTuple
 
 from reportgen.collectors.kineto.diagnoses.evidence import Evidence, Symptom, where
-from reportgen.collectors.kineto.diagnoses.unfused_attention import unfused_attentions
-from reportgen.collectors.kineto.replay.sequence import Operation, Waste, traffic_of
+from reportgen.collectors.kineto.replay.effect import Waste
+from reportgen.collectors.kineto.replay.sequence import Operation, Replayed
 from reportgen.core.text import and_more, code
 from reportgen.core.units import human
-from reportgen.roofline.calls import Value
+from reportgen.roofline.recorded import Cost
 
 _MOST_NAMES = 10
 _MEMORY_BOUND = ("elementwise", "normalisation", "reduction", "copy")
@@ -24,16 +23,30 @@ _NEVER_FUSED = (
     "unique",
     "nonzero",
     "_foreach",
-    "_fused",
+    "_local_scalar",
     "index_put",
     "scatter",
-    "embedding_",
     "cum",
 )
-_MOST_BETWEEN = 1
-"""A run goes on past this many other operators, as SwiGLU does past its second projection."""
-_LONGEST_WITHOUT_SHAPES = 8
-Key = tuple[int, str]
+_LONGEST_RUN = 64
+"""Inductor's `max_fusion_size`."""
+_KERNELS_OVER_THE_BATCH = 4
+"""Statistics over a batch take a split reduction and an update, before the kernel that uses them."""
+
+
+class _Part(NamedTuple):
+    """What one operator adds to a run."""
+
+    elements: int
+    """Of its largest tensor."""
+    widths: tuple[int, ...]
+    """The bytes of an element, for each tensor of that size."""
+    joins: bool
+    """It reads two tensors of that size."""
+    is_norm: bool
+    reads_twice: bool
+    """Its statistics cover more than a core can hold."""
+    size_bytes: int
 
 
 def unfused_operators(evidence: Evidence) -> Iterator[Symptom]:
@@ -50,127 +63,129 @@ def unfused_operators(evidence: Evidence) -> Iterator[Symptom]:
         f"{human(kernels)} memory-bound kernels take {evidence.time_in(places)}, and could be {human(runs)}{traffic}. "
         f"The largest run, of {time}, is {code(first.what)}{where(first)}"
         + (f"; the next are in {' and '.join(list(others)[:2])}." if others else "."),
-        "Compile the model, or those modules, with `torch.compile`. For a norm, a rotary embedding or a gated "
-        "activation, a ready-made kernel such as `torch.nn.RMSNorm` also works.",
+        "For a norm, a rotary embedding or a gated activation, a ready-made kernel such as `torch.nn.RMSNorm` "
+        "also works.",
         time,
     )
 
 
-def fusable_runs(sequence: Sequence[Operation]) -> Iterator[Waste]:
-    """Without shapes, neighbours are taken for a run, and their traffic is not known."""
-    # Fused attention is the narrower cure for its operators.
-    taken = {each.position for waste, _ in unfused_attentions(sequence) for each in waste.operations}
-    if not any(each.variant.dims for each in sequence):
-        yield from (Waste(group, _names(group)) for group in _neighbours(sequence, taken))
-        return
-    for run in _runs(sequence, taken):
-        before = traffic_of(run.operations)
-        yield Waste(run.operations, _names(run.operations), (before, min(run.size_bytes, before)))
+def fusable_runs(steps: Replayed, taken: Collection[int]) -> Iterator[tuple[Waste, int]]:
+    """Each with the number of kernels that it would become. `taken` holds the operations that are fused otherwise."""
+    variants = {id(each.variant): each for each in steps.sequence}
+    parts = {key: _part(each.variant.cost, each) for key, each in variants.items() if each.variant.cost}
+    fusable, in_graph = {key for key, each in variants.items() if _is_fusable(each)}, steps.in_graph.tolist()
+
+    def stretch(each: Operation) -> tuple[bool, int] | None:
+        is_left = (
+            each.at.optimizer or each.at.is_compiled or each.position in taken or in_graph[each.position]
+        )
+        return None if is_left or id(each.variant) not in fusable else (each.at.is_backward, each.step)
+
+    known: dict[tuple[int, ...], tuple[str, tuple[float, float] | None, int]] = {}
+    for key, between in groupby(steps.sequence, stretch):
+        for run in _runs(between, parts) if key else ():
+            if (alike := (run[0].at.is_backward, *(id(each.variant) for each in run))) not in known:
+                own = [parts[each] for each in alike[1:] if each in parts]
+                sizes = (sum(each.size_bytes for each in own), _fused_bytes(run, own)) if own else None
+                known[alike] = _names(run), sizes, _kernels(run)
+            what, traffic, kernels = known[alike]
+            if traffic or len(run) > 1:
+                yield Waste(run, what, traffic), kernels
 
 
-def _names(group: Iterable[Operation]) -> str:
-    names = [each.called.removeprefix("aten::") for each in group]
-    return and_more(names, _MOST_NAMES) if len(names) > _MOST_NAMES else ", ".join(names)
-
-
-@dataclass(eq=False)
-class _Run:
-    operations: list[Operation] = field(default_factory=list)
-    size_bytes: int = 0
-    """What one kernel would read and write."""
-    results: set[Key] = field(default_factory=set)
-    others_before: int = 0
-    """How many operators that cannot be fused had run before its last one."""
-    joined: "_Run | None" = None
-
-    def whole(self) -> "_Run":
-        run = self
-        while run.joined:
-            run = run.joined
-        return run
-
-    def take(self, other: "_Run") -> None:
-        self.operations = sorted(self.operations + other.operations, key=lambda each: each.position)
-        self.size_bytes += other.size_bytes
-        self.results |= other.results
-        other.joined = self
-
-
-def _can_fuse(operation: Operation, taken: set[int]) -> bool:
+def _is_fusable(each: Operation) -> bool:
     """Only ATen's kernels: Inductor's and a library's custom ones are fused already."""
-    variant = operation.variant
+    variant = each.variant
+    is_plain = variant.name.startswith("aten::") and not any(word in variant.name for word in _NEVER_FUSED)
     return (
-        variant.kind in _MEMORY_BOUND
-        and variant.name.startswith("aten::")
+        is_plain
+        and variant.kind in _MEMORY_BOUND
         and not variant.is_transfer
-        and operation.position not in taken
-        and operation.optimizer_step < 0
-        and not any(word in variant.name for word in _NEVER_FUSED)
+        and bool(variant.cost or not variant.dims)
     )
 
 
-def _key(value: Value) -> Key:
-    return value.elements, value.dtype
-
-
-def _runs(sequence: Sequence[Operation], taken: set[int]) -> list[_Run]:
-    runs: list[_Run] = []
-    unread: dict[Key, list[_Run | None]] = defaultdict(list)
-    others = 0
-    for operation in sequence:
-        cost = operation.variant.cost
-        if cost is None:
-            # It may have read anything.
-            unread.clear()
-            others += 1
-            continue
-        sources = [unread[_key(value)].pop() if unread[_key(value)] else None for value, _ in cost.reads]
-        run = None
-        if _can_fuse(operation, taken):
-            run = _Run([operation], cost.size_bytes, others_before=others)
-            for source, (_, size) in zip(sources, cost.reads, strict=True):
-                earlier = source and source.whole()
-                if earlier and (earlier is run or _continues(earlier, operation, others, sequence)):
-                    # The tensor between them is neither written nor read.
-                    run.size_bytes -= size + min(size, earlier.size_bytes)
-                    if earlier is not run:
-                        run.take(earlier)
-            keys = [_key(value) for value, _ in cost.reads]
-            for source, key, (_, size) in zip(sources, keys, cost.reads, strict=True):
-                if source is None and key in run.results and keys.count(key) == 1:
-                    run.size_bytes -= size
-            run.results.update(map(_key, cost.call.outputs))
-            runs.append(run)
-        else:
-            others += 1
-        for output in cost.call.outputs:
-            unread[_key(output)].append(run)
-    return [run for run in runs if not run.joined and len(run.operations) > 1]
-
-
-def _continues(run: _Run, operation: Operation, others: int, sequence: Sequence[Operation]) -> bool:
-    members = run.operations
-    if members[-1].scope != operation.scope or others - run.others_before > _MOST_BETWEEN:
-        return False
-    if operation.variant.kind == "copy" and operation.variant is members[-1].variant:
-        return False
-    # The same operators again work on another tensor of the same size, as on the keys after the queries.
-    following = sequence[operation.position : operation.position + 3]
-    again = len(members) >= 3 and all(
-        new.variant is old.variant for new, old in zip(following, members, strict=False)
+def _part(cost: Cost, each: Operation) -> _Part:
+    tensors = [
+        *((value, size // value.item_bytes) for value, size in cost.reads),
+        *((value, value.elements) for value in cost.call.outputs),
+    ]
+    elements, name = max(count for _, count in tensors), each.variant.name
+    large = [value for value, count in tensors if count == elements]
+    # Outside training, a batch norm only scales and shifts, and has another kind.
+    is_norm = cost.kind == "normalisation" and "softmax" not in name
+    return _Part(
+        elements,
+        tuple(value.item_bytes for value in large if "float" in value.dtype) or (large[0].item_bytes,),
+        joins=sum(count == elements for _, count in tensors[: len(cost.reads)]) > 1,
+        is_norm=is_norm,
+        reads_twice=is_norm and ("batch_norm" in name or "group_norm" in name),
+        size_bytes=cost.size_bytes,
     )
-    return not again
 
 
-def _neighbours(sequence: Sequence[Operation], taken: set[int]) -> Iterator[list[Operation]]:
-    for (fusable, _), same in groupby(sequence, lambda each: (_can_fuse(each, taken), each.scope)):
-        group: list[Operation] = []
-        for operation in same if fusable else ():
-            # One operator that repeats is a loop over separate tensors.
-            if len(group) == _LONGEST_WITHOUT_SHAPES or (group and group[-1].variant is operation.variant):
-                if len(group) > 1:
-                    yield group
-                group = []
-            group.append(operation)
-        if len(group) > 1:
-            yield group
+def _runs(between: Iterator[Operation], parts: dict[int, _Part]) -> list[list[Operation]]:
+    """Without shapes all tensors count as of one size."""
+    runs: list[list[Operation]] = []
+    by_size: dict[int, list[Operation]] = {}
+    for each in between:
+        part, variant = parts.get(id(each.variant)), each.variant
+        size = part.elements if part else 0
+        # Half a tensor, as a rotary embedding takes it, belongs to the whole.
+        run = by_size.get(size) or by_size.get(2 * size)
+        if run is None or len(run) == _LONGEST_RUN or _starts_anew(run, each, part):
+            runs.append(run := [])
+            by_size[size] = run
+        run.append(each)
+        if variant.cost and variant.cost.kind == "reduction":
+            by_size[variant.cost.call.result.elements] = run
+    return runs
+
+
+def _starts_anew(run: Sequence[Operation], each: Operation, part: _Part | None) -> bool:
+    """A kernel holds one norm. An operator that is repeated at once, as in a loop, works on another tensor."""
+    if each.variant.kind == "normalisation" and (
+        part is None or part.is_norm or "softmax" in each.variant.name
+    ):
+        return any(earlier.variant.kind == "normalisation" for earlier in run)
+    return run[-1].variant is each.variant and (each.variant.kind in ("copy", "reduction") or part is None)
+
+
+def _fused_bytes(run: Sequence[Operation], parts: Sequence[_Part]) -> float:
+    """Products read and write the narrowest type. What passes from norm to norm has the widest."""
+    elements = max(each.elements for each in parts)
+    widths = [width for each in parts if each.elements == elements for width in each.widths]
+    joins = [place for place, each in enumerate(parts) if each.joins and each.elements == elements]
+    twice = any(each.reads_twice for each in parts)
+    narrow, wide = min(widths), max(widths) if any(each.is_norm for each in parts) else min(widths)
+    norms = [
+        place
+        for place, each in enumerate(parts)
+        if each.is_norm or run[place].variant.name in ("aten::mean", "aten::sum")
+    ]
+    if run[0].at.is_backward:
+        # The gradient, the saved input and the result; further gradients that join; and a second reading for sums.
+        size = 3 * narrow + wide * (min(len(joins[1:]), 1 + bool(norms)) + (2 if twice else bool(norms)))
+    else:
+        # The input and the result; a residual or a gate; and their sum, if a norm follows and the next layer needs it.
+        size = 2 * narrow + wide * (bool(joins) + bool(joins and norms and joins[0] < norms[-1]) + twice)
+    masks = any("dropout" in each.variant.name for each in run)
+    return min(elements * (size + masks), sum(each.size_bytes * (1 + each.reads_twice) for each in parts))
+
+
+def _kernels(run: Sequence[Operation]) -> int:
+    names = " ".join(each.variant.name for each in run)
+    is_backward = run[0].at.is_backward
+    costs = [each.variant.cost for each in run if "batch_norm" in each.variant.name]
+    if "group_norm" in names or (
+        costs and (is_backward or any(cost and cost.kind == "normalisation" for cost in costs))
+    ):
+        return _KERNELS_OVER_THE_BATCH
+    # The gradient of a bias or of a norm's weights is a sum over the batch, which is split in two.
+    sums = ("aten::sum" in names) + ("layer_norm" in names or "rms_norm" in names) if is_backward else 0
+    return 2 * sums + (len(run) > 1 or "aten::sum" not in names or not is_backward)
+
+
+def _names(run: Sequence[Operation]) -> str:
+    names = [each.at.called.removeprefix("aten::") for each in run]
+    return and_more(names, _MOST_NAMES) if len(names) > _MOST_NAMES else ", ".join(names)

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from reportgen.collector import Collected, Job
 from reportgen.collectors.kineto.discover import capture_files, captures_of, without
 from reportgen.collectors.kineto.discover.jobs import members
@@ -15,6 +17,7 @@ from reportgen.collectors.kineto.job.tasks import ALL_TABLES, Drawing, Task, sum
 from reportgen.collectors.kineto.options import MOST_DRAWN_RANKS, KinetoOptions
 from reportgen.collectors.kineto.tables.compiling import COMPILATIONS
 from reportgen.collectors.kineto.tables.files import File, Merged, Unreadable
+from reportgen.collectors.kineto.tables.rooflines import beats_the_peak
 from reportgen.collectors.kineto.tables.work import stored_work
 from reportgen.errors import InputError
 
@@ -29,10 +32,11 @@ def collect(options: KinetoOptions, job: Job) -> Collected[KinetoFacts]:
     files = _drawn_files(merged, options, found.straggler)
     drawn = _drawings(files, drawings, tasks, job)
     facts = assemble(merged, across, found, [each.detail for each in drawn])
+    facts = replace(facts, unprofiled_step_us=options.unprofiled_step or _timed_step_us(merged))
     late = found.straggler and found.straggler.rank
     # The rank that sets the pace is replayed. One that lost many kernels would replay as an idle device.
     pacer = next((index for index, file in enumerate(files) if file.row.rank == late), 0)
-    plan = None if looks_idle(files[pacer]) else drawn[pacer].plan
+    plan = None if looks_idle(files[pacer]) or beats_the_peak(merged) else drawn[pacer].plan
     concluded = conclude(facts, merged, options, plan and Predictor(plan, facts))
     return Collected(
         concluded.facts,
@@ -47,6 +51,11 @@ def collect(options: KinetoOptions, job: Job) -> Collected[KinetoFacts]:
         lingering=concluded.lingering,
         specs=specs(merged),
     )
+
+
+def _timed_step_us(merged: Merged) -> float | None:
+    """That of the slowest rank, as `record` and `profile` store it."""
+    return max(filter(None, (file.header.unprofiled_step_us for file in merged.files)), default=None)
 
 
 def _merged(options: KinetoOptions, job: Job) -> tuple[list[Task], Merged, dict[str, Drawing]]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 from msgspec.structs import astuple, replace
 
+from reportgen.collectors.kineto.diagnoses.host import LOADING
 from reportgen.collectors.kineto.facts import (
     Detail,
     Idle,
@@ -18,6 +19,7 @@ from reportgen.collectors.kineto.facts import (
     Pipeline,
     Rank,
     RankBasis,
+    Share,
     Split,
     Step,
     StepGrid,
@@ -26,7 +28,7 @@ from reportgen.collectors.kineto.facts import (
     WorkFacts,
 )
 from reportgen.collectors.kineto.read.arrays import Array
-from reportgen.collectors.kineto.tables.breakdowns import BREAKDOWNS
+from reportgen.collectors.kineto.tables.breakdowns import BREAKDOWNS, PHASES
 from reportgen.collectors.kineto.tables.compiling import COMPILATIONS, GRAPH_BREAKS
 from reportgen.collectors.kineto.tables.files import Merged
 from reportgen.collectors.kineto.tables.memory import GROWTH
@@ -44,6 +46,8 @@ class Balance(NamedTuple):
     straggler: Straggler | None = None
     pipeline: Pipeline | None = None
     basis: RankBasis | None = None
+    further_stragglers: tuple[Straggler, ...] = ()
+    is_faint: bool = False
 
 
 def split_of(parts: Array) -> Split:
@@ -179,17 +183,32 @@ def assemble(
         step_times=across.step_times(),
         grid=across.grid(straggler),
         straggler=straggler,
+        further_stragglers=balance.further_stragglers,
+        has_faint_straggler=balance.is_faint,
         rank_basis=balance.basis,
         pipeline=balance.pipeline,
         world_size=max(file.header.world_size or 0 for file in merged.files) or None,
         efficiency=stored_efficiency(merged),
         work=WorkFacts(merged[COMPILATIONS].stored(), merged[GRAPH_BREAKS].stored(), merged[GROWTH].heaviest),
+        phases=_phases(merged),
         details=tuple(details),
         left_out={
             name: count - len(stored[name]) for name, count in counts.items() if count > len(stored[name])
         },
         **stored,
     )
+
+
+def _phases(merged: Merged) -> tuple[Share, ...]:
+    if not (times := {each.name: each.total_us for each in merged[BREAKDOWNS["phases"]]}):
+        return ()
+    times["input"] = sum(each.time_us for each in merged[LOADING])
+    if idles := [file.row.idle for file in merged.files if file.row.idle]:
+        waiting = max(sum(each.host_us for each in idles), times["input"])
+        times["host"] = waiting - times["input"]
+        times["gaps"] = sum(sum(astuple(each)) for each in idles) - waiting
+    names = (name for name in (*PHASES, "input", "host", "gaps") if times.get(name, 0) > 0)
+    return tuple(Share(name, round(float(times[name]) / merged.samples, 3)) for name in names)
 
 
 def _with_step_times(

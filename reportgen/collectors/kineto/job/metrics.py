@@ -19,7 +19,7 @@ from reportgen.collectors.kineto.tables.breakdowns import BREAKDOWNS
 from reportgen.collectors.kineto.tables.files import File, Merged
 from reportgen.collectors.kineto.tables.memory import GROWTH, PEAK
 from reportgen.collectors.kineto.tables.recording import RECORDING
-from reportgen.collectors.kineto.tables.rooflines import usage_metrics
+from reportgen.collectors.kineto.tables.rooflines import beats_the_peak, usage_metrics
 from reportgen.collectors.kineto.tables.work import highest_counts
 from reportgen.model import Breakdown, Only
 
@@ -65,6 +65,7 @@ def metrics(merged: Merged, across: RankComparison, facts: KinetoFacts) -> Metri
         "events": sum(file.row.events for file in merged.files),
         "steps": len(frozenset().union(*(file.steps.marked for file in merged.files))),
         "peak_memory_bytes": peak.size_bytes if peak else None,
+        "unprofiled_step_us": facts.unprofiled_step_us,
         **totals,
     }
     if steps:
@@ -85,6 +86,8 @@ def metrics(merged: Merged, across: RankComparison, facts: KinetoFacts) -> Metri
         found["gpu_busy_percent"] = Sampled(busy, steps, _spread(shares.tolist()) if steps else None)
     if growth := merged[GROWTH].heaviest:
         found["memory_growth_bytes"] = growth.step_bytes if growth.step_bytes % 1 else int(growth.step_bytes)
+    if beats_the_peak(merged):
+        found.pop("flops", None)
     flops = totals.get("flops", Sampled(0))
     pace = _percentile(across.pace_us, 50) if steps else None
     return found | usage_metrics(merged, pace, flops.value - flops.outside_steps)
@@ -203,6 +206,7 @@ def _described(merged: Merged, on_device: bool) -> dict[str, tuple[str, tuple[st
         "device_ops": ("Device time, by launching operator", in_kernels if copies < _FEW * kernels else busy),
         "kernels": ("Kernels", in_kernels),
         "kinds": ("Device time, by kind", busy),
+        "phases": (f"{side.capitalize()} time, by phase", busy if on_device else in_operators),
         "copies": ("Copies", ("gpu_copy_us",)),
         "collectives": ("Collectives", ("comm_us", "exposed_comm_us")),
         # With a device, host time in operators is mostly waiting, and explains no step.

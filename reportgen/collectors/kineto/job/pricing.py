@@ -3,21 +3,30 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
+import numpy as np
+
 from reportgen.collectors.kineto.actions import ACTIONS, Action
 from reportgen.collectors.kineto.diagnoses.evidence import MENTIONED_SHARE
-from reportgen.collectors.kineto.facts import FIX_LABELS, Gain, KinetoFacts, Outlook, Place
+from reportgen.collectors.kineto.diagnoses.host import loading
+from reportgen.collectors.kineto.diagnoses.warm_up import warmth
+from reportgen.collectors.kineto.facts import Gain, KinetoFacts, Outlook, Place
 from reportgen.collectors.kineto.model import RankModel
-from reportgen.collectors.kineto.replay import Change, Proposal, Schedule, combined
-from reportgen.collectors.kineto.replay.sequence import Effect, Replayed
+from reportgen.collectors.kineto.replay import Change, HostFactors, Schedule, combined
+from reportgen.collectors.kineto.replay.effect import Proposal
+from reportgen.collectors.kineto.replay.sequence import Replayed
+from reportgen.collectors.kineto.replay.window import choose_window
 from reportgen.collectors.kineto.tables.rooflines import roof_of
-from reportgen.core.text import code, shorten
-from reportgen.core.units import human
-from reportgen.model import Opportunity
+from reportgen.roofline import rates
 
 _FEWEST_JUDGED = 0.1
 """With a roof for less of the work than this, a floor would only repeat today's step."""
 _LIKE_THE_PACE = 0.25
-_MUCH_UNKNOWN = 0.25
+_HOST_MATTERS = 0.05
+_WORTH_A_RANGE = 0.02
+_AGREES = (0.97, 1.06)
+"""A timed step against the replay. A device that works without a pause gets warm, and a little slower."""
+_LOWEST_HOST_SCALE = 0.25
+_HALVINGS = 7
 
 
 class Plan(NamedTuple):
@@ -36,115 +45,172 @@ class Plan(NamedTuple):
     unjudged_ns: float
 
 
+def replayed_steps(rank: RankModel) -> Replayed | None:
+    """None where no warm step has any work."""
+    is_warm, launched, _ = warmth(rank)
+    window = choose_window(rank.run, launched, is_warm)
+    return window and Replayed(rank, window, loading(rank).during)
+
+
 def plan_for(rank: RankModel) -> Plan | None:
-    if not (steps := Replayed.of(rank)):
+    if not (steps := replayed_steps(rank)):
         return None
     run, sequence = rank.run, steps.sequence
-    roofs = ((each, roof_of(each.variant, each.time / 1000, steps.peaks)) for each in sequence)
-    at_roofs = {each.position: min(each.time, 1000 * roof.time_us) for each, roof in roofs if roof}
+    proposals = {action.name: proposal for action in ACTIONS if (proposal := action.propose(steps))}
+    alike = {id(each.variant): each for each in sequence}
+    roofs = {key: roof_of(each.variant, each.time / 1000, steps.peaks) for key, each in alike.items()}
+    at_roofs = {
+        each.position: min(each.time, 1000 * roof.time_us)
+        for each in sequence
+        if (roof := roofs[id(each.variant)])
+    }
     judged = sum(sequence[position].time for position in at_roofs)
     work = sum(each.time for each in sequence if each.variant.kind != "communication")
-    has_floor = not steps.on_cpu and judged > _FEWEST_JUDGED * work
+    floor, unjudged = None, sum(each.time for each in sequence) - judged
+    if not steps.on_cpu and judged > _FEWEST_JUDGED * work:
+        floor = Change(steps.change(at_roofs, {}).device, HostFactors.within(steps.host, 0))
+        if (link := proposals.get("faster_link")) and link.change.device is not None:
+            floor = combined([floor, link.change])
+            unjudged -= float(np.sum(steps.schedule.events.duration[link.change.device != 1]))
+    numbers = tuple(run.steps.numbers[step] for step in steps.window.steps) if run.steps.numbers else ()
     return Plan(
         rank.source.rank,
         steps.schedule,
-        steps=tuple(run.steps.numbers[step] for step in steps.window.steps) if run.steps.numbers else (),
-        length=steps.length,
-        outside_ns=steps.window.outside,
-        proposals={action.name: proposal for action in ACTIONS if (proposal := action.propose(steps))},
-        floor=Change(steps.change(Effect("", times=at_roofs)).durations, steps.host) if has_floor else None,
-        unjudged_ns=sum(each.time for each in sequence) - judged,
+        numbers,
+        steps.length,
+        steps.window.outside,
+        proposals,
+        floor,
+        max(unjudged, 0),
     )
 
 
 class Predictor:
-    """Gives times for one step, on the basis of the section's pace, so that all shares on the page agree."""
+    """Gives times for one step: the one timed without the profiler, or else the section's pace."""
 
     def __init__(self, plan: Plan, facts: KinetoFacts) -> None:
         self._plan, self._facts = plan, facts
-        self._unchanged = plan.schedule.replay(Change())
-        self._alone: dict[str, float] = {}
+        self._unchanged: dict[float, float] = {}
+        self._alone: dict[tuple[str, float], float] = {}
         self.actions = [action for action in ACTIONS if action.name in plan.proposals]
-        self.places: dict[str, tuple[Place, ...]] = {
-            cure: plan.proposals[each.name].places for each in self.actions for cure in each.cures
-        }
+        self.places: dict[str, tuple[Place, ...]] = {}
+        for action in self.actions:
+            for name, places in plan.proposals[action.name].places.items():
+                self.places[name] = self.places.get(name, ()) + places
         measured_us = self._per_step(plan.schedule.measured)
         pace_us = facts.step_times[0].pace_us if facts.step_times else 0
         is_typical = not plan.outside_ns and abs(pace_us / measured_us - 1) < _LIKE_THE_PACE
-        self.step_us = pace_us if is_typical else measured_us
+        self.step_us = self._traced_us = pace_us if is_typical else measured_us
+        self._scale, self._usual_scale, self.is_timed = 1.0, 1.0, False
+        usual, timed_us = (
+            rates.HOST["unprofiled"] if facts.device_kind == "gpu" else 1,
+            facts.unprofiled_step_us,
+        )
+        if (
+            timed_us
+            and abs(self._replayed_us(scale := self._scale_for(timed_us, usual)) / timed_us - 1)
+            < _LIKE_THE_PACE
+        ):
+            self.step_us, self._scale, self._usual_scale, self.is_timed = timed_us, scale, scale, True
+        elif (1 - usual) * plan.schedule.dispatch.total > _HOST_MATTERS * plan.schedule.measured:
+            self._usual_scale = usual
 
     def _per_step(self, nanoseconds: float) -> float:
         return nanoseconds / 1000 / self._plan.length
 
-    def _time_us(self, change: Change) -> float:
-        return round(self.step_us * min(self._plan.schedule.replay(change) / (self._unchanged or 1), 1), 3)
+    def _replayed_us(self, scale: float) -> float:
+        """With no action applied."""
+        if scale not in self._unchanged:
+            self._unchanged[scale] = self._per_step(self._plan.schedule.replay(Change(), scale))
+        return self._unchanged[scale]
 
-    def alone_us(self, action: Action) -> float:
-        if action.saves:
-            return round(max(self.step_us - action.saves(self._facts), 0), 3)
-        if action.name not in self._alone:
-            self._alone[action.name] = self._time_us(self._plan.proposals[action.name].change)
-        return self._alone[action.name]
+    def _scale_for(self, timed_us: float, usual: float) -> float:
+        """What is left of the host's time without the profiler. A step that the device limits does not tell."""
+        ratio = timed_us / (self._replayed_us(usual) or 1)
+        low, high = (usual, 1.0) if ratio > 1 else (_LOWEST_HOST_SCALE, usual)
+        if _AGREES[0] <= ratio <= _AGREES[1] or self._replayed_us(low) > _AGREES[0] * self._replayed_us(high):
+            return usual
+        for _ in range(_HALVINGS):
+            middle = (low + high) / 2
+            low, high = (low, middle) if self._replayed_us(middle) > timed_us else (middle, high)
+        return high
 
-    def best_cure(self, diagnosis: str) -> Action | None:
-        return min(
-            (each for each in self.actions if diagnosis in each.cures), key=self.alone_us, default=None
+    def _left(self, change: Change, scale: float) -> float:
+        """The share of the step that remains."""
+        return self._per_step(self._plan.schedule.replay(change, scale)) / (self._replayed_us(scale) or 1)
+
+    def _gain(self, action: Action, scale: float) -> float:
+        if (action.name, scale) not in self._alone:
+            if action.saves:
+                gain = min(action.saves(self._facts) / self.step_us, 1)
+            else:
+                gain = 1 - self._left(self._plan.proposals[action.name].change, scale)
+            self._alone[action.name, scale] = gain
+        return self._alone[action.name, scale]
+
+    def _other_gain(self, action: Action) -> float | None:
+        """If the profiler slowed the host as it usually does. None where that changes little."""
+        other = self._gain(action, self._usual_scale)
+        return other if abs(other - self._gain(action, self._scale)) >= _WORTH_A_RANGE else None
+
+    def gain(self, action: Action) -> float:
+        """As a share of the step. Where the profiler's cost is not known, it is the middle of the range."""
+        traced, other = self._gain(action, self._scale), self._other_gain(action)
+        return traced if other is None else (traced + other) / 2
+
+    def cures(self, diagnosis: str) -> list[Action]:
+        """The best first."""
+        return sorted(
+            (each for each in self.actions if diagnosis in each.cures.split()), key=self.gain, reverse=True
         )
 
+    def is_firm(self, action: Action) -> bool:
+        """Its gain is neither a guess nor an upper limit."""
+        return action.is_promised and not self._plan.proposals[action.name].at_best
+
     def outlook(self, diagnoses: Collection[str]) -> Outlook:
-        """With the actions that cure these."""
-        plan, gains, applied, together_us = self._plan, list[Gain](), Change(), self.step_us
-        offered = (action for action in self.actions if any(cure in diagnoses for cure in action.cures))
-        for action in sorted(offered, key=self.alone_us):
-            change, assumes, at_best, places = plan.proposals[action.name]
-            applied, alone_us = combined([applied, change]), self.alone_us(action)
+        """With the actions that cure these, as far as they gain something alone or after the larger ones."""
+        plan, gains, applied, together = self._plan, list[Gain](), Change(), 1.0
+        offered = (
+            each
+            for each in self.actions
+            if each.is_promised and any(cure in diagnoses for cure in each.cures.split())
+        )
+        for action in sorted(offered, key=self.gain, reverse=True):
+            proposal, alone = plan.proposals[action.name], 1 - self._gain(action, self._scale)
+            both = combined([applied, proposal.change])
             # A rank's other faults may be why it is late, so their gains are never added to that of evening it out.
-            together_us = min(together_us, self._time_us(applied) if gains and not action.saves else alone_us)
-            gains.append(Gain(action.cures[0], alone_us, together_us, assumes, at_best, places))
+            left = min(together, alone, self._left(both, self._scale) if gains and not action.saves else 1)
+            if max(self.gain(action), together - left) < MENTIONED_SHARE:
+                continue
+            applied, together, other = both, left, self._other_gain(action)
+            gains.append(
+                Gain(
+                    action.name,
+                    action.label,
+                    alone_us=round(self.step_us * alone, 3),
+                    together_us=round(self.step_us * together, 3),
+                    assumes=proposal.assumes,
+                    at_best=proposal.at_best,
+                    line=proposal.line,
+                    where=proposal.where,
+                    other_percent=None if other is None else round(100 * other, 3),
+                )
+            )
+        floor = plan.floor and min(together, self._left(combined([applied, plan.floor]), self._scale))
+        likely = self._replayed_us(self._usual_scale) / (self._replayed_us(self._scale) or 1)
+        outside_us = self._per_step(plan.outside_ns)
         return Outlook(
             plan.rank,
             step_us=round(self.step_us, 3),
-            outside_us=round(self._per_step(plan.outside_ns), 3),
+            outside_us=round(outside_us, 3),
             gains=tuple(gains),
-            floor_us=min(together_us, self._time_us(combined([applied, plan.floor]))) if plan.floor else None,
+            floor_us=round(self.step_us * floor, 3) if floor else None,
             unjudged_us=round(self._per_step(plan.unjudged_ns), 3),
             steps=plan.steps,
-            measured_us=round(self._per_step(plan.schedule.measured + plan.outside_ns), 3),
-            replayed_us=round(self._per_step(self._unchanged + plan.outside_ns), 3),
+            measured_us=round(self._per_step(plan.schedule.measured) + outside_us, 3),
+            replayed_us=round(self._replayed_us(1) + outside_us, 3),
+            places={name: places for name, places in self.places.items() if places and name in diagnoses},
+            traced_us=round(self._traced_us, 3) if self.is_timed else None,
+            likely_us=round(self.step_us * likely, 3) if likely < 1 - _HOST_MATTERS else None,
         )
-
-
-def effect_of(gain: Gain, outlook: Outlook, unit: str) -> str:
-    return (
-        f"{unit} would take {'at best ' if gain.at_best else ''}{human(gain.alone_us, 'us')} instead of "
-        f"{human(outlook.step_us, 'us')} ({outlook.percent(gain.alone_us):.0f}% less)"
-    )
-
-
-def opportunities(outlook: Outlook, facts: KinetoFacts, unit: str) -> list[Opportunity]:
-    found = [
-        Opportunity(
-            f"{FIX_LABELS[gain.fix]}, and {effect_of(gain, outlook, unit)}.",
-            round(percent, 3),
-            f"kineto.{gain.fix}",
-        )
-        for gain in outlook.gains
-        if (percent := outlook.percent(gain.alone_us)) >= 100 * MENTIONED_SHARE
-    ]
-    if found or facts.device_kind != "gpu" or not facts.efficiency:
-        return found
-    sentence = f"No known fix would shorten {unit} by {MENTIONED_SHARE:.0%} or more."
-    unknown = [each for each in facts.efficiency.uncosted if each.why != "no shapes"]
-    if (graphs := facts.efficiency.graphs) and not graphs.given:
-        sentence += " Set `graph_capture` to see into its CUDA graphs."
-    elif unknown and (share := facts.per_step(unknown[0].time_us) / outlook.step_us) >= _MUCH_UNKNOWN:
-        name = code(shorten(unknown[0].name, 60))
-        sentence += (
-            f" Look next at {name}: it takes {min(share, 1):.0%} of the time, and its roof is not known."
-        )
-    elif "shapes" not in facts.capture.features:
-        sentence += " Record with `record_shapes=True` to measure its kernels against the hardware."
-    elif outlook.floor_us:
-        today, floor = human(outlook.step_us, "us"), human(outlook.floor_us, "us")
-        sentence += f" It takes {today}, and the hardware's floor is {floor}."
-    return [Opportunity(sentence, 0)]

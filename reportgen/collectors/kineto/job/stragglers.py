@@ -19,6 +19,7 @@ from reportgen.collectors.kineto.tables.files import File, Merged
 from reportgen.collectors.kineto.tables.operators import KERNELS
 
 STRAGGLER_SHARE = 0.1
+_NEARLY_AS_LATE = 0.25
 _FEWEST_CALLS = 3
 _MOST_NAMED_RANKS = 8
 Group = tuple[int, ...]
@@ -41,33 +42,47 @@ def balance(merged: Merged, across: RankComparison) -> Balance:
     basis: RankBasis | None = (
         "stages" if pipeline else "collectives" if by_group else "steps" if others else None
     )
-    candidates = [_latest(by_group)] if by_group else []
-    candidates += [(max(others, key=others.__getitem__), max(others.values()), ())] if others else []
-    for rank, delay, group in candidates:
-        if delay > 0 and delay >= STRAGGLER_SHARE * pace:
-            waiting = tuple(each for each in group if each != rank)
-            causes = excesses(_against_others(merged, rank, waiting), delay / 5)
-            named = waiting[:_MOST_NAMED_RANKS] if len(group) < len(across.ranks) else ()
-            late = Straggler(rank, round(delay, 3), bool(group or pipeline), causes, named, len(waiting))
-            return Balance(late, pipeline, basis)
-    return Balance(None, pipeline, basis)
+    in_collectives, in_steps = _latest(by_group), [(rank, delay, ()) for rank, delay in others.items()]
+    for candidates in (in_collectives, in_steps):
+        late = [each for each in candidates if each[1] > 0 and each[1] >= STRAGGLER_SHARE * pace]
+        if late := sorted(late, key=lambda each: -each[1])[:_MOST_NAMED_RANKS]:
+            ranks, stragglers = {rank for rank, _, _ in late}, []
+            for rank, delay, group in late:
+                waiting = tuple(each for each in group if each not in ranks)
+                on_time = waiting or tuple(each for each in across.ranks if each not in ranks)
+                causes = excesses(_against_others(merged, rank, on_time), delay / 5)
+                named = waiting[:_MOST_NAMED_RANKS] if len(group) < len(across.ranks) else ()
+                stragglers.append(
+                    Straggler(rank, round(delay, 3), bool(group or pipeline), causes, named, len(waiting))
+                )
+            return Balance(stragglers[0], pipeline, basis, tuple(stragglers[1:]))
+    is_faint = any(3 * delay > STRAGGLER_SHARE * pace for _, delay, _ in (*in_collectives, *in_steps))
+    return Balance(None, pipeline, basis, is_faint=is_faint)
 
 
 def _length(file: File) -> float:
     return float(file.steps.pace_us.sum())
 
 
-def _latest(by_group: dict[Group, Delays]) -> tuple[int, float, Group]:
+def _latest(by_group: dict[Group, Delays]) -> list[tuple[int, float, Group]]:
     """A rank that waits in one group comes late to the next. Its waiting cancels that in the sum."""
     net: Delays = defaultdict(float)
     for delays in by_group.values():
         for rank, delay in delays.items():
             net[rank] += delay
-    rank = max(sorted(net), key=net.__getitem__)
-    group = max(
-        (each for each in by_group if rank in each), key=lambda each: (by_group[each][rank], -len(each))
-    )
-    return rank, by_group[group][rank], group
+    found, most = [], max(net.values(), default=0)
+    for rank in sorted(rank for rank in net if net[rank] >= min(most, most * _NEARLY_AS_LATE)):
+        group = max(
+            (each for each in by_group if rank in each), key=lambda each: (by_group[each][rank], -len(each))
+        )
+        found.append(
+            (
+                rank,
+                by_group[group][rank] if net[rank] == most else min(by_group[group][rank], net[rank]),
+                group,
+            )
+        )
+    return found
 
 
 def _above_the_others(values: Array) -> Array:

@@ -4,13 +4,15 @@ from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from reportgen.collectors.kineto.model.code import Origin
 from reportgen.collectors.kineto.model.device import any_busy, device_uses, gaps_between, idle_time
 from reportgen.collectors.kineto.model.linked import Linked
 from reportgen.collectors.kineto.model.operations import Operations
 from reportgen.collectors.kineto.model.steps import Hints
 from reportgen.collectors.kineto.options import KinetoOptions
-from reportgen.collectors.kineto.read.arrays import sums
+from reportgen.collectors.kineto.read.arrays import Array, pick, sums
 from reportgen.collectors.kineto.read.impossible import corrected
 from reportgen.collectors.kineto.read.trace import Trace
 
@@ -57,13 +59,27 @@ class RankModel:
             idle_time(run, rows, use.busy, gaps)
             for rows, use, gaps in zip(run.devices.values(), self.uses, self.gaps, strict=False)
         ]
-        self.inclusive_device = run.tree.with_descendants(
-            sums(run.work_host, run.work_time, len(run.trace.host))
-        )
+        self.inclusive_device = _inclusive_device(run)
         """For each host event, the time of the work that was launched anywhere inside it."""
         graphs = [Origin.of(Linked(corrected(each)[0], Hints()), file) for file, each in captures.items()]
         self.operations = Operations(self.origin, graphs, options.costs)
         self.known: dict[object, Any] = {}
+
+
+def _inclusive_device(run: Linked) -> Array:
+    """While a range waits in `backward()`, autograd launches its work from a thread of its own."""
+    host = run.trace.host
+    time = run.tree.with_descendants(sums(run.work_host, run.work_time, len(host)))
+    backward = np.flatnonzero(pick(run.host_backward, run.work_host) >= 0)
+    backward = backward[np.argsort(run.work_launched[backward], kind="stable")]
+    callers = [lane for lane in run.driving_lanes if lane not in host.lane[run.work_host[backward]]]
+    rows = np.flatnonzero(run.is_annotation & np.isin(host.lane, callers))
+    so_far, launched = np.append(0, np.cumsum(run.work_time[backward])), run.work_launched[backward]
+    time[rows] += (
+        so_far[np.searchsorted(launched, host.end[rows])]
+        - so_far[np.searchsorted(launched, host.start[rows])]
+    )
+    return time
 
 
 def once(compute: Callable[[RankModel], Result]) -> Callable[[RankModel], Result]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from reportgen.collectors.kineto.model.linked import Linked
 from reportgen.collectors.kineto.model.spans import Forest
+from reportgen.collectors.kineto.model.vocabulary import is_backward
 from reportgen.collectors.kineto.read.args import Index
 from reportgen.collectors.kineto.read.arrays import Array, pick
 from reportgen.core.text import shorten, stored_name
@@ -204,10 +205,25 @@ class Origin:
         return self._nearest("Optimizer.step#")
 
     @cached_property
+    def compiled_region(self) -> Array:
+        return self._nearest(("Torch-Compiled Region", "CompiledFunction"))
+
+    @cached_property
+    def is_recomputed(self) -> Array:
+        """Which host events belong to a forward pass that runs inside the backward pass.
+
+        An operator gets a sequence number only while autograd records, which it otherwise does not do there.
+        """
+        run, host = self.run, self.run.trace.host
+        is_node = run.trace.named(host, is_backward)
+        nearest = run.tree.nearest(is_node | (run.is_operator & (host.sequence >= 0)))
+        return np.asarray((run.host_backward >= 0) & ~pick(is_node, nearest, True))
+
+    @cached_property
     def math_attention(self) -> Array:
         return self._nearest(_MATH_ATTENTION)
 
-    def _nearest(self, prefix: str) -> Array:
+    def _nearest(self, prefix: str | tuple[str, ...]) -> Array:
         marked = self.run.trace.named(self.run.trace.host, lambda name: name.startswith(prefix))
         return self.run.tree.nearest(marked) if marked.any() else np.full(len(marked), -1, np.int8)
 

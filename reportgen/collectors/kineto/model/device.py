@@ -169,16 +169,13 @@ def blocking_calls(run: Linked) -> Array:
 def blocking_copies(run: Linked) -> Array:
     """The calls that waited for earlier device work and then for their own copy, whatever their name."""
     calls, work = run.trace.calls, run.trace.work
-    copies = np.flatnonzero((work.kind == Kind.COPY) & (run.work_call >= 0))
+    within_the_device = run.trace.named(work, lambda name: "DtoD" in name)
+    copies = np.flatnonzero((work.kind == Kind.COPY) & (run.work_call >= 0) & ~within_the_device)
     call = run.work_call[copies]
     waited = (work.start[copies] - calls.start[call] > _LONG_COPY_WAIT_NS) & (
         calls.end[call] >= work.start[copies]
     )
     return np.asarray(call[waited & ~run.trace.named(calls, vocabulary.is_kernel_launch)[call]])
-
-
-def end_of_outside_work(run: Linked) -> int:
-    return run.outside_end
 
 
 def host_activity(run: Linked, during: Intervals) -> Counter[str]:

@@ -13,6 +13,7 @@ from reportgen.collectors.kineto.read.trace import Kind, Trace
 
 WORK_KINDS: tuple[WorkKind, ...] = ("compute", "communication", "copy", "wait")
 COMPUTE, COMMUNICATION, COPY, WAIT = range(4)
+_SLOW_LAUNCH_NS, _FOLLOWS_NS = 1_000_000, 100_000
 MOST_THREADS = 8
 _DEEPEST_RANGE = 100
 _NO_REQUESTS_NS = 100_000_000
@@ -40,6 +41,15 @@ class Linked:
         self.work_kind = self._work_kinds()
         self.work_time = np.where(self.work_kind == WAIT, 0, work.duration)
         self.work_launched = np.where(self.work_call >= 0, pick(calls.start, self.work_call), work.start)
+        # A launch that first loads its kernel is the host's time, and the kernel follows at its end.
+        call_end = pick(calls.end, self.work_call, 0)
+        is_slow = (np.minimum(call_end, work.start) - self.work_launched > _SLOW_LAUNCH_NS) & (
+            work.kind == Kind.KERNEL
+        )
+        is_slow &= (np.abs(work.start - call_end) < _FOLLOWS_NS) & ~pick(
+            trace.named(calls, lambda name: "Graph" in name), self.work_call, True
+        )
+        self.work_launched[is_slow] = np.minimum(call_end, work.start)[is_slow] - 1
         self.host_device = sums(self.work_operator, self.work_time, len(host))
         """The time of the work that each operator launched itself."""
 

@@ -6,6 +6,8 @@ A kernel that no operator launched is an operation of its own. Without a device,
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +26,7 @@ from reportgen.roofline.declared import OwnCost, operator_name
 from reportgen.roofline.families import family_of_kernel, family_of_operator
 from reportgen.roofline.hardware import precision_of
 from reportgen.roofline.kinds import FAMILIES, Family
-from reportgen.roofline.recorded import Cost, cost_of, has_rule
+from reportgen.roofline.recorded import Cost, cost_of, has_rule, works_on_lists
 
 _IS_TRANSFER = re.compile(r"Memcpy.*(HtoD|DtoH|PtoP|Host)|CopyHostTo|CopyDeviceToHost|dma").match
 _USES_TF32 = re.compile(r"tf32|xf32|s1688").search
@@ -36,6 +38,10 @@ _LIST_DTYPES = (
     (re.compile(r"OpaqueType<8u?>|(Functor|Copy\w*)<(double|long)"), "float64"),
     (re.compile(r"OpaqueType<4u?>|(Functor|Copy\w*)<(float|int)"), "float32"),
 )
+_IS_FOR_LISTS = re.compile("multi_tensor_apply_kernel").search
+_CHUNK = 65_536
+_NEARLY_FULL_LAUNCH = 280
+"""torch puts at most 320 chunks into one launch."""
 _WHOLE_NUMBER = re.compile(r"-?\d{1,18}$")
 _NO_TENSOR = ("", "scalar", "scalarlist", "genericlist")
 
@@ -157,8 +163,42 @@ class Operations:
         name = trace.names[trace.host.name[row]]
         declared = self._costs.get(operator_name(name))
         cost = None if transfer or family == "communication" else cost_at(trace, row, list_dtype, declared)
+        if cost is None and dims and works_on_lists(name) and (elements := self._list_elements(variant)):
+            cost = cost_at(trace, row, list_dtype, list_elements=elements)
         dtypes = dict.fromkeys(type_name(name) for name, size in zip(types, dims, strict=False) if size)
         return Variant(name, True, family, dims, ", ".join(dtypes), cost, _precision(cost, kernel), transfer)
+
+    def _list_elements(self, variant: int) -> int:
+        """A trace leaves out the sizes of a long list. But its kernels have a block for each chunk of a tensor.
+
+        That is exact if the gradients have as many chunks, and near enough if the launches are full. Otherwise 0.
+        """
+        trace, is_own = self.run.trace, self.variant == variant
+        rows = np.flatnonzero(
+            pick(is_own, self.work_operation, False) & trace.named(trace.work, _IS_FOR_LISTS)
+        )
+        grids = [
+            (len(own), dims(parsed(trace.details[launch], 6)[0]))
+            for launch, own in members(trace.work.launch[rows])
+        ]
+        blocks, calls = sum(count * grid[0] for count, grid in grids if grid), int(is_own.sum())
+        if not blocks:
+            return 0
+        elements, chunks = self._gradients
+        if chunks and blocks % chunks == 0:
+            return round(elements * (blocks // chunks) / calls)
+        return round(blocks * _CHUNK / calls) if blocks >= _NEARLY_FULL_LAUNCH * len(rows) else 0
+
+    @cached_property
+    def _gradients(self) -> tuple[int, int]:
+        """The elements and the chunks of all gradients in the last step that has any."""
+        trace, run = self.run.trace, self.run
+        rows = np.flatnonzero(trace.named(trace.host, "torch::autograd::AccumulateGrad".__eq__))
+        inputs = trace.host.inputs[rows[run.host_step[rows] == run.host_step[rows].max(initial=0)]]
+        sizes = [
+            prod(dims(_at(listed(parsed(trace.details[each], 3)[0]), 0)) or ()) for each in inputs.tolist()
+        ]
+        return sum(sizes), sum(-(-size // _CHUNK) for size in sizes)
 
 
 def _families(trace: Trace, names: Array, family_of: Callable[[str], Family | None]) -> Array:
@@ -180,7 +220,11 @@ def _precision(cost: Cost | None, kernel: str) -> str:
 
 
 def cost_at(
-    trace: Trace, row: int, list_dtype: str | None = None, declared: OwnCost | None = None
+    trace: Trace,
+    row: int,
+    list_dtype: str | None = None,
+    declared: OwnCost | None = None,
+    list_elements: int = 0,
 ) -> Cost | None:
     """A trace gives no dtype for a list of tensors. Without `list_dtype`, an operator on a list has no cost."""
     host = trace.host
@@ -190,6 +234,11 @@ def cost_at(
         _argument(size, _at(types, place, "float"), _at(strides, place), _at(values, place), list_dtype)
         for place, size in enumerate(sizes)
     ]
+    if list_elements and list_dtype:
+        whole = (results.dense((list_elements,), list_dtype),)
+        arguments = [
+            whole if _at(types, place) == "TensorList" else each for place, each in enumerate(arguments)
+        ]
     return cost_of(trace.names[host.name[row]], arguments, declared)
 
 

@@ -1,11 +1,12 @@
 """A trace's steps, and the ranges that mark them.
 
-In order of preference those are the config's `step_range`, `ProfilerStep#N`, a server's own ranges, and an
-annotation that repeats.
+In order of preference those are the config's `step_range`, `ProfilerStep#N`, a server's own ranges, an
+annotation that repeats, and the passes of `generate()`.
 """
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -14,6 +15,7 @@ import numpy as np
 
 from reportgen.collectors.kineto.facts import Phase, StepMarks
 from reportgen.collectors.kineto.model import vocabulary
+from reportgen.collectors.kineto.model.generation import generation_passes
 from reportgen.collectors.kineto.read.arrays import Array, members, sums
 from reportgen.collectors.kineto.read.trace import Kind, Spans, Trace
 from reportgen.core.matching import matches
@@ -49,6 +51,8 @@ class Ranges(NamedTuple):
     end: Array
     host_rows: Array
     """The events that mark them, unless those are Python frames."""
+    phases: Sequence[Phase | None] = ()
+    """Where the ranges themselves tell them."""
 
 
 class Launched(NamedTuple):
@@ -74,6 +78,11 @@ def find_ranges(trace: Trace, work: Launched, hints: Hints) -> Ranges | None:
         return _with_drafts_joined(trace, _counted(marks, host, rows, hints))
     if repeated := _repeated(trace, work):
         return _counted(StepMarks("repeated", repeated[0]), host, repeated[1], hints)
+    if passes := generation_passes(trace):
+        start, end, _, is_prefill = map(np.array, zip(*passes, strict=True))
+        numbers = [hints.steps_before + 1 + index for index in range(len(passes))]
+        phases: list[Phase | None] = ["prefill" if each else "decode" for each in is_prefill]
+        return Ranges(StepMarks("generate", "aten::embedding"), numbers, start, end, rows[:0], phases)
     return None
 
 
@@ -197,7 +206,7 @@ def steps_of(trace: Trace, ranges: Ranges | None, active: Array, phase: Phase | 
     if not ranges or not len(ran):
         return Steps([], marked, np.array([0]), np.array([trace.length + 1]), np.array([False]))
     numbers, start, end = np.array(ranges.numbers)[ran], ranges.start[ran], ranges.end[ran]
-    host, phases = trace.host, [phase] * len(ran)
+    host, phases = trace.host, [ranges.phases[each] if ranges.phases else phase for each in ran.tolist()]
     follows = np.append(False, np.diff(numbers) == 1)
     rows = np.flatnonzero(trace.named(host, phase_of))
     for row, step in zip(rows.tolist(), _holding(start, end, host.start[rows]).tolist(), strict=True):

@@ -53,8 +53,15 @@ def _header(fields: dict[str, Any], repaired: bool) -> Header:
         },
         compute_major=_natural(devices[0].get("computeMajor")) if devices else None,
         software={key: shorten(as_text(value), 60) for key, value in software[:8]},
+        unprofiled_step_us=_time(fields.get("reportgen_unprofiled_step_us")),
         repaired=repaired,
     )
+
+
+def _time(value: Any) -> float | None:
+    with suppress(TypeError, ValueError):
+        return float(value) if 0 < float(value) < 1e12 else None
+    return None
 
 
 def _size(value: Any) -> int | None:

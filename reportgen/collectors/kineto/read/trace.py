@@ -182,6 +182,7 @@ class Header:
     """The number of compute units and the bytes of memory, by id."""
     compute_major: int | None = None
     software: dict[str, str] = field(default_factory=dict)
+    unprofiled_step_us: float | None = None
     repaired: bool = False
     overwritten: bool = False
     """More text follows the end of the trace, as when two processes write one file."""

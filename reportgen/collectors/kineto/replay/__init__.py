@@ -5,51 +5,76 @@ stream that it waited for. The host takes as long as it did between its calls, a
 did. The host's threads count as one, because they take turns.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from reportgen.collectors.kineto.facts import Place
 from reportgen.collectors.kineto.model.spans import NEVER, Intervals
 from reportgen.collectors.kineto.read.arrays import Array
 
 NO_DELAY = -1e18
 """The delay of a dependency that an event does not have."""
+_GRAPH_GAP_NS = 200
+"""The time between two kernels of a CUDA graph."""
+
+
+class HostFactors(NamedTuple):
+    """What each stretch of the host's recorded time is multiplied by."""
+
+    edges: Array = np.zeros(0, np.int64)
+    factors: Array = np.ones(1)
+    """The one before each edge, and the one after the last."""
+
+    @classmethod
+    def within(cls, stretches: Intervals, factor: float) -> "HostFactors":
+        edges = np.column_stack((stretches.start, stretches.end)).ravel()
+        return cls(edges, np.where(np.arange(len(edges) + 1) % 2, factor, 1.0))
+
+    def joined(self, other: "HostFactors", rule: Callable[[Array, Array], Array]) -> "HostFactors":
+        edges = np.sort(np.append(self.edges, other.edges), kind="stable")
+        own, others = (each.factors[np.searchsorted(each.edges, edges, "right")] for each in (self, other))
+        return HostFactors(edges, np.append(1, rule(own, others)))
+
+    def clock(self, times: Array) -> Array:
+        """The host's time at each recorded moment."""
+        if not len(self.edges):
+            return times.astype(float)
+        saved = np.append(0, np.cumsum(np.diff(self.edges) * (1 - self.factors[1:-1])))
+        return np.asarray(times - np.interp(times, self.edges, saved))
 
 
 @dataclass(frozen=True)
 class Change:
-    """What a fix does to the replayed steps."""
+    """What an action does to the replayed steps."""
 
-    durations: Array | None = None
-    """The new duration of each device event."""
-    host_saved: Intervals = NEVER
-    """The stretches of the host's recorded time that vanish."""
+    device: Array | None = None
+    """What the duration of each device event is multiplied by. An event with 0 is no longer launched."""
+    host: HostFactors = field(default_factory=HostFactors)
     waits_removed: frozenset[int] = frozenset()
-    at_least: float = 0
-    """A limit that no replay goes below."""
+    in_graph: Array | None = None
+    """The device events that a CUDA graph launches."""
+    hidden: Array | None = None
+    """The device events that run beside the others. They hold up nothing, but still take their time in turn."""
 
 
-class Proposal(NamedTuple):
-    change: Change
-    assumes: str
-    at_best: bool = False
-    """The change is more than a fix can reach, so its gain is an upper limit."""
-    places: tuple[Place, ...] = ()
+def _once(first: Array, second: Array) -> Array:
+    """Where both change the same thing, only the better one counts."""
+    return np.where((first != 1) & (second != 1), np.minimum(first, second), first * second)
 
 
 def combined(changes: Iterable[Change]) -> Change:
-    """Where two changes shorten the same event, only the larger saving counts."""
     total = Change()
     for change in changes:
-        durations = [each for each in (total.durations, change.durations) if each is not None]
+        devices = [each for each in (total.device, change.device) if each is not None]
         total = Change(
-            np.minimum.reduce(durations) if durations else None,
-            total.host_saved | change.host_saved,
+            reduce(_once, devices) if devices else None,
+            total.host.joined(change.host, _once),
             total.waits_removed | change.waits_removed,
-            max(total.at_least, change.at_least),
+            change.in_graph if total.in_graph is None else total.in_graph,
+            change.hidden if total.hidden is None else total.hidden,
         )
     return total
 
@@ -95,30 +120,45 @@ class Schedule:
     end: int
     events: Events
     waits: Waits
+    dispatch: Intervals = NEVER
+    """The host's time that goes into calling operators, which is what a profiler slows."""
 
     @property
     def measured(self) -> int:
         return self.end - self.begin
 
-    def replay(self, change: Change) -> float:
-        saved = change.host_saved - self.waits.blocked
-        length = self._finish(change, saved) - self.begin
+    def replay(self, change: Change, host_scale: float = 1) -> float:
+        """`host_scale` is the share of `dispatch` that is left without the profiler."""
+        unprofiled = HostFactors.within(self.dispatch, host_scale)
+        host = change.host.joined(HostFactors.within(self.waits.blocked, 0), np.multiply)
+        host = host.joined(unprofiled, np.multiply) if host_scale != 1 else host
+        first, last = host.clock(np.array([self.host_start, self.host_end]))
+        length = (
+            self._finish(change, lambda times: host.clock(times) + (self.host_start - first)) - self.begin
+        )
+        durations = self.events.duration * (1 if change.device is None else change.device)
+        beside = 0 if change.hidden is None else durations[change.hidden].sum()
         # The host may be far ahead now. In a long run it cannot be faster than its own work allows.
-        own = self.host_end - self.host_start - self.waits.blocked.total
-        own -= saved.within(np.array([self.host_start]), np.array([self.host_end]))[0]
-        return float(max(length, min(max(own, change.at_least), self.measured)))
+        return float(max(length, min(max(last - first, beside), self.measured)))
 
-    def _finish(self, change: Change, saved: Intervals) -> float:
+    def _finish(self, change: Change, own_time: Callable[[Array], Array]) -> float:
+        """`own_time` is the host's clock, without its waits."""
         events, waits = self.events, self.waits
-
-        def own_time(times: Array) -> Array:
-            """The host's clock, without its waits and without the time that the change saves."""
-            first = np.array([self.host_start])
-            gone = saved.before(times) + waits.blocked.before(times)
-            return np.asarray(times - gone + saved.before(first) + waits.blocked.before(first))
-
-        durations = events.duration if change.durations is None else change.durations
-        columns = (own_time(events.launched) + events.launch_delay, durations, *events[3:])
+        durations, gaps = events.duration, events.previous_delay
+        if change.device is not None:
+            durations = durations * change.device
+            gaps = np.where(change.device == 0, np.minimum(gaps, 0), gaps)
+        if change.hidden is not None:
+            durations = durations * ~change.hidden
+        if change.in_graph is not None:
+            gaps = np.where(change.in_graph, np.minimum(gaps, _GRAPH_GAP_NS), gaps)
+        columns = (
+            own_time(events.launched) + events.launch_delay,
+            durations,
+            events.previous,
+            gaps,
+            *events[5:],
+        )
         rows = zip(*(column.tolist() for column in columns), strict=True)
         launched_by_then = np.searchsorted(events.launched, waits.ready, "left").tolist()
         stops = zip(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reportgen.collectors.kineto.model.device import BACK_TO_BACK_NS, blocking_calls, end_of_outside_work
+from reportgen.collectors.kineto.model.device import BACK_TO_BACK_NS, blocking_calls
 from reportgen.collectors.kineto.model.linked import WAIT, Linked
 from reportgen.collectors.kineto.model.spans import Intervals
 from reportgen.collectors.kineto.read.arrays import Array, members, pick, sums
@@ -35,12 +35,12 @@ class Window(NamedTuple):
     """The row in the trace of each of the schedule's events."""
 
 
-def choose_window(run: Linked, launched: Array) -> Window | None:
-    """`launched` holds the times of all work, in order."""
-    if not len(launched):
+def choose_window(run: Linked, launched: Array, is_warm: Array) -> Window | None:
+    """`launched` holds the times of the work that may be replayed, in order, and `is_warm` those steps."""
+    if not len(launched) or not is_warm.any():
         return None
     turn_start, turn_end = run.step_turns
-    steps, free = _typical_steps(run, launched), end_of_outside_work(run)
+    steps, free = _typical_steps(run, launched, is_warm), run.outside_end
     first, last = steps[0], steps[-1]
     host_start = min(run.steps.start[first], turn_start[first])
     if run.steps.follows[first]:
@@ -71,12 +71,13 @@ def choose_window(run: Linked, launched: Array) -> Window | None:
     return Window(schedule, steps, share, int(outside), rows)
 
 
-def _typical_steps(run: Linked, launched: Array) -> Array:
+def _typical_steps(run: Linked, launched: Array, is_warm: Array) -> Array:
     """The longest run of steps, within the limits, whose pace stays near the median."""
     start, end = run.step_turns
     pace, sizes = end - start, sums(run.steps.at(launched), None, len(start))
-    distance = np.abs(pace - np.median(pace)) / max(np.median(pace), 1)
-    if len(pace) > 1 and end_of_outside_work(run) > start[0]:
+    usual = np.median(pace[is_warm])
+    distance = np.where(is_warm, np.abs(pace - usual) / max(usual, 1), np.inf)
+    if len(pace) > 1 and run.outside_end > run.steps.start[0]:
         distance[0] = np.inf
     low = high = int(distance.argmin())
     while high - low + 1 < _MOST_STEPS:

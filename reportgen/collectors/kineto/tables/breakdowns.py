@@ -14,6 +14,7 @@ from reportgen.model import Record
 from reportgen.roofline.kinds import FAMILIES
 
 COMPILING = "(torch.compile, compiling)"
+PHASES = ("forward", "backward", "optimizer")
 _DEVICE_PARTS = ("compute", "compute beside communication", "exposed communication", "copies", "idle")
 
 
@@ -99,6 +100,18 @@ def _kinds(rank: RankModel) -> Iterable[TimeInSteps]:
     )
 
 
+def _phases(rank: RankModel) -> Iterable[TimeInSteps]:
+    """By the launch. Without a device, by the operators' own time."""
+    run, in_optimizer = rank.run, rank.origin.optimizer_step >= 0
+    phase = np.where(run.host_backward >= 0, 1, 2 * in_optimizer)
+    if not phase.any():
+        return ()
+    if run.device_kind == "cpu":
+        return ByStep(PHASES, phase, run.host_step, run.host_self * run.is_operator, len(run.steps))
+    launched_in = np.where(run.launched_before_the_trace, -1, pick(phase, run.work_host, 0))
+    return ByStep(PHASES, launched_in, run.work_step, run.work_time, len(run.steps))
+
+
 @once
 def _ops(rank: RankModel) -> ByStep:
     # The compiler runs operators on fake tensors. Their time is that of compiling, whatever their names.
@@ -181,6 +194,7 @@ BREAKDOWNS = {
         ("device_ops", _device_ops, 300),
         ("kernels", _kernels(COMPUTE, COMMUNICATION), 300),
         ("kinds", _kinds, 100),
+        ("phases", _phases, 100),
         ("copies", _kernels(COPY), 100),
         ("collectives", _kernels(COMMUNICATION), 100),
         ("ops", _ops, 1000),

@@ -211,12 +211,18 @@ def stored_efficiency(tables: Tables) -> Efficiency:
     )
 
 
+def beats_the_peak(tables: Tables) -> bool:
+    """Whether a graph capture gave its kernels more FLOPs than they can have done in their time."""
+    graphs, usage = tables[GRAPHS].heaviest, tables[USAGE].heaviest
+    return bool(graphs and graphs.matched and usage and usage.peak_us > usage.multiplying_costed_us)
+
+
 def usage_metrics(tables: Tables, pace: Sampled | None, flops_in_steps: float) -> dict[str, float | Sampled]:
     """A share that would miss most of its work is left out."""
     usage, found = tables[USAGE].heaviest or Usage(None, 0), dict[str, float | Sampled]()
     if all_us := sum(kind.time_us for kind in tables[KINDS]):
         found["no_cost_rule_percent"] = round(100 * usage.uncosted_us / all_us, 1)
-    if not (usage.peaks and pace and pace.value):
+    if not (usage.peaks and pace and pace.value) or beats_the_peak(tables):
         return found
     if usage.flops and flops_in_steps and usage.multiplying_costed_us >= _MOSTLY_KNOWN * usage.multiplying_us:
         found["mfu_percent"] = _share_of(pace, usage, flops_in_steps * usage.peak_us / usage.flops)
