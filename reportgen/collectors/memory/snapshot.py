@@ -1,6 +1,5 @@
 """Reads a snapshot into columns, and checks every value that is used."""
 
-import gc
 import gzip
 import zlib
 from collections import defaultdict
@@ -17,6 +16,7 @@ from numpy.typing import NDArray
 
 from reportgen.collectors.memory.options import GZIP_MARK
 from reportgen.collectors.memory.stacks import Call, Calls
+from reportgen.core.garbage import no_cycle_search
 from reportgen.core.limits import Limits
 from reportgen.core.text import one_line
 from reportgen.core.unpickle import unpickle_plain
@@ -119,18 +119,14 @@ class Recording:
 
 def read_snapshot(path: Path, name: str, limits: Limits) -> list[Recording]:
     # Searching millions of new dicts for cycles takes several times as long as making them.
-    was_enabled = gc.isenabled()
-    gc.disable()
     try:
-        return list(_recordings(*_unpickled(path, name, limits), name, limits))
+        with no_cycle_search():
+            return list(_recordings(*_unpickled(path, name, limits), name, limits))
     except (msgspec.ValidationError, TypeError, ValueError, OverflowError) as error:
         raise InputError(
             f"{name}: this is no CUDA memory snapshot, or a damaged one ({one_line(str(error), 200)}); "
             "write it with `torch.cuda.memory._dump_snapshot`"
         ) from None
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _unpickled(path: Path, name: str, limits: Limits) -> tuple[Any, int]:

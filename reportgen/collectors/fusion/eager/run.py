@@ -1,6 +1,5 @@
 """One run of a model on fake tensors: a forward pass, or a training step."""
 
-import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -24,6 +23,7 @@ from reportgen.collectors.fusion.fake_copy import FakeCopy
 from reportgen.collectors.fusion.options import FusionOptions
 from reportgen.collectors.fusion.tensors import tensors_in
 from reportgen.collectors.fusion.trace import Trace, matches_module
+from reportgen.core.garbage import no_cycle_search
 from reportgen.core.text import one_line
 from reportgen.errors import InputError, did_you_mean
 
@@ -77,9 +77,7 @@ def _recording(
     training = options.mode == "train"
     with ExitStack() as stack:
         # The collector runs at arbitrary moments, which would make the peak differ from run to run.
-        if gc.isenabled():
-            gc.disable()
-            stack.callback(gc.enable)
+        stack.enter_context(no_cycle_search())
         if training and options.wants_gpu_kernels:
             stack.enter_context(gpu_kernels(recorder))
         for context in (
