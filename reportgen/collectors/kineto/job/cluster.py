@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from reportgen.collectors.kineto.read.decoders import in_order
+from reportgen.core.processes import in_order
 from reportgen.core.version import __version__
 from reportgen.errors import ReportgenError
 

@@ -14,13 +14,12 @@ from reportgen.collectors.kineto.model import RankModel, Source
 from reportgen.collectors.kineto.model.steps import Hints
 from reportgen.collectors.kineto.options import KinetoOptions
 from reportgen.collectors.kineto.read import ranks_in, read_trace
-from reportgen.collectors.kineto.read.decoders import in_order
 from reportgen.collectors.kineto.tables import TABLES
 from reportgen.collectors.kineto.tables.detail import detail
 from reportgen.collectors.kineto.tables.files import File, Unreadable, file_of
 from reportgen.collectors.kineto.tables.table import Part
 from reportgen.core.limits import Limits
-from reportgen.core.processes import start_method
+from reportgen.core.processes import in_order, start_method
 from reportgen.errors import InputError, ReportgenError
 
 _WORTH_PROCESSES_BYTES = 2 << 20

@@ -1,11 +1,12 @@
-"""From the bytes of a trace file to columns: pieces → events (with repair) → columns → trace."""
+"""From the bytes of a trace file to columns: pieces → events (by pattern, or with repair) → columns → trace."""
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, islice
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,8 @@ from reportgen.collectors.kineto.discover.sniff import LABELLED_PID, numbered, p
 from reportgen.collectors.kineto.read import ascend
 from reportgen.collectors.kineto.read.args import Index
 from reportgen.collectors.kineto.read.arrays import Array
-from reportgen.collectors.kineto.read.columns import Batch
-from reportgen.collectors.kineto.read.decoders import decoded
+from reportgen.collectors.kineto.read.columns import Batch, read_pieces
+from reportgen.collectors.kineto.read.disk import Growing, on_disk
 from reportgen.collectors.kineto.read.header import read_header
 from reportgen.collectors.kineto.read.pieces import Pieces, Stream, ends_the_trace
 from reportgen.collectors.kineto.read.trace import (
@@ -30,9 +31,14 @@ from reportgen.collectors.kineto.read.trace import (
     Tallies,
     Trace,
 )
+from reportgen.core.garbage import no_cycle_search
 from reportgen.core.limits import Limits
+from reportgen.core.processes import in_order
 from reportgen.errors import InputError
 
+_PIECES_A_BATCH = 8
+_MOST_THREADS = 4
+"""A third of the work holds Python's lock, so more threads would only wait."""
 _Ends = dict[tuple[int, int], deque[list[int]]]
 """By lane and start: the end of each span that begins there, in the order of the file. It is empty if there is none."""
 
@@ -41,10 +47,15 @@ def read_trace(
     path: Path, name: str, limits: Limits, cores: int = 1, progress: Callable[[int], None] | None = None
 ) -> Trace:
     """`progress` hears the number of events so far."""
-    stream = Stream(path, name, limits)
-    pieces, joined, early_trailer = Pieces(stream), _Joined(), b""
+    with no_cycle_search(), closing(_Joined()) as joined:
+        return _trace(Stream(path, name, limits), joined, cores, progress)
+
+
+def _trace(stream: Stream, joined: "_Joined", cores: int, progress: Callable[[int], None] | None) -> Trace:
+    name, limits = stream.name, stream.limits
+    pieces, early_trailer = Pieces(stream), b""
     try:
-        with closing(decoded(pieces, stream, cores)) as batches:
+        with closing(_batches(pieces, cores)) as batches:
             for texts, batch in batches:
                 if early_trailer:
                     early_trailer += b"," + b",".join(texts)
@@ -99,6 +110,21 @@ def read_trace(
     return trace
 
 
+def _batches(pieces: Pieces, cores: int) -> Generator[tuple[list[bytes], Batch], None, None]:
+    """Each with its text, in order. This thread decompresses, while others make the columns."""
+    texts, threads = iter(pieces), min(cores, _MOST_THREADS)
+    groups = iter(lambda: list(islice(texts, _PIECES_A_BATCH)), [])
+
+    def read(group: list[bytes]) -> tuple[list[bytes], Batch]:
+        return group, read_pieces(group)
+
+    if threads == 1:
+        yield from map(read, groups)
+    else:
+        with ThreadPoolExecutor(threads) as pool:
+            yield from in_order(lambda group: pool.submit(read, group), groups, threads + 1)
+
+
 def _check_nesting(detail: str, name: str, limits: Limits) -> None:
     if detail.startswith("[") and detail.count("[") > limits.nesting:
         depth = max(accumulate(1 if bracket == "[" else -1 for bracket in re.findall(r"[][]", detail)))
@@ -111,10 +137,16 @@ class _Joined:
     def __init__(self) -> None:
         self.names, self.details, self.lanes = Index(), Index({"": 0}), Index()
         self.tallies = Tallies()
-        self._parts: dict[str, dict[str, list[Array]]] = defaultdict(lambda: defaultdict(list))
+        self._tables: dict[str, dict[str, Growing]] = defaultdict(lambda: defaultdict(Growing))
+        self._first_times: list[int] = []
 
     def has(self, table: str) -> bool:
-        return any(map(len, self._parts[table].get("start", ())))
+        return bool(self._tables[table].get("start"))
+
+    def close(self) -> None:
+        for table in self._tables.values():
+            for column in table.values():
+                column.close()
 
     def add(self, batch: Batch, check_detail: Callable[[str], None]) -> None:
         self.tallies.add(batch.tallies)
@@ -126,12 +158,12 @@ class _Joined:
         renumbered = {"name": self.names.of(batch.names), "lane": self.lanes.of(batch.lanes)}
         renumbered |= dict.fromkeys(DETAIL_COLUMNS, details)
         for table, columns in batch.tables.items():
+            if len(columns["start"]):
+                self._first_times.append(int(columns["start"].min()))
             for key, column in columns.items():
-                self._parts[table][key].append(
-                    _compact(renumbered[key][column] if key in renumbered else column)
-                )
+                self._tables[table][key].add(renumbered[key].take(column) if key in renumbered else column)
 
-    def _close(self, columns: Columns, ends: _Ends) -> None:
+    def _end_open_spans(self, columns: Columns, ends: _Ends) -> None:
         """A span that never ends counts no time, like an event that Kineto found unfinished."""
         start, lane = columns["start"], columns["lane"]
         for row in np.flatnonzero(columns["end"] < start).tolist():
@@ -140,28 +172,32 @@ class _Joined:
             self.tallies.repaired += not end
 
     def first_time(self) -> int:
-        starts = (part for table in self._parts.values() for part in table.get("start", ()))
-        return min(int(part.min()) for part in starts if len(part))
+        return min(self._first_times)
 
     def table(self, table: str, origin: int, ends: _Ends | None = None) -> Columns:
-        parts = self._parts.pop(table, {})
-        if not parts:
+        growing = self._tables[table]
+        if not growing:
             return {}
-        columns: Columns = {
-            key: np.concatenate(parts.pop(key)) for key in ("start", "end", "lane") if key in parts
-        }
-        for key in columns.keys() & {"start", "end"}:
-            columns[key] -= origin
+        columns: Columns = {key: growing[key].whole() - origin for key in ("start", "end") if key in growing}
+        columns["lane"] = growing["lane"].whole()
         if ends:
-            self._close(columns, ends)
-        if "end" in columns:
-            order = np.lexsort((-columns["end"], columns["start"], columns["lane"]))
-        else:
-            order = np.argsort(columns["start"], kind="stable")
-        for key in [*columns, *parts]:
-            column = columns[key] if key in columns else _compact(np.concatenate(parts.pop(key)))
-            columns[key] = column[order] if any(column.strides) else column
+            self._end_open_spans(columns, ends)
+        order = _by_lane(**columns) if "end" in columns else np.argsort(columns["start"], kind="stable")
+        for key in growing:
+            column = columns[key] if key in columns else growing[key].whole()
+            growing[key].close()
+            columns[key] = on_disk(column.take(order)) if any(column.strides) else column
         return columns
+
+
+def _by_lane(start: Array, end: Array, lane: Array) -> Array:
+    """Then by start, and the longer first. Few start together, so sorting only those by their end is quicker."""
+    order = np.lexsort((start, lane))
+    together = np.diff(start.take(order)) == 0
+    tied = np.flatnonzero(np.append(together, False) | np.append(False, together))
+    rows = order[tied]
+    order[tied] = rows[np.lexsort((-end[rows], start[rows], lane[rows]))]
+    return order
 
 
 def _ends(marks: Columns) -> dict[str, _Ends]:
@@ -176,13 +212,6 @@ def _ends(marks: Columns) -> dict[str, _Ends]:
         elif still_open[lane]:
             still_open[lane].pop().append(time)
     return found
-
-
-def _compact(column: Array) -> Array:
-    """A column of one value, as most are in a trace without shapes or stacks, takes no memory."""
-    if len(column) > 1 and column[0] == column[-1] and (column == column[0]).all():
-        return np.broadcast_to(column[:1].copy(), len(column))
-    return column
 
 
 def ranks_in(trace: Trace) -> Iterator[tuple[str, Trace]]:

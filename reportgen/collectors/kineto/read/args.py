@@ -5,8 +5,8 @@ Some Kineto forks write every value as a string, even a list.
 
 import math
 import re
-import struct
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice, repeat
@@ -16,7 +16,8 @@ import msgspec
 import numpy as np
 
 from reportgen.collectors.kineto.read.arrays import Array
-from reportgen.collectors.kineto.read.events import Event, whole_numbers
+from reportgen.collectors.kineto.read.events import Event, Events
+from reportgen.collectors.kineto.read.events import integer as integer
 from reportgen.collectors.kineto.read.trace import Seen, Tallies
 from reportgen.core.local_paths import with_short_source_paths
 from reportgen.core.text import shorten, stored_name
@@ -57,25 +58,6 @@ class Index(dict[Any, int]):
         return np.fromiter(map(self.__getitem__, keys), np.int32)
 
 
-def numbers(found: Sequence[int]) -> Array:
-    """Like `Index.of`, for a hot loop that does the look-ups itself, which is a third faster."""
-    return np.frombuffer(struct.pack(f"{len(found)}i", *found), np.int32)
-
-
-def integer(value: Any, default: int = -1) -> int:
-    with suppress(TypeError, ValueError, OverflowError):
-        number = int(value, 16) if isinstance(value, str) and value.startswith("0x") else int(value)
-        return number if abs(number) < 2**63 else number % 2**63
-    return default
-
-
-def integers(values: Sequence[Any], default: int = -1) -> Array:
-    try:
-        return whole_numbers(values)
-    except struct.error:
-        return np.array([integer(value, default) for value in values], np.int64)
-
-
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else _ENCODER.encode(value).decode()
 
@@ -96,9 +78,9 @@ def _is_counter(key: str) -> bool:
 class Args:
     """The `args` of events of one table. What is never asked for is `unknown`."""
 
-    def __init__(self, events: Sequence[Event], details: Index) -> None:
+    def __init__(self, events: Events, details: Index) -> None:
         self._events = events
-        self._args = [event.args for event in events]
+        self._args = [event.args for event in events.patterns]
         self._details = details
         self._present: set[str] = set().union(*self._args)
         self._asked: set[str] = set()
@@ -111,21 +93,21 @@ class Args:
 
     def integers(self, key: str, default: int = -1) -> Array:
         if key not in self._present:
-            return np.full(len(self._args), default, np.int64)
-        return integers(self._column(key, default), default)
+            return np.full(len(self._events), default, np.int64)
+        return self._events.integers(self._column(key, default), default)
 
     def text(self, key: str) -> Array:
         if key not in self._present:
-            return np.zeros(len(self._args), np.int32)
-        return self._details.of(map(as_text, self._column(key, "")))
+            return np.zeros(len(self._events), np.int32)
+        return self._events.column(self._details.of(map(as_text, self._column(key, ""))))
 
     def json(self, *keys: str) -> Array:
         """The values of several keys as one JSON list, or nothing where all are missing."""
         if self._present.isdisjoint(keys):
-            return np.zeros(len(self._args), np.int32)
+            return np.zeros(len(self._events), np.int32)
         rows = list(zip(*(self._column(key, None) for key in keys), strict=True))
         self._details.setdefault(_ENCODER.encode([None] * len(keys)), 0)
-        return self._details.of(_ENCODER.encode_lines(rows).splitlines())
+        return self._events.column(self._details.of(_ENCODER.encode_lines(rows).splitlines()))
 
     def json_where(self, needed: str, *keys: str) -> Array:
         """Like `json`, for the few events that have the key `needed`. The keys stay `unknown`."""
@@ -135,7 +117,7 @@ class Args:
             column[rows] = self._details.of(
                 _ENCODER.encode([*map(self._args[row].get, keys)]) for row in rows
             )
-        return column
+        return self._events.column(column)
 
     def unknown(self, ignored: frozenset[str], tallies: Tallies, keep: bool) -> Array:
         """Tallies the keys that are left, and with `keep` gives each event's as `key=value` text."""
@@ -143,13 +125,15 @@ class Args:
         unknown = self._present - self._asked - ignored
         # Most events repeat the values of an earlier one, so each distinct set is turned into text once.
         known: dict[bytes, tuple[list[Seen], int]] = {}
+        counted: Counter[tuple[str, str, float]] = Counter()
         may_count = {key for key in unknown if _is_counter(key)}
-        for row, event in enumerate(self._events if unknown else ()):
+        for row, times in enumerate(self._events.counts if unknown else ()):
+            event = self._events.patterns[row]
             if unknown.isdisjoint(event.args):
                 continue
             own = {key: value for key, value in event.args.items() if key in unknown}
             if may_count or event.cat == "cuda_profiler_range":
-                own = {key: value for key, value in own.items() if not _counted(event, key, tallies)}
+                own = {key: value for key, value in own.items() if not _counted(event, key, times, counted)}
             if (found := known.get(text := _ENCODER.encode((event.cat, own)))) is None:
                 pairs = (f"{key}={_short_text(value, 120)}" for key, value in islice(own.items(), 20))
                 noted = [_note(event, key, tallies) for key in own]
@@ -158,16 +142,18 @@ class Args:
                     self._details[shorten(", ".join(pairs), 600)] if keep and own else 0,
                 )
             for seen in found[0]:
-                seen.count += 1
+                seen.count += times
             extra[row] = found[1]
-        return extra
+        for (name, key, value), times in counted.items():
+            tallies.count((name, key), times, times * value)
+        return self._events.column(extra)
 
 
-def _counted(event: Event, key: str, tallies: Tallies) -> bool:
+def _counted(event: Event, key: str, times: int, counted: Counter[tuple[str, str, float]]) -> bool:
     if event.cat == "cuda_profiler_range" or _is_counter(key):
         with suppress(TypeError, ValueError, OverflowError):
             if math.isfinite(value := float(event.args[key])) and abs(value) < 1e30:
-                tallies.count((_name(event), stored_name(key)), 1, value)
+                counted[_name(event), stored_name(key), value] += times
                 return True
     return False
 

@@ -1,20 +1,18 @@
-"""Turns a few pieces of a trace into columns. This is the hot path, and may run in another process."""
+"""Turns a few pieces of a trace into columns. This is the hot path, and may run in another thread."""
 
-import gc
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import compress, count
-from operator import attrgetter
+from functools import lru_cache, partial
 
 import numpy as np
 
-from reportgen.collectors.kineto.read.args import Args, Index, as_text, integers, numbers
+from reportgen.collectors.kineto.read.args import Args, Index, as_text
 from reportgen.collectors.kineto.read.arrays import Array
 from reportgen.collectors.kineto.read.ascend import task_kind
-from reportgen.collectors.kineto.read.events import NO_TIME, Event, decode, nanoseconds
+from reportgen.collectors.kineto.read.events import NO_TIME, Events, decode
+from reportgen.collectors.kineto.read.patterns import by_pattern
 from reportgen.collectors.kineto.read.trace import SPAN_TABLES, Columns, Kind, Lane, Tallies
 from reportgen.core.local_paths import with_short_source_paths
 from reportgen.core.text import shorten, stored_name
@@ -72,22 +70,20 @@ class Batch:
 
 
 def read_pieces(texts: Sequence[bytes]) -> Batch:
-    # Nothing here makes a cycle, and the collector would walk every `args` again and again.
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        builder = _Builder()
-        for text in texts:
-            if builder.trailer:
-                builder.trailer += b"," + text
-            else:
-                builder.add(text)
-        return builder.batch()
-    finally:
-        if collecting:
-            gc.enable()
+    tallies, parts, trailer = Tallies(), [], b""
+    for text in texts:
+        if trailer:
+            trailer += b"," + text
+        elif events := by_pattern(text):
+            parts.append(events)
+        else:
+            listed, repaired, lost, example, trailer = decode(text)
+            tallies.add(Tallies(lost, repaired, lost, stored_name(example)))
+            parts.append(Events.apart(listed))
+    return _Builder(Events.joined(parts), tallies).batch(trailer)
 
 
+@lru_cache(maxsize=1024)
 def _place(phase: str, category: str, pid: int | str) -> tuple[str, Kind]:
     category = category.lower()
     if phase in ("X", "B"):
@@ -109,56 +105,49 @@ def _without_accidents(text: str) -> str:
     return with_short_source_paths(text)
 
 
-def _starts(events: Sequence[Event]) -> Array:
-    return nanoseconds([event.ts for event in events])
+@lru_cache(maxsize=1 << 14)
+def _stored(name: str) -> str:
+    return stored_name(_without_accidents(name))
+
+
+def _starts(events: Events) -> Array:
+    return events.times([each.ts for each in events.patterns])
 
 
 class _Builder:
-    def __init__(self) -> None:
-        self.names, self.details, self.lanes = Index(), Index({"": 0}), Index()
-        self.tallies = Tallies()
-        self.trailer = b""
-        self._has_begins = False
-        self._parts: dict[str, list[Columns]] = defaultdict(list)
+    """Its loops run over the patterns. Only numpy goes through all the events."""
 
-    def add(self, text: bytes) -> None:
-        events, repaired, lost, example, self.trailer = decode(text)
-        self.tallies.add(Tallies(len(events) + lost, repaired, lost, stored_name(example)))
-        # One look-up gives an event's table, kind and lane. It is a sixth faster in a `defaultdict` than in an `Index`.
-        sorts: dict[tuple[str, str, int | str, int | str], int] = defaultdict(count().__next__)
-        sort_of = numbers([sorts[each.ph, each.cat, each.pid, each.tid] for each in events])
-        places = [_place(phase, category, pid) for phase, category, pid, _ in sorts]
-        for (phase, category, _, _), size in zip(sorts, np.bincount(sort_of).tolist(), strict=True):
-            self.tallies.categories[shorten(category or f"ph {phase}", 100)] += size
-        kinds = np.array([kind for _, kind in places], np.int8)
-        self._has_begins = any(phase == "B" for phase, *_ in sorts)
-        if self._has_begins or any(phase == "E" for phase, *_ in sorts):
-            self._parts["marks"].append(self._marks(events, [places[sort][0] for sort in sort_of.tolist()]))
+    def __init__(self, events: Events, tallies: Tallies) -> None:
+        self.names, self.details, self.lanes = Index(), Index({"": 0}), Index()
+        self.tallies = tallies
+        self._parts: dict[str, list[Columns]] = defaultdict(list)
+        tallies.events += len(events)
+        for each, count in zip(events.patterns, events.counts, strict=True):
+            tallies.categories[shorten(each.cat or f"ph {each.ph}", 100)] += count
+        if marks := events.only([each.ph in ("B", "E") for each in events.patterns]):
+            self._parts["marks"].append(self._marks(marks))
+        places = [_place(each.ph, each.cat, each.pid) for each in events.patterns]
         for table in dict.fromkeys(table for table, _ in places if table):
-            wanted = np.array([place == table for place, _ in places])
-            rows = np.flatnonzero(wanted[sort_of])
-            members = [events[row] for row in rows.tolist()]
+            members = events.only([place == table for place, _ in places])
             if table == "metadata":
                 self._thread_names(members)
             elif table == "instants":
                 self._parts["allocations"].append(self._allocations(members))
             elif table == "unknown":
                 self._unknown(members)
+            elif table in ("flows", "launch_flows"):
+                self._parts[table].append(self._flows(members))
             else:
-                lanes = np.zeros(len(sorts), np.int32)
-                lanes[wanted] = self.lanes.of(sort[2:] for sort in compress(sorts, wanted))
-                own = sort_of[rows]
-                is_flow = table in ("flows", "launch_flows")
-                columns = self._flows(members) if is_flow else self._spans(table, members, kinds[own])
-                self._parts[table].append(columns | {"lane": lanes[own]})
+                kinds = np.array([kind for place, kind in places if place == table], np.int8)
+                self._parts[table].append(self._spans(table, members, kinds))
 
-    def batch(self) -> Batch:
+    def batch(self, trailer: bytes) -> Batch:
         return Batch(
             {
                 table: self._timed({key: np.concatenate([part[key] for part in parts]) for key in parts[0]})
                 for table, parts in self._parts.items()
             },
-            [stored_name(_without_accidents(name)) for name in self.names],
+            [_stored(name) for name in self.names],
             {
                 number: _without_accidents(text) if isinstance(text, str) else text.decode()
                 for text, number in self.details.items()
@@ -166,40 +155,43 @@ class _Builder:
             },
             list(self.lanes),
             self.tallies,
-            self.trailer,
+            trailer,
         )
 
-    def _unknown(self, events: Sequence[Event]) -> None:
+    def _lanes(self, events: Events) -> Array:
+        return events.column(self.lanes.of((each.pid, each.tid) for each in events.patterns))
+
+    def _unknown(self, events: Events) -> None:
         """Events of no known category. They are drawn, but only an Ascend device's tasks are measured."""
         kinds = np.array(
-            [task_kind(each) if each.ph == "X" and not each.cat else Kind.OTHER for each in events], np.int8
+            [task_kind(each) if each.ph == "X" and not each.cat else Kind.OTHER for each in events.patterns],
+            np.int8,
         )
-        self.tallies.unread.update(shorten(each.cat, 100) for each in compress(events, kinds == Kind.OTHER))
+        unread = events.only(kinds == Kind.OTHER)
+        for each, count in zip(unread.patterns, unread.counts, strict=True):
+            self.tallies.unread[shorten(each.cat, 100)] += count
         is_work = np.isin(kinds, (Kind.KERNEL, Kind.COPY))
-        self.tallies.npu_tasks += int(is_work.sum())
+        self.tallies.npu_tasks += int(events.column(is_work).sum())
         for table, chosen in (("work", is_work), ("others", ~is_work)):
-            if members := list(compress(events, chosen)):
-                lanes = self.lanes.of(map(attrgetter("pid", "tid"), members))
-                self._parts[table].append(self._spans(table, members, kinds[chosen]) | {"lane": lanes})
+            if members := events.only(chosen):
+                self._parts[table].append(self._spans(table, members, kinds[chosen]))
 
     def _timed(self, columns: Columns) -> Columns:
         timed: Array = columns["start"] != NO_TIME
         self.tallies.lost += int((~timed).sum())
         return columns if timed.all() else {name: column[timed] for name, column in columns.items()}
 
-    def _spans(self, table: str, events: Sequence[Event], kinds: Array) -> Columns:
-        columns = {"start": _starts(events)}
-        duration = nanoseconds([event.dur for event in events])
-        begins = np.flatnonzero([event.ph == "B" for event in events] if self._has_begins else [])
+    def _spans(self, table: str, events: Events, kinds: Array) -> Columns:
+        columns = {"start": _starts(events), "lane": self._lanes(events), "kind": events.column(kinds)}
+        duration = events.times([each.dur for each in events.patterns])
+        begins = events.column([each.ph == "B" for each in events.patterns])
         duration[begins] = 0
         columns["start"][(duration == NO_TIME) | (duration > _LONGEST_NS)] = NO_TIME
         # Kineto gives an event that had not ended a negative duration.
         self.tallies.repaired += int(((duration < 0) & (duration != NO_TIME)).sum())
         columns["end"] = columns["start"] + np.maximum(duration, 0)
         columns["end"][begins] -= 1  # This marks it as open, until its `E` is known.
-        names = self.names
-        columns["name"] = numbers([names[event.name] for event in events])
-        columns["kind"] = kinds
+        columns["name"] = events.column(self.names.of(each.name for each in events.patterns))
         args = Args(events, self.details)
         if table == "host":
             columns |= {
@@ -226,36 +218,35 @@ class _Builder:
         extra = args.unknown(_OF_WORK if table == "work" else _PLUMBING, self.tallies, keep=table == "host")
         return columns | {"extra": extra} if table == "host" else columns
 
-    def _marks(self, events: Sequence[Event], tables: Sequence[str]) -> Columns:
+    def _marks(self, events: Events) -> Columns:
         """The `B` and `E` events, which begin and end a span, in the order of the file."""
-        marks = [(each, table) for each, table in zip(events, tables, strict=True) if each.ph in ("B", "E")]
-        return {
-            "start": _starts([each for each, _ in marks]),
-            "lane": self.lanes.of((each.pid, each.tid) for each, _ in marks),
-            "begins": np.array([each.ph == "B" for each, _ in marks]),
-            "table": np.array([_TABLE_NUMBERS.get(table, -1) for _, table in marks], np.int8),
-        }
-
-    def _flows(self, events: Sequence[Event]) -> Columns:
-        ids = [event.id for event in events]
-        if isinstance(ids[0], str):  # Ascend's ids are times, which can have a decimal point.
-            ids = [str(each).replace(".", "") for each in ids]
+        tables = [_place(each.ph, each.cat, each.pid)[0] for each in events.patterns]
         return {
             "start": _starts(events),
-            "id": integers(ids),
-            "finishes": np.array([event.ph == "f" for event in events]),
+            "lane": self._lanes(events),
+            "begins": events.column([each.ph == "B" for each in events.patterns]),
+            "table": events.column([_TABLE_NUMBERS.get(table, -1) for table in tables], np.int8),
         }
 
-    def _allocations(self, instants: Sequence[Event]) -> Columns:
-        events = [event for event in instants if event.name == "[memory]"]
-        if len(events) < len(instants):
-            others = [event for event in instants if event.name != "[memory]"]
-            Args(others, self.details).unknown(_PLUMBING, self.tallies, keep=False)
+    def _flows(self, events: Events) -> Columns:
+        # Ascend's ids are times in quotes, which can have a decimal point.
+        ids = [each.id.replace(".", "") if isinstance(each.id, str) else each.id for each in events.patterns]
+        return {
+            "start": _starts(events),
+            "lane": self._lanes(events),
+            "id": events.integers(ids),
+            "finishes": events.column([each.ph == "f" for each in events.patterns]),
+        }
+
+    def _allocations(self, instants: Events) -> Columns:
+        is_memory = np.array([each.name == "[memory]" for each in instants.patterns])
+        if not is_memory.all():
+            Args(instants.only(~is_memory), self.details).unknown(_PLUMBING, self.tallies, keep=False)
+        events = instants.only(is_memory)
         args = Args(events, self.details)
-        lanes = self.lanes
         columns = {
             "start": _starts(events),
-            "lane": numbers([lanes[event.pid, event.tid] for event in events]),
+            "lane": self._lanes(events),
             "device_type": args.integers("Device Type", 0).astype(np.int16),
             "device_id": args.integers("Device Id").astype(np.int16),
             "size": args.integers("Bytes", 0),
@@ -266,7 +257,8 @@ class _Builder:
         args.unknown(_PLUMBING, self.tallies, keep=False)
         return columns
 
-    def _thread_names(self, events: Sequence[Event]) -> None:
-        for event in events:
+    def _thread_names(self, events: Events) -> None:
+        # A thread that is named several times keeps its last name.
+        for event in map(events.patterns.__getitem__, events.which.tolist()):
             if event.name == "thread_name" and "name" in event.args:
                 self.tallies.thread_names[event.pid, event.tid] = shorten(as_text(event.args["name"]), 100)

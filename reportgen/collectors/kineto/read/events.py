@@ -1,11 +1,12 @@
-"""Decodes one piece into events. A piece that is not valid is mended event by event."""
+"""Events as JSON gives them. A piece that is not valid is mended event by event."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from decimal import Decimal
-from itertools import chain, pairwise
-from typing import Annotated, Any, Literal, NamedTuple
+from itertools import chain, compress, pairwise
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -21,7 +22,7 @@ from reportgen.collectors.kineto.read.pieces import (
 from reportgen.collectors.kineto.read.repair import mendings
 
 NO_TIME = np.iinfo(np.int64).min
-_LATEST_US = 4e15
+LATEST_US = 4 * 10**15
 _EXACT_FLOAT_US = 2.0**43
 """Below this, a float holds three decimals."""
 _NULL = msgspec.Raw(b"null")
@@ -32,6 +33,10 @@ _FIELDS = msgspec.json.Decoder(list[dict[str, msgspec.Raw]])
 _TIMES = msgspec.json.Decoder(list[_Time])
 
 
+class Blank(int):
+    """Stands in a pattern for a number that each of its events has of its own. It counts them from 0."""
+
+
 class Event(msgspec.Struct, gc=False):
     ph: str = ""
     cat: str = ""
@@ -39,28 +44,92 @@ class Event(msgspec.Struct, gc=False):
     pid: int | str = ""
     tid: int | str = ""
     ts: Any = _NULL
-    """Like `dur`, for `nanoseconds` to read."""
+    """Like `dur`, the text for `nanoseconds` to read, or a `Blank`."""
     dur: Any = _NULL
     id: Any = None
     args: dict[str, Any] = {}
 
 
-class _UsualEvent(Event, gc=False):
-    """It is decoded faster: the times are parsed once, and a literal makes no new string to allocate and hash."""
-
-    ph: Literal["", "X", "i", "s", "f", "M"] = ""
-    cat: Literal[
-        "", "Trace", "overhead", "cpu_op", "user_annotation", "python_function", "cpu_instant_event", "fwdbwd",
-        "cuda_runtime", "cuda_driver", "cuda_sync", "cuda_event", "xpu_runtime", "ac2g",
-        "kernel", "gpu_memcpy", "gpu_memset", "gpu_user_annotation",
-    ] = ""  # fmt: skip
-    ts: _Time = None
-    dur: _Time = None
-
-
-class _AnyEvent(Event, gc=False):
+class _WrittenEvent(Event, gc=False):
     ts: msgspec.Raw = _NULL
     dur: msgspec.Raw = _NULL
+
+
+@dataclass(frozen=True)
+class Events:
+    """Events in the order of the file. Those that are alike but for their `Blank`s share a pattern."""
+
+    patterns: list[Event]
+    """In the order of their first appearance."""
+    which: Array
+    """Each event's pattern."""
+    first: Array
+    """Where each event's numbers start in `thousandths`."""
+    thousandths: Array
+    """A thousand times the number behind each blank."""
+
+    @classmethod
+    def apart(cls, events: list[Event]) -> "Events":
+        """Each is its own pattern, without blanks."""
+        return cls(events, np.arange(len(events)), np.zeros(len(events), np.intp), np.zeros(0, np.int64))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Events"]) -> "Events":
+        patterns = {id(each): each for part in parts for each in part.patterns}
+        numbers = {key: number for number, key in enumerate(patterns)}
+        which = [
+            np.array([numbers[id(each)] for each in part.patterns], np.intp)[part.which] for part in parts
+        ]
+        before = np.cumsum([0, *(len(part.thousandths) for part in parts)])
+        return cls(
+            list(patterns.values()),
+            np.concatenate(which),
+            np.concatenate([part.first + offset for part, offset in zip(parts, before, strict=False)]),
+            np.concatenate([part.thousandths for part in parts]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.which)
+
+    @property
+    def counts(self) -> list[int]:
+        """How many events each pattern has."""
+        return list(np.bincount(self.which).tolist())
+
+    def only(self, wanted: Sequence[bool] | Array) -> "Events":
+        """The events of these patterns."""
+        rows = np.flatnonzero(np.asarray(wanted, bool).take(self.which))
+        which = (np.cumsum(wanted, dtype=np.intp) - 1).take(self.which[rows])
+        return Events(list(compress(self.patterns, wanted)), which, self.first[rows], self.thousandths)
+
+    def column(self, of_patterns: Sequence[Any] | Array, dtype: type | None = None) -> Array:
+        return np.asarray(of_patterns, dtype).take(self.which)
+
+    def times(self, of_patterns: Sequence[Any]) -> Array:
+        """In nanoseconds, from `ts` or `dur`."""
+        return self._filled(of_patterns, nanoseconds, lambda thousandths: thousandths)
+
+    def integers(self, of_patterns: Sequence[Any], default: int = -1) -> Array:
+        """Like `int`, it rounds towards zero."""
+        return self._filled(
+            of_patterns,
+            lambda values: _integers(values, default),
+            lambda own: (own + 999 * (own < 0)) // 1000,
+        )
+
+    def _filled(
+        self, values: Sequence[Any], parse: Callable[[Sequence[Any]], Array], scale: Callable[[Array], Array]
+    ) -> Array:
+        stated = [value for value in values if type(value) is not Blank]
+        if len(stated) == len(values):
+            return self.column(parse(values))
+        blanks = np.array([value if type(value) is Blank else -1 for value in values])
+        own = scale(self.thousandths.take(self.first + self.column(blanks), mode="clip"))
+        if not stated:
+            return own
+        parsed = np.zeros(len(values), np.int64)
+        parsed[blanks < 0] = parse(stated)
+        return np.where(self.column(blanks < 0), self.column(parsed), own)
 
 
 class Decoded(NamedTuple):
@@ -73,15 +142,20 @@ class Decoded(NamedTuple):
     """The text from the end of the list on, if more objects like events follow that end."""
 
 
-_USUAL_EVENTS: msgspec.json.Decoder[list[Event]] = msgspec.json.Decoder(list[_UsualEvent])
-_EVENTS: msgspec.json.Decoder[list[Event]] = msgspec.json.Decoder(list[_AnyEvent])
+_EVENTS: msgspec.json.Decoder[list[Event]] = msgspec.json.Decoder(list[_WrittenEvent])
+
+
+def decode_one(text: bytes) -> Event | None:
+    """None unless the text is one valid event."""
+    with suppress(*_INVALID, ValueError):
+        (event,) = _EVENTS.decode(b"[" + text + b"]")
+        return event
+    return None
 
 
 def decode(piece: bytes) -> Decoded:
-    listed = b"".join((b"[", piece, b"]"))
-    for decoder in (_USUAL_EVENTS, _EVENTS):
-        with suppress(*_INVALID):
-            return Decoded(decoder.decode(listed))
+    with suppress(*_INVALID):
+        return Decoded(_EVENTS.decode(b"".join((b"[", piece, b"]"))))
     events: list[Event] = []
     repaired, lost, example = 0, 0, ""
     cuts = [(0, 0), *(found.span() for found in BETWEEN_EVENTS.finditer(piece)), (len(piece), 0)]
@@ -126,7 +200,7 @@ def _events(text: bytes) -> list[Event] | None:
 
 def _coerced(fields: dict[str, msgspec.Raw]) -> Event:
     """An event whose fields have unusual types, such as a number for a name."""
-    event = _AnyEvent(ts=fields.get("ts", _NULL), dur=fields.get("dur", _NULL))
+    event = _WrittenEvent(ts=fields.get("ts", _NULL), dur=fields.get("dur", _NULL))
     for key in ("ph", "cat", "name", "pid", "tid", "id"):
         value = msgspec.json.decode(fields.get(key, _NULL))
         if value is not None:
@@ -136,7 +210,21 @@ def _coerced(fields: dict[str, msgspec.Raw]) -> Event:
     return event
 
 
-def whole_numbers(values: Sequence[Any]) -> Array:
+def integer(value: Any, default: int = -1) -> int:
+    with suppress(TypeError, ValueError, OverflowError):
+        number = int(value, 16) if isinstance(value, str) and value.startswith("0x") else int(value)
+        return number if abs(number) < 2**63 else number % 2**63
+    return default
+
+
+def _integers(values: Sequence[Any], default: int) -> Array:
+    try:
+        return _whole_numbers(values)
+    except struct.error:
+        return np.array([integer(value, default) for value in values], np.int64)
+
+
+def _whole_numbers(values: Sequence[Any]) -> Array:
     """Twice as fast as numpy. It raises `struct.error` where numpy would round a float or parse a text."""
     # Python converts a large number faster to "n", the size of a pointer, than to "q".
     return np.frombuffer(struct.pack(f"{len(values)}n", *values), np.intp).astype(np.int64, copy=False)
@@ -148,8 +236,8 @@ def nanoseconds(microseconds: Sequence[Any]) -> Array:
         with suppress(msgspec.DecodeError):
             microseconds = _TIMES.decode(b"[" + b",".join(microseconds) + b"]")
     with suppress(struct.error):
-        whole = whole_numbers(microseconds)
-        return np.where((whole > -_LATEST_US) & (whole < _LATEST_US), whole * 1000, NO_TIME)
+        whole = _whole_numbers(microseconds)
+        return np.where((whole > -LATEST_US) & (whole < LATEST_US), whole * 1000, NO_TIME)
     with suppress(struct.error):
         values = np.frombuffer(struct.pack(f"{len(microseconds)}d", *microseconds))
         if np.abs(values).max() < _EXACT_FLOAT_US:
@@ -161,6 +249,6 @@ def nanoseconds(microseconds: Sequence[Any]) -> Array:
 def _exact(time: _Time | msgspec.Raw) -> int:
     with suppress(ArithmeticError, ValueError):
         value = Decimal(bytes(time).strip(b'"').decode() if isinstance(time, msgspec.Raw) else str(time))
-        if abs(value) < int(_LATEST_US):
+        if abs(value) < LATEST_US:
             return round(value * 1000)
     return NO_TIME
