@@ -1,4 +1,4 @@
-# All four kinds of section on a good night. all.yaml takes this report as its baseline.
+# Four kinds of section on a good night. all.yaml takes this report as its baseline.
 title: Nightly
 output: ../out/all-before.html
 sections:

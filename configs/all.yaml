@@ -14,6 +14,6 @@ sections:
   - {id: packing, collector: tree, path: inputs/tree/scattered, max_detailed: 1}
   - {id: memory, collector: mlir, path: inputs/mlir/segmenter_worse_final.mlir}
 budgets:
-  - {metric: step.step_median_us, max_increase: 5%}
+  - {metric: step.step_pace_us, max_increase: 5%}
   - {metric: memory.peak_live_bytes, max: 6 MiB}
   - {metric: packing.compression_ratio, min: 1.25}

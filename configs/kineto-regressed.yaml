@@ -7,5 +7,5 @@ sections:
     collector: kineto
     path: inputs/kineto/train_slow.json.gz
 budgets:
-  - {metric: step.step_median_us, max: 50 ms}
+  - {metric: step.step_pace_us, max: 50 ms}
   - {metric: step.peak_memory_bytes, max: 8 GiB}

@@ -2,7 +2,7 @@
 title: Segmenter nightly
 output: ../out/nightly.html
 series: segmenter
-baseline: ../out/archive
+archive: ../out/archive
 sections:
   - {id: memory, collector: mlir, path: "inputs/mlir/${MODEL:-segmenter}_final.mlir"}
 budgets:

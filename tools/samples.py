@@ -15,7 +15,9 @@ SAMPLES = ROOT / "sample_reports"
 PICTURE = ROOT / "docs" / "report.png"
 
 _CONFIG_OF_SAMPLE = {
+    "gpt2": "gpt2",
     "kineto": "kineto",
+    "memory": "memory",
     "tree": "tree-faults",
     "mlir": "mlir",
     "fusion": "fusion",
@@ -37,7 +39,6 @@ def build_samples(target: Path) -> None:
             shutil.move(work / "out" / "sample.html", target / f"{sample}.html")
         for day, model in enumerate(_NIGHTS, 1):
             _reportgen(work, day, "build configs/nightly.yaml", MODEL=model)
-            _reportgen(work, day, "archive add out/nightly.html --dir out/archive")
         mail = "email out/nightly.html --archive out/archive --to team@example.com --from ci@example.com"
         _reportgen(work, len(_NIGHTS), f"{mail} -o out/nightly.eml")
         shutil.move(work / "out" / "nightly.eml", target)
@@ -67,7 +68,7 @@ def _photograph(report: Path) -> None:
     from tests.browsing import chromium, new_page
 
     with chromium() as browser:
-        page = new_page(browser, width=1400, height=760)
+        page = new_page(browser, width=1280, height=800)
         page.goto(report.as_uri())
         page.screenshot(path=PICTURE)
     Image.open(PICTURE).convert("RGB").quantize(method=Image.Quantize.FASTOCTREE).save(PICTURE, optimize=True)
@@ -78,7 +79,7 @@ def main() -> None:
         build_samples(fresh := Path(scratch, "samples"))
         shutil.rmtree(SAMPLES, ignore_errors=True)
         shutil.copytree(fresh, SAMPLES)
-    _photograph(SAMPLES / "all.html")
+    _photograph(SAMPLES / "gpt2.html")
 
 
 if __name__ == "__main__":

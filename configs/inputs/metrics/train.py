@@ -44,5 +44,5 @@ for step in range(1, 201):
     if step % 5 == 0:
         log.append({"step": step, "loss": round(loss, 4), "eval": {"accuracy": round(accuracy(), 4)}})
 
-reportgen.quick(reportgen.profile(train_step), log, baseline=folder / "archive").save(folder / "report.html")
+reportgen.quick(reportgen.profile(train_step), log, archive=folder / "archive").save(folder / "report.html")
 (folder / "log.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in log), encoding="utf-8")
