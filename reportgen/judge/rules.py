@@ -13,17 +13,19 @@ BOUNDS: tuple[Bound, ...] = ("max", "min", "max_increase", "max_decrease")
 RELATIVE: tuple[Bound, ...] = ("max_increase", "max_decrease")
 
 RUN_FINDINGS = {
-    "baseline.missing": "There is no baseline yet, as on a first night.",
-    "baseline.damaged": "The baseline is there and cannot be read, or a pinned run is gone.",
-    "baseline.no_choice": "The baseline is one report, so the keys that choose among runs had no effect.",
-    "baseline.none_passed": "No run of the series has passed, so its first run is the baseline.",
-    "baseline.later_runs": "The archive has runs that come after this one, and none of them is its baseline.",
-    "baseline.unlike": "Hardware, shapes, capture level or the like differ from the baseline's.",
-    "baseline.not_compared": "A section has no counterpart in the baseline, or is gone from this run.",
-    "baseline.measured_differently": "The definition of a metric has changed since the baseline was built.",
-    "pytest.failed": "A test that uses the fixture `reportgen` failed.",
-    "quick.passed_over": "A folder holds files that are no input of a known kind.",
-    "ignore.unused": "An entry of `ignore:` matches no finding.",
+    "baseline.missing": "Note. There is no baseline yet, as on a first night.",
+    "baseline.damaged": "Error. The baseline is there and cannot be read, or a pinned run is gone.",
+    "baseline.no_choice": "Warning. The baseline is one report, so `run`, `median_of` or `series` had no effect.",
+    "baseline.none_passed": "Note. No run of the series is good, so its first run is the baseline.",
+    "baseline.later_runs": "Note. The archive has runs that come after this one, and they were left out.",
+    "baseline.unlike": "Warning. Hardware, shapes, capture level or another condition differs from the baseline's.",
+    "baseline.not_compared": "Note. A section is in only one of the two runs.",
+    "baseline.measured_differently": (
+        "Note. A metric has another definition or covers other files, so it is not compared."
+    ),
+    "pytest.failed": "Error. A test that uses the fixture `reportgen` failed, or the tests did not all run.",
+    "quick.passed_over": "Note. A folder holds files that no section reads.",
+    "ignore.unused": "Note. An entry of `ignore:` matches no finding.",
 }
 
 

@@ -1,4 +1,4 @@
-"""The manual's commands run, its links land, and its reference is the schema's."""
+"""The manual's commands run, its links land, its names exist, and its reference is current."""
 
 import os
 import re
@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from reportgen.core.registry import working_collectors
+from reportgen.config import load_config
 from tests.support import ROOT
-from tools import config_reference
+from tools import reference
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 RUNNERS = {"sh": ["sh", "-ec"], "python": [sys.executable, "-c"]}
 
 
@@ -44,31 +44,74 @@ def test_the_commands_of_a_page_run_in_order(page, tmp_path):
         assert done.returncode == 0, f"{code}\n{done.stdout[-2000:]}\n{done.stderr[-2000:]}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
+
+
+def without_blocks(page):
+    return re.sub(r"(?ms)^ *```.*?^ *```", "", page.read_text(encoding="utf-8"))
+
+
+def links(page):
+    """Each target, with its anchor."""
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", re.sub(r"`[^`\n]*`", "", without_blocks(page)))
+    return [((page.parent / name).resolve() if name else page, anchor) for name, anchor in found]
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", without_blocks(page))
+    return [re.sub(r"\]\(.*?\)|[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+@each_page
 def test_links_land(page):
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.S)
-    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
-        target = page.parent / name if name else page
-        assert target.exists(), name
-        if anchor:
-            headings = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8"))
-            assert anchor in [
-                re.sub(r"\]\(.*?\)|[^\w -]", "", each.lower()).replace(" ", "-") for each in headings
-            ], name
+    broken = [
+        f"{target.name}#{anchor}"
+        for target, anchor in links(page)
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ]
+    assert broken == []
 
 
-def test_the_config_reference_is_current():
-    written = config_reference.PAGE.read_text(encoding="utf-8")
-    assert written == config_reference.current_page(), "run `python -m tools.config_reference`"
+def test_the_readme_leads_to_every_page():
+    assert set(PAGES[1:]) - {target for target, _ in links(PAGES[0])} == set()
 
 
-def test_the_collector_example_is_the_one_that_is_tested():
-    example = (ROOT / "tests" / "plugin" / "reportgen_lines" / "__init__.py").read_text(encoding="utf-8")
-    assert example in (ROOT / "docs" / "collectors.md").read_text(encoding="utf-8")
+def test_the_reference_is_current():
+    written = {path.name: path.read_text(encoding="utf-8") for path in reference.FOLDER.iterdir()}
+    assert written == reference.current_pages(), "run `python -m tools.reference`"
 
 
-@pytest.mark.parametrize("name", ["kineto", "tree", "mlir", "fusion", "metrics", "memory"])
-def test_a_collectors_page_names_each_metric_and_finding(name):
-    collector = working_collectors()[name]
-    text = (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8")
-    assert [each for each in [*collector.metrics, *collector.findings] if f"`{each}`" not in text] == []
+@each_page
+def test_a_page_names_only_findings_and_metrics_that_exist(page):
+    declared = "".join(path.read_text(encoding="utf-8") for path in reference.FOLDER.iterdir())
+    text = without_blocks(page)
+    names = [
+        *re.findall(r"`((?:kineto|memory|tree|mlir|fusion|metrics|run|baseline)\.[a-z0-9_]+)`", text),
+        *re.findall(r"`([a-z0-9_]+_(?:us|bytes|percent))`", text),
+    ]
+    # The other names of this form are files, fields of the stored data and the examples' own numbers.
+    others = r".*\.(py|json|html|md|yaml)|(device|roof|self|size|loaded|reportgen_\w+)_(us|bytes)"
+    unknown = {
+        name
+        for name in names
+        if not (
+            f"`{name}`" in declared or f"`{name.partition('.')[2]}`" in declared or re.fullmatch(others, name)
+        )
+    }
+    assert unknown == set()
+
+
+def example_configs():
+    for page in PAGES:
+        for number, text in enumerate(
+            re.findall(r"(?ms)^```yaml\n(.*?)^```", page.read_text(encoding="utf-8"))
+        ):
+            if {"sections", "budgets", "ignore"} & set(re.findall(r"(?m)^\w+", text)):
+                yield pytest.param(text, id=f"{page.name}-{number}")
+
+
+@pytest.mark.parametrize("text", list(example_configs()))
+def test_an_example_config_is_valid(text, tmp_path):
+    (tmp_path / "config.yaml").write_text(text, encoding="utf-8")
+    # Without sections of its own, its budgets may name any.
+    load_config(tmp_path / "config.yaml", None if "sections:" in text else {})

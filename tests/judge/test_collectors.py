@@ -7,11 +7,10 @@ import pytest
 
 import reportgen
 from reportgen.core.deltas import presence
-from reportgen.core.registry import working_collectors
 from reportgen.judge.causes import cause
 from reportgen.wording.summary import first_line
 from tests.judge.runs import SAMPLES
-from tests.support import ROOT, build_report, check_page
+from tests.support import build_report, check_page
 
 
 def compared(folder, collector, old, new, **settings):
@@ -144,9 +143,3 @@ def test_another_precision_is_not_other_hardware(tmp_path):
     model = {"model": f"{SAMPLES / 'fusion' / 'models.py'}:decoder", "args": {"layers": 1}}
     document = compared(tmp_path, "fusion", model | {"dtype": "bfloat16"}, model)
     assert [each.name for each in document.changes("s").unlike] == ["precision of the peak"]
-
-
-@pytest.mark.parametrize("name", ["kineto", "mlir", "fusion", "tree"])
-def test_the_manual_lists_the_breakdowns_that_budgets_can_name(name):
-    manual = (ROOT / "docs" / f"{name}.md").read_text("utf-8")
-    assert [key for key in working_collectors({name})[name].breakdowns if f"`{key}`" not in manual] == []

@@ -191,13 +191,3 @@ def test_twice_the_calls_is_no_change_but_one_wrong_cell_is(tmp_path):
     changes = build_report(section, base=tmp_path, baseline=str(before)).document.changes("p").metrics
     assert (changes["packed_tokens"].outcome, changes["packed_tokens"].new) == ("same", 46.5)
     assert changes["mask_wrong_cells"].outcome == "worse"
-
-
-def test_the_manual_names_every_metric_finding_and_breakdown():
-    manual = (ROOT / "docs" / "tree.md").read_text(encoding="utf-8")
-    names = [
-        *COLLECTOR.metrics,
-        *COLLECTOR.findings,
-        *COLLECTOR.breakdowns,
-    ]
-    assert [name for name in names if f"`{name}`" not in manual] == []

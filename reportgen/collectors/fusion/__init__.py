@@ -127,17 +127,19 @@ METRICS = {
 }
 
 FINDINGS = {
-    "fusion.unknown_operator": "An operator has no cost rule, or its size depends on the data.",
-    "fusion.assumed_values": "A branch or a size depends on values that the capture had to assume.",
-    "fusion.capture_differs": "The captured graph may differ from a real run in a way that changes the totals.",
-    "fusion.does_not_fit": "The peak of memory is more than one device holds.",
-    "fusion.unclear_batch": "The largest batch is unknown, because it is unclear which dimension is the batch.",
-    "fusion.checkpointing": "Activation checkpointing would lower the peak of memory by 20% or more.",
-    "fusion.memory_bound": "Memory-bound subgraphs take most of the estimated time.",
-    "fusion.missed_fusion": "Joining neighbouring subgraphs would save 5% of the estimated time or more.",
-    "fusion.large_subgraph": "A subgraph has over 10 operators, more than one kernel is likely to hold.",
-    "fusion.measure_failed": "`measure` is set, but the model did not run.",
-    "fusion.inductor_failed": "`inductor` is set, but the model did not compile.",
+    "fusion.unknown_operator": "Warning. An operator has no cost rule, or its size depends on the data.",
+    "fusion.assumed_values": "Note. A branch depends on values that the capture assumed. A warning if a size does.",
+    "fusion.capture_differs": "Note. Dropout, `autocast` or attention may differ from a real run, and change totals.",
+    "fusion.does_not_fit": "Note. The peak exceeds one device. It gives the batch or the checkpointing that fits.",
+    "fusion.unclear_batch": "Note. Either of two dimensions could be the batch. Set `batch_dim`.",
+    "fusion.checkpointing": "Note. Activation checkpointing would lower the peak of memory by 20% or more.",
+    "fusion.memory_bound": "Note. Memory-bound subgraphs take over half of the estimated time.",
+    "fusion.missed_fusion": "Note. Joining neighbouring subgraphs would save 5% of the estimated time or more.",
+    "fusion.large_subgraph": "Note. A subgraph has over 10 operators, more than one kernel is likely to hold.",
+    "fusion.measure_failed": "Error. `measure` is set, but the model did not run. The estimates are still valid.",
+    "fusion.inductor_failed": (
+        "Error. `inductor` is set, but the model did not compile. The estimates are still valid."
+    ),
 }
 
 COLLECTOR = Collector(

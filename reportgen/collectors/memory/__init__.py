@@ -37,12 +37,12 @@ METRICS = {
 }
 
 FINDINGS = {
-    "memory.out_of_memory": "An allocation failed: too large a step, a leak, fragmentation or another process.",
-    "memory.leak": "A line's tensors, or whole autograd graphs, are kept from every step.",
-    "memory.freed_late": "A line's tensors pile up for several steps, and are then freed at once.",
-    "memory.fragmentation": "Much memory is free, but in holes that a request could not use.",
-    "memory.incomplete": "A snapshot has no history, or one that does not lead to its last state.",
-    "memory.unreadable": "One of several snapshots is damaged or of another kind.",
+    "memory.out_of_memory": "Error. An allocation failed. A warning if the program caught that and went on.",
+    "memory.leak": "Warning. A line's tensors, or whole autograd graphs, are kept from every step.",
+    "memory.freed_late": "Warning. A line's tensors pile up for several steps, and are then freed at once.",
+    "memory.fragmentation": "Warning. Much memory is free, but in holes that a request could not use.",
+    "memory.incomplete": "Note or warning. The history is missing, or does not lead to the last state.",
+    "memory.unreadable": "Error. One of several snapshots is damaged or of another kind.",
 }
 
 COLLECTOR = Collector(

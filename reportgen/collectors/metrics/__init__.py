@@ -16,14 +16,22 @@ COLLECTOR = Collector(
     metrics={},
     names_from_input=True,
     findings={
-        NOT_FINITE: "A value is NaN or infinite, or was due and is missing.",
-        "metrics.unreadable": "A file, a line or a cell could not be read.",
-        "metrics.incomplete_repeat": "One of the files that are repeats lacks a number that the others have.",
-        "metrics.no_step": "Some rows of a curve have no step, and were left out.",
-        "metrics.repeated_steps": "A step comes more than once, and its later rows replaced the earlier ones.",
-        "metrics.averaged_trend": "Values that look like a curve have no step, so their mean was taken.",
-        "metrics.ends_early": "A curve ends before its rows do, or before its other repeats.",
-        "metrics.no_match": "A name in `metrics` or `include` matches no number.",
+        NOT_FINITE: (
+            "Error. A value at any step is NaN, infinite, above 1e100 or `#DIV/0!`, or was due and is "
+            "missing."
+        ),
+        "metrics.unreadable": (
+            "Error. A file, a line or a cell is unreadable or cut off, or a benchmark in it failed."
+        ),
+        "metrics.incomplete_repeat": "Error. With `repeats: true`, a file lacks a number that the others have.",
+        "metrics.no_step": "Warning. Some rows of a curve have no step, and were left out.",
+        "metrics.repeated_steps": "Warning. Later rows replaced earlier ones of a step. A note if no step goes back.",
+        "metrics.averaged_trend": (
+            "Warning. Values were averaged, although they differ in `date`, `commit` or a setting, or six "
+            "or more show a trend."
+        ),
+        "metrics.ends_early": "Warning. A curve stops although its rows go on, or is over 10% shorter than a repeat.",
+        "metrics.no_match": "Warning. A name in `metrics` or `include` matches no number.",
     },
     inputs=lambda options, base: find_files(base, options.path, sniff.is_results_file, "file of results"),
     collect=lazy("reportgen.collectors.metrics.collect:collect"),

@@ -100,25 +100,27 @@ METRICS = {
 }
 
 FINDINGS = {
-    "tree.mask_mismatch": "A mask differs from its trie: for example, it leaks between branches.",
-    "tree.position_mismatch": "A position id is not its token's depth, or the input's ids replaced the tree's.",
-    "tree.token_mismatch": "The trie or the packed tokens differ from the input. Left padding is one cause.",
-    "tree.value_mismatch": "Another tensor of a micro-batch, such as `loss_mask`, differs from the input.",
-    "tree.not_finite": "A tensor of a micro-batch holds NaN or an infinite value.",
-    "tree.replica_mismatch": "Ranks that should pack the same batch dumped different data.",
-    "tree.trie_invalid": "A trie contradicts itself or its micro-batch.",
-    "tree.unreadable": "A dump's file is missing, damaged or of another kind.",
-    "tree.missing_rank": "A call has no dump of one of its ranks, so the totals are too low.",
-    "tree.unchecked": "A check could not run, because the dump lacks what it needs.",
-    "tree.left_padding": "The input is padded on the left, and there is no trie to confirm the harm.",
-    "tree.ranks_out_of_step": "The ranks of a call run different numbers of micro-batches.",
-    "tree.padding": "Padding is at least 20% of the computed tokens.",
-    "tree.dummy_trees": "Dummy trees are at least 5% of the computed tokens.",
-    "tree.lost_sharing": "At least 5% of the packed tokens repeat a prefix of another tree.",
-    "tree.lost_between_ranks": "Regrouping the rows across ranks would remove at least 5% of the packed tokens.",
-    "tree.rank_imbalance": "The busiest rank packs at least 1.15 times the mean.",
-    "tree.better_capacity": "Another capacity, or sorted rows, would compute at least 10% less.",
-    "tree.little_sharing": "One tree for each dump would compress it less than 1.05 times.",
+    "tree.mask_mismatch": "Error. A mask leaks between branches, lacks an edge, or sees a later token or padding.",
+    "tree.position_mismatch": (
+        "Error. A position id is not its token's depth, or the input's ids replaced the tree's."
+    ),
+    "tree.token_mismatch": "Error. The trie or the packed tokens differ from the input. Left padding is one cause.",
+    "tree.value_mismatch": "Error. Another value of a micro-batch, such as `loss_mask`, differs from the input.",
+    "tree.not_finite": "Error. A tensor of a micro-batch holds NaN or an infinite value.",
+    "tree.replica_mismatch": "Error. Ranks that should pack the same batch dumped different data.",
+    "tree.trie_invalid": "Error. A trie contradicts itself or its micro-batch.",
+    "tree.unreadable": "Error. A dump's file is missing, damaged or of another kind.",
+    "tree.missing_rank": "Warning. A call has no dump of one of its ranks, so the totals are too low.",
+    "tree.unchecked": "Warning. A check lacks the trie, or cannot read a mask. A note if something was not dumped.",
+    "tree.left_padding": "Warning. The input is padded on the left, and there is no trie to confirm the harm.",
+    "tree.ranks_out_of_step": "Warning. The ranks of a call run different numbers of micro-batches.",
+    "tree.padding": "Warning or note. Padding is at least 20% of the computed tokens.",
+    "tree.dummy_trees": "Warning or note. Dummy trees are at least 5% of the computed tokens.",
+    "tree.lost_sharing": "Warning or note. At least 5% of the packed tokens repeat a prefix of another tree.",
+    "tree.lost_between_ranks": "Warning or note. Regrouping rows across ranks would remove 5% of the packed tokens.",
+    "tree.rank_imbalance": "Warning or note. The busiest rank packs at least 1.15 times the mean.",
+    "tree.better_capacity": "Note. Another capacity, or sorted rows, would compute at least 10% less.",
+    "tree.little_sharing": "Note. Even one tree for each dump would compress it less than 1.05 times.",
 }
 
 COLLECTOR = Collector(
