@@ -19,6 +19,7 @@ import numpy as np
 
 from reportgen.collector import Job
 from reportgen.collectors.kineto.diagnoses.channels_first import is_channels_first
+from reportgen.collectors.kineto.diagnoses.products import unaligned_size
 from reportgen.collectors.kineto.job import collect
 from reportgen.collectors.kineto.job.pricing import replayed_steps
 from reportgen.collectors.kineto.model import RankModel, Source
@@ -90,7 +91,7 @@ def steps_of(path):
 
 
 def kernel_of(operation):
-    """The row of the table that an operation measures. None for one in a slow case, such as an unaligned product."""
+    """The row of the table that an operation measures. None for one in a slow case, such as channels first."""
     variant, name, cost = operation.variant, operation.variant.name, operation.variant.cost
     args, precision = cost.call.args, variant.precision
     if name.startswith("triton_"):
@@ -100,8 +101,9 @@ def kernel_of(operation):
     if variant.kind == "attention":
         return rates.attention_kernel(precision, bool(args.get("dropout_p")), bool(args.get("bias")))
     if variant.kind == "product":
-        is_aligned = all(size % 8 == 0 for value in cost.call.inputs for size in value.shape[-2:])
-        return rates.kernel_of("matmul", precision) if is_aligned else None
+        return (
+            "unaligned_product" if unaligned_size(cost, precision) else rates.kernel_of("matmul", precision)
+        )
     if variant.kind == "convolution" or "native_batch_norm" in name:
         image = args["input"]
         if len(image.shape) != 4 or is_channels_first(image) or image.shape[1] % 8:

@@ -13,6 +13,7 @@ Kernel = Literal[
     "product",
     "tf32_product",
     "float32_product",
+    "unaligned_product",
     "convolution",
     "tf32_convolution",
     "depthwise_convolution",
@@ -47,13 +48,14 @@ RATES: dict[Kernel, Rate] = {
     "product": Rate(0.82, 0.86),  # 16 bits or fewer, with aligned sizes
     "tf32_product": Rate(0.61, 0.85),
     "float32_product": Rate(0.75, 0.93),
+    "unaligned_product": Rate(0.16, 0.35),
     "convolution": Rate(0.67, 0.71),  # channels last, like the next two
     "tf32_convolution": Rate(0.53, 0.73),
     "depthwise_convolution": Rate(1, 0.29),
-    "attention": Rate(0.36, 0.76),  # of the FLOPs that a causal mask leaves
-    "attention_with_dropout": Rate(0.19, 0.87),
+    "attention": Rate(0.36, 0.75),  # of the FLOPs that a causal mask leaves
+    "attention_with_dropout": Rate(0.19, 0.86),
     "masked_attention": Rate(0.28, 0.82),  # with the mask as a tensor
-    "float32_attention": Rate(0.44, 0.90),
+    "float32_attention": Rate(0.44, 0.89),
     "batch_norm": Rate(1, 0.64),  # in inference, channels last
     "batch_statistics": Rate(1, 0.26),  # a batch norm in training, channels last
     "normalisation": Rate(1, 0.49),

@@ -256,6 +256,15 @@ def test_float32_has_two_cures_and_one_finding(collected):
     assert "torch.float16" in advice.line and "GradScaler" in advice.where
 
 
+def test_a_lower_precision_gains_less_on_unaligned_sizes_and_nothing_on_a_recurrent_layer(collected):
+    def after(operator):
+        return outlook_of(collected(busy_step([operator]), H100)).gain("tf32")
+
+    odd = work("aten::mm", 2800, [4096, 4096], [4096, 4097], dtype="float", kernel="sgemm")
+    assert after(odd).alone_us > 2 * after(in_float32()).alone_us
+    assert after(work("aten::_cudnn_rnn", 2800, kernel="sgemm")) is None
+
+
 def test_tf32_can_still_be_halved_but_a_model_in_16_bits_is_left_alone(collected):
     found = collected(busy_step([in_float32(450, "gemm_tf32")]), H100)
     assert (codes(found), actions(found)) == (["float32_tensors"], ["mixed_precision"])

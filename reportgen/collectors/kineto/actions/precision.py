@@ -1,7 +1,7 @@
 """Products on tensor cores: in TF32, which changes nothing else, or in 16 bits, which also halves the tensors."""
 
 from reportgen.collectors.kineto.diagnoses.channels_first import converting, is_channels_first
-from reportgen.collectors.kineto.diagnoses.products import is_fp32_product
+from reportgen.collectors.kineto.diagnoses.products import is_fp32_product, unaligned_size
 from reportgen.collectors.kineto.replay.effect import Effect, Proposal, Waste
 from reportgen.collectors.kineto.replay.sequence import GAP_NS, Operation, Replayed
 from reportgen.collectors.kineto.tables.rooflines import MULTIPLYING
@@ -72,17 +72,18 @@ def _in_float32(steps: Replayed) -> list[bool]:
 
 
 def _product(steps: Replayed, each: Operation, precision: str) -> float:
-    single = steps.peaks and steps.peaks.flops_per_s.get("float32")
-    if not single:
+    # A recurrent layer is a long chain of small products, each of which waits for the one before.
+    if "rnn" in each.variant.name:
+        return each.time
+    if not (single := steps.peaks and steps.peaks.flops_per_s.get("float32")):
         return each.time * _ON_AN_UNKNOWN_DEVICE
     # Without shapes, its time tells how much arithmetic it does.
     flops, size_bytes = each.time / 1e9 * single * rates.RATES["float32_product"].compute, 0.0
+    kernel = rates.kernel_of("matmul", precision)
     if cost := each.variant.cost:
         flops, size_bytes = cost.flops, cost.size_bytes / (1 if precision == "tf32" else 2)
-    return min(
-        steps.realistic(rates.kernel_of("matmul", precision), size_bytes, flops, precision) or each.time,
-        each.time,
-    )
+        kernel = "unaligned_product" if unaligned_size(cost, precision) else kernel
+    return min(steps.realistic(kernel, size_bytes, flops, precision) or each.time, each.time)
 
 
 def _multiplying(steps: Replayed, each: Operation, converting_time: float) -> float:
@@ -94,7 +95,7 @@ def _multiplying(steps: Replayed, each: Operation, converting_time: float) -> fl
             steps.realistic(kernel, cost.size_bytes / 2, flops, "float16")
             or each.time * _ON_AN_UNKNOWN_DEVICE
         )
-    if "conv_depthwise" in each.kernel:
+    if "conv_depthwise" in each.kernel or "rnn" in each.variant.name:
         return each.time
     if each.variant.kind == "convolution" or each.variant.precision == "tf32":
         # These are on tensor cores already. Converting the layout takes as long for small elements as for large.

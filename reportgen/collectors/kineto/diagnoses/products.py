@@ -25,13 +25,13 @@ from reportgen.roofline.recorded import Cost
 _is_narrow_float = re.compile(r"(?i)tf32|half|bf(loat)?16|fp?16|float8|fp8").search
 _FP32_PRODUCT = re.compile(r"sgemm|gemm_f32f32_f32f32|^Cijk_\w{4}_\w{4}_(SB?|S_B)_")
 _SLOW_WITH_A_REASON, _SLOW_WITHOUT = 1 / 3, 1 / 5
-_ALIGNMENT_BYTES = 16
+_MULTIPLES = {"tf32": 4, "float16": 8, "bfloat16": 8, "float8": 16, "int8": 16}
+"""The elements in the 16 bytes that tensor cores load at once."""
 _SMALLEST_TO_PAD = 32
 _UNALIGNED_KERNEL = re.compile(r"(bf16|f16|_h\d+gemm).*_align[124]\b").search
 _SLOW_WHEN_UNALIGNED = 0.55
 """Of the roof. Above it, padding gains little."""
 _TILE = 128
-_ON_TENSOR_CORES = ("float16", "bfloat16", "tf32", "float8", "int8")
 _LEAST_GAIN = 0.01
 """Faster kernels are no advice where the step waits for something else."""
 _REMEDIES = {
@@ -100,14 +100,9 @@ def unaligned_products(steps: Replayed) -> Iterator[tuple[Waste, int]]:
     """Each with the size at fault. Without shapes that is 0, and the kernel's name tells."""
     for group, reached, said in _alike(steps):
         variant = group[0].variant
-        size = (
-            _unaligned_size(variant.cost.call, variant.precision)
-            if variant.cost and variant.kind == "product"
-            else 0
-        )
+        size = unaligned_size(variant.cost, variant.precision) if variant.cost else 0
         if size and reached < _SLOW_WHEN_UNALIGNED:
-            multiple = _ALIGNMENT_BYTES // _operands(variant.cost.call)[0].item_bytes if variant.cost else 0
-            reason = f"{said}; the size {size:,} is not a multiple of {multiple}"
+            reason = f"{said}; the size {size:,} is not a multiple of {_MULTIPLES[variant.precision]}"
             yield from (
                 (Waste([each], _described(each), None, reason, "unaligned", variant.name), size)
                 for each in group
@@ -137,7 +132,7 @@ def slow_products(steps: Replayed) -> Iterator[Waste]:
             if is_channels_first(left) or left.shape[1] % 8 or right.shape[1] == 1:
                 continue
             rows, columns, batch = prod(left.shape[:1] + left.shape[2:]), right.shape[0], 1
-        elif _unaligned_size(variant.cost.call, variant.precision):
+        elif unaligned_size(variant.cost, variant.precision):
             continue
         else:
             rows, columns, batch = prod(left.shape[-2:-1]), right.shape[-1], prod(left.shape[:-2])
@@ -193,10 +188,11 @@ def _operands(call: Call) -> list[Value]:
     return call.inputs[1:3] if "mat1" in call.args else call.inputs[:2]
 
 
-def _unaligned_size(call: Call, precision: str) -> int:
+def unaligned_size(cost: Cost, precision: str) -> int:
     """Only the sizes that run along memory must be aligned, and only for tensor cores. 0 is none."""
-    left, right = _operands(call)
-    multiple = _ALIGNMENT_BYTES // left.item_bytes if precision in _ON_TENSOR_CORES else 1
+    if cost.kind != "matmul" or not _has_plain_operands(cost):
+        return 0
+    (left, right), multiple = _operands(cost.call), _MULTIPLES.get(precision, 1)
     along = [each.shape[-2 if each.strides[-1] != 1 else -1] for each in (left, right) if len(each.shape) > 1]
     return next(
         (size for size in (*along, right.shape[-1]) if size % multiple and size > _SMALLEST_TO_PAD), 0

@@ -9,6 +9,7 @@ from reportgen.core.units import human
 
 _FARTHEST = 12
 """Scaling, masks, casts, dropout and copies may lie between the softmax and a product."""
+_COPYING = ("aten::matmul", "aten::einsum")
 _WORDS = {
     "math": (
         "`scaled_dot_product_attention` falls back to its math path",
@@ -69,8 +70,16 @@ def _attentions(sequence: Sequence[Operation]) -> Iterator[tuple[list[Operation]
             continue
         if not _carry_the_scores(before, softmax, after):
             continue
+        # A product of several heads first copies its operands together, which a fused kernel does not need.
+        first = before[0].position
+        while (
+            first > free
+            and sequence[first - 1].variant.kind == "copy"
+            and sequence[first - 1].at.called in _COPYING
+        ):
+            first -= 1
         forward_seen, free = True, after[-1].position + 1
-        yield list(sequence[before[0].position : free]), before + after
+        yield list(sequence[first:free]), before + after
 
 
 def _products(nearby: Sequence[Operation], count: int) -> list[Operation]:
