@@ -62,9 +62,7 @@ def _scalars(path: Path, found: Readings) -> Iterator[tuple[str, int, float]]:
         from tensorboard.compat.proto.event_pb2 import Event
         from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
     except ImportError:
-        raise found.error(
-            "it is a TensorBoard log; to read it, run `pip install 'reportgen[tensorboard]'`"
-        ) from None
+        raise found.error("it is a TensorBoard log; to read it, run `pip install tensorboard`") from None
     plugins: dict[str, str] = {}
     size, start = path.stat().st_size, 0
     with path.open("rb") as stream:
