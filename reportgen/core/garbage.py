@@ -8,8 +8,9 @@ from contextlib import contextmanager
 @contextmanager
 def no_cycle_search() -> Iterator[None]:
     """For code that makes very many objects and no cycles, which the search would go through again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    # Of two threads, one that finds it paused must not pause it again: the other may have just resumed it.
+    if was_enabled := gc.isenabled():
+        gc.disable()
     try:
         yield
     finally:

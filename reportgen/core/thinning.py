@@ -9,6 +9,8 @@ def extremes(values: Sequence[float], most: int) -> Sequence[int]:
     if count <= most:
         return range(count)
     size = -(-count * 2 // most)
-    stretches = (range(start, min(start + size, count)) for start in range(0, count, size))
-    found = (pick(stretch, key=values.__getitem__) for stretch in stretches for pick in (min, max))
-    return sorted({0, count - 1, *found})
+    found = {0, count - 1}
+    for start in range(0, count, size):
+        stretch = list(values[start : start + size])
+        found |= {start + stretch.index(min(stretch)), start + stretch.index(max(stretch))}
+    return sorted(found)

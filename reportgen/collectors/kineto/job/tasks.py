@@ -1,8 +1,9 @@
 """Reads each file and summarises its ranks: here, in other processes or on a cluster."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from reportgen.collector import Job
 from reportgen.collectors.kineto.diagnoses import DIAGNOSES
@@ -14,6 +15,7 @@ from reportgen.collectors.kineto.model import RankModel, Source
 from reportgen.collectors.kineto.model.steps import Hints
 from reportgen.collectors.kineto.options import KinetoOptions
 from reportgen.collectors.kineto.read import ranks_in, read_trace
+from reportgen.collectors.kineto.read.disk import set_aside
 from reportgen.collectors.kineto.tables import TABLES
 from reportgen.collectors.kineto.tables.detail import detail
 from reportgen.collectors.kineto.tables.files import File, Unreadable, file_of
@@ -22,6 +24,7 @@ from reportgen.core.limits import Limits
 from reportgen.core.processes import in_order, start_method
 from reportgen.errors import InputError, ReportgenError
 
+Found = TypeVar("Found")
 _WORTH_PROCESSES_BYTES = 2 << 20
 _CORES_FOR_ONE_FILE = 3
 ALL_TABLES = tuple(dict.fromkeys([*TABLES, *(table for each in DIAGNOSES for table in each.tables)]))
@@ -128,5 +131,9 @@ def summarise_file(task: Task, cores: int = 1, progress: Callable[[int], None] |
 
 
 def summarise(rank: RankModel, bars: int) -> Summary:
-    drawing = Drawing(detail(rank, bars), plan_for(rank)) if bars else None
-    return Summary(file_of(rank), {table.name: table.of(rank) for table in ALL_TABLES}, drawing)
+    def stage(compute: Callable[[RankModel], Found]) -> Found:
+        set_aside(rank)
+        return compute(rank)
+
+    drawing = Drawing(stage(partial(detail, bars=bars)), stage(plan_for)) if bars else None
+    return Summary(stage(file_of), {table.name: stage(table.of) for table in ALL_TABLES}, drawing)

@@ -13,6 +13,7 @@ from reportgen.collectors.kineto.model.operations import Operations
 from reportgen.collectors.kineto.model.steps import Hints
 from reportgen.collectors.kineto.options import KinetoOptions
 from reportgen.collectors.kineto.read.arrays import Array, pick, sums
+from reportgen.collectors.kineto.read.disk import InStages, set_aside
 from reportgen.collectors.kineto.read.impossible import corrected
 from reportgen.collectors.kineto.read.trace import Trace
 
@@ -37,7 +38,7 @@ class Source(NamedTuple):
         return f"{self.file} [{self.label}]" if self.label else self.file
 
 
-class RankModel:
+class RankModel(InStages):
     """What every table is computed from."""
 
     def __init__(
@@ -89,6 +90,7 @@ def once(compute: Callable[[RankModel], Result]) -> Callable[[RankModel], Result
     def remembered(rank: RankModel) -> Result:
         if compute not in rank.known:
             rank.known[compute] = compute(rank)
+            set_aside(rank)
         found: Result = rank.known[compute]
         return found
 

@@ -9,6 +9,7 @@ from reportgen.collectors.kineto.model import vocabulary
 from reportgen.collectors.kineto.model.spans import Forest, Intervals
 from reportgen.collectors.kineto.model.steps import Hints, Launched, Steps, find_ranges, steps_of
 from reportgen.collectors.kineto.read.arrays import Array, find, largest, members, pick, runs, sums
+from reportgen.collectors.kineto.read.disk import InStages
 from reportgen.collectors.kineto.read.trace import Kind, Trace
 
 WORK_KINDS: tuple[WorkKind, ...] = ("compute", "communication", "copy", "wait")
@@ -22,7 +23,7 @@ _OUTSIDE_WAIT_NS = 1_000_000
 _MOST_AUTOGRAD_THREADS = 64
 
 
-class Linked:
+class Linked(InStages):
     """Attributes named `host_…` and `work_…` are columns beside the trace's tables of that name."""
 
     def __init__(self, trace: Trace, hints: Hints) -> None:

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -18,7 +18,8 @@ from reportgen.errors import ReportgenError, reason
 LARGE_BYTES = 6 << 20
 _FEW = 32
 """A longer list or dict holds names or rows, not columns."""
-_mappings: WeakSet[mmap.mmap] = WeakSet()
+_mappings: WeakValueDictionary[int, mmap.mmap] = WeakValueDictionary()
+"""By id. Unlike a weak set, it can be listed while another thread adds to it."""
 
 
 class Growing:
@@ -63,7 +64,8 @@ def on_disk(column: Array) -> Array:
     with _writing(), tempfile.TemporaryFile() as file:
         file.write(np.ascontiguousarray(column).data)
         file.flush()
-        _mappings.add(mapping := mmap.mmap(file.fileno(), 0))
+        mapping = mmap.mmap(file.fileno(), 0)
+    _mappings[id(mapping)] = mapping
     return np.ndarray(column.shape, column.dtype, mapping)
 
 
@@ -72,15 +74,24 @@ def set_aside(holder: object) -> None:
     if _mappings:
         _moved(holder, {})
         # The pages stay in the system's file cache for as long as it has room, so the next use is quick.
-        for mapping in list(_mappings) if hasattr(mmap, "MADV_DONTNEED") else ():
-            mapping.madvise(mmap.MADV_DONTNEED)
+        for reference in _mappings.valuerefs():
+            if (mapping := reference()) and hasattr(mmap, "MADV_DONTNEED"):
+                mapping.madvise(mmap.MADV_DONTNEED)
+
+
+class InStages:
+    """For a class that computes one column after another. Each assignment ends a stage."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, value)
+        set_aside(self)
 
 
 def _moved(value: Any, seen: dict[int, tuple[Any, Any]]) -> Any:
     """Objects, lists and dicts are changed in place. `seen` holds each value before and after, by its id."""
     if id(value) in seen:
         return seen[id(value)][1]
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return seen.setdefault(id(value), (value, on_disk(value)))[1]
     if isinstance(value, tuple) and len(value) <= _FEW:
         return getattr(value, "_make", tuple)(_moved(each, seen) for each in value)

@@ -18,6 +18,7 @@ from reportgen.collectors.kineto.model.linked import WAIT, Linked
 from reportgen.collectors.kineto.model.spans import Intervals
 from reportgen.collectors.kineto.model.vocabulary import is_host_collective
 from reportgen.collectors.kineto.read.arrays import members, pick, us
+from reportgen.collectors.kineto.read.disk import set_aside
 from reportgen.collectors.kineto.tables.memory import memory_over_time, telling_points
 from reportgen.collectors.kineto.tables.timeline import timeline
 
@@ -37,18 +38,22 @@ def detail(rank: RankModel, bars: int) -> Detail:
     else:
         chosen, window = np.arange(len(steps)), Intervals(np.array([0]), np.array([run.trace.length + 1]))
     by_length = chosen[np.argsort((run.step_end - steps.start)[chosen], kind="stable")]
+    drawn = timeline(rank, window, bars)
+    set_aside(rank)
+    streams, (queue_times, queue_depths) = _streams(run), _queue_in(run, window)
+    set_aside(rank)
+    path = _critical_path(run, int(by_length[(len(by_length) - 1) // 2]))
+    set_aside(rank)
+    return Detail(
+        rank.source.rank, drawn, streams, queue_times, queue_depths, path, tuple(memory_over_time(rank))
+    )
+
+
+def _queue_in(run: Linked, window: Intervals) -> tuple[tuple[float, ...], tuple[int, ...]]:
     times, depths, _ = queue(run, np.flatnonzero(run.work_kind != WAIT))
     inside = (times >= window.start[0]) & (times <= window.end[-1])
     kept = np.flatnonzero(inside)[telling_points(times[inside], depths[inside], _QUEUE_POINTS)]
-    return Detail(
-        rank.source.rank,
-        timeline(rank, window, bars),
-        _streams(run),
-        tuple(map(us, times[kept].tolist())),
-        tuple(depths[kept].tolist()),
-        _critical_path(run, int(by_length[(len(by_length) - 1) // 2])),
-        tuple(memory_over_time(rank)),
-    )
+    return tuple(map(us, times[kept].tolist())), tuple(depths[kept].tolist())
 
 
 def _streams(run: Linked) -> tuple[Stream, ...]:

@@ -25,6 +25,7 @@ from reportgen.collectors.kineto.read.arrays import (
     sums,
     us,
 )
+from reportgen.collectors.kineto.read.disk import set_aside
 from reportgen.collectors.kineto.read.trace import Kind, Spans
 from reportgen.collectors.kineto.tables.shapes import inputs_of
 from reportgen.core.text import shorten
@@ -190,6 +191,7 @@ class _Drawing:
     def lane(self, tracks: list[Track], shortest: int) -> _Bars:
         columns, first_row = [], 0
         for track in tracks:
+            set_aside(tracks)
             start, end, row, label, merged, event = self._bars(track, shortest)
             inside = (start.clip(self.low, self.high), end.clip(self.low, self.high))
             columns.append((*inside, row + first_row, label, merged, *_ties(self.run, track, event)))
