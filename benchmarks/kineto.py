@@ -9,11 +9,11 @@ import json
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from isal import igzip
 
 from benchmarks.earlier import copy_of, in_turns
@@ -23,6 +23,7 @@ ROOT = Path(__file__).parent.parent
 PUBLIC = ROOT.parent / "shared" / "data" / "kineto" / "public"
 LARGE = PUBLIC / "large.json.gz"
 SMALL = PUBLIC / "bert_h100.json.gz"
+ONE_RANK = PUBLIC / "two_ranks" / "rank0.json.gz"
 OWN = ROOT / "configs" / "inputs" / "kineto" / "train.json.gz"
 EVENTS_IN_A_TILE = 216_000
 
@@ -36,30 +37,19 @@ class Peers(NamedTuple):
 
 
 @cache
-def _template(source: Path) -> tuple[dict, list[str], dict[str, int], int]:
-    """The header, the events' text cut at each number that a tile shifts, those shifts, and the event count."""
+def _template(source: Path) -> tuple[dict, bytes, np.ndarray, np.ndarray, int]:
+    """The header, the events with `%d` for each number that a tile shifts, those numbers and shifts, and the count."""
     trace = json.loads(gzip.decompress(source.read_bytes()))
     events = trace.pop("traceEvents")
-    parts = _MOVING.split(json.dumps(events)[1:-1])
-    numbers: dict[str, list[int]] = {}
-    for key, number in zip(parts[1::3], parts[2::3], strict=True):
-        numbers.setdefault(key, []).append(int(number))
-    shifts = {key: max(values) - min(values) + 1 for key, values in numbers.items()}
-    shifts['"ts": '] += 1000
-    ids = [key for key in ('"id": ', '"correlation": ', '"External id": ') if key in numbers]
-    shifts |= dict.fromkeys(ids, max(max(numbers[key]) for key in ids) + 1)
-    return trace, parts, shifts, len(events)
-
-
-def _tiles(source: Path, count: int) -> Iterator[str]:
-    _, parts, shifts, _ = _template(source)
-    for tile in range(count):
-        moved = parts.copy()
-        moved[2::3] = [
-            str(int(number) + tile * shifts[key])
-            for key, number in zip(parts[1::3], parts[2::3], strict=True)
-        ]
-        yield (", " if tile else "") + "".join(moved)
+    text = json.dumps(events)[1:-1].replace("%", "%%")
+    keys, numbers = zip(*_MOVING.findall(text), strict=True)
+    keys, numbers = np.array(keys), np.array([*map(int, numbers)])
+    shifts = np.zeros_like(numbers)
+    for key in set(keys.tolist()):
+        shifts[keys == key] = np.ptp(numbers[keys == key]) + 1 + 1000 * (key == '"ts": ')
+    ids = np.isin(keys, ('"id": ', '"correlation": ', '"External id": '))
+    shifts[ids] = numbers[ids].max() + 1
+    return trace, _MOVING.sub(r"\1%d", text).encode(), numbers, shifts, len(events)
 
 
 def generate(folder: Path, tiles: int = 10, rank: int = 0, ranks: int = 1, source: Path = LARGE) -> Path:
@@ -67,15 +57,14 @@ def generate(folder: Path, tiles: int = 10, rank: int = 0, ranks: int = 1, sourc
     path = folder / f"rank{rank}.json.gz"
     if not path.exists():
         source = source if source.exists() else OWN
-        header, _, _, events = _template(source)
+        header, text, numbers, shifts, events = _template(source)
         header = header | {"distributedInfo": {"rank": rank, "world_size": ranks}}
         folder.mkdir(parents=True, exist_ok=True)
-        with igzip.open(
-            partial := path.with_suffix(".partial"), "wt", encoding="utf-8", compresslevel=2
-        ) as file:
-            file.write(json.dumps(header)[:-1] + ', "traceEvents": [')
-            file.writelines(_tiles(source, tiles * round(EVENTS_IN_A_TILE / events)))
-            file.write("]}")
+        with igzip.open(partial := path.with_suffix(".partial"), "wb", compresslevel=2) as file:
+            file.write(json.dumps(header)[:-1].encode() + b', "traceEvents": [')
+            for tile in range(tiles * round(EVENTS_IN_A_TILE / events)):
+                file.write(b", " * bool(tile) + text % tuple((numbers + tile * shifts).tolist()))
+            file.write(b"]}")
         partial.replace(path)
     return path
 
@@ -85,7 +74,9 @@ def _build(traces: Path, repeat: int = 1, **options: object) -> tuple[Run, dict,
     config, page, data = (traces.with_suffix(suffix) for suffix in (".yaml", ".html", ".out"))
     section = {"id": "step", "collector": "kineto", "path": traces.name, **options}
     config.write_text(json.dumps({"sections": [section]}), encoding="utf-8")
-    run = measure([*REPORTGEN, "build", config, "-o", page, "--json", data, "--no-cache"], repeat=repeat)
+    run = measure(
+        [*REPORTGEN, "build", config, "-o", page, "--json", data, "--no-cache"], repeat=repeat, ok=(0, 1)
+    )
     return run, json.loads(data.read_bytes())["sections"][0], page.stat().st_size / 1e6
 
 
@@ -148,23 +139,26 @@ def stacks(folder: Path, peers: Peers) -> None:
 
 
 def growth(folder: Path, peers: Peers) -> None:
-    for tiles in (1, 5, 10, 20, 43):
+    for tiles in (1, 10, 43, 186):
         path = generate(folder / f"x{tiles}", tiles)
-        run, section, page_mb = _build(path.parent, repeat=3)
-        events, size = section["metrics"]["events"]["value"], int.from_bytes(path.read_bytes()[-4:], "little")
-        print(
-            f"{size / 1e6:,.0f} MB, {events:,} events: {run}, {run.seconds / events * 1e6:.2f} µs an "
-            f"event, page {page_mb:.2f} MB"
-        )
+        run, section, page_mb = _build(path.parent)
+        events = section["metrics"]["events"]["value"]
+        print(f"{events:,} events: {run}, page {page_mb:.2f} MB")
 
 
 def ranks(folder: Path, peers: Peers) -> None:
-    for count, executor in ((8, "local"), (64, "local"), (64, "dask")):
+    """Each rank is a copy of one real rank of a distributed job."""
+    trace = json.loads(gzip.decompress((ONE_RANK if ONE_RANK.exists() else OWN).read_bytes()))
+    events = igzip.compress(f', "traceEvents": {json.dumps(trace.pop("traceEvents"))}}}'.encode())
+    for count, executor in ((64, "local"), (64, "dask"), (256, "dask"), (1024, "dask")):
+        (traces := folder / f"ranks{count}").mkdir(parents=True, exist_ok=True)
         for rank in range(count):
-            generate(folder / f"ranks{count}", 1, rank, count)
-        run, section, page_mb = _build(folder / f"ranks{count}", executor=executor)
+            header = json.dumps(trace | {"distributedInfo": {"rank": rank, "world_size": count}})
+            (traces / f"rank{rank}.json.gz").write_bytes(igzip.compress(header[:-1].encode()) + events)
+        run, section, page_mb = _build(traces, executor=executor)
         print(
-            f"{count} ranks, {executor}: {run}, {section['metrics']['events']['value']:,} events, page {page_mb:.2f} MB"
+            f"{count} ranks, {executor}: {run}, of which the parent {run.parents_mb:.0f} MB, "
+            f"{section['metrics']['events']['value']:,} events, page {page_mb:.2f} MB"
         )
 
 

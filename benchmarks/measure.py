@@ -25,9 +25,11 @@ class Run(NamedTuple):
     output: str
     cpu_seconds: float
     """Of all its processes, in user and system mode."""
+    parents_mb: float
+    """The peak of the command and its sections' workers, without the processes that those start."""
 
     def __str__(self) -> str:
-        return f"{self.seconds:.2f} s, {self.peak_mb:,.0f} MB"
+        return f"{self.seconds:.2f} s, {self.cpu_seconds:.2f} s of CPU, {self.peak_mb:,.0f} MB"
 
 
 def measure(
@@ -50,6 +52,7 @@ def measure(
         max(run.peak_mb for run in runs),
         runs[-1].output,
         statistics.median(run.cpu_seconds for run in runs),
+        max(run.parents_mb for run in runs),
     )
 
 
@@ -63,7 +66,7 @@ def machine() -> str:
 
 
 def _once(command: list[str], ok: Sequence[int], env: dict[str, str], cwd: Path | None, memory: bool) -> Run:
-    peak = 0
+    peak = parents_peak = 0
     done = threading.Event()
     start, cpu_before = time.perf_counter(), _children_cpu_seconds()
     process = psutil.Popen(
@@ -71,14 +74,16 @@ def _once(command: list[str], ok: Sequence[int], env: dict[str, str], cwd: Path 
     )
 
     def watch() -> None:
-        nonlocal peak
-        tree, samples = [process], 0
+        nonlocal peak, parents_peak
+        tree, parents, samples = [process], [process], 0
         while memory and not done.wait(_SAMPLE_SECONDS):
             # Listing children costs far more than reading their memory.
             if (samples := samples + 1) % 5 == 1:
                 with suppress(psutil.Error):
                     tree = [process, *process.children(recursive=True)]
+                    parents = [process, *process.children()]
             peak = max(peak, sum(map(_resident, tree)))
+            parents_peak = max(parents_peak, sum(map(_resident, parents)))
 
     watcher = threading.Thread(target=watch)
     watcher.start()
@@ -88,7 +93,7 @@ def _once(command: list[str], ok: Sequence[int], env: dict[str, str], cwd: Path 
     watcher.join()
     if process.returncode not in ok:
         raise SystemExit(f"{' '.join(command)} exited with {process.returncode}:\n{output}")
-    return Run(seconds, peak / 1e6, output, _children_cpu_seconds() - cpu_before)
+    return Run(seconds, peak / 1e6, output, _children_cpu_seconds() - cpu_before, parents_peak / 1e6)
 
 
 def _children_cpu_seconds() -> float:
