@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -62,9 +62,9 @@ class Paths:
         nearest, rows = forest.nearest(counted), np.flatnonzero(counted)
         above = pick(nearest, forest.parent[rows])
         places = np.where(above >= 0, np.searchsorted(rows, above) + 1, 0)
-        nodes = [-1]
-        for place, name in zip(places.tolist(), forest.spans.name[rows].tolist(), strict=True):
-            nodes.append(self.child(nodes[place], names[name]))
+        nodes, child = [-1], cache(lambda parent, name: self.child(parent, names[name]))
+        for place, name in zip(places.data, forest.spans.name[rows].data, strict=True):
+            nodes.append(child(nodes[place], name))
         of_row = np.full(len(counted), -1, np.int32)
         of_row[rows] = nodes[1:]
         return pick(of_row, nearest)

@@ -1,6 +1,7 @@
 """What stays of each file while the ranks are merged: its figures step by step, and what it lacks."""
 
 import re
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -124,6 +125,9 @@ class Merged(Tables):
             # Steps that are only counted go on from those of the rank's earlier files.
             numbers, marked = ([before + number for number in each] for each in (steps.numbers, steps.marked))
             file = replace(file, steps=replace(steps, numbers=numbers, marked=frozenset(marked)))
+        # Every rank has much the same long kernel names, and each arrives as a copy.
+        for name in list(file.activities):
+            file.activities[sys.intern(name)] = file.activities.pop(name)
         self.files.append(file)
         earlier.append(file)
         for name, part in parts.items():

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -59,12 +60,12 @@ class ShapeGroups:
 
     def described(self, each: int) -> Shape:
         trace, row, low, high = self._trace, self.row[each], self.first_id[each], self.last_id[each]
-        sizes, types, strides = map(listed, parsed(trace.details[trace.host.inputs[row]], 3))
+        sizes, _, strides = map(listed, parsed(trace.details[trace.host.inputs[row]], 3))
         values = listed(parsed(trace.details[self.concrete[each]], 1)[0])
         layouts = enumerate(zip(sizes[:20], strides, strict=False))
         return Shape(
             trace.names[trace.host.name[row]],
-            inputs=_inputs_text(sizes, types),
+            inputs=inputs_of(trace, row),
             count=int(self.count[each]),
             host_us=us(self.host[each]),
             device_us=us(self.device[each]),
@@ -102,12 +103,13 @@ def input_shapes(run: Linked) -> frozenset[str]:
 
 def inputs_of(trace: Trace, row: int) -> str:
     """The input tensors of one host event, or nothing if the trace did not record them."""
-    sizes, types, _ = map(listed, parsed(trace.details[trace.host.inputs[row]], 3))
-    return _inputs_text(sizes, types)
+    return _inputs_text(trace.details[trace.host.inputs[row]])
 
 
-def _inputs_text(sizes: list[Any], types: list[Any]) -> str:
+@lru_cache(maxsize=2048)
+def _inputs_text(detail: str) -> str:
     """Only the tensors, as in `float[32, 64], float[10]`."""
+    sizes, types, _ = map(listed, parsed(detail, 3))
     names = [*map(type_name, types), *[""] * len(sizes)]
     tensors = (
         f"{name}{size}"
