@@ -34,10 +34,9 @@ DIFFERENCES: dict[str, Difference] = {
         "arguments. A GPU may run one kernel and never store the scores."
     ),
     "math_attention": Difference(
-        "Attention runs as separate products and a softmax, and stores all its scores, because no fused kernel of "
-        "a GPU takes its arguments.",
-        "Fused kernels need four dimensions, a mask whose last dimension is contiguous, and 16 bits and no mask "
-        "for grouped heads.",
+        "Attention stores all its scores and runs as separate matmuls, because no fused GPU kernel takes its "
+        "arguments.",
+        "Pass four dimensions and a contiguous mask. With grouped heads, use 16 bits and no mask.",
         "info",
     ),
     "unrolled_recurrence": Difference(
@@ -53,7 +52,7 @@ DIFFERENCES: dict[str, Difference] = {
     ),
     "packed_weights": Difference(
         "Some weights are tensor subclasses, such as torchao's packed weights or sharded ones. They count at their "
-        "stored size, but their products count as plain ones, without the work of unpacking them."
+        "stored size, but their matmuls count as plain ones, without the work of unpacking them."
     ),
     # Only in reports of version 0.1.
     "tensor_subclass": Difference(

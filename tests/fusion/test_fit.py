@@ -79,6 +79,7 @@ def test_no_batch_fits_if_the_step_of_the_optimiser_does_not():
     result = partition(model, meta(2, 2**16), **options)
     assert (result.memory.batch.largest, result.memory.peak_name) == (0, "optimizer.step")
     assert result.memory.checkpoints == ()
+    assert any("fused=True" in each.remedy for each in diagnose(result.facts))
     check_page(reportgen.quick(result))
     assert partition(model, meta(2, 2**16), **options, fused_optimizer=True).memory.batch.largest > 0
     with pytest.raises(ReportgenError, match="has a fused form"):
