@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from itertools import pairwise
 from math import prod
 from typing import Any
 
@@ -16,6 +17,8 @@ _TAPS = {"nearest": 0, "bicubic": 16, "trilinear": 8, "bilinear": 4, "linear": 2
 
 # These take batch, sequence, heads, size. The other attention operators have the heads before the sequence.
 _SEQUENCE_FIRST = ("aten._flash_attention", "aten._efficient_attention")
+_LONGEST_SEARCHED_CHAIN = 100
+"""The search takes cubic time, so a longer chain of matrices counts from the left."""
 _RECURRENT_WEIGHTS = ("params", "weight", "w_ih", "w_hh", "weight0", "weight1", "weight2")
 
 
@@ -206,6 +209,8 @@ def _chain_macs(matrices: list[Value]) -> int:
     """In the cheapest order, which torch looks for too. A vector at either end is one row or column."""
     first, *others = matrices
     sides = [*(1, *first.shape)[-2:], *((*each.shape, 1)[1] for each in others)]
+    if len(matrices) > _LONGEST_SEARCHED_CHAIN:
+        return sides[0] * sum(map(prod, pairwise(sides[1:])))
     cheapest = {(start, start + 1): 0 for start in range(len(matrices))}
     for length in range(2, len(sides)):
         for start, end in enumerate(range(length, len(sides))):

@@ -158,6 +158,12 @@ def test_dot_has_a_cluster_for_each_subgraph_and_every_edge(resnet_archive, tmp_
     assert (text.count("subgraph cluster_"), text.count(" -> ")) == (7, 25)
 
 
+def test_dot_does_not_overwrite_the_model(resnet_archive):
+    before = resnet_archive.read_bytes()
+    assert fusion("--model", resnet_archive, "--dot", resnet_archive).exit_code == 2
+    assert resnet_archive.read_bytes() == before
+
+
 def hostile_partition():
     model = nn.Sequential()
     for name in (*HOSTILE, "ends in \\", "幅の広い名前"):

@@ -166,10 +166,11 @@ def does_not_fit(facts: FusionFacts) -> Iterator[Finding]:
     remedies = []
     if memory.batch and memory.batch.largest:
         remedies.append(f"use a batch of at most {memory.batch.largest:,}")
-    elif memory.peak_operator == facts.operator_count and memory.at_peak.get("temporaries"):
-        # Without the temporaries of the optimiser's step, the rest of it may fit.
-        if memory.peak_bytes - memory.at_peak["temporaries"] <= usable:
-            remedies.append("try an optimiser with `fused=True`, which `fused_optimizer: true` captures")
+    elif (
+        memory.peak_operator == facts.operator_count
+        and memory.peak_bytes - memory.at_peak.get("temporaries", 0) <= usable
+    ):
+        remedies.append("try an optimiser with `fused=True`, which `fused_optimizer: true` captures")
     if fitting := [each for each in memory.checkpoints if each.peak_bytes <= usable]:
         remedies.append(f"checkpoint {code(min(fitting, key=lambda each: each.added_us).modules, 120)}")
     peak = human(memory.peak_bytes, "bytes")

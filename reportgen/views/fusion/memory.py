@@ -73,11 +73,15 @@ def _fit(memory: Memory, capacity: int, device: str) -> str:
 
 
 def _chart(facts: FusionFacts, memory: Memory) -> Chart:
-    positions = [step + 1 for step in memory.steps]
-    totals = [sum(parts) for parts in zip(*memory.alive.values(), strict=True)]
+    positions, alive = [step + 1 for step in memory.steps], memory.alive
+    if positions[-1:] == [facts.operator_count + 1]:
+        # The optimiser's step is no operator, so it gets a width that can be seen.
+        positions.append(positions[-1] + max(facts.operator_count // 25, 1))
+        alive = {role: (*sizes, sizes[-1]) for role, sizes in alive.items()}
+    totals = [sum(parts) for parts in zip(*alive.values(), strict=True)]
     series = [Series("total", positions, totals, GREY, stepped=True, filled=True)]
     series += [
-        Series(kind.label, positions, memory.alive[role], kind.colour, stepped=True)
+        Series(kind.label, positions, alive[role], kind.colour, stepped=True)
         for role, kind in ROLES.items()
         if role in memory.alive
     ]
