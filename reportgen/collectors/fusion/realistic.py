@@ -18,8 +18,6 @@ _CHANNELS_FIRST: dict[rates.Kernel, float] = {
 }
 _BATCH_NORM_WITHOUT_CUDNN = 2.2
 """With its channels first, in bfloat16."""
-_UNALIGNED_PRODUCT = 6.0
-"""For its arithmetic in 16 bits, with a side that is no multiple of 16 bytes."""
 
 
 class Work(NamedTuple):
@@ -27,22 +25,23 @@ class Work(NamedTuple):
 
     kernel: rates.Kernel
     share: float = 1
-    """The arithmetic that it takes as long as, over its counted FLOPs."""
+    """Of its counted FLOPs, how many the kernel does."""
     slowdown: float = 1
 
     def compiled(self) -> "Work":
         """Inductor chooses the layouts and pads the products."""
-        return Work(self.kernel, 1 if self.kernel == "product" else self.share)
+        return Work("product" if self.kernel == "unaligned_product" else self.kernel, self.share)
 
 
 def work_of(operator: Operator, call: Call, trace: Trace) -> Work:
     kernel = rates.kernel_of(operator.kind, operator.precision)
     if operator.kind == "attention":
         share = 1 + recomputed_macs_of(call, operator.kind) / max(operator.macs, 1)
-        drops = kernel == "attention" and call.module in trace.attention_with_dropout
-        return Work(
-            "attention_with_dropout" if drops else kernel, share / 2 if call.args.get("is_causal") else share
+        has_mask = any(map(call.args.get, ("attn_mask", "attn_bias")))
+        kernel = rates.attention_kernel(
+            operator.precision, call.module in trace.attention_with_dropout, has_mask
         )
+        return Work(kernel, share / 2 if call.args.get("is_causal") else share)
     if operator.kind == "convolution":
         if call.args.get("groups", 1) > 1 and call.args["weight"].shape[1] == 1:
             kernel = "depthwise_convolution"
@@ -54,7 +53,7 @@ def work_of(operator: Operator, call: Call, trace: Trace) -> Work:
         # The side that runs along memory counts. A vector has kernels of its own.
         matrices = [each.layout for each in (*call.inputs, call.result) if len(each.layout) > 1]
         if any(size % 8 for layout in matrices for size, stride in layout if stride == 1):
-            return Work(kernel, share=_UNALIGNED_PRODUCT)
+            return Work("unaligned_product")
     return Work(kernel)
 
 
