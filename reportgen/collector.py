@@ -50,7 +50,7 @@ class MetricSpec:
     help: str
     """One sentence for a reader who has never seen the metric."""
     key: bool = False
-    """It is shown on the section's card. Choose about six such metrics."""
+    """It leads in comparisons and trends, and by default on the first screen. Choose about five such metrics."""
     revision: int = 1
     """Raise it when the same input gives a new value. Older values then count as measured differently."""
     is_setting: bool = False
@@ -99,7 +99,7 @@ class Collected(Generic[FactsT]):
     curves: Mapping[str, Curve] = field(default_factory=dict)
     """By metric. Long ones are thinned. `views.curves` draws them over the baseline's."""
     opportunities: Sequence[Opportunity] = ()
-    """What changes would gain. The verdict of a run that passes gives the largest."""
+    """What changes would gain. Every output lists the largest under "What to do"."""
     work: Work | None = None
     """What a typical step does. The collector must set `has_work`."""
     lingering: Sequence[str] = ()
@@ -205,6 +205,20 @@ class FileGroup:
     """Other files or whole folders that belong to the group, and that no `fallback` collector should take."""
 
 
+@dataclass(frozen=True)
+class Brief:
+    """What the page, the terminal, Markdown and the email say first about a section."""
+
+    subject: str = ""
+    """What was measured, in a few words: the GPU, the model or the chip."""
+    metrics: Sequence[str] = ()
+    """The names of about four metrics that follow it. Absent ones are skipped. The default is the `key` metrics."""
+    answer: str = ""
+    """The result in one or two short sentences, with names in backticks."""
+    is_correct: bool = False
+    """A check of correctness covered the whole input and found no fault, so the report may say "Pass"."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Collector(Generic[OptionsT, FactsT]):
     """The object that an entry point of the group `reportgen.collectors` names."""
@@ -222,6 +236,8 @@ class Collector(Generic[OptionsT, FactsT]):
     """Runs in a worker process. Raises `InputError` when there is nothing to report."""
     view: Callable[[FactsT, Any], Mapping[str, object]] | None = None
     """Returns the template's variables, given the facts and a `views.kit.Page`. `facts` is always added."""
+    brief: Callable[[FactsT], Brief] | None = None
+    """Without it, the first screen shows the `key` metrics, and the largest opportunity as the answer."""
     template: str | Path | None = None
     """A name under reportgen's templates, or a file. Without one, only metrics and findings are shown."""
     scripts: Sequence[Path] = ()

@@ -3,6 +3,7 @@
   const SPACING_X = 115;
   const SPACING_Y = 44;
   const FEWEST_X = 3.2;
+  const LONGEST_UNIT = 12;
   RG.CHARACTER_WIDTH = 7;
 
   RG.valueAt = ({ low, high, log }, share) => (log ? low * (high / low) ** share : low + (high - low) * share);
@@ -20,7 +21,8 @@
     if (unit === "address" || unit === "index") return RG.human(value, unit);
     if (value === 0) return "0";
     const scale = RG.units.scales[unit]?.findLast(([size]) => size <= Math.max(Math.abs(low), Math.abs(high)));
-    const suffix = scale ? ` ${scale[1]}` : unit === "flops/byte" ? "" : (RG.units.suffixes[unit] ?? "");
+    const own = !RG.units.scales[unit] && unit.length <= LONGEST_UNIT ? ` ${unit}`.trimEnd() : "";
+    const suffix = scale ? ` ${scale[1]}` : unit === "flops/byte" ? "" : (RG.units.suffixes[unit] ?? own);
     const factor = scale?.[0] ?? 1;
     const decimals = Math.max(0, Math.ceil(-Math.log10(step / factor) - 1e-9)) + (unit === "bytes" ? 2 : 0);
     return RG.fixed(value / factor, Math.min(decimals, 15)) + suffix;

@@ -42,23 +42,29 @@
 
     // Choosing the same bar again clears the choice.
     choose(bar) {
-      this.keep(bar === this.bar ? -1 : bar);
+      this.keep(bar === this.bar && !this.sought ? -1 : bar);
       if (this.bar >= 0) this.type("");
       RG.choose(this.chart.figure, this.bar < 0 ? "" : this.chart.painter.markOf(bar).pick);
     }
 
     type(words) {
       this.finder.value = words;
-      if (RG.sought(words) !== this.sought) this.visited = -1;
+      if (RG.sought(words) !== this.sought) this.tour = null;
       this.sought = RG.sought(words);
       RG.keep(`${this.chart.figure.id}~find`, words.trim(), this.chart.figure);
     }
 
-    // With `go`, zooms to the next of the bars that match, the longest first.
+    // With `go`, chooses the next of the bars that match and zooms to it: first those that were in view, the longest first.
     async find(words, go = false) {
       this.type(words);
       const bars = await this.show();
-      if (go && this.sought && bars.length) this.chart.show(this.chart.painter.around(bars[++this.visited % bars.length]));
+      if (!go || !this.sought || !bars.length) return;
+      const { chart, chart: { painter, view } } = this;
+      if (this.tour?.view !== view) this.tour = { bars: bars.toSorted((a, b) => painter.isIn(b, view) - painter.isIn(a, view)), visits: 0 };
+      this.keep(this.tour.bars[this.tour.visits++ % bars.length]);
+      chart.show(painter.around(this.bar));
+      this.tour.view = chart.view;
+      await this.show();
     }
 
     // Returns the bars that it lit for their name or key.

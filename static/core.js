@@ -19,6 +19,22 @@
     fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
   RG.button = (text, label, click) => RG.html("button", { type: "button", title: label, click }, text);
 
+  RG.copyButton = (source) => {
+    const copy = async () => {
+      try {
+        await navigator.clipboard.writeText(source.textContent);
+        button.textContent = "Copied";
+      } catch {
+        // A page served without TLS, or in a frame, has no clipboard.
+        getSelection().selectAllChildren(source);
+        button.textContent = "Selected; copy it with the keyboard";
+      }
+    };
+    const button = RG.html("button", { type: "button", "aria-live": "polite", click: copy, blur: () => (button.textContent = "Copy") }, "Copy");
+    return button;
+  };
+  RG.onReady(() => document.querySelectorAll(".line > code").forEach((line) => line.after(RG.copyButton(line))));
+
   // The value inside a <script> that the template filter `pack` filled.
   RG.unpack = (script) => {
     const packed = atob(script.textContent);
@@ -46,9 +62,12 @@
     element.scrollIntoView({ block, inline: "nearest" });
   };
 
-  // Marks what a search or a link led to, until the next one does.
-  RG.flash = (element) => {
+  // Marks what a search or a link led to, until the next one does. `onEnd` is called then.
+  let endFlash;
+  RG.flash = (element, onEnd) => {
     for (const earlier of document.querySelectorAll(".found")) earlier.classList.remove("found");
+    endFlash?.();
+    endFlash = onEnd;
     element?.classList.add("found");
   };
 })();

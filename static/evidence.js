@@ -4,6 +4,7 @@
   const SMALLEST = 22;
   const MARGIN = 3;
   const SPAN_AROUND_A_POINT = 0.4;
+  const GAP = 16;
   let panel;
 
   // A ring's area, in shares of the whole plot.
@@ -54,17 +55,29 @@
     for (const ring of rings) ring.classList.add("aimed");
     if (!rings.length || !zoom) return;
     if (chart.zooms && chart.picture.dataset.plot) chart.show(viewAround(sharesOf(rings[0], chart.painter.area)), true);
-    const { top, bottom } = rings[0].getBoundingClientRect();
-    const covered = Math.min(innerHeight - (panel?.offsetHeight ?? 0) - 16, chart.canvas.getBoundingClientRect().bottom);
-    if (top < 0 || bottom > covered) rings[0].scrollIntoView({ block: "center", inline: "center" });
+  };
+
+  // Scrolls so that a mark or its ring is clear of the finding's panel, with as much of what leads up to it as fits.
+  RG.frame = (mark) => {
+    const shown = mark.closest("figure")?.querySelector(".ring.aimed") ?? mark.closest("tr") ?? mark;
+    shown.scrollIntoView({ block: "nearest", inline: shown.matches("tr") ? "start" : "center" });
+    const { top, bottom } = shown.getBoundingClientRect();
+    const room = (panel?.isConnected ? panel.getBoundingClientRect().top : innerHeight) - GAP;
+    const starts = [".block", ".card", ".fold", "figure"].map((around) => mark.closest(around)?.getBoundingClientRect().top);
+    const fitting = [...starts, mark.getBoundingClientRect().top].filter((start) => bottom - start + GAP <= room);
+    scrollBy(0, fitting.length ? Math.min(...fitting) - GAP : top - Math.max((room - bottom + top) / 2, GAP));
+    // A browser that opens the address scrolls to the mark once more, after this.
+    mark.style.scrollMarginTop = `${mark.getBoundingClientRect().top}px`;
   };
 
   const showFinding = (link) => {
-    const finding = link.closest(".finding");
+    // An action leads to the evidence of a finding, whose whole message says more there than the action's.
+    const same = [...document.querySelectorAll(".finding .to-evidence")].find((each) => each.getAttribute("href") === link.getAttribute("href"));
+    const [origin, finding] = [link.closest("li"), link.closest(".finding") ?? (same ?? link).closest("li")];
     const message = finding.querySelector("p").cloneNode(true);
     message.tabIndex = 0;
-    const tone = finding.className.replace("finding", "following");
-    const back = RG.button("Back", "Back to the finding", () => RG.goBack(finding));
+    const tone = `following ${finding.className.replace("finding", "")}`;
+    const back = RG.button("Back", "Back to the finding", () => RG.goBack(origin));
     panel = RG.html("aside", { class: tone, "aria-label": "The finding" }, message, back, RG.button("✕", "Close", () => panel.remove()));
     document.body.append(panel);
   };
@@ -72,7 +85,6 @@
   // Marks what a link led to, and no longer what the one before did. `link` is the one that was followed, if known.
   RG.aim = async (target, { link, zoom = true } = {}) => {
     for (const element of document.querySelectorAll(".aimed, .aiming")) element.classList.remove("aimed", "aiming");
-    RG.flash(null);
     panel?.remove();
     if (!target) return;
     target.classList.add("aimed");

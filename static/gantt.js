@@ -5,6 +5,7 @@
   const MOST_ALONE = 3000;
   const REACH = 3;
   const LARGE_BAR = 0.05;
+  const MOST_NAMED = 3;
 
   const fitted = (name, width) => {
     const wide = /[\u2e80-\uffff]/.test(name) ? 2 : 1;
@@ -33,6 +34,7 @@
         this.right[bar] = RG.shareOf(xAxis, (start + data.lengths[bar]) / data.scale);
         this.top[bar] = yAxis ? 1 - RG.shareOf(yAxis, high) : rowTops[low] / height;
         this.bottom[bar] = yAxis ? 1 - RG.shareOf(yAxis, low) : (rowTops[high - 1] + data.rowHeight) / height;
+        if (data.runs?.[bar]) this.top[bar] = this.bottom[bar] - data.runHeight / height;
       }
       this.smallestX = Math.min(1 / 4, Math.max(4 / data.scale / (xAxis.high - xAxis.low), 1e-11));
       this.smallestY = yAxis ? Math.min(1 / 4, 64 / (yAxis.high - yAxis.low)) : 1;
@@ -177,10 +179,34 @@
       const time = (ticks) => RG.human(ticks / scale, xAxis.unit);
       if (causeLanes?.[bar] >= 0) pairs.push([causeWords[0], time(causeLeads[bar])]);
       if (effects.length) pairs.push([causeWords[1], `${RG.fixed(effects.length, 0)}, taking ${time(effects.reduce((sum, each) => sum + lengths[each], 0))}`]);
+      const longest = this.longest(effects.length ? effects : this.under(bar)).map(([name, { count, ticks }]) => `${time(ticks)}: ${name}${count > 1 ? ` ×${RG.fixed(count, 0)}` : ""}`);
+      if (longest.length && effects.length !== 1) pairs.push([effects.length ? "The longest of them" : "The longest under it", longest.join("\n")]);
       const from = lines.reduce((least, line) => Math.min(least, RG.shareOf(xAxis, line.time / scale)), this.left[bar]);
       const to = effects.reduce((most, each) => Math.max(most, this.right[each]), this.right[bar]);
       const view = lines.length || effects.length ? { x0: from - (to - from) / 10, x1: to + (to - from) / 10, y0: 0, y1: 1 } : this.around(bar);
       return { name: this.wholeName(bar), lines: this.hoverLines(bar), details: pairs, view };
+    }
+
+    // The caused bars that lie under one in its lane, as a stream's kernels do under the mark of their step.
+    under(bar) {
+      const { lows, laneOfRow, causeLanes } = this.data;
+      const isUnder = (other) => lows[other] > lows[bar] && laneOfRow[lows[other]] === laneOfRow[lows[bar]];
+      const isWithin = (other) => this.left[other] >= this.left[bar] && this.left[other] < this.right[bar];
+      return causeLanes ? [...this.left.keys()].filter((other) => causeLanes[other] >= 0 && isWithin(other) && isUnder(other)) : [];
+    }
+
+    // The names that take the most time among some bars, each with its count and time.
+    longest(bars) {
+      const sums = new Map();
+      for (const bar of bars) {
+        const { count = 0, ticks = 0 } = sums.get(this.text("names", bar)) ?? {};
+        sums.set(this.text("names", bar), { count: count + 1, ticks: ticks + this.data.lengths[bar] });
+      }
+      return [...sums].sort(([, a], [, b]) => b.ticks - a.ticks).slice(0, MOST_NAMED);
+    }
+
+    isIn(bar, { x0, x1, y0, y1 }) {
+      return this.right[bar] > x0 && this.left[bar] < x1 && this.bottom[bar] > y0 && this.top[bar] < y1;
     }
 
     markAt(element, place) {

@@ -22,7 +22,7 @@
     for (const picture of section.querySelectorAll(".picture")) {
       picture.classList.toggle("picking", Boolean(picture.querySelector(".lit")));
     }
-    section.dispatchEvent(new CustomEvent("pick", { detail: keys }));
+    section.dispatchEvent(new CustomEvent("pick", { detail: Object.assign(keys, { source: from }) }));
   };
 
   document.addEventListener("click", ({ target }) => {

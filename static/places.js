@@ -1,8 +1,9 @@
-// Where the reader is. The URL's fragment is `place&key@value&…`: an id, then each zoom, choice and edit.
+// Where the reader is. The URL's fragment is `place&key@value&…`: an id, then each zoom, filter, choice and edit.
 // The history entry holds the rest, which no colleague needs: the open folds and how far the page is scrolled.
 (() => {
   const SAVE_AFTER_MS = 120;
   const appliers = new Map();
+  const lasting = new Set();
   let values = new Map();
   let place = "";
   let pending;
@@ -42,7 +43,11 @@
   };
 
   // `apply` is called with the URL's value for `key`, or with undefined, whenever a visit changes it.
-  RG.onValue = (key, apply) => appliers.set(key, apply);
+  // A value that `lasts` is the reader's own work, such as an edit. Back and Forward leave it as it is.
+  RG.onValue = (key, apply, { lasts = false } = {}) => {
+    appliers.set(key, apply);
+    if (lasts) lasting.add(key);
+  };
 
   // Keeps a value in the URL, or drops it when empty. A colleague who opens the URL arrives at `element`.
   RG.keep = (key, value, element) => {
@@ -63,6 +68,7 @@
     if (!target.matches("[tabindex], a, button")) target.tabIndex = -1;
     target.focus({ preventScroll: true });
     await aiming;
+    if (target.matches(".evidence")) RG.frame(target);
   };
 
   // Moves to an element as a new entry of the history. `move` replaces the usual way of showing it.
@@ -70,20 +76,28 @@
     write("replaceState");
     place = target.closest("[id]").id;
     write("pushState", Boolean(link));
+    RG.flash(null);
     await (move ? RG.aim(null).then(move) : arrive(target, { link }));
     saveSoon();
   };
 
   RG.goBack = (origin) => (history.state?.followed ? history.back() : RG.visit(origin, { move: () => RG.reveal(origin, "center") }));
 
-  const restore = async () => {
+  const restore = async (moved) => {
     clearTimeout(pending);
     restoring++;
+    RG.flash(null);
     const { state } = history;
     const parts = location.hash.slice(1).split("&").map((part) => part.split("@").map(decoded));
     const before = values;
     [place] = parts[0];
     values = new Map(parts.filter(([, value]) => value));
+    // An entry without a state is an address that was just typed, and what it lists is meant.
+    for (const key of moved ? lasting : []) {
+      if (!state && values.has(key)) continue;
+      if (before.has(key)) values.set(key, before.get(key));
+      else values.delete(key);
+    }
     const target = document.getElementById(place);
     const changed = [...appliers].filter(([key]) => before.get(key) !== values.get(key));
     const applying = Promise.allSettled(changed.map(([key, apply]) => apply(values.get(key))));

@@ -24,10 +24,21 @@
   };
   const isNumber = (cell) => !Number.isNaN(exactValue(cell));
 
+  // As reportgen/outputs/csv.py: a spreadsheet would run a formula, and change a name such as 0.10 or 1-2.
+  const FORMULA = /^\s*[=+\-@＝＋－＠]|^[\t\r]/;
+  const NUMBER_OR_DATE = /^[0-9.][0-9.,:/ -]*(e[+-]?[0-9]+|%)?$/i;
   const csvText = (text) => {
-    // A spreadsheet would run a cell that starts like a formula.
-    const inert = /^\s*[=+\-@＝＋－＠]|^[\t\r]/.test(text) ? `'${text}` : text;
+    const inert = FORMULA.test(text) || NUMBER_OR_DATE.test(text) ? `'${text}` : text;
     return `"${inert.replaceAll('"', '""')}"`;
+  };
+
+  // Lets a name go on in the next line after a separator, so that it need not break inside a word.
+  const addBreaks = (row) => {
+    for (const cell of row.querySelectorAll("td.code:not(:has(wbr)), td.long:not(:has(wbr))")) {
+      const holder = cell.querySelector(":scope > a:not(.namesake)") ?? cell;
+      const parts = holder.firstChild?.data?.split(/(?<=[^._/:<,(\s][._/:<,(]+)(?=[a-z]|(?<!\d[.,])\d)/i) ?? [];
+      if (parts.length > 1) holder.firstChild.replaceWith(...parts.flatMap((part) => [RG.html("wbr"), part]).slice(1));
+    }
   };
 
   class Table {
@@ -49,10 +60,40 @@
         figure.querySelector(".scroll").after(this.toggle);
         this.unfold(figure.classList.contains("unfolded"));
       }
+      this.rows.filter((row, index) => index < FOLDED_ROWS || row.matches(".marked")).forEach(addBreaks);
+      (figure.closest(".section") ?? document.body).addEventListener("pick", ({ detail: { source } }) => figure.contains(source) || this.raiseLit());
+      RG.onValue(`${figure.id}~filter`, (words = "") => {
+        this.filterBox.value = words;
+        this.filter();
+      });
+      RG.onValue(`${figure.id}~row`, async (index) => {
+        // After the page has moved to the table itself.
+        await null;
+        if (this.rows[index]) this.reveal(this.rows[index]);
+      });
+    }
+
+    // Puts the rows in this order, with all others after them in the report's own.
+    arrange(rows) {
+      this.body.append(...new Set([...rows, ...this.rows]));
+      [...this.body.rows].slice(0, FOLDED_ROWS).forEach(addBreaks);
+    }
+
+    // What is chosen elsewhere, such as a point of a chart, must not light a row that is folded away.
+    raiseLit() {
+      const lit = this.rows.filter((row) => row.classList.contains("lit"));
+      const raises = lit.length > 0 && this.rows.indexOf(lit[0]) >= FOLDED_ROWS;
+      if ((raises || this.isRaised) && !this.isSorted && !this.filterBox.value) this.arrange(raises ? lit : []);
+      this.isRaised = raises;
+    }
+
+    get isSorted() {
+      return this.headers.some((header) => header.hasAttribute("aria-sort"));
     }
 
     unfold(open) {
       this.figure.classList.toggle("unfolded", open);
+      if (open) this.rows.forEach(addBreaks);
       if (this.toggle) this.toggle.textContent = open ? "Show fewer" : `Show ${RG.fixed(this.rows.length - FOLDED_ROWS, 0)} more`;
     }
 
@@ -63,12 +104,12 @@
       const cycle = numeric ? ["descending", "ascending", null] : ["ascending", "descending", null];
       const direction = cycle[(cycle.indexOf(header.getAttribute("aria-sort")) + 1) % 3];
       for (const other of this.headers) other.removeAttribute("aria-sort");
-      if (!direction) return this.body.append(...this.rows);
+      if (!direction) return this.arrange([]);
       header.setAttribute("aria-sort", direction);
       const sign = direction === "ascending" ? 1 : -1;
       const keyed = this.rows.map((row) => [(numeric ? exactValue : RG.cellText)(row.cells[column]), row]);
       keyed.sort(([a], [b]) => (numeric ? Number.isNaN(a) - Number.isNaN(b) || sign * (a - b) || 0 : sign * byName.compare(a, b)));
-      this.body.append(...keyed.map(([, row]) => row));
+      this.arrange(keyed.map(([, row]) => row));
     }
 
     // Leaves the rows that have all the typed words. Those with exactly that name come first.
@@ -80,12 +121,13 @@
       const hasWords = (names) => words.every((word) => names.some((name) => name.includes(word)));
       const named = sought ? this.rows.filter((_, index) => isNamed(this.names[index])) : [];
       this.rows.forEach((row, index) => (row.hidden = !named.includes(row) && !hasWords(this.names[index])));
-      if (!this.headers.some((header) => header.hasAttribute("aria-sort"))) this.body.append(...new Set([...named, ...this.rows]));
+      if (!this.isSorted) this.arrange(named);
       const cut = Number(this.figure.dataset.cut ?? 0);
       const count = `${this.rows.filter((row) => !row.hidden).length} of ${this.rows.length}`;
       this.tally.textContent = !sought ? "" : cut ? `${count}; ${RG.fixed(cut, 0)} more were cut for size` : count;
       this.unfold(sought !== "");
       if (this.toggle) this.toggle.hidden = sought !== "";
+      RG.keep(`${this.figure.id}~filter`, this.filterBox.value.trim(), this.figure);
     }
 
     uncover(row) {
@@ -99,7 +141,8 @@
     reveal(row) {
       this.uncover(row);
       RG.reveal(row, "center");
-      RG.flash(row);
+      RG.flash(row, () => RG.keep(`${this.figure.id}~row`, ""));
+      RG.keep(`${this.figure.id}~row`, String(this.rows.indexOf(row)), this.figure);
     }
 
     // Numbers are plain. Where the rows of a column differ in unit, a second column gives each one's.

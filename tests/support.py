@@ -14,9 +14,9 @@ import yaml
 import reportgen
 from reportgen.config import config_from_mapping
 from reportgen.core.text import one_line
-from reportgen.outputs.html import evidence_id
 from reportgen.pipeline.build import build_document
 from reportgen.pipeline.discover import discover
+from reportgen.views.evidence import evidence_id
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared" / "data"
@@ -186,7 +186,7 @@ def _within_tolerance(expected):
 
 
 def check_evidence(report, markup=None, every=True):
-    """Each finding's link leads to a marked row or a ring with its figure, in no closed fold.
+    """Each finding's link leads to a marked row or a ring, with its figure or the ringed bar's, in no closed fold.
 
     With `every=False`, only the findings that say what they are `about` are held to it.
     """
@@ -202,13 +202,15 @@ def check_evidence(report, markup=None, every=True):
                 f"{what}: nothing in `{finding.evidence}` has the name {finding.about or finding.subject}"
             )
             assert anchor not in page.hidden, f"{what}: a closed fold hides it"
-            assert one_line(finding.figure, 120) in page.marks[anchor], f"{what}: its figure is not shown"
+            is_shown = anchor in page.own_figures or one_line(finding.figure, 120) in page.marks[anchor]
+            assert is_shown, f"{what}: its figure is not shown"
 
 
 class _Marks(HTMLParser):
     def __init__(self, markup):
         super().__init__()
         self.marks, self.hidden, self._folds, self._inside = {}, set(), [], None
+        self.own_figures = set()
         self.feed(re.sub(r"<svg\b.*?</svg>", "", markup, flags=re.DOTALL))
 
     def handle_starttag(self, tag, attrs):
@@ -218,6 +220,8 @@ class _Marks(HTMLParser):
         elif "evidence" in attributes.get("class", "").split():
             self._inside = attributes["id"]
             self.marks[self._inside] = ""
+            if "own" in attributes["class"].split():
+                self.own_figures.add(self._inside)
             if not all(self._folds):
                 self.hidden.add(self._inside)
 

@@ -1,4 +1,4 @@
-"""What a build or a diff prints: changes, budgets, findings, the verdict and where the report is.
+"""What a build or a diff prints: the summary, changes, budgets, findings, the verdict and where the report is.
 
 No line starts with text from an input, so that a CI runner cannot mistake such text for a command.
 """
@@ -17,7 +17,7 @@ from reportgen.judge.ranking import changed_work, news, notable_changes, ranked_
 from reportgen.judge.variants import members
 from reportgen.model import Change, Document
 from reportgen.wording.changes import cause_clause, describe_baseline, steps_note
-from reportgen.wording.summary import Item, State, budget_items, finding_items, fixed_items, summarise
+from reportgen.wording.summary import Item, State, budget_items, fixed_items, other_findings, summarise
 from reportgen.wording.variants import conclusions, reasons, text_table
 
 _MOST_LINES = 10
@@ -29,10 +29,13 @@ _WIDTH = 7
 
 def print_verdict(document: Document, output: Path | None, size_bytes: int, *, changes: bool = True) -> None:
     summary = summarise(document)
-    if summary.not_compared:
-        click.echo(one_line(summary.not_compared, 800))
-    _print_variants(document)
-    items = list(finding_items(document))
+    click.echo(one_line(f"Summary: {summary.lead} {summary.aside}".rstrip(), 900))
+    _print_items(
+        [Item(State("In", "info"), each.line, section=each.section.id) for each in summary.measured], 600
+    )
+    _print_items(summary.to_do, with_remedies=True)
+    _print_variants(document, summary.lead)
+    items = other_findings(document, summary)
     _print_items([item for item in items if not item.source], 2000)
     if not any(result.failed and result.budget.metric == WORK for result in document.budgets):
         lines = [(each.id, line) for each, work in changed_work(document) for line in work.sentences]
@@ -51,9 +54,10 @@ def print_verdict(document: Document, output: Path | None, size_bytes: int, *, c
         click.echo(f"Report: {one_line(str(shown))} ({human(size_bytes, 'bytes')})")
 
 
-def _print_variants(document: Document) -> None:
+def _print_variants(document: Document, lead: str) -> None:
     for conclusion in conclusions(document):
-        click.echo(one_line(f"Variants: {conclusion}"))
+        if conclusion not in lead:
+            click.echo(one_line(f"Variants: {conclusion}"))
     for group in document.variants:
         variants = members(document, group)
         rows = [[one_line(cell, 48) for cell in row] for row in text_table(variants)]
@@ -118,12 +122,18 @@ def _print_changes(rows: Sequence[tuple[Change, str]]) -> None:
         )
 
 
-def _print_items(items: Sequence[Item], longest: int = 400, most: int = _MOST_LINES) -> None:
+def _print_items(
+    items: Sequence[Item], longest: int = 400, most: int = _MOST_LINES, *, with_remedies: bool = False
+) -> None:
     for item in items[:most]:
         where = f"{one_line(item.section)}: " if item.section else ""
         source = f" [{one_line(', '.join(filter(None, [item.source, item.history])))}]" if item.source else ""
         word = _styled(item.state.word.lower(), item.state.tone)
         click.echo(f"{word} {where}{one_line(item.message.rstrip(), longest)}{source}")
+        if with_remedies and item.remedy:
+            click.echo(f"{'':{_WIDTH}} What to do: {one_line(item.remedy, longest)}")
+        if item.line:
+            click.echo(f"{'':{_WIDTH}} Write: {one_line(f'{item.line} {item.place}'.rstrip(), longest)}")
     if len(items) > most:
         click.echo(f"{'':{_WIDTH}} and {len(items) - most:,} more in the report")
 

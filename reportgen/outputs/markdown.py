@@ -3,19 +3,19 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from reportgen.core.deltas import a_step, amount, brief, copies, from_to, presence, shown
+from reportgen.core.deltas import a_step, amount, brief, copies, from_to, presence
 from reportgen.core.text import code, one_line
 from reportgen.judge.ranking import changed_work, ranked_changes
-from reportgen.judge.variants import members, variant_ids
-from reportgen.model import Document, Explanation, Section
+from reportgen.judge.variants import members
+from reportgen.model import Document, Explanation
 from reportgen.wording.changes import cause_cell, describe_baseline
 from reportgen.wording.summary import (
     Item,
     State,
+    Summary,
     budget_items,
-    finding_items,
     fixed_items,
-    key_metrics,
+    other_findings,
     summarise,
 )
 from reportgen.wording.variants import conclusions, reasons, text_table
@@ -38,24 +38,26 @@ _OUTCOME_MARKS = {"worse": "🔺 worse", "better": "🟢 better"}
 
 
 def to_markdown(document: Document) -> bytes:
+    summary = summarise(document)
     for most in _ROW_LIMITS:
-        content = ("\n\n".join(_blocks(document, most)) + "\n").encode("utf-8")
+        content = ("\n\n".join(_blocks(document, summary, most)) + "\n").encode("utf-8")
         if len(content) <= LARGEST_BYTES:
             break
     return content
 
 
-def _blocks(document: Document, most: int) -> Iterator[str]:
-    summary = summarise(document)
+def _blocks(document: Document, summary: Summary, most: int) -> Iterator[str]:
     verdict = _marked(summary.state) + (", not compared" if summary.not_compared else "")
     yield f"## {verdict}: {_text(document.title, 200)}"
     yield f"**Summary:** {_prose(summary.lead, _LONGEST_LEAD)} {summary.aside}".rstrip()
+    yield from _capped(
+        [f"- {code(each.section.id)}: {_text(each.line, _LONGEST_LEAD)}" for each in summary.measured], most
+    )
     yield " · ".join([f"Found: {summary.counts}", *_byline(document)])
     yield from _budgets(document, most)
     yield from _changes(document, most)
-    yield from _variants(document, most)
-    yield from _findings(document, most)
-    yield from _metrics(document, most)
+    yield from _variants(document, summary.lead, most)
+    yield from _to_do_and_findings(document, summary, most)
 
 
 def _byline(document: Document) -> Iterator[str]:
@@ -77,6 +79,8 @@ def _item(item: Item) -> str:
     source = f" ({code(item.source)})" if item.source else ""
     after = {"What to do": item.remedy, "Accepted because": item.accepted_because}
     closing = "".join(f"\n  *{lead}:* {_prose(text)}" for lead, text in after.items() if text)
+    if item.line:
+        closing += f"\n  *Write:* {code(item.line, _LONGEST_SENTENCE)} {_prose(item.place)}".rstrip()
     return (
         f"- **{_marked(item.state)}{history}**{where}: {_prose(item.message, _LONGEST_LEAD)}{source}{closing}"
     )
@@ -132,8 +136,7 @@ def _changes(document: Document, most: int) -> Iterator[str]:
         yield "</details>"
 
 
-def _variants(document: Document, most: int) -> Iterator[str]:
-    lead = summarise(document).lead if document.variants else ""
+def _variants(document: Document, lead: str, most: int) -> Iterator[str]:
     yield from (_prose(each, _LONGEST_LEAD) for each in conclusions(document)[:most] if each not in lead)
     for group in document.variants[:most]:
         variants = members(document, group)
@@ -158,39 +161,23 @@ def _parts(explanation: Explanation, most: int) -> Iterator[str]:
     yield from _left_out(explanation.moved - len(rows))
 
 
-def _findings(document: Document, most: int) -> Iterator[str]:
-    rows, fixed = [*map(_item, finding_items(document))], [*map(_item, fixed_items(document))]
+def _to_do_and_findings(document: Document, summary: Summary, most: int) -> Iterator[str]:
+    """Each action is followed by the finding that is its reason, which then needs no remedy of its own."""
+    others, entries = other_findings(document, summary), []
+    for item in summary.to_do:
+        causes = [
+            each for each in others if each.finding == item.finding and each.message not in summary.lead
+        ]
+        others = [each for each in others if each not in causes]
+        entries.append("\n  ".join([_item(item), *(_item(each._replace(remedy="")) for each in causes)]))
+    if entries:
+        yield "### What to do"
+        yield from _capped(entries, most)
+    rows, fixed = [*map(_item, others)], [*map(_item, fixed_items(document))]
     if rows or fixed:
         yield "### Findings"
         yield from _capped(rows, most)
         yield from _capped(fixed, most)
-
-
-def _metrics(document: Document, most: int) -> Iterator[str]:
-    measured = [
-        section
-        for section in document.sections
-        if section.metrics and section.id not in variant_ids(document)
-    ]
-    if not measured:
-        return
-    yield "<details><summary>Key metrics</summary>" if document.comparison else "### Key metrics"
-    for section in measured[:most]:
-        yield f"In {code(section.id)}: {_text(section.title)}" if section.title else f"In {code(section.id)}:"
-        yield from _card(document, section, most)
-    yield from _left_out(len(measured) - most)
-    if document.comparison:
-        yield "</details>"
-
-
-def _card(document: Document, section: Section, most: int) -> Iterator[str]:
-    changes = document.changes(section.id)
-    rows = [
-        [_text(metric.label or name), _text(shown(metric))]
-        + ([_text(brief(changes.metrics[name])) if name in changes.metrics else ""] if changes else [])
-        for name, metric in key_metrics(section).items()
-    ]
-    yield from _table(["Metric", ">Value", *([">Change"] if changes else [])], rows, most)
 
 
 def _table(headers: Sequence[str], rows: Sequence[Sequence[str]], most: int) -> Iterator[str]:

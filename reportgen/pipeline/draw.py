@@ -20,7 +20,8 @@ from reportgen.outputs.html import render_page
 from reportgen.outputs.templating import environment
 from reportgen.views.kit import Detail, Page
 from reportgen.views.overview import page_variables
-from reportgen.views.section import section_body, ui_macros
+from reportgen.views.section import Outline, section_body, ui_macros
+from reportgen.wording.summary import leading_section
 
 # What `max_size` gives up, in order. Each step keeps the losses of those before it.
 _SHEDDING = (
@@ -95,17 +96,18 @@ def _draw(
 ) -> Drawn:
     jinja = environment([templates] if templates else [])
     collectors = working_collectors({section.collector for section in document.sections})
-    bodies: dict[str, Markup] = {}
+    bodies, outlines, leading = dict[str, Markup](), dict[str, Outline](), leading_section(document)
     for section in document.sections:
         page = Page(document, section, detail)
         try:
-            ui = ui_macros(jinja, page.anchor(""), detail, section.findings)
+            outlines[section.id] = Outline(page.anchor(""), section.findings, leads=section is leading)
+            ui = ui_macros(jinja, page.anchor(""), detail, outlines[section.id])
             bodies[section.id] = section_body(page, collectors.get(section.collector), jinja, ui)
         except Exception as error:
             if os.environ.get("REPORTGEN_DEBUG"):
                 raise
             # One view's fault, or an override's, costs that section's pictures and not the report.
-            bodies[section.id] = Markup()
+            bodies[section.id], outlines[section.id] = Markup(), Outline()
             message = (
                 f"The charts and tables of section `{section.id}` could not be drawn: {_explain(error)}."
             )
@@ -115,10 +117,9 @@ def _draw(
             else:
                 fault = Finding("error", "report.not_drawn", section.id, message, remedy)
                 document = _with_finding(document, fault)
+    variables = page_variables(jinja, detail) | {"bodies": bodies, "outlines": outlines, "shed": shed}
     try:
-        return Drawn(
-            document, render_page(document, bodies, jinja, page_variables(jinja, detail) | {"shed": shed})
-        )
+        return Drawn(document, render_page(document, jinja, variables))
     except Exception as error:
         if not templates:
             raise

@@ -13,6 +13,7 @@ from reportgen.renderers import svg
 from reportgen.renderers.palette import INK
 
 TICK_SPACING_X = 115
+_LONGEST_UNIT = 12
 TICK_SPACING_Y = 44
 _FEWEST_TICKS_X = 3.2
 
@@ -88,7 +89,9 @@ def _tick_text(value: float, step: float, axis: Axis) -> str:
         return human(value, axis.unit)
     if value == 0:
         return "0"
-    factor, suffix = 1.0, SUFFIXES.get(axis.unit, "") if axis.unit != "flops/byte" else ""
+    is_own = axis.unit not in SCALES and len(axis.unit) <= _LONGEST_UNIT
+    own = f" {axis.unit}".rstrip() if is_own else ""
+    factor, suffix = 1.0, SUFFIXES.get(axis.unit, own) if axis.unit != "flops/byte" else ""
     for size, name in SCALES.get(axis.unit, ()):
         if size <= max(abs(axis.low), abs(axis.high)):
             factor, suffix = size, f" {name}"

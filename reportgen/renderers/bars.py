@@ -9,6 +9,8 @@ from reportgen.core.text import printable, shorten
 from reportgen.renderers.palette import ink_on
 from reportgen.renderers.svg import Kind
 
+RUN_HEIGHT = 4
+
 
 class Cause(NamedTuple):
     """When and where a bar was set off, such as the launch of a kernel."""
@@ -41,6 +43,8 @@ class Bar(NamedTuple):
     """Choosing the bar draws a line to its cause. Choosing a bar that spans the cause highlights this one."""
     causes_all: bool = False
     """It spans the causes in every lane, not only those in its own. A step does."""
+    is_run: bool = False
+    """In lanes: it stands for short things with gaps between them, so it is drawn thin."""
 
 
 class Lane(NamedTuple):
@@ -72,6 +76,8 @@ def zoom_data(
         "keys": indices([bar.key for bar in bars]),
         "lights": indices([bar.lights for bar in bars]),
     }
+    if any(bar.is_run for bar in bars):
+        columns |= {"runs": [int(bar.is_run) for bar in bars], "runHeight": RUN_HEIGHT}
     if any(bar.details for bar in bars):
         sets: dict[tuple[tuple[str, str], ...], int] = {}
         columns["details"] = [sets.setdefault(bar.details, len(sets)) for bar in bars]

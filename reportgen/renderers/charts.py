@@ -61,7 +61,10 @@ def stacked_bars(
                 share = f" ({human(100 * value / total, 'percent')})" if len(kinds) > 1 else ""
                 hover = svg.tip(f"{one_line(name)}\n{kind.label}: {exact(round(value, 3), unit)}{share}")
                 length = value * scale
-                cells.setdefault((name, kind.label), Area(x, middle - 10, length, 20))
+                what = row.label if len(kinds) == 1 else f"{row.label}, {kind.label}"
+                cells.setdefault(
+                    (name, kind.label), Area(x, middle - 10, length, 20, what, human(value, unit))
+                )
                 drawn.append(
                     svg.element(
                         "rect",
@@ -108,7 +111,14 @@ def histogram(
     areas = {}
     for index, (name, value) in enumerate(bins):
         middle, rise = left + (index + 0.5) * step, max(value / tallest * height, 1) if value else 0
-        areas[name] = Area(middle - step * 0.4, top + height - rise, step * 0.8, rise)
+        areas[name] = Area(
+            middle - step * 0.4,
+            top + height - rise,
+            step * 0.8,
+            rise,
+            f"{axis} {name}".strip(),
+            human(value, unit),
+        )
         hover = svg.tip(f"{axis} {name}\n{exact(value, unit)}".strip())
         drawn.append(
             svg.element(
@@ -157,13 +167,15 @@ def heat_map(
         for place, (column, value) in enumerate(zip(columns, row, strict=True)):
             if value is None:
                 continue
-            cell = cells[name, column] = Area(left + place * cell_width, y, cell_width, cell_height)
+            cell = cells[name, column] = Area(
+                left + place * cell_width, y, cell_width, cell_height, f"{name}, {column}", human(value, unit)
+            )
             fill = ramp((value - lowest) / (highest - lowest or 1))
             if is_narrow and len(known) > _MOST_NARROW_CELLS:
                 # Too small for a finger anyway, so they need no elements of their own.
                 outlines.append((fill, f"M{cell.x:.1f} {y}h{cell_width:.1f}v{cell_height - 1}H{cell.x:.1f}z"))
             else:
-                drawn.append(_cell(cell, fill, f"{name}, {column}", human(value, unit)))
+                drawn.append(_cell(cell, fill))
     drawn += by_fill(outlines)
     shares = (0, 0.5, 1) if highest > lowest else (0,)
     return Chart(
@@ -183,8 +195,8 @@ def _column_labels(columns: Sequence[str], left: float, cell_width: float) -> It
             yield svg.text(name, x, 10, "middle" if every == 1 else None, opacity=0.75)
 
 
-def _cell(cell: Area, fill: str, name: str, value: str) -> Iterator[svg.Child]:
-    x, y, width, height = cell
+def _cell(cell: Area, fill: str) -> Iterator[svg.Child]:
+    x, y, width, height, name, value = cell
     hover = svg.tip(f"{name}\n{value}")
     yield svg.element("rect", hover, x=x, y=y, width=max(width - 1, 1), height=height - 1, fill=fill)
     if height >= 16:
@@ -198,14 +210,17 @@ def _locate(cells: Mapping[tuple[str, str], Area], names: Sequence[str]) -> list
     for side in (0, 1):
         lines = [[area for key, area in cells.items() if key[side] == name] for name in names]
         if any(lines):
-            return [_hull(areas) for areas in lines if areas]
+            return [_hull(areas, name) for areas, name in zip(lines, names, strict=True) if areas]
     return []
 
 
-def _hull(areas: Sequence[Area]) -> Area:
+def _hull(areas: Sequence[Area], name: str) -> Area:
+    """It has no one value, unless it is one cell."""
+    if len(areas) == 1:
+        return areas[0]
     left, top = min(area.x for area in areas), min(area.y for area in areas)
     right, bottom = max(area.x + area.width for area in areas), max(area.y + area.height for area in areas)
-    return Area(left, top, right - left, bottom - top)
+    return Area(left, top, right - left, bottom - top, name)
 
 
 def _label_room(labels: Sequence[str], most: float) -> float:

@@ -15,7 +15,7 @@ from reportgen.core.text import one_line
 from reportgen.core.units import counted, human
 from reportgen.renderers import svg
 from reportgen.renderers.axes import Axis, Frame, Mark, Spot
-from reportgen.renderers.bars import Bar, Cause, Lane, zoom_data
+from reportgen.renderers.bars import RUN_HEIGHT, Bar, Cause, Lane, zoom_data
 from reportgen.renderers.narrow import also_narrow
 from reportgen.renderers.palette import ink_on
 from reportgen.renderers.svg import Chart, Kind
@@ -111,12 +111,19 @@ def _locate(
         for name in names
         if name not in spots and (named := [box for box in boxes if _is_called(box.bar, name)])
     ]
-    edges = [(box.left, box.right, box.top, box.bottom) for box in found]
+    areas = [frame.area(box.left, box.right, box.top, box.bottom) for box in found]
+    if not frame.y:
+        areas = [
+            area._replace(name=box.bar.name, value=human(box.bar.end - box.bar.start, frame.x.unit))
+            for area, box in zip(areas, found, strict=True)
+        ]
     if len(found) == 2:
-        lefts, rights, tops, bottoms = zip(*edges, strict=True)
+        lefts, rights, tops, bottoms = zip(
+            *((box.left, box.right, box.top, box.bottom) for box in found), strict=True
+        )
         if max(lefts) < min(rights) and max(tops) < min(bottoms):
-            edges = [(max(lefts), min(rights), max(tops), min(bottoms))]
-    return [*(spots[name] for name in names if name in spots), *(frame.area(*each) for each in edges)]
+            areas = [frame.area(max(lefts), min(rights), max(tops), min(bottoms))]
+    return [*(spots[name] for name in names if name in spots), *areas]
 
 
 def _is_called(bar: Bar, name: str) -> bool:
@@ -162,6 +169,7 @@ def _boxes(bars: Iterable[Bar], frame: Frame, row_tops: Sequence[float], row_hei
             top, bottom = frame.y_px(bar.high), frame.y_px(bar.low)
         else:
             top, bottom = row_tops[int(bar.low)], row_tops[int(bar.high) - 1] + row_height
+            top = bottom - RUN_HEIGHT if bar.is_run else top
         left, right = share(bar.start) * width, share(bar.end) * width
         left, right = 0 if left < 0 else left, width if right > width else right
         right = right if right > left else left

@@ -119,8 +119,13 @@ def density_map(
 
 
 @also_narrow
-def cell_map(rows: Sequence[str], top: int, left: int, label: str, *, width: int = svg.HALF) -> Chart:
-    """A character for each cell: `.` false, `#` true, `+` wrongly true, `-` wrongly false."""
+def cell_map(
+    rows: Sequence[str], top: int, left: int, label: str, *, name: str = "fault", width: int = svg.HALF
+) -> Chart:
+    """A character for each cell: `.` false, `#` true, `+` wrongly true, `-` wrongly false.
+
+    A finding calls the first wrong cell by `name`.
+    """
     side = len(rows)
     length = width - _LEFT - _RIGHT
     step = length / side
@@ -143,15 +148,14 @@ def cell_map(rows: Sequence[str], top: int, left: int, label: str, *, width: int
     return Chart(
         _framed(label, [cells, _axes(marked(left), marked(top), 2, length)], length),
         [Kind("false", EMPTY), Kind("true", FULL), *_wrong_kinds(present)],
-        locate=_fault(wrong[:1], step),
+        locate=_fault(wrong[:1], step, name),
         zooms=False,
     )
 
 
-def _fault(squares: Sequence[tuple[int, int]], side: float) -> svg.Locate:
-    """A finding names the first wrong square as `fault`."""
+def _fault(squares: Sequence[tuple[int, int]], side: float, name: str = "fault") -> svg.Locate:
     areas = [svg.Area(_LEFT + x * side, _TOP + y * side, side, side) for x, y in squares]
-    return lambda names: areas if "fault" in names else []
+    return lambda names: areas if name in names else []
 
 
 def _wrong_kinds(flags: set[int]) -> list[Kind]:

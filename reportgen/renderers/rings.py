@@ -56,7 +56,7 @@ def _ring(number: int, area: Area, label: str, picture_width: float, picture_hei
         else None,
         class_=f"ring n{number}",
         pointer_events="none",
-        data_area=" ".join(f"{edge:.12g}" for edge in area),
+        data_area=" ".join(f"{edge:.12g}" for edge in area[:4]),
     )
 
 

@@ -35,6 +35,9 @@ class Area(NamedTuple):
     y: float
     width: float
     height: float
+    name: str = ""
+    value: str = ""
+    """With `name`, what is drawn there. A ring's label says that, and not the figure of the finding."""
 
 
 Locate = Callable[[Sequence[str]], Sequence[Area]]
@@ -47,6 +50,13 @@ def by_name(areas: Mapping[str, Area]) -> Locate:
 
 def _nowhere(names: Sequence[str]) -> Sequence[Area]:
     return ()
+
+
+class Picture(Markup):
+    """A whole <svg> element."""
+
+    is_wide = False
+    """It needs more room than a tablet has."""
 
 
 @dataclass(frozen=True)
@@ -138,17 +148,21 @@ def document(
     width: float, height: float, label: str, *children: Child, **attributes: str | float | None
 ) -> Markup:
     """A whole picture. `label` says what it shows to those who cannot see it."""
-    return element(
-        "svg",
-        *children,
-        class_=f"picture {_size_class(width)}".rstrip(),
-        viewBox=f"0 0 {number(width)} {number(height)}",
-        width=width,
-        height=height,
-        role="img",
-        aria_label=shorten(label, 400),
-        font_family="system-ui, sans-serif",
-        font_size=FONT_SIZE,
-        fill=INK,
-        **attributes,
+    picture = Picture(
+        element(
+            "svg",
+            *children,
+            class_=f"picture {_size_class(width)}".rstrip(),
+            viewBox=f"0 0 {number(width)} {number(height)}",
+            width=width,
+            height=height,
+            role="img",
+            aria_label=shorten(label, 400),
+            font_family="system-ui, sans-serif",
+            font_size=FONT_SIZE,
+            fill=INK,
+            **attributes,
+        )
     )
+    picture.is_wide = _size_class(width) == "wide"
+    return picture

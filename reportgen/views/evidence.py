@@ -6,12 +6,16 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from reportgen.model import Finding
-from reportgen.outputs.html import evidence_id
 from reportgen.renderers.rings import Ring, ringed
-from reportgen.renderers.svg import Chart
+from reportgen.renderers.svg import Area, Chart
 from reportgen.views.kit import Table, row_names
 
 _MOST_MARKED_ROWS = 20
+
+
+def evidence_id(prefix: str, index: int) -> str:
+    """The id of the mark on the thing that a section's finding names."""
+    return f"{prefix}_f{index + 1}"
 
 
 class Lead(NamedTuple):
@@ -24,6 +28,10 @@ class Lead(NamedTuple):
     names: Sequence[str]
     figure: str
     message: str
+    is_own: bool = False
+    """`subject` and `figure` are those of the ringed bar."""
+    alike: int = 1
+    """How many equal marks it stands for. At 0 it shows only while a link leads to it."""
 
 
 class RingedChart(NamedTuple):
@@ -36,6 +44,9 @@ class Evidence:
     """Each finding goes to the first table or chart that lies within its `evidence` and has what it names."""
 
     def __init__(self, prefix: str = "", findings: Sequence[Finding] = ()) -> None:
+        self._prefix = prefix
+        self._marks = {finding: evidence_id(prefix, index) for index, finding in enumerate(findings)}
+        self._drawn: set[str] = set()
         self._targets = {finding.evidence for finding in findings}
         self._open: list[str] = []
         self._reached: set[str] = set()
@@ -44,6 +55,16 @@ class Evidence:
             for index, finding in enumerate(findings)
             if finding.evidence and not finding.stands_for
         ]
+
+    def anchor(self, local_id: str) -> str:
+        """The id of an element that is being drawn."""
+        self._drawn.add(self._prefix + local_id)
+        return self._prefix + local_id
+
+    def link(self, finding: Finding) -> str | None:
+        """Detail can be capped or shed. Then the link leads to the nearest thing that was drawn."""
+        nearest = (self._marks.get(finding), self._prefix + finding.evidence)
+        return next((each for each in nearest if each in self._drawn), None)
 
     def enter(self, local_id: str) -> str:
         """Called before the content of a block or fold is drawn, as `leave` is after it."""
@@ -68,12 +89,13 @@ class Evidence:
             for row, shown in _marked_rows(lead, names).items():
                 marked.setdefault(row, []).append(shown)
                 self._place(lead)
-        return marked
+        return {row: _counted(each) for row, each in marked.items()}
 
     def in_chart(self, local_id: str, chart: Chart) -> RingedChart:
         leads = [lead for lead in self._within(local_id) if chart.locate(lead.names)]
         for lead in leads:
             self._place(lead)
+        leads = [_as_drawn(lead, chart.locate(lead.names)[0]) for lead in leads]
 
         def with_rings(layout: Chart) -> Markup:
             # A chart without zoom has its values written on it, and a label would cover them.
@@ -87,6 +109,7 @@ class Evidence:
 
     def at(self, local_id: str, names: Iterable[str] | None) -> list[Lead]:
         """For markup of a template's own: the findings that name one of `names`, or with None all."""
+        self.anchor(local_id)
         known = None if names is None else set(names)
         leads = [lead for lead in self._within(local_id) if known is None or known.intersection(lead.names)]
         for lead in leads:
@@ -102,8 +125,23 @@ class Evidence:
         return [lead for target, lead in self._waiting if target == local_id or target in self._open]
 
     def _place(self, lead: Lead) -> None:
+        self._drawn.add(lead.id)
         self._reached.update(self._open)
         self._waiting = [each for each in self._waiting if each[1] is not lead]
+
+
+def _as_drawn(lead: Lead, area: Area) -> Lead:
+    """A finding's figure can be a sum over many bars, and must not pass for that of the one in the ring."""
+    return lead._replace(subject=area.name, figure=area.value, is_own=True) if area.name else lead
+
+
+def _counted(leads: Sequence[Lead]) -> list[Lead]:
+    """Of the marks that look alike in one row, the first stands for all."""
+    looks = [(lead.severity, lead.figure) if lead.id else None for lead in leads]
+    return [
+        lead._replace(alike=looks.count(look) if looks.index(look) == place else 0)
+        for place, (lead, look) in enumerate(zip(leads, looks, strict=True))
+    ]
 
 
 def _marked_rows(lead: Lead, names: Sequence[set[str]]) -> dict[int, Lead]:

@@ -17,13 +17,35 @@ from reportgen.views.kit import Detail, Page
 from reportgen.views.tables import shown_rows
 
 
-def ui_macros(jinja: Environment, prefix: str, detail: Detail, findings: Sequence[Finding] = ()) -> Any:
+class Outline:
+    """What the rest of the page needs to know of a section. templates/ui.html notes it while it draws."""
+
+    def __init__(self, prefix: str = "", findings: Sequence[Finding] = (), *, leads: bool = False) -> None:
+        """The picture of the section that `leads` moves to the first screen."""
+        self.evidence = Evidence(prefix, findings)
+        self.headings: list[tuple[str, str]] = []
+        """The id and title of each block."""
+        self.wants_picture = leads
+        self.picture = Markup()
+
+    def heading(self, local_id: str, title: str) -> str:
+        self.headings.append((self.evidence.anchor(local_id), title))
+        return self.headings[-1][0]
+
+    def take(self, picture: Markup) -> str:
+        self.picture, self.wants_picture = picture, False
+        return ""
+
+
+def ui_macros(jinja: Environment, prefix: str, detail: Detail, outline: Outline | None = None) -> Any:
     """The macros of templates/ui.html, with `prefix` before every id that they write."""
+    outline = outline or Outline(prefix)
     variables = {
         "prefix": prefix,
         "detail": detail,
         "shown_rows": shown_rows,
-        "evidence": Evidence(prefix, findings),
+        "outline": outline,
+        "evidence": outline.evidence,
     }
     return jinja.get_template("ui.html").make_module(variables)
 
@@ -43,6 +65,8 @@ def section_body(page: Page, collector: Collector[Any, Any] | None, jinja: Envir
     if problem := next(missing_files(collector), None):
         raise ReportgenError(problem)
     facts = stored_facts(section, collector.facts, collector.upgrades)
+    if collector.brief:
+        collector.brief(facts)  # The summary does without one that fails, so its fault is reported here.
     variables = collector.view(facts, page) if collector.view else {}
     if isinstance(collector.template, Path):
         template = jinja.from_string(decode_text(collector.template.read_bytes()))

@@ -11,6 +11,7 @@ from reportgen.core.units import counted
 from reportgen.judge.baseline import WORK
 from reportgen.judge.ranking import (
     NOTABLE_PERCENT,
+    Located,
     Moved,
     failing_findings,
     fixed_findings,
@@ -21,15 +22,19 @@ from reportgen.judge.ranking import (
     ranked_findings,
 )
 from reportgen.judge.rules import read_limit
-from reportgen.model import SEVERITIES, BudgetResult, Document, Finding, Metric, Section
+from reportgen.judge.variants import variant_ids
+from reportgen.model import SEVERITIES, BudgetResult, Change, Document, Finding, Opportunity, Section
+from reportgen.wording.briefs import Measured, measured
 from reportgen.wording.changes import cause_clause, conditions_clause, describe_baseline
 from reportgen.wording.variants import conclusions
 from reportgen.wording.work import same_work_clause, work_clause
 
 Tone = Literal["error", "warning", "info", "good"]
 
-_FEWEST_ON_A_CARD = 4
 _MOST_NAMED = 3
+_MOST_TO_DO = 4
+_MOST_WORDS = 100
+"""Of the lead and the list of what to do, so that both can be read in a few seconds."""
 
 
 class State(NamedTuple):
@@ -53,19 +58,8 @@ _SEVERITIES = {
 }
 
 
-class Summary(NamedTuple):
-    state: State
-    lead: str
-    """The one thing to know about the run, with names in backticks."""
-    aside: str
-    """Why a run passes although something got worse."""
-    counts: str
-    not_compared: str
-    """The start of `lead`, for a run that passes without a comparison that it was meant to have."""
-
-
 class Item(NamedTuple):
-    """A budget, a finding or a failed section, as a list shows it."""
+    """A budget, a finding, a failed section or something to do, as a list shows it."""
 
     state: State
     message: str
@@ -75,25 +69,48 @@ class Item(NamedTuple):
     """The budget's name, or the finding's code."""
     history: str = ""
     accepted_because: str = ""
+    line: str = ""
+    """The code or command to copy."""
+    where: str = ""
+    finding: Located | None = None
+    """The finding that it tells of, or that is its evidence."""
+
+    @property
+    def place(self) -> str:
+        """What follows `line` in plain text."""
+        return f"({self.where})" if self.where else ""
 
     @property
     def origin(self) -> str:
         return " · ".join(filter(None, [self.history, self.section, self.source]))
 
 
+class Summary(NamedTuple):
+    """The few lines that every output starts with: the lead, what was measured, and what to do."""
+
+    state: State
+    lead: str
+    """The one thing to know about the run, with names in backticks."""
+    aside: str
+    """Why a run does not fail although something got worse."""
+    counts: str
+    not_compared: str
+    """The start of `lead`, for a run that lacks a comparison that it was meant to have."""
+    measured: list[Measured]
+    to_do: list[Item]
+
+
 def summarise(document: Document) -> Summary:
-    counts = headline(document)
-    if document.verdict == "fail" and (lead := _failure(document)):
-        return Summary(State("Fail", "error"), lead, "", counts, "")
-    caveat = _not_compared(document)
-    state = (
-        State("Pass", "warning" if caveat else "good")
-        if document.verdict == "pass"
-        else State("Fail", "error")
-    )
-    return Summary(
-        state, _joined(caveat, _story(document, bool(caveat))), _why_it_passes(document), counts, caveat
-    )
+    sections, advice = measured(document), _advice(document)
+    if document.verdict == "fail":
+        state, caveat, aside = State("Fail", "error"), "", ""
+        lead = _failure(document) or _story(document, False)
+    else:
+        caveat, aside = _not_compared(document), _why_it_passes(document)
+        state = State("Pass", "good") if _has_passed(document, sections) else State("Measured", "info")
+        state = state._replace(tone="warning") if caveat or (aside and state.tone == "info") else state
+        lead = _joined(caveat, _story(document, bool(caveat), _answer(document, sections, advice)))
+    return Summary(state, lead, aside, headline(document), caveat, sections, _first_to_do(advice, lead))
 
 
 def main_cause(document: Document) -> str:
@@ -101,8 +118,108 @@ def main_cause(document: Document) -> str:
 
 
 def first_line(document: Document, limit: int = 700) -> str:
-    """The verdict and its main cause, as one line of plain text."""
-    return one_line(f"{document.verdict.upper()}: {main_cause(document).replace('`', '')}", limit)
+    """The banner as one line of plain text."""
+    summary = summarise(document)
+    return one_line(f"{summary.state.word.upper()}: {summary.lead.replace('`', '')}", limit)
+
+
+def leading_section(document: Document) -> Section | None:
+    """The one that the first thing to do is about, or else the first. Variants have pictures of their own."""
+    own = [each for each in document.sections if each.metrics and each.id not in variant_ids(document)]
+    return next(iter(_by_urgency(own, _advice(document))), None)
+
+
+def _by_urgency(sections: Sequence[Section], advice: Sequence[Item]) -> list[Section]:
+    places = {item.section: place for place, item in reversed(list(enumerate(advice)))}
+    return sorted(sections, key=lambda section: places.get(section.id, len(advice)))
+
+
+def _has_passed(document: Document, sections: Sequence[Measured]) -> bool:
+    """Whether a budget, the baseline or a check of correctness gives a reason to say "Pass"."""
+    if any(result.status == "held" for result in document.budgets):
+        return True
+    if any(
+        each.finding.severity == "error" and each.finding.ignored is None
+        for each in ranked_findings(document)
+    ):
+        return False
+    if document.comparison:
+        is_worse = any(moved.change.outcome == "worse" for moved in notable_changes(document))
+        if is_worse or news(document):
+            return False
+        if any(change.outcome != "unknown" for change in _metric_changes(document)):
+            return True
+    # One section's check says nothing about the others.
+    return 0 < sum(each.brief.is_correct for each in sections) == len(document.sections)
+
+
+def _advice(document: Document) -> list[Item]:
+    """Errors and new warnings, then the largest gains, and then the warnings that no gain answers."""
+    open_ = [each for each in ranked_findings(document) if each.finding.ignored is None]
+    gains = sorted(_opportunities(document), key=lambda pair: -pair[1].percent)
+    priced = {(section.id, gain.code) for section, gain in gains}
+    urgent, others = list[Item](), list[Item]()
+    for item in map(_finding_item, open_):
+        assert item.finding
+        finding = item.finding.finding
+        if finding.severity == "error" or (finding.severity == "warning" and finding.history == "new"):
+            urgent.append(item)
+        elif finding.severity == "warning" and not finding.stands_apart:
+            others += [] if (item.section, item.source) in priced else [item]
+    offers = [
+        Item(
+            State("Try", "info"),
+            gain.sentence,
+            section=section.id,
+            line=gain.line,
+            where=gain.where,
+            finding=next(
+                (each for each in open_ if each.section is section and each.finding.code == gain.code), None
+            ),
+        )
+        for section, gain in gains
+        if gain.percent > 0
+    ]
+    return [*urgent, *offers, *others]
+
+
+def _opportunities(document: Document) -> Iterator[tuple[Section, Opportunity]]:
+    for section in document.sections:
+        accepted = {each.code for each in section.findings if each.ignored is not None}
+        yield from ((section, each) for each in section.opportunities if each.code not in accepted)
+
+
+def _first_to_do(advice: Sequence[Item], lead: str) -> list[Item]:
+    """As many as a reader takes in at a glance. What the lead has said, or the same remedy, is not said again."""
+    listed, words, remedies = list[Item](), len(lead.split()), set[str]()
+    for item in advice:
+        if item.remedy in remedies:
+            continue
+        remedies |= {item.remedy} - {""}
+        if item.source and item.message in lead:
+            item = item._replace(
+                state=State("Try", "info"), message=item.remedy, remedy="", source="", history=""
+            )
+        words += len(f"{item.message} {item.remedy} {item.line} {item.where}".split())
+        if len(listed) == _MOST_TO_DO or (listed and words > _MOST_WORDS):
+            break
+        listed += [item] if item.message else []
+    return listed
+
+
+def _answer(document: Document, sections: Sequence[Measured], advice: Sequence[Item]) -> str:
+    """That of the section which needs attention most. It is left to a comparison to say what changed."""
+    if document.comparison:
+        return ""
+    answers = {each.section.id: each.brief.answer for each in sections}
+    for section, gain in sorted(_opportunities(document), key=lambda pair: -pair[1].percent):
+        # That little is left to gain is part of the answer, because no list shows it.
+        if not (gain.percent and answers.get(section.id)):
+            answers[section.id] = _joined(answers.get(section.id, ""), gain.sentence)
+    for section in _by_urgency(document.sections, advice):
+        if answer := answers.get(section.id):
+            return answer if len(document.sections) == 1 else f"In {code(section.id)}: {answer}"
+    return ""
 
 
 def budget_items(document: Document) -> list[Item]:
@@ -127,17 +244,26 @@ def finding_items(document: Document) -> Iterator[Item]:
         if section.status == "failed":
             message = f"{code(section.id)} could not be collected: {section.error or ''}"
             yield Item(State("Failed", "error"), message)
-    for owner, each in ranked_findings(document):
-        remedy = each.remedy if each.ignored is None else ""
-        yield Item(
-            finding_state(each),
-            each.message,
-            remedy,
-            section=owner.id if owner else "",
-            source=each.code,
-            history=each.history or "",
-            accepted_because=each.ignored or "",
-        )
+    yield from map(_finding_item, ranked_findings(document))
+
+
+def _finding_item(located: Located) -> Item:
+    owner, finding = located
+    return Item(
+        finding_state(finding),
+        finding.message,
+        finding.remedy if finding.ignored is None else "",
+        section=owner.id if owner else "",
+        source=finding.code,
+        history=finding.history or "",
+        accepted_because=finding.ignored or "",
+        finding=located,
+    )
+
+
+def other_findings(document: Document, summary: Summary) -> list[Item]:
+    """For an output that has listed what to do, and has no fold to repeat it in."""
+    return [item for item in finding_items(document) if item not in summary.to_do]
 
 
 def fixed_items(document: Document) -> list[Item]:
@@ -178,13 +304,18 @@ def _number(findings: Sequence[Finding]) -> int:
 def _failure(document: Document) -> str:
     for section in document.sections:
         if section.status == "failed":
-            return f"Section {code(section.id)} could not be collected: {one_line(section.error or '', 200)}"
+            return f"Section {code(section.id)} could not be collected: {one_line(section.error or '', 400)}"
     if broken := next((result for result in ranked_budgets(document) if result.failed), None):
-        unlike = (
-            conditions_clause(document.changes(broken.budget.section)) if broken.status == "broken" else ""
-        )
+        changes = document.changes(broken.budget.section) if broken.status == "broken" else None
+        unlike = conditions_clause(changes, besides=broken.budget.metric)
         return _joined(broken.message, budget_cause(document, broken), unlike)
-    return next((each.finding.message for each in failing_findings(document)), "")
+    failing = next(iter(failing_findings(document)), None)
+    # The conclusions say which variant fails, and how the others compare.
+    if not failing or (
+        failing.section and failing.section.id in variant_ids(document) and not document.comparison
+    ):
+        return ""
+    return failing.finding.message
 
 
 def _not_compared(document: Document) -> str:
@@ -206,7 +337,7 @@ def _not_compared(document: Document) -> str:
     return f"Not compared. {why}" if why else ""
 
 
-def _story(document: Document, has_caveat: bool) -> str:
+def _story(document: Document, has_caveat: bool, answer: str = "") -> str:
     """What there is to say of a run in which nothing failed."""
     if document.variants and not document.comparison:
         return " ".join(conclusions(document)[:_MOST_NAMED])
@@ -220,12 +351,12 @@ def _story(document: Document, has_caveat: bool) -> str:
     if moved and moved.change.outcome == "worse":
         where_else = same_work_clause(moved.changes, moved.name) or conditions_clause(moved.changes)
         return _joined(_movement(moved), cause_clause(moved.changes, moved.name), where_else, others)
-    is_told = not moved or (moved.change.outcome == "changed" and moved.section.names_from_input)
+    is_told = not moved or moved.change.outcome == "changed"
     lead = others or ("" if has_caveat else _none_worse(document))
     tally = f"{budget_tally(document.budgets)}." if document.budgets else ""
     counts = headline(document)
-    said = _joined(lead, tally) or ("" if has_caveat else f"{counts[0].upper()}{counts[1:]}.")
-    return _joined(said, "" if is_told or not moved else _movement(moved), _largest_gain(document))
+    said = _joined(lead, tally, answer) or ("" if has_caveat else f"{counts[0].upper()}{counts[1:]}.")
+    return _joined(said, "" if is_told or not moved else _movement(moved))
 
 
 def _movement(moved: Moved) -> str:
@@ -311,35 +442,16 @@ def budget_tally(results: Sequence[BudgetResult]) -> str:
     )
 
 
-def _none_worse(document: Document) -> str:
+def _metric_changes(document: Document) -> list[Change]:
     compared = document.comparison.sections.values() if document.comparison else ()
-    changes = [change for each in compared for change in each.metrics.values()]
+    return [change for each in compared for change in each.metrics.values()]
+
+
+def _none_worse(document: Document) -> str:
+    changes = _metric_changes(document)
     if all(change.outcome == "unknown" for change in changes):
         return ""
     if any(change.outcome == "unknown" and change.old is not None for change in changes):
         return "Some figures are only bounds, so their change is not known."
     slightly = any(moved.change.outcome == "worse" for moved in ranked_changes(document))
     return f"No metric got worse{f' by {NOTABLE_PERCENT}% or more' if slightly else ''}."
-
-
-def _largest_gain(document: Document) -> str:
-    found = [
-        (each, section)
-        for section in document.sections
-        for each in section.opportunities
-        if not any(finding.code == each.code and finding.ignored is not None for finding in section.findings)
-    ]
-    if not found:
-        return ""
-    best, section = max(found, key=lambda pair: pair[0].percent)
-    if len(document.sections) == 1:
-        return best.sentence
-    # That one section has little to gain says nothing about the others.
-    return f"In {code(section.id)}: {best.sentence}" if best.percent else ""
-
-
-def key_metrics(section: Section) -> dict[str, Metric]:
-    """Those that the collector marks, made up with others where few of them could be measured."""
-    marked = {name: metric for name, metric in section.metrics.items() if metric.key}
-    others = [(name, metric) for name, metric in section.metrics.items() if not metric.key]
-    return marked | dict(others[: max(0, _FEWEST_ON_A_CARD - len(marked))])

@@ -45,7 +45,7 @@
       this.config = html(
         "div",
         { class: "fusion-config" },
-        html("p", { class: "caption" }, "In the section's config, in place of its split_after and fuse: ", RG.button("Copy", "Copy these lines", () => this.copy())),
+        html("p", { class: "caption" }, "In the section's config, in place of its split_after and fuse: ", RG.copyButton(this.lines)),
         html("pre", { class: "snippet", tabindex: 0 }, this.lines),
       );
       const tools = [html("label", {}, this.everywhere, "In every layer"), this.undo, this.reset, finder, this.previous, this.range, this.next];
@@ -168,17 +168,6 @@
       });
     }
 
-    async copy() {
-      try {
-        await navigator.clipboard.writeText(`${this.lines.textContent}\n`);
-        this.say("Copied.");
-      } catch {
-        // A page served without TLS, or in a frame, has no clipboard.
-        getSelection().selectAllChildren(this.lines);
-        this.say("The lines are selected; copy them with the keyboard.");
-      }
-    }
-
     draw() {
       const { groups, totals, config } = this.partition;
       const built = this.history[0].totals;
@@ -237,7 +226,7 @@
       const start = () => (starting ??= RG.unpack(root.querySelector("script")).then((data) => new Editor(root, data)));
       starters.set(root, start);
       observer.observe(root);
-      RG.onValue(root.id, async (text) => (await start()).replay(text));
+      RG.onValue(root.id, async (text) => (await start()).replay(text), { lasts: true });
       RG.nameSources.push(async () => (await start()).names());
     }
     for (const packed of document.querySelectorAll(".fusion-dot")) {

@@ -52,7 +52,7 @@ def test_one_report_holds_all_tests_with_or_without_xdist(tmp_path):
     budgets = "title: Suite\noutput: one.json\nbudgets: [{metric: metrics.serving.wait, max: 0.1 s}]"
     env = {"SOURCE_DATE_EPOCH": "0"}
     done = run_pytest(tmp_path, SUITE | {"b.yaml": budgets}, "--reportgen-config=b.yaml", env=env)
-    assert (done.returncode, "PASS: no findings" in done.stdout) == (0, True), done.stdout
+    assert (done.returncode, "MEASURED: no findings" in done.stdout) == (0, True), done.stdout
     report = reportgen.load(tmp_path / "one.json")
     assert [section.id for section in report.sections] == ["metrics", "test_log-a-b"]
     assert {
@@ -129,7 +129,7 @@ def test_a_unit_on_a_curve_gives_no_warning_about_its_steps(tmp_path):
         "def test_a(reportgen):\n    reportgen.record({'step': [1, 2], 'the  wait': [30, 10]}, unit='ms')\n"
     )
     done = run_pytest(tmp_path, {"test_a.py": test}, "--reportgen=r.json")
-    assert "PASS: no findings" in done.stdout
+    assert "MEASURED: no findings" in done.stdout
     metric = reportgen.load(tmp_path / "r.json").section("metrics").metrics["test_a.the wait"]
     assert (metric.value, metric.unit) == (10, "ms")
 

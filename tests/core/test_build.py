@@ -36,7 +36,7 @@ def build_json(config, *arguments, **options):
 def test_the_exit_code_follows_fail_on(tmp_path, finding, fail_on, code):
     done = run_cli("build", write_config(tmp_path, PROBE | {"finding": finding}, fail_on=fail_on))
     assert done.returncode == code
-    assert done.stdout.splitlines()[-2].startswith("FAIL" if code else "PASS")
+    assert done.stdout.splitlines()[-2].startswith("FAIL" if code else "MEASURED")
     assert done.stdout.splitlines()[-1].startswith(f"Report: {tmp_path / 'report.html'} (")
     assert ("[probe.found]" in done.stdout) == bool(finding)
 

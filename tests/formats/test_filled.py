@@ -172,4 +172,4 @@ def test_an_email_and_its_attachment_agree_after_a_failed_redraw(undrawable, tmp
     message = written(undrawable)
     (attachment,) = message.iter_attachments()
     (page := tmp_path / "attached.html").write_bytes(attachment.get_payload(decode=True))
-    assert message["Subject"].startswith("[PASS]") and reportgen.load(page).verdict == "pass"
+    assert message["Subject"].startswith("[MEASURED]") and reportgen.load(page).verdict == "pass"

@@ -93,7 +93,7 @@ def test_the_first_screen_gives_verdict_budget_change_and_cause(open_page, regre
 
 def test_every_metric_shows_its_change(open_page, regressed):
     page = open_page(regressed)
-    assert page.locator(".tiles .delta").count() == page.locator(".tiles .value").count() > 0
+    assert page.locator(".measured .delta").count() == page.locator(".measured .value").count() > 0
     for section in regressed.sections:
         cells = page.locator(f"#{section.id}--_metrics-table td:nth-child(4)").all_text_contents()
         assert len(cells) == len(section.metrics) and "–" not in cells

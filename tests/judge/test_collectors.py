@@ -111,7 +111,7 @@ def test_kineto_on_two_public_gpu_traces(tmp_path, shared):
     assert [largest.old, largest.new] == pytest.approx([per_step(path) for path in paths], rel=1e-4)
     assert {"hardware", "shapes"} <= {difference.name for difference in changes.unlike}
     told = first_line(document)
-    assert told.startswith("PASS: The work of s changed") and "Step time rose" in told
+    assert told.startswith("MEASURED: The work of s changed") and "Step time rose" in told
     assert "differ in hardware" in told
 
 

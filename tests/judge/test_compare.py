@@ -155,7 +155,7 @@ def test_the_cause_comes_from_the_breakdown_that_accounts_for_the_change():
         == "Largest cause: `gemm` (+1 ms a step), all of the change."
     )
     assert first_line(on_device) == (
-        "PASS: Step time in a rose 100%, from 1 ms to 2 ms. Largest cause: gemm (+1 ms a step), all of the change."
+        "MEASURED: Step time in a rose 100%, from 1 ms to 2 ms. Largest cause: gemm (+1 ms a step), all of the change."
     )
     assert cause(judged(step(1000, 100, 800), step(2000, 1100, 1900)).changes("a"), "time").key == "operators"
     assert cause(judged(step(1000, 100, 800), step(2000, 130, 700)).changes("a"), "time") is None

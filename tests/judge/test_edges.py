@@ -104,7 +104,7 @@ def test_variants_are_ranked_by_a_metric_in_which_they_really_differ():
         return reportgen.Report(run(section({"peak": size(peak), "time": timed(time)}), title=title))
 
     report = reportgen.compare(variant("x", 1_000_000, 1000), variant("y", 1_000_004, 500))
-    assert first_line(report.document).startswith("PASS: Step time is lowest in y")
+    assert first_line(report.document).startswith("MEASURED: Step time is lowest in y")
 
 
 def _work(*operations):

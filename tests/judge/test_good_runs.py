@@ -200,7 +200,9 @@ def test_a_new_revision_starts_afresh_once(nights):
         return section({"time": Metric(value, "ms", "lower", revision=2)})
 
     document = nights.build(revised(900))
-    assert first_line(document).startswith("PASS: Not compared.") and "differently" in first_line(document)
+    assert first_line(document).startswith("MEASURED: Not compared.") and "differently" in first_line(
+        document
+    )
     nights.add(document)
     assert [nights.build(revised(value)).budgets[0].status for value in (900, 2000)] == ["held", "broken"]
 

@@ -72,7 +72,7 @@ def test_a_bound_decides_only_on_its_own_side(only, bound, limit, expected):
     document = judged(None, section({"time": replace(size(3 * GIB), only=only)}), budget(bound, limit))
     words = f"{only.replace('_', ' ')} 3 GiB"
     assert document.budgets[0].status == expected and words in document.budgets[0].message
-    assert f"| Size | {words} |" in to_markdown(document).decode()
+    assert f"`a`: Size {words}\n" in to_markdown(document).decode()
 
 
 def test_two_estimates_that_are_the_same_kind_of_bound_still_compare():
@@ -135,11 +135,13 @@ def test_every_output_of_a_first_night_leads_with_not_compared(tmp_path, capsys)
     report = reportgen.quick({"loss": 1.0}, baseline=tmp_path / "archive")
     document, lead = report.document, "Not compared. There is no baseline yet"
     print_verdict(document, None, 0)
-    assert report.exit_code == 0 and capsys.readouterr().out.startswith(lead)
-    assert to_markdown(document).decode().startswith("## ⚠️ Pass, not compared")
+    assert report.exit_code == 0 and capsys.readouterr().out.startswith(f"Summary: {lead}")
+    assert to_markdown(document).decode().startswith("## ⚠️ Measured, not compared")
     assert lead in written(report.save(tmp_path / "r.html"))["Subject"]
     assert ElementTree.fromstring(to_junit(document)).find(".//skipped").get("message").startswith(lead)
-    assert f'<div class="verdict warning">\n<strong>? Pass</strong>\n<div>\n<p>{lead}' in check_page(report)
+    assert f'<div class="verdict warning">\n<strong>? Measured</strong>\n<div>\n<p>{lead}' in check_page(
+        report
+    )
 
 
 def test_a_run_that_was_not_meant_to_be_compared_does_not_say_so():
@@ -245,7 +247,7 @@ def test_a_loss_in_another_section_counts(tmp_path):
 
 def test_a_missing_value_is_not_the_same():
     assert "but top1 is missing" in verdict(f32=F32, int8={"size_bytes": 1000})
-    assert verdict(a={"top1": 0.7, "n": 1}, b={"n": 1}) == "PASS: In b, top1 is missing."
+    assert verdict(a={"top1": 0.7, "n": 1}, b={"n": 1}) == "MEASURED: In b, top1 is missing."
 
 
 def test_a_variant_that_broke_its_own_budget_is_named_and_is_not_the_best():

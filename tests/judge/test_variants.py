@@ -108,7 +108,7 @@ def test_files_of_one_name_are_called_after_their_folders(tmp_path):
 )
 def test_the_verdict_names_the_best_variant(values, sentence):
     report = reportgen.compare(*made(*(section({"size": size(value)}) for value in values)))
-    assert first_line(report.document) == f"PASS: {sentence}"
+    assert first_line(report.document) == f"MEASURED: {sentence}"
 
 
 def test_noise_picks_no_winner():

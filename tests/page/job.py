@@ -59,5 +59,5 @@ def _step(number):
 def job_report(folder):
     """Its findings are set here, so that the page's tests do not depend on the diagnoses."""
     document = report_of(save_ranks(folder, [[_step(number) for number in (1, 2, 3)]] * 2)).document
-    section = replace(document.sections[0], findings=FINDINGS)
+    section = replace(document.sections[0], findings=FINDINGS, opportunities=())
     return reportgen.Report(replace(document, sections=(section,)))

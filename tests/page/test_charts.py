@@ -7,8 +7,14 @@ from xml.etree import ElementTree
 import pytest
 from playwright.sync_api import expect
 
+import reportgen
+from reportgen.collectors.kineto import COLLECTOR
 from reportgen.core.units import SCALES, SUFFIXES, human
+from reportgen.model import Metric
+from reportgen.pipeline.worker import stored_result
 from reportgen.renderers.axes import Axis, ticks
+from tests.judge.runs import keep, run, section
+from tests.kineto.writing import launch, read, save
 
 CHARTS = ["timeline", "map", "lines", "points"]
 SMALL_CHARTS = ["histogram", "stacked", "heat"]
@@ -165,3 +171,27 @@ def test_a_log_axis_has_ticks_along_its_whole_length(open_page, gallery, low, hi
     drawn = [list(tick) for tick in ticks(axis, 6)]
     assert [value for value, _ in drawn] == marked
     assert open_page(gallery).evaluate("(axis) => RG.ticks(axis, 6)", axis._asdict()) == drawn
+
+
+def test_a_run_of_short_events_is_thin_before_and_after_a_zoom(reader, tmp_path, monkeypatch):
+    monkeypatch.setattr("reportgen.collectors.kineto.job.TIMELINE_BARS", 60)
+    copies = [launch("Memcpy DtoD", 20 + 9 * n, 30 + 9 * n, 0.5) for n in range(400)]
+    collected = read(save(tmp_path, [launch("gemm", 1, 3700, 300), copies]))
+    report = reportgen.Report(run(stored_result(COLLECTOR, collected).section("k", "kineto", COLLECTOR)))
+    reader.open(report.save(tmp_path / "copies.html"), "#k--timeline-0")
+    tips = "[...document.querySelectorAll('#k--timeline-0 rect > :is(title, desc)')]"
+    runs = f"{tips}.filter((tip) => tip.textContent.includes('short events'))"
+    assert 0 < max(reader.js(f"{runs}.map((tip) => tip.parentNode.getBBox().height)")) < 4
+    reader.type("#k--timeline-0 input", "short events", enter=True)
+    assert reader.box("#k--timeline-0 path.outline")[3] < 8
+
+
+def test_an_axis_names_a_unit_of_the_users_own(open_page, tmp_path):
+    for night, rate in enumerate([50, 52, 51, 50, 53, 52]):
+        metrics = {"rate": Metric(rate, "req/s", "higher", "Rate")}
+        keep(tmp_path / "archive", run(section(metrics), night=night))
+    page = open_page(tmp_path / "archive" / "index.html")
+    for _ in ("as Python drew it", "as the script draws it"):
+        expect(page.locator(".trend .ticks text", has_text="req/s").first).to_be_visible()
+        page.locator(".trend .canvas").press("+")
+        expect(page.locator(".trend.zoomed")).to_be_visible()

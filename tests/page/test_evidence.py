@@ -8,11 +8,11 @@ from reportgen.model import Finding
 from reportgen.outputs.templating import environment
 from reportgen.renderers.axes import Axis, Mark, Spot
 from reportgen.renderers.charts import Row, heat_map, stacked_bars
-from reportgen.renderers.gantt import Bar, gantt
+from reportgen.renderers.gantt import Bar, Lane, gantt
 from reportgen.renderers.plots import Point, plot
 from reportgen.renderers.svg import Kind
 from reportgen.views.kit import Column, Detail, Table, Text
-from reportgen.views.section import ui_macros
+from reportgen.views.section import Outline, ui_macros
 
 KINDS = [Kind("read", "#0072b2"), Kind("write", "#e69f00")]
 TABLE = Table(
@@ -26,7 +26,7 @@ def drawn(source, *names, evidence="it", most_rows=1000, **variables):
         "error", "x.y", "subject", "It costs 5 ms.", evidence=evidence, about=names, figure="5 ms"
     )
     jinja = environment()
-    ui = ui_macros(jinja, "s--", Detail(table_rows=most_rows), [finding])
+    ui = ui_macros(jinja, "s--", Detail(table_rows=most_rows), Outline("s--", [finding]))
     return jinja.from_string(source).render(ui=ui, **variables)
 
 
@@ -107,3 +107,18 @@ def test_a_row_and_a_column_name_one_cell():
     heat = heat_map([[1, 2], [3, 4]], ["r0", "r1"], ["c0", "c1"], "us", "Heat")
     (column,), (cell,) = heat.locate(["c1"]), heat.locate(["r1", "c1"])
     assert (cell.x, cell.y, cell.height) == (column.x, column.y + cell.height, column.height / 2)
+
+
+@pytest.mark.parametrize(
+    ("chart", "line"),
+    [
+        (stacked_bars([Row("a", [25_500]), Row("b", [9])], KINDS[:1], "us", "Bars"), "a, <b>25.5 ms</b>"),
+        (stacked_bars([Row("a", [1, 2])], KINDS, "us", "Bars"), "a"),
+        (heat_map([[7]], ["a"], ["step 1"], "us", "Heat"), "a, step 1, <b>7 µs</b>"),
+        (gantt([Bar(0, 4, 0, 1, "a")], Axis(0, 9, "us"), [Lane("")], KINDS, "Bars"), "a, <b>4 µs</b>"),
+    ],
+    ids=["a bar", "a row of several", "a cell", "an event"],
+)
+def test_a_rings_label_gives_its_bars_own_name_and_value(chart, line):
+    html = drawn("{{ ui.chart('it', chart) }}", "a", chart=chart)
+    assert f"Ringed: {line}.</p>" in html and not re.search(r"\b(?<!\.)5 ms", html)

@@ -8,7 +8,7 @@ from tests.page.job import GEMM, HUGE, SMALL_KERNELS, job_report
 from tests.support import ROOT, build_report, check_evidence
 
 TIMELINE, OTHER_RANK, KERNELS = "#k--timeline-0", "#k--timeline-1", "#k--kernel-table"
-TO_RING, TO_ROW = "a.to-evidence[href='#k--_f1']", "a.to-evidence[href='#k--_f2']"
+TO_RING, TO_ROW = ".to-do a[href='#k--_f1']", ".to-do a[href='#k--_f2']"
 FIND, SEARCH, LABELS = f"{TIMELINE} input", ".search input", f"{TIMELINE} .shapes text"
 
 
@@ -212,3 +212,32 @@ def test_every_chart_fits_a_phone(reader, everything, scripts):
     visible = "[...document.querySelectorAll('svg.picture')].filter((each) => each.checkVisibility()).length"
     assert reader.js(visible) == len(reader.texts("figure.chart")) > 15
     assert reader.js(UNFIT_CHARTS) == []
+
+
+def test_back_keeps_the_edits_of_a_graph(reader, everything):
+    total = "document.querySelector('[data-total=subgraphs]')?.value"
+    reader.open(everything)
+    reader.js("document.querySelector(\".contents a[href='#model--partition']\").click()")
+    before = int(reader.until(total))
+    reader.click("#model--editor .fusion-group button[title^='Split']")
+    reader.until("location.hash.includes('editor@s')")
+    reader.back()
+    reader.until("scrollY === 0 && location.hash.includes('editor@s')")
+    assert reader.js(total) == str(before + 1)
+
+
+@pytest.mark.parametrize("label", ["ProfilerStep#2", "step 2"], ids=["on the thread", "on the stream"])
+def test_a_steps_panel_names_its_longest_kernels(reader, job, label):
+    reader.open(job, TIMELINE)
+    reader.click_on(LABELS, label)
+    reader.reads(f"{TIMELINE} .chosen dt", "The longest")
+    longest = reader.texts(f"{TIMELINE} .chosen dd")[-1].split("\n")
+    assert longest[0].startswith("3 ms: gemm") and "400 µs: elementwise ×2" in longest
+
+
+def test_find_stays_in_the_zoomed_step_and_chooses_what_it_found(reader, job):
+    reader.open(job, f"{TIMELINE}@0.78,1,0,1")
+    reader.has(f"{TIMELINE}.zoomed")
+    reader.type(FIND, "gemm", enter=True)
+    reader.reads(f"{TIMELINE} .chosen code", GEMM)
+    assert reader.texts(f"{TIMELINE} .chosen dd")[0] == "3"

@@ -26,7 +26,7 @@ def test_the_policy_forbids_every_request_and_every_other_script(browser, galler
 def test_without_scripts_every_row_and_picture_is_there(open_page, gallery):
     page = open_page(gallery, scripts=False)
     expect(page.locator(".verdict")).to_be_in_viewport()
-    expect(page.locator(".finding")).to_be_in_viewport()
+    expect(page.locator(".to-do li")).to_be_in_viewport()
     page.locator("#probe--more summary").click()
     expect(page.locator("svg.picture:visible")).to_have_count(7)
     expect(page.locator("#probe--rows tbody tr:visible")).to_have_count(1000)
@@ -35,7 +35,7 @@ def test_without_scripts_every_row_and_picture_is_there(open_page, gallery):
 
 def test_a_finding_links_to_its_evidence(open_page, gallery):
     page = open_page(gallery)
-    page.locator(".finding a").click()
+    page.locator(".to-do a").click()
     expect(page.locator("#probe--rows tr.aimed")).to_be_in_viewport()
 
 
@@ -72,7 +72,7 @@ def test_a_notebook_shows_the_report_in_a_frame(browser, gallery):
     page = new_page(browser)
     page.set_content(gallery._repr_html_())
     frame = page.frame_locator("iframe")
-    frame.locator(".finding a").click()
+    frame.locator(".to-do a").click()
     frame.locator("#probe--rows").get_by_role("searchbox").fill("relu")
     expect(frame.locator("#probe--rows tbody tr:visible")).to_have_count(1)
     page.context.close()

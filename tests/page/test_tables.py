@@ -5,6 +5,7 @@ import re
 
 from playwright.sync_api import expect
 
+from reportgen.outputs.csv import to_csv
 from tests.support import build_report
 
 
@@ -37,10 +38,23 @@ def test_a_long_table_folds_and_filters(open_page, gallery):
 
 
 def test_a_name_like_a_formula_stays_text_in_csv(open_page, probe):
-    names = ["=cmd()", "+1", "-2", "@SUM(A1)", 'a,"b"', "x" * 500]
+    names = ["=cmd()", "+1", "-2", "@SUM(A1)", 'a,"b"', "x" * 500, "0.10", "12e3456", "1-2", "0.conv"]
     page = open_page(build_report({"collector": "probe", "count": len(names), "names": names}))
     rows = saved_rows(page, page.locator("#probe--rows"))
-    assert [row[0] for row in rows[1:]] == ["'=cmd()", "'+1", "'-2", "'@SUM(A1)", 'a,"b"', "x" * 500]
+    protected = [
+        "'=cmd()",
+        "'+1",
+        "'-2",
+        "'@SUM(A1)",
+        'a,"b"',
+        "x" * 500,
+        "'0.10",
+        "'12e3456",
+        "'1-2",
+        "0.conv",
+    ]
+    assert [row[0] for row in rows[1:]] == protected
+    assert [row[0] for row in csv.reader(to_csv([], zip(names)).decode().splitlines()[1:])] == protected
 
 
 def test_one_search_finds_a_name_in_any_section(open_page, probe):
@@ -82,6 +96,6 @@ def test_a_layer_links_to_its_namesake_under_its_exported_name(open_page, probe)
 
 def test_a_metric_explains_itself_and_gives_its_exact_value(open_page, gallery):
     page = open_page(gallery)
-    page.locator(".card .explained").focus()
+    page.locator(".measured .explained").focus()
     expect(page.locator(".tooltip")).to_have_text("The size that the config asked for.")
-    expect(page.locator(".card data")).to_have_attribute("title", "1,024 bytes")
+    expect(page.locator(".measured data")).to_have_attribute("title", "1,024 bytes")

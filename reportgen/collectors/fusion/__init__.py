@@ -152,6 +152,7 @@ COLLECTOR = Collector(
     inputs=model_files,
     collect=lazy("reportgen.collectors.fusion.collect:collect"),
     view=lazy("reportgen.views.fusion.page:view"),
+    brief=lazy("reportgen.views.fusion.brief:brief"),
     template="sections/fusion.html",
     step_times=("measured_us", "realistic_us", "estimated_us"),
     overlay=lazy("reportgen.views.fusion.charts:overlay"),

@@ -110,10 +110,10 @@ COLLECTOR = Collector(
             revision=3,
         ),
         "mfu_percent": MetricSpec(
-            "Model FLOPs used",
+            "MFU",
             "percent",
             "higher",
-            "A step's FLOPs over its pace, as a share of the devices' dense peak.",
+            "Model FLOPs utilization: a step's FLOPs over its time, as a share of the GPUs' dense peak.",
             revision=2,
         ),
         "bandwidth_percent": MetricSpec(
@@ -164,6 +164,7 @@ COLLECTOR = Collector(
     inputs=discover.input_files,
     collect=lazy("reportgen.collectors.kineto.job:collect"),
     view=lazy("reportgen.views.kineto:view"),
+    brief=lazy("reportgen.views.kineto.brief:brief"),
     template="sections/kineto.html",
     has_work=True,
     step_times=("step_pace_us", "step_median_us"),

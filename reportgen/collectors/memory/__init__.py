@@ -54,6 +54,7 @@ COLLECTOR = Collector(
     inputs=input_files,
     collect=lazy("reportgen.collectors.memory.collect:collect"),
     view=lazy("reportgen.views.memory.page:view"),
+    brief=lazy("reportgen.views.memory.page:brief"),
     overlay=lazy("reportgen.views.memory.charts:overlay"),
     template="sections/memory.html",
     breakdowns=("peak_lines", "peak_roles"),

@@ -109,6 +109,7 @@ COLLECTOR = Collector(
     inputs=input_files,
     collect=lazy("reportgen.collectors.mlir.collect:collect"),
     view=lazy("reportgen.views.mlir:view"),
+    brief=lazy("reportgen.views.mlir.brief:brief"),
     overlay=lazy("reportgen.views.mlir.maps:overlay"),
     template="sections/mlir.html",
     recognise=is_tpu_mlir,

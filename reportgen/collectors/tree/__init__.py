@@ -133,6 +133,7 @@ COLLECTOR = Collector(
     inputs=input_files,
     collect=lazy("reportgen.collectors.tree.collect:collect"),
     view=lazy("reportgen.views.tree.page:view"),
+    brief=lazy("reportgen.views.tree.page:brief"),
     template="sections/tree.html",
     breakdowns=("computed_by_cause", "lost_by_rank", "saved_by_rank", "saved_by_sharers"),
     recognise=recognise,

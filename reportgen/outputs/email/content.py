@@ -5,21 +5,22 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import NamedTuple
 
-from reportgen.core.deltas import amount, copies, from_to, part_movement, relative, shown
+from reportgen.core.deltas import amount, copies, from_to, part_movement, relative
 from reportgen.core.text import code, one_line
 from reportgen.core.units import human
 from reportgen.judge import ranking
 from reportgen.judge.causes import Cause, cause
-from reportgen.model import Breakdown, Document, Section
+from reportgen.judge.variants import members
+from reportgen.model import Breakdown, Document, Section, Variants
 from reportgen.renderers import palette
 from reportgen.renderers.raster import BarRow, Png, bars_png
 from reportgen.renderers.trend import OUTCOME_COLOURS
 from reportgen.wording import changes, summary
 from reportgen.wording.summary import Item, Summary
+from reportgen.wording.variants import reasons, text_table
 
 _MOST_CHARTS = 2
 _MOST_BARS = 5
-_MOST_TILES = 6
 
 
 class Figure(NamedTuple):
@@ -53,9 +54,11 @@ class ChangeRow(NamedTuple):
     cause: str
 
 
-class Card(NamedTuple):
+class VariantTable(NamedTuple):
     title: str
-    tiles: list[tuple[str, str]]
+    header: list[str]
+    rows: list[list[str]]
+    reasons: list[tuple[str, str]]
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ class Content:
     held: int
     changes: list[ChangeRow]
     findings: list[Item]
-    cards: list[Card]
+    variants: list[VariantTable]
     figures: list[Figure]
     explained: bool
     """Whether the figures show the causes of changes, or else what the sections are made of."""
@@ -79,18 +82,18 @@ class Content:
 def content_of(document: Document, history: History) -> Content:
     moved = ranking.ranked_changes(document)
     causes = _cause_figures(moved)
-    comparison = document.comparison
+    comparison, told = document.comparison, summary.summarise(document)
     return Content(
         document=document,
-        summary=summary.summarise(document),
+        summary=told,
         first_line=summary.first_line(document),
         baseline=changes.describe_baseline(comparison.baseline) if comparison else "",
         unlike=[*_changed_work(document), *_unlike(document)],
         budgets=[item for item in summary.budget_items(document) if item.state.tone != "good"],
         held=sum(result.status == "held" for result in document.budgets),
         changes=list(_change_rows(moved)),
-        findings=[*summary.finding_items(document), *summary.fixed_items(document)],
-        cards=[_card(section) for section in document.sections if section.metrics],
+        findings=[*summary.other_findings(document, told), *summary.fixed_items(document)],
+        variants=[_variant_table(document, group) for group in document.variants],
         figures=causes or _composition_figures(document),
         explained=bool(causes),
         history=history,
@@ -127,12 +130,10 @@ def _change_rows(moved: Sequence[ranking.Moved]) -> Iterator[ChangeRow]:
         told.add((each.section.id, cause))
 
 
-def _card(section: Section) -> Card:
-    metrics = list(summary.key_metrics(section).items())[:_MOST_TILES]
-    return Card(
-        section.title or section.id,
-        [(metric.label or name, one_line(shown(metric), 60)) for name, metric in metrics],
-    )
+def _variant_table(document: Document, group: Variants) -> VariantTable:
+    variants = members(document, group)
+    header, *rows = text_table(variants)
+    return VariantTable(group.title, header, rows, reasons(variants, group))
 
 
 def _cause_figures(moved: Sequence[ranking.Moved]) -> list[Figure]:

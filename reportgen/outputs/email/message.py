@@ -125,7 +125,7 @@ def _headers(content: Content, envelope: Envelope, report: Attachment) -> list[t
     subject = envelope.subject
     if subject is None:
         lead = one_line(content.summary.lead.replace("`", ""), 400)
-        subject = f"[{document.verdict.upper()}] {one_line(document.title, 60)}: {lead}"
+        subject = f"[{content.summary.state.word.upper()}] {one_line(document.title, 60)}: {lead}"
         if len(subject) > _LONGEST_SUBJECT:
             subject = f"{subject[: _LONGEST_SUBJECT - 1].rstrip()}…"
     headers = [

@@ -73,7 +73,11 @@ def _caption(timeline: Timeline) -> str:
         )
         why = "too short or too deeply nested" if timeline.merged else "too deeply nested"
         text += f" {hidden:,} are not drawn, being {why}{lanes}."
-    return f"{text} Narrow it with `steps:` or `ranks:` to reach more." if timeline.merged else text
+    return (
+        f"{text} Runs are the thin bars. Narrow it with `steps:` or `ranks:` to reach more."
+        if timeline.merged
+        else text
+    )
 
 
 def _path_lead(facts: KinetoFacts) -> str:

@@ -6,7 +6,7 @@ from itertools import accumulate, repeat
 
 from reportgen.collectors.kineto import facts
 from reportgen.collectors.kineto.facts import BAR_KINDS, Timeline
-from reportgen.core.units import counted
+from reportgen.core.units import counted, human
 from reportgen.renderers import palette
 from reportgen.renderers.axes import Axis
 from reportgen.renderers.gantt import Bar, Cause, Lane, gantt
@@ -101,11 +101,13 @@ class _Drawing:
                 first_row + row + 1,
                 name,
                 kind,
+                f"spread over {human(duration / 1000, 'us')}, with gaps" if merged > 1 else "",
                 key=_step_key(step) if is_step else lit_by,
                 full="" if merged or name == whole else whole,
                 details=self._details(origin, step, kind == _OPERATOR, bool(lane.launch_lanes)),
                 cause=Cause((start - lead) / 1000, launch_lane) if launch_lane >= 0 else None,
                 causes_all=is_step,
+                is_run=merged > 1,
             )
 
     def _described(self, origin: int, step: int, is_operator: bool, on_device: bool) -> Details:

@@ -1,5 +1,6 @@
 """For each device: one sentence and memory over time, then what is alive at the peak, and the address map."""
 
+from reportgen.collector import Brief
 from reportgen.collectors.memory.facts import (
     ROLES,
     Contents,
@@ -25,6 +26,15 @@ _CAUSES = {
     "other_process": "another process holds part of the GPU",
 }
 _GROWTHS = {"tensors": "kept tensors", "graph": "kept autograd graph", "freed_late": "freed late"}
+
+
+def brief(facts: SnapshotFacts) -> Brief:
+    name, count = facts.details[0].device.name, len(facts.devices)
+    return Brief(
+        name if count == 1 else f"The largest of {count:,} GPUs",
+        ("peak_bytes", "peak_reserved_bytes", "live_bytes", "growth_bytes"),
+        _lead(facts.details[0]) if count == 1 else f"{code(name)}: {_lead(facts.details[0])}",
+    )
 
 
 def view(facts: SnapshotFacts, page: Page) -> dict[str, object]:

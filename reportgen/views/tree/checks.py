@@ -24,6 +24,16 @@ _RULES: dict[Check, str] = {
 _MAX_RUN_ROWS = 100
 
 
+def is_right(facts: TreeFacts) -> bool:
+    """Every check ran on every dump, and found no fault."""
+    is_whole = not (facts.unreadable_count or facts.incomplete)
+    return (
+        is_whole
+        and not facts.faulty_count
+        and min(facts.checked.values(), default=0) >= max(facts.dump_count, 1)
+    )
+
+
 def answer(facts: TreeFacts) -> str:
     dumps = counted(facts.dump_count, "dump")
     wrong = "wrong or damaged" if facts.unreadable_count else "wrong"

@@ -1,8 +1,23 @@
-"""The variables of templates/sections/tree.html."""
+"""The first screen, and the variables of templates/sections/tree.html."""
 
+from reportgen.collector import Brief
 from reportgen.collectors.tree.facts import TreeFacts
+from reportgen.core.units import counted, human
 from reportgen.views.kit import Page
 from reportgen.views.tree import checks, dumps, waste
+
+
+def brief(facts: TreeFacts) -> Brief:
+    is_right = checks.is_right(facts)
+    answer = "The packing is right." if is_right else f"Is the packing right? {checks.answer(facts)}"
+    if ratio := facts.totals.effective_ratio:
+        answer += (
+            f" It gains {human(ratio, 'ratio')}."
+            if ratio >= 1
+            else " Its padding adds more than its sharing saves."
+        )
+    metrics = ("input_tokens", "padded_tokens", "effective_ratio", "padding_percent")
+    return Brief(counted(facts.dump_count, "dump"), metrics, answer, is_right)
 
 
 def view(facts: TreeFacts, page: Page) -> dict[str, object]:

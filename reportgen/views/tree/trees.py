@@ -98,7 +98,12 @@ def _crop(fault: Fault) -> Figure | None:
         return None
     place = f"row {fault.position:,}, column {fault.column:,}"
     chart = partial(
-        mask.cell_map, fault.crop.rows, fault.crop.top, fault.crop.left, f"Single cells around {place}"
+        mask.cell_map,
+        fault.crop.rows,
+        fault.crop.top,
+        fault.crop.left,
+        f"Single cells around {place}",
+        name=fault.name,
     )
     return Figure("Close view", chart, f"{FAULT_NAMES[fault.kind].capitalize()}, first at {place}.")
 
