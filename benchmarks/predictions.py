@@ -18,7 +18,6 @@ from unittest.mock import patch
 import numpy as np
 
 from reportgen.collector import Job
-from reportgen.collectors.kineto.diagnoses.channels_first import is_channels_first
 from reportgen.collectors.kineto.diagnoses.products import unaligned_size
 from reportgen.collectors.kineto.job import collect
 from reportgen.collectors.kineto.job.pricing import replayed_steps
@@ -106,7 +105,7 @@ def kernel_of(operation):
         )
     if variant.kind == "convolution" or "native_batch_norm" in name:
         image = args["input"]
-        if len(image.shape) != 4 or is_channels_first(image) or image.shape[1] % 8:
+        if len(image.shape) != 4 or image.strides[1] != 1 or image.shape[1] % 8:
             return None
         if variant.kind == "convolution":
             return (

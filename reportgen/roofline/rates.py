@@ -74,7 +74,8 @@ HOST = {
     "compiled_inference": 0.73,
     "cast": 0.65,
 }
-"""The host's time for one kernel, against that for an eager operator under the profiler."""
+"""The host's time for one call, against that for an eager operator. `unprofiled` is against the same under the
+profiler, and the compiled ones leave out the time inside a library's call."""
 
 _KERNELS: dict[Kind, Kernel] = {
     "matmul": "product",

@@ -208,6 +208,12 @@ def test_channels_last_is_not_advised_where_it_does_not_help(collected, operator
     assert actions(collected(busy_step(operators), H100)) == []
 
 
+def test_a_sequence_has_no_other_layout(collected):
+    sequence = convolution()
+    sequence["args"] |= {"Input Dims": ([64, 256, 1, 3136], [256, 256, 1, 3], [], [], [])}
+    assert actions(collected(busy_step([sequence]), H100)) == []
+
+
 def test_an_unaligned_size_is_named_with_the_size_to_write(collected):
     found = collected(busy_step([work("aten::mm", 900, [4096, 4090], [4090, 4096])]), H100)
     assert "4,090 is not a multiple of 8" in finding(found, "slow_product").message

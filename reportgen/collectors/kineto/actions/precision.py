@@ -99,8 +99,18 @@ def _multiplying(steps: Replayed, each: Operation, converting_time: float) -> fl
         return each.time
     if each.variant.kind == "convolution" or each.variant.precision == "tf32":
         # These are on tensor cores already. Converting the layout takes as long for small elements as for large.
-        return (each.time + converting_time) / 2
+        return (each.time - converting_time) * _left_of_tf32(steps, cost) + converting_time
     return _product(steps, each, "float16")
+
+
+def _left_of_tf32(steps: Replayed, cost: Cost | None) -> float:
+    if cost is None:
+        return 0.5
+    wide = steps.realistic(rates.kernel_of(cost.kind, "tf32"), cost.size_bytes, cost.flops, "tf32")
+    narrow = steps.realistic(
+        rates.kernel_of(cost.kind, "float16"), cost.size_bytes / 2, cost.flops, "float16"
+    )
+    return narrow / wide if narrow and wide else 0.5
 
 
 def _casts(steps: Replayed, each: Operation) -> float:

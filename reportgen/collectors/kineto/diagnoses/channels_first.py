@@ -28,7 +28,8 @@ def channels_first(evidence: Evidence) -> Iterator[Symptom]:
 
 
 def is_channels_first(image: Value) -> bool:
-    return len(image.shape) == 4 and image.shape[1] > 1 and is_contiguous(image.shape, image.strides)
+    """A sequence, which a 1-D convolution gives to the library as an image of one row, has no other layout."""
+    return len(image.shape) == 4 and min(image.shape[1:]) > 1 and is_contiguous(image.shape, image.strides)
 
 
 def converting(steps: Replayed) -> Array:
