@@ -88,7 +88,7 @@ class _Command(click.Command):
     "settings",
     multiple=True,
     metavar="KEY=VALUE",
-    help="Another key of the config, such as tf32=false.",
+    help=f"Another key of the config, such as tf32=false: {', '.join(_SETTABLE)}.",
 )
 @click.option("--max-nodes", type=click.IntRange(1), metavar="N", help="List only the first N nodes.")
 @click.option(

@@ -130,7 +130,7 @@ FINDINGS = {
     "fusion.unknown_operator": "Warning. An operator has no cost rule, or its size depends on the data.",
     "fusion.assumed_values": "Note. A branch depends on values that the capture assumed. A warning if a size does.",
     "fusion.capture_differs": "Note. Dropout, `autocast` or attention may differ from a real run, and change totals.",
-    "fusion.does_not_fit": "Note. The peak exceeds one device. It gives the batch or the checkpointing that fits.",
+    "fusion.does_not_fit": "Note. The peak exceeds one device. It says what would fit.",
     "fusion.unclear_batch": "Note. Either of two dimensions could be the batch. Set `batch_dim`.",
     "fusion.checkpointing": "Note. Activation checkpointing would lower the peak of memory by 20% or more.",
     "fusion.memory_bound": "Note. Memory-bound subgraphs take over half of the estimated time.",

@@ -54,7 +54,7 @@ COLLECTOR = Collector(
         ),
         "weight_bytes": _bytes(
             "Weights",
-            "What the runtime reserves for weights.",
+            "What the runtime reserves for weights: coeff_size.",
             key=True,
             revision=2,
         ),
