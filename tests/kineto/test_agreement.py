@@ -3,7 +3,7 @@
 import pytest
 
 from reportgen.views.kineto import device, roofline
-from tests.kineto.writing import NCCL, annotation, by_name, launch, op, read, step, values
+from tests.kineto.writing import NCCL, annotation, by_name, finding, launch, op, read, step, values
 
 
 def test_the_figures_of_every_public_trace_agree(real):
@@ -81,3 +81,13 @@ def test_the_operator_that_loses_most_is_summed_over_its_shapes(real):
     worst = max(lost, key=lost.get)
     assert worst != max(facts.roofline, key=lambda row: row.lost_us or 0).op
     assert roofline.view(facts)["roofline"].lead.startswith(f"`{worst}` loses most time")
+
+
+def test_no_range_takes_longer_than_the_step_that_it_is_blamed_for(collected):
+    """Lightning ends a step inside its range for a batch, and starts its range for an epoch inside a step."""
+    steps = [step(1, 0, 1000), step(2, 1000, 9000), step(3, 10_000, 1000), step(4, 11_000, 1000)]
+    ranges = [annotation("epoch", 1100, 10_800), annotation("batch", 1500, 9000), op("aten::mm", 1600, 10)]
+    found = collected([steps, ranges])
+    assert "It spends 8.5 ms in `batch`, against 167 µs" in finding(found, "outlier_step").message
+    assert found.breakdowns["annotations"].values["batch"] == 9000 / 4
+    assert "epoch" not in found.breakdowns["annotations"].values

@@ -128,12 +128,24 @@ def _op_totals(rank: RankModel) -> ByStep:
 
 @once
 def _annotations(rank: RankModel) -> ByStep:
-    """A step's own time, outside all that is named, counts among them."""
-    run, host, names = rank.run, rank.trace.host, rank.trace.names
-    rows = np.flatnonzero((run.is_annotation & (run.host_compiling < 0)) | run.is_step)
-    name = np.where(run.is_step[rows], len(names), host.name[rows])
-    time = np.where(run.is_step[rows], run.host_self[rows], run.host_range_time[rows])
-    return ByStep([*names, OUTSIDE_OPERATORS], name, run.host_step[rows], time, len(run.steps))
+    """A step's own time, outside all that is named, counts among them.
+
+    A range that crosses the end of a step is divided there. One that goes on for more steps is no part of any.
+    """
+    run, host, names, steps = rank.run, rank.trace.host, rank.trace.names, rank.run.steps
+    rows = np.flatnonzero(run.is_annotation & (run.host_compiling < 0) & (run.host_step >= 0))
+    last = np.searchsorted(steps.start, host.end[rows], "left") - 1
+    rows, last = (each[last <= run.host_step[rows] + 1] for each in (rows, last))
+    first, start, end = run.host_step[rows], host.start[rows], host.start[rows] + run.host_range_time[rows]
+    cut, own = steps.host_end[first], np.flatnonzero(run.is_step)
+    later = (last > first) & (end > cut)
+    parts = (
+        (np.full(len(own), len(names)), run.host_step[own], run.host_self[own]),
+        (host.name[rows], first, np.minimum(end, cut) - start),
+        (host.name[rows[later]], last[later], (np.minimum(end, steps.host_end[last]) - cut)[later]),
+    )
+    name, step, time = map(np.concatenate, zip(*parts, strict=True))
+    return ByStep([*names, OUTSIDE_OPERATORS], name, step, time, len(steps))
 
 
 @once
