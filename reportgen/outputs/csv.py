@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from reportgen.core.text import printable
 
@@ -22,7 +23,10 @@ def to_csv(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
 
 
 def _field(value: object) -> object:
-    if not isinstance(value, str):
-        return value
+    return _text(value) if isinstance(value, str) else value
+
+
+@lru_cache(maxsize=4096)
+def _text(value: str) -> str:
     text = printable(value)
     return f"'{text}" if _FORMULA.match(text) or _NUMBER_OR_DATE.fullmatch(text) else text

@@ -20,6 +20,7 @@ from reportgen.collectors.kineto.tables import TABLES
 from reportgen.collectors.kineto.tables.detail import detail
 from reportgen.collectors.kineto.tables.files import File, Unreadable, file_of
 from reportgen.collectors.kineto.tables.table import Part
+from reportgen.core.garbage import no_cycle_search
 from reportgen.core.limits import Limits
 from reportgen.core.processes import in_order, start_method
 from reportgen.errors import InputError, ReportgenError
@@ -101,7 +102,9 @@ def _in_processes(tasks: Iterable[Task], processes: int) -> Iterator[Result]:
 
 def _summarise_on_worker(task: Task) -> Result:
     if task.member.path.exists():
-        return summarise_file(task)
+        # A Dask worker searches for cycles far more often than a section's own worker.
+        with no_cycle_search():
+            return summarise_file(task)
     fix = "put the traces where every worker has them at the same path"
     return Unreadable(task.name, InputError(f"{task.name}: a Dask worker cannot see it; {fix}"))
 

@@ -47,10 +47,10 @@ def grouped(*columns: Array) -> tuple[Array, Array]:
 
 def heaviest(groups: Array, labels: Array, weights: Array, count: int) -> Array:
     """For each group, the label with the most weight."""
-    known = labels >= 0
-    groups, labels = groups[known], labels[known]
+    if not (known := labels >= 0).all():
+        groups, labels, weights = groups[known], labels[known], weights[known]
     first, pair = grouped(groups, labels)
-    lightest_first = first[np.argsort(sums(pair, weights[known], len(first)), kind="stable")]
+    lightest_first = first[np.argsort(sums(pair, weights, len(first)), kind="stable")]
     best = np.full(count, -1)
     best[groups[lightest_first]] = labels[lightest_first]
     return best

@@ -66,6 +66,7 @@ def on_disk(column: Array) -> Array:
         file.flush()
         mapping = mmap.mmap(file.fileno(), 0)
     _mappings[id(mapping)] = mapping
+    column.flags.writeable = False  # Whoever still holds it would write to a copy that nobody reads.
     return np.ndarray(column.shape, column.dtype, mapping)
 
 

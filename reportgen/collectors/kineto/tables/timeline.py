@@ -239,20 +239,15 @@ class _Drawing:
         if not len(rest):
             return
         spans = track.spans
-        start, end = spans.start[rest], spans.end[rest]
-        holder = tree.holding(spans.lane[rest], start, end)
-        row = pick(depth, holder) + 1
+        holder = tree.holding(spans.lane[rest], spans.start[rest], spans.end[rest])
+        row = pick(depth.astype(np.int8), holder) + 1
         order = np.concatenate([own for each, own in members(row) if each < _DEEPEST] or [rest[:0]])
         if not len(order):
             return
-        start, end, holder, row = start[order], end[order], holder[order], row[order]
-        neighbour = np.searchsorted(tree.spans.start, start, "right")
-        apart = np.append(True, (neighbour[1:] != neighbour[:-1]) | (holder[1:] != holder[:-1]))
-        reach = np.concatenate([np.maximum.accumulate(end[own]) for _, own in runs(row)])
-        gap = np.append(0, start[1:] - reach[:-1])
-        spare = max(self.merged_bars - int(apart.sum()), self.merged_bars // 2)
-        widest = np.array(largest(np.where(apart, 0, gap), spare), np.int64)
-        apart[widest[gap[widest] > 0]] = True
+        rest, holder, row = rest[order], holder[order], row[order]
+        start, end = spans.start[rest], spans.end[rest]
+        set_aside(track)
+        apart = self._bar_starts(start, end, holder, row, tree)
         first = np.flatnonzero(apart)
         ends, counts = np.maximum.reduceat(end, first), np.diff(first, append=len(start))
         # Of too many, those go that are narrow or lie under another bar anyway.
@@ -260,9 +255,20 @@ class _Drawing:
         best = np.argsort(-worth, kind="stable")[: self.merged_bars]
         self.merged += int(counts[best].sum())
         self.longest_merged = max(self.longest_merged, int((end - start).max()))
-        kinds = heaviest(np.cumsum(apart) - 1, track.kinds[rest[order]], end - start, len(first))
+        kinds = heaviest(np.cumsum(apart) - 1, track.kinds[rest], end - start, len(first))
         labels = self.labels.of(("", kind) for kind in kinds[best].tolist())
         yield start[first][best], ends[best], row[first][best], labels, counts[best], np.full(len(best), -1)
+
+    def _bar_starts(self, start: Array, end: Array, holder: Array, row: Array, tree: Forest) -> Array:
+        neighbour = np.searchsorted(tree.spans.start, start, "right")
+        apart = np.append(True, (neighbour[1:] != neighbour[:-1]) | (holder[1:] != holder[:-1]))
+        reach = np.concatenate([np.maximum.accumulate(end[own]) for _, own in runs(row)])
+        gap = np.append(0, start[1:] - reach[:-1])
+        gap[apart] = 0
+        spare = max(self.merged_bars - int(apart.sum()), self.merged_bars // 2)
+        widest = np.array(largest(gap, spare), np.int64)
+        apart[widest[gap[widest] > 0]] = True
+        return apart
 
 
 def _tracks_in(run: Linked, window: Intervals, work_family: Array) -> Iterator[Track]:
