@@ -17,14 +17,13 @@ _COMPILE_TEMPLATES = (
 )
 
 
-def copy_of(checkout: Path, folder: Path, *, installed: bool) -> Path:
-    """With `installed`, it has what `pip install` adds: bytecode, and the compiled templates if it has that step."""
+def installed(checkout: Path, folder: Path) -> Path:
+    """A copy with what `pip install` adds: bytecode, and the compiled templates if it has that step."""
     for name in ("reportgen", "templates", "static"):
         shutil.copytree(checkout / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
-    if installed:
-        if (checkout / "tools" / "build_hook.py").exists():
-            subprocess.run([sys.executable, "-c", _COMPILE_TEMPLATES], cwd=folder, check=True)
-        compileall.compile_dir(folder, quiet=1)
+    if (checkout / "tools" / "build_hook.py").exists():
+        subprocess.run([sys.executable, "-c", _COMPILE_TEMPLATES], cwd=folder, check=True)
+    compileall.compile_dir(folder, quiet=1)
     return folder
 
 
@@ -37,12 +36,21 @@ def in_turns(trace: Path, now: Path, earlier: Path, turns: int, *, memory: bool)
             runs[copy].append(
                 measure(command, ok=(0, 1), env={"PYTHONDONTWRITEBYTECODE": "1"}, cwd=copy, memory=memory)
             )
-    ratios = [ours.seconds / theirs.seconds for ours, theirs in zip(*runs.values(), strict=True)]
+    wall, cpu = (
+        sorted(
+            getattr(ours, time) / getattr(theirs, time) for ours, theirs in zip(*runs.values(), strict=True)
+        )
+        for time in ("seconds", "cpu_seconds")
+    )
     load = f", load {os.getloadavg()[0]:.1f}" if hasattr(os, "getloadavg") else ""
     return (
         f"  now:     {_summary(runs[now])}\n  earlier: {_summary(runs[earlier])}\n"
-        f"  {statistics.median(ratios):.2f} of the time ({min(ratios):.2f} to {max(ratios):.2f} in {turns} turns{load})"
+        f"  {_spread(wall)} of the time, {_spread(cpu)} of the CPU, in {turns} turns{load}"
     )
+
+
+def _spread(ratios: list[float]) -> str:
+    return f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
 
 
 def _summary(runs: list[Run]) -> str:

@@ -16,13 +16,12 @@ from typing import NamedTuple
 import numpy as np
 from isal import igzip
 
-from benchmarks.earlier import copy_of, in_turns
+from benchmarks.earlier import in_turns, installed
 from benchmarks.measure import REPORTGEN, Run, machine, measure
 
 ROOT = Path(__file__).parent.parent
 PUBLIC = ROOT.parent / "shared" / "data" / "kineto" / "public"
 LARGE = PUBLIC / "large.json.gz"
-SMALL = PUBLIC / "bert_h100.json.gz"
 ONE_RANK = PUBLIC / "two_ranks" / "rank0.json.gz"
 OWN = ROOT / "configs" / "inputs" / "kineto" / "train.json.gz"
 EVENTS_IN_A_TILE = 216_000
@@ -98,38 +97,30 @@ def _figures(section: dict) -> dict[str, object]:
 
 
 def headline(folder: Path, peers: Peers) -> None:
-    """In turns, so that both meet the same load on the machine."""
+    """reportgen runs before and after the peer, which shows whether the load on the machine changed."""
     traces = generate(folder / "x10").parent
-    for _ in range(3):
-        ours, section, page_mb = _build(traces, repeat=3)
-        print(f"reportgen: {ours}, page {page_mb:.2f} MB, {section['metrics']['events']['value']:,} events")
-        print(f"  {_figures(section)}")
-        if peers.hta:
-            theirs, answers = _hta(peers.hta, traces)
-            print(f"HTA: {theirs}, {theirs.seconds / ours.seconds:.1f} times as long\n  {answers}")
+    ours, section, page_mb = _build(traces, repeat=3)
+    print(f"reportgen: {ours}, page {page_mb:.2f} MB, {section['metrics']['events']['value']:,} events")
+    print(f"  {_figures(section)}")
+    if peers.hta:
+        theirs, answers = _hta(peers.hta, traces)
+        ratios = f"{theirs.seconds / ours.seconds:.1f}× the time, {theirs.cpu_seconds / ours.cpu_seconds:.1f}× the CPU"
+        print(f"HTA: {theirs}, {ratios}\n  {answers}\nreportgen again: {_build(traces, repeat=3)[0]}")
 
 
-def earlier_small(folder: Path, peers: Peers) -> None:
-    """Start-up and drawing. A checkout that Python may not write bytecode to compiles itself in each run."""
-    trace = SMALL if SMALL.exists() else OWN
-    _beside_earlier(f"{trace.name}, as installed", trace, peers, 21)
-    _beside_earlier(f"{trace.name}, with nothing compiled", trace, peers, 7, installed=False)
-
-
-def earlier_large(folder: Path, peers: Peers) -> None:
-    _beside_earlier("the tiled trace, as installed", generate(folder / "x10"), peers, 15, memory=True)
-
-
-def _beside_earlier(
-    title: str, trace: Path, peers: Peers, turns: int, *, installed: bool = True, memory: bool = False
-) -> None:
+def earlier(folder: Path, peers: Peers) -> None:
+    """Shows whether a change made things slower."""
     if not peers.earlier:
-        print(f"{title}: needs --earlier")
+        print("earlier needs --earlier")
         return
+    small = [path for name in ("qwen_h100", "owl_h100") if (path := PUBLIC / f"{name}.json.gz").exists()]
+    turns = dict.fromkeys(small or [OWN], 9) | {generate(folder / "x10"): 7, generate(folder / "x43", 43): 1}
     with tempfile.TemporaryDirectory() as scratch:
-        now = copy_of(ROOT, Path(scratch, "now"), installed=installed)
-        earlier = copy_of(peers.earlier, Path(scratch, "earlier"), installed=installed)
-        print(f"{title}\n{in_turns(trace, now, earlier, turns, memory=memory)}")
+        copies = installed(ROOT, Path(scratch, "now")), installed(peers.earlier, Path(scratch, "earlier"))
+        for trace, count in turns.items():
+            print(
+                f"{trace.parent.name}/{trace.name}\n{in_turns(trace, *copies, count, memory=trace.parent != PUBLIC)}"
+            )
 
 
 def stacks(folder: Path, peers: Peers) -> None:
@@ -182,10 +173,7 @@ def agreement(folder: Path, peers: Peers) -> None:
 
 
 def main() -> None:
-    parts = {
-        part.__name__: part
-        for part in (headline, earlier_small, earlier_large, stacks, growth, ranks, agreement)
-    }
+    parts = {part.__name__: part for part in (headline, earlier, stacks, growth, ranks, agreement)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; all by default")
     parser.add_argument("--hta", help="the Python of an environment with HolisticTraceAnalysis==0.5.0")
