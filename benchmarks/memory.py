@@ -59,8 +59,8 @@ def run(folder: Path, repeat: int) -> None:
         # torch's own counter for the recorded run.
         assert json.loads(data.read_bytes())["sections"][0]["metrics"]["peak_bytes"]["value"] == 4173638712
         print(f"Stacks with {more_frames} more frames, {path.stat().st_size / 1e6:.0f} MB:")
-        print(f"  pickle.load: {peer}, {peer.cpu_seconds:.2f} s of CPU")
-        print(f"  reportgen build --no-cache: {ours}, {ours.cpu_seconds:.2f} s of CPU")
+        print(f"  pickle.load: {peer}")
+        print(f"  reportgen build --no-cache: {ours}")
         print(
             f"  {ours.seconds / peer.seconds:.2f} times the time, {ours.peak_mb / peer.peak_mb:.2f} times the memory, "
             f"a page of {page.stat().st_size / 1e6:.2f} MB"

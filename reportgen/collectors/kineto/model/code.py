@@ -37,6 +37,7 @@ class Paths:
         """Parent and name."""
         self._depths: list[int] = []
         self._numbers: dict[tuple[int, str], int] = {}
+        self._paths: dict[int, tuple[str, ...]] = {-1: ()}
 
     def child(self, parent: int, name: str) -> int:
         """Past the deepest level, the parent stands for all below it."""
@@ -51,11 +52,10 @@ class Paths:
         return node
 
     def path(self, node: int) -> tuple[str, ...]:
-        names = []
-        while node >= 0:
-            node, name = self.nodes[node]
-            names.append(name)
-        return tuple(reversed(names))
+        if node not in self._paths:
+            parent, name = self.nodes[node]
+            self._paths[node] = (*self.path(parent), name)
+        return self._paths[node]
 
     def of_forest(self, forest: Forest, names: Sequence[str], counted: Array) -> Array:
         """Each span's path through the counted spans around it."""
