@@ -1,5 +1,6 @@
 """Turns torch's plain export into the trace that is kept: whole steps, our metadata, and compressed."""
 
+import gzip
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -30,12 +31,15 @@ def write_trace(
 ) -> None:
     """`earlier_compiles` are from before the recording, and may be those of other code in the same process."""
     content = export.read_bytes()
+    if content.startswith(b"\x1f\x8b"):
+        content = gzip.decompress(content)
     if unfinished_step is not None:
         content = _without_step(content, unfinished_step)
     metadata: dict[str, object] = {}
     if unprofiled_us:
         metadata["reportgen_unprofiled_step_us"] = round(median(unprofiled_us), 1)
-    if entries := [*_in_use(earlier_compiles, content), *compiles]:
+    earlier = [] if any(map(_is_first_compile, compiles)) else _in_use(earlier_compiles, content)
+    if entries := [*earlier, *compiles]:
         metadata["reportgen_compiles"] = entries[:_MOST_ENTRIES]
     end = content.rfind(b"}")
     if metadata and end > 0:
@@ -47,8 +51,7 @@ def _in_use(entries: Sequence[Entry], content: bytes) -> list[Entry]:
     """The entries of the functions that ran in the trace."""
     if not entries:
         return []
-    # `torch._dynamo.reset()` starts the numbers again.
-    firsts = [index for index, each in enumerate(entries) if each.get("id") == "0/0" and "function" in each]
+    firsts = [index for index, each in enumerate(entries) if _is_first_compile(each)]
     entries = entries[firsts[-1] if firsts else 0 :]
     regions = _REGION.findall(content)
     running = {number.decode() for number in regions}
@@ -59,6 +62,11 @@ def _in_use(entries: Sequence[Entry], content: bytes) -> list[Entry]:
     functions = {(each.get("file"), each.get("function")) for each in compiles}
     breaks = [each for each in entries if each["kind"] == "break"]
     return [*compiles, *(each for each in breaks if (each["file"], each["function"]) in functions)]
+
+
+def _is_first_compile(entry: Entry) -> bool:
+    """`torch._dynamo.reset()` starts the numbers again, so what came before it is void."""
+    return entry.get("id") == "0/0" and "function" in entry
 
 
 def _function_number(entry: Entry) -> str:

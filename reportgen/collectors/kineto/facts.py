@@ -689,6 +689,36 @@ class GraphBreak(Record, frozen=True):
         return f"Function {self.region}".strip()
 
 
+class CompileCause(Record, frozen=True):
+    """Why torch compiled a function again, or broke its graph, by torch's own account."""
+
+    kind: str
+    """`recompile` or `break`."""
+    topic: str
+    """What kind of reason it is, such as `size` or `branch`. Empty for one that is not known."""
+    function: str
+    place: str
+    code: str
+    reason: str
+    """The first guard that failed, or what broke the graph."""
+    count: int
+    time_us: float = 0
+    last_step: int | None = None
+    """None if it was before the recorded steps."""
+    is_eager: bool = False
+    """torch gave up, and runs the function without compiling it."""
+    hint: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{'Graph break' if self.kind == 'break' else 'Recompile'} in {self.function}, {self.place}"
+
+    @property
+    def is_expected(self) -> bool:
+        """Training and evaluation each need a graph."""
+        return self.topic == "mode" and self.count <= 2 and not self.is_eager
+
+
 class KeptMemory(Record, frozen=True):
     """Memory that one operator allocated in a step, and that was still in use when the trace ended."""
 
@@ -718,6 +748,7 @@ class WorkFacts(Record, frozen=True):
     compilations: tuple[Compilation, ...] = ()
     graph_breaks: tuple[GraphBreak, ...] = ()
     growth: MemoryGrowth | None = None
+    compile_causes: tuple[CompileCause, ...] = ()
 
 
 class KinetoFacts(Record, frozen=True):

@@ -2,6 +2,7 @@
 
 from reportgen.collectors.kineto.facts import (
     Compilation,
+    CompileCause,
     GraphBreak,
     KeptMemory,
     KinetoFacts,
@@ -21,6 +22,7 @@ def view(facts: KinetoFacts, page: Page) -> dict[str, object]:
         "work_lead": describe(work) if work else "",
         "work_table": _operations(page),
         "compilations": _compilations(found),
+        "compile_causes": _compile_causes(found),
         "graph_breaks": _graph_breaks(found),
         "growth": _growth(found.growth) if found.growth and found.growth.step_bytes > 0 else None,
         "kept": _kept(found.growth) if found.growth and found.growth.kept else None,
@@ -53,6 +55,18 @@ def _compilations(found: WorkFacts) -> Table:
         Column("Called from", field=lambda each: each.source or None, code=True),
     ]
     return Table(columns, found.compilations)
+
+
+def _compile_causes(found: WorkFacts) -> Table:
+    columns: list[Column[CompileCause]] = [
+        Column("What", field="name"),
+        Column("Reason", field="reason", code=True),
+        Column("Line", field=lambda each: each.code or None, code=True, optional=True),
+        Column("Compiles", "count", field=lambda each: each.count if each.time_us else None, optional=True),
+        Column("Time lost", "us", field=lambda each: each.time_us or None, bar=True, optional=True),
+        Column("Now runs", field=lambda each: "in eager mode" if each.is_eager else None, optional=True),
+    ]
+    return Table(columns, found.compile_causes)
 
 
 def _graph_breaks(found: WorkFacts) -> Table:

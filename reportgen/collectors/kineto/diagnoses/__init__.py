@@ -75,9 +75,9 @@ DIAGNOSES = (
         "warm_up", "warm_up", "First calls, which load kernels and make plans, take much of the trace."
     ),
     Diagnosis("outlier_step", "outlier_step", "One step takes far longer than the others."),
-    Diagnosis("work", "recompile", "`torch.compile` compiles again after the warm-up."),
-    Diagnosis("work", "memory_growth", "Allocated memory grows with every step."),
-    Diagnosis("work", "graph_break", "A compiled function is split into several graphs."),
+    Diagnosis("compiling", "recompile", "`torch.compile` compiles again, or has fallen back to eager mode."),
+    Diagnosis("memory_growth", "memory_growth", "Allocated memory grows with every step."),
+    Diagnosis("compiling", "graph_break", "A compiled function is split into several graphs."),
     Diagnosis("files", "unreadable", "One of several files could not be read."),
     Diagnosis("recording", "no_work", "A trace holds no operator and no kernel."),
     Diagnosis("recording", "truncated", "A trace breaks off, so its totals are too low."),

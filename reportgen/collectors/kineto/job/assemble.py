@@ -29,7 +29,7 @@ from reportgen.collectors.kineto.facts import (
 )
 from reportgen.collectors.kineto.read.arrays import Array
 from reportgen.collectors.kineto.tables.breakdowns import BREAKDOWNS, PHASES
-from reportgen.collectors.kineto.tables.compiling import COMPILATIONS, GRAPH_BREAKS
+from reportgen.collectors.kineto.tables.compiling import COMPILATIONS, COMPILE_CAUSES, GRAPH_BREAKS
 from reportgen.collectors.kineto.tables.files import Merged
 from reportgen.collectors.kineto.tables.memory import GROWTH
 from reportgen.collectors.kineto.tables.operators import KERNELS
@@ -189,7 +189,12 @@ def assemble(
         pipeline=balance.pipeline,
         world_size=max(file.header.world_size or 0 for file in merged.files) or None,
         efficiency=stored_efficiency(merged),
-        work=WorkFacts(merged[COMPILATIONS].stored(), merged[GRAPH_BREAKS].stored(), merged[GROWTH].heaviest),
+        work=WorkFacts(
+            merged[COMPILATIONS].stored(),
+            merged[GRAPH_BREAKS].stored(),
+            merged[GROWTH].heaviest,
+            merged[COMPILE_CAUSES].stored(),
+        ),
         phases=_phases(merged),
         details=tuple(details),
         left_out={

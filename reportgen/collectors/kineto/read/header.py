@@ -10,6 +10,7 @@ import msgspec
 
 from reportgen.collectors.kineto.discover.sniff import stated_place
 from reportgen.collectors.kineto.read.args import as_text, integer
+from reportgen.collectors.kineto.read.compiles import read_causes
 from reportgen.collectors.kineto.read.pieces import first_document
 from reportgen.collectors.kineto.read.repair import mendings
 from reportgen.collectors.kineto.read.trace import Header
@@ -54,6 +55,7 @@ def _header(fields: dict[str, Any], repaired: bool) -> Header:
         compute_major=_natural(devices[0].get("computeMajor")) if devices else None,
         software={key: shorten(as_text(value), 60) for key, value in software[:8]},
         unprofiled_step_us=_time(fields.get("reportgen_unprofiled_step_us")),
+        compile_causes=read_causes(fields.get("reportgen_compiles")),
         repaired=repaired,
     )
 

@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 
+from reportgen.collectors.kineto.facts import CompileCause
 from reportgen.collectors.kineto.read.arrays import Array
 
 Columns = dict[str, Array]
@@ -183,6 +184,8 @@ class Header:
     compute_major: int | None = None
     software: dict[str, str] = field(default_factory=dict)
     unprofiled_step_us: float | None = None
+    compile_causes: tuple[CompileCause, ...] | None = None
+    """None if the trace lacks torch's account of its compiles."""
     repaired: bool = False
     overwritten: bool = False
     """More text follows the end of the trace, as when two processes write one file."""

@@ -23,7 +23,7 @@ TABLES: tuple[Table[Any], ...] = (
     collectives.COLLECTIVES, collectives.COLLECTIVE_TOTALS,
     rooflines.ROOFLINE, rooflines.KINDS, rooflines.UNCOSTED, rooflines.USAGE, rooflines.GRAPHS,
     memory.PEAK, memory.GROWTH,
-    compiling.COMPILATIONS, compiling.GRAPH_BREAKS,
+    compiling.COMPILATIONS, compiling.GRAPH_BREAKS, compiling.COMPILE_CAUSES,
     work.WORK, work.OPERATIONS,
     recording.RECORDING, recording.COUNTERS, recording.ARGUMENTS,
     *breakdowns.BREAKDOWNS.values(),

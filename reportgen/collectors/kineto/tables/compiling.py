@@ -80,3 +80,12 @@ COMPILATIONS = Table(
     arrange=lambda rows: sorted(rows.top(rows.table.stored), key=lambda each: (each.step or 0, each.rank)),
 )
 GRAPH_BREAKS = Table("graph_breaks", _graph_breaks, key="region", stored=50, per_rank=50)
+# Every rank compiles the same code at the same time, so their times do not add up.
+COMPILE_CAUSES = Table(
+    "compile_causes",
+    lambda rank: rank.trace.header.compile_causes or (),
+    key="kind topic function place",
+    merge={"count": max, "time_us": max, "is_eager": or_},
+    weight=lambda each: (each.is_eager, each.count, each.time_us),
+    stored=50,
+)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from reportgen.collectors.kineto.facts import Compilation
+from reportgen.collectors.kineto.facts import Compilation, CompileCause
 from reportgen.collectors.kineto.model import RankModel, once, vocabulary
 from reportgen.collectors.kineto.model.code import Origin
 from reportgen.collectors.kineto.model.linked import COMMUNICATION, COMPUTE, Linked
@@ -21,7 +21,7 @@ from reportgen.collectors.kineto.read.args import dims, dtype_name, integer, lis
 from reportgen.collectors.kineto.read.arrays import Array, grouped, pick, sums
 from reportgen.collectors.kineto.read.trace import Kind, Trace
 from reportgen.collectors.kineto.tables.table import Rows, Table, Tables
-from reportgen.core.text import shorten
+from reportgen.core.text import and_more, shorten
 from reportgen.model import Operation, Record, Trait, Work, WorkCount
 from reportgen.roofline import aten
 
@@ -85,6 +85,10 @@ def _work(rank: RankModel) -> tuple[RankWork, _Listing]:
     found, counts = list(_operations(origin, step.rows, step.position)), _counts(run, step.position)
     tuned = counts.pop("tuned_launches", 0)
     steady = counts | {"launches": counts.get("launches", 0) - tuned}
+    causes = [each for each in run.trace.header.compile_causes or () if not each.is_expected]
+    # The regions of a step show its breaks, but nothing in it shows a recompile.
+    if recompiled := sum(each.kind == "recompile" for each in causes):
+        steady["recompiled"] = recompiled
     digests = (
         _digest(
             (
@@ -100,12 +104,21 @@ def _work(rank: RankModel) -> tuple[RankWork, _Listing]:
         counts=counts | {"operators": len(step.rows)},
         traits={
             name: Trait(value, origin.place_of(row)) for name, (value, row) in _traits(run, step.rows).items()
-        },
+        }
+        | ({} if run.trace.header.compile_causes is None else _compile_traits(causes)),
         has_shapes=bool(run.trace.host.inputs.any()),
         steps=(step.alike, len(run.steps)) if run.steps.numbers else None,
     )
     # The copies of a layer share a class and a source line, so they become one row.
     return work, _Listing(digests, _longest(Rows(_OF_A_RANK, found), _MOST_HELD))
+
+
+def _compile_traits(causes: list[CompileCause]) -> dict[str, Trait]:
+    traits = {}
+    for kind, name in (("break", "Graph breaks"), ("recompile", "Causes of recompiling")):
+        places = [each.place for each in causes if each.kind == kind]
+        traits[name] = Trait(str(len(places)), and_more(list(dict.fromkeys(places)), 3))
+    return traits
 
 
 def _digest(calls: Iterable[tuple[object, int]], counts: dict[str, int]) -> str:
