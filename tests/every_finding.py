@@ -20,7 +20,7 @@ from reportgen.pipeline import collect
 from reportgen.pipeline.worker import stored_result
 from tests.support import SHARED, check_evidence
 
-BUILT_IN = ("kineto", "mlir", "tree", "fusion", "metrics", "memory")
+BUILT_IN = ("kineto", "mlir", "tree", "fusion", "metrics", "memory", "run")
 _PROPERTY = "finding with evidence"
 _made = []
 """Functions that give the sections which wait for their check."""

@@ -1,10 +1,11 @@
 """What recording asks of an accelerator: waiting for it, letting go of it, and the state of its memory."""
 
+import mmap
 import os
 import pickle
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import torch
@@ -30,6 +31,21 @@ def synchronize() -> None:
 
 def uses_cuda() -> bool:
     return bool(torch.cuda.is_initialized())  # type: ignore[no-untyped-call]
+
+
+def is_capturing_graph() -> bool:
+    return uses_cuda() and torch.cuda.is_current_stream_capturing()
+
+
+def memory_in_use() -> tuple[str, int, int]:
+    """Whose memory, with its bytes now and at most so far. Without a GPU it is the process's, where Linux tells."""
+    if uses_cuda():
+        allocated = torch.cuda.memory_stats_as_nested_dict()["allocated_bytes"]["all"]
+        return "cuda", allocated["current"], allocated["peak"]
+    with suppress(OSError):
+        size = int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
+        return "host", size, size
+    return "host", 0, 0
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from reportgen.errors import ConfigError, ReportgenError, reason
 _COMMANDS = {
     "build": "Build the report that a config describes.",
     "quick": "Build a report from input files, with no config.",
+    "run": "Run an unchanged training script, and report on it.",
     "init": "Write a config to start from.",
     "check": "Validate a config and find its inputs, without building.",
     "schema": "Print the config's JSON Schema.",

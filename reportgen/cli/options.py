@@ -31,14 +31,21 @@ def output_options(command: CommandT) -> CommandT:
     )
 
 
-def delivery_options(command: CommandT) -> CommandT:
+def baseline_options(command: CommandT) -> CommandT:
     return _with_options(
         command,
-        output_options,
         click.option("--baseline", metavar="PATH", help="A report, its JSON or an archive to compare with."),
         click.option(
             "--archive", metavar="DIR", help="Compare with this archive, and then add the run to it."
         ),
+    )
+
+
+def delivery_options(command: CommandT) -> CommandT:
+    return _with_options(
+        command,
+        output_options,
+        baseline_options,
         click.option("-j", "--jobs", type=click.IntRange(min=1), help="Cores to use.  [default: all]"),
         click.option("--no-cache", is_flag=True, help="Read every input again, and do not use the cache."),
     )

@@ -302,12 +302,15 @@ def _number(findings: Sequence[Finding]) -> int:
 
 
 def _failure(document: Document) -> str:
+    # A crash is why sections and figures are missing.
+    if crash := next((each for _, each in failing_findings(document) if each.code == "run.crashed"), None):
+        return crash.message
     for section in document.sections:
         if section.status == "failed":
             return f"Section {code(section.id)} could not be collected: {one_line(section.error or '', 400)}"
     if broken := next((result for result in ranked_budgets(document) if result.failed), None):
-        changes = document.changes(broken.budget.section) if broken.status == "broken" else None
-        unlike = conditions_clause(changes, besides=broken.budget.metric)
+        is_broken = broken.status == "broken"
+        unlike = _conditions(document, broken.budget.section, broken.budget.metric) if is_broken else ""
         return _joined(broken.message, budget_cause(document, broken), unlike)
     failing = next(iter(failing_findings(document)), None)
     # The conclusions say which variant fails, and how the others compare.
@@ -349,14 +352,28 @@ def _story(document: Document, has_caveat: bool, answer: str = "") -> str:
     if noisy and not (moved and moved.change.outcome == "worse"):
         return _joined(max(noisy, key=lambda result: result.over_limit).message, others)
     if moved and moved.change.outcome == "worse":
-        where_else = same_work_clause(moved.changes, moved.name) or conditions_clause(moved.changes)
-        return _joined(_movement(moved), cause_clause(moved.changes, moved.name), where_else, others)
+        changes = document.changes(_explaining(document, moved.section, moved.name).id) or moved.changes
+        same = same_work_clause(changes, moved.name)
+        where_else = _joined(_conditions(document, "" if same else moved.section.id), same)
+        return _joined(_movement(moved), cause_clause(changes, moved.name), where_else, others)
     is_told = not moved or moved.change.outcome == "changed"
     lead = others or ("" if has_caveat else _none_worse(document))
     tally = f"{budget_tally(document.budgets)}." if document.budgets else ""
     counts = headline(document)
     said = _joined(lead, tally, answer) or ("" if has_caveat else f"{counts[0].upper()}{counts[1:]}.")
-    return _joined(said, "" if is_told or not moved else _movement(moved))
+    return _joined(said, "" if is_told or not moved else _movement(moved), _conditions(document))
+
+
+def _conditions(document: Document, section_id: str = "", besides: str = "") -> str:
+    """Those that changed in a section, and in the run of a script, whose settings hold for all sections."""
+    ids = [section_id, *(section.id for section in document.sections if section.collector == "run")]
+    return _joined(*(conditions_clause(document.changes(each), besides) for each in dict.fromkeys(ids)))
+
+
+def _explaining(document: Document, section: Section, name: str) -> Section:
+    """The step time of a whole run has no parts. The trace of the same run has them."""
+    traces = (each for each in document.sections if each.breakdowns and name in each.metrics)
+    return next(traces, section) if section.collector == "run" else section
 
 
 def _movement(moved: Moved) -> str:
@@ -377,12 +394,13 @@ def _news(document: Document) -> str:
 def _work_story(document: Document, moved: Moved | None) -> str:
     """A change of the work comes before the times, unless something else got worse in another section."""
     is_worse = moved is not None and moved.change.outcome == "worse"
-    for section in [moved.section] if moved and is_worse else document.sections:
+    own = moved and _explaining(document, moved.section, moved.name)
+    for section in [own] if own and is_worse else document.sections:
         if clause := work_clause(document.changes(section.id)):
-            is_own = moved and moved.section is section and moved.change.outcome != "changed"
+            is_own = moved and own is section and moved.change.outcome != "changed"
             effect = f"{moved.change.label} {movement(moved.change)}." if moved and is_own else ""
             # The clause has told of the shapes, but other hardware also explains a time.
-            unlike = conditions_clause(document.changes(section.id), besides="shapes") if effect else ""
+            unlike = _conditions(document, section.id if effect else "", besides="shapes")
             return _joined(f"The work of {code(section.id)} changed.", clause, effect, unlike)
     return ""
 
@@ -429,6 +447,8 @@ def budget_cause(document: Document, result: BudgetResult) -> str:
     if not change or ((change.delta > 0) != upper and result.budget.bound != "unchanged"):
         return ""
     name = result.budget.metric
+    if section := document.section(result.budget.section):
+        changes = document.changes(_explaining(document, section, name).id) or changes
     return _joined(work_clause(changes, 1), cause_clause(changes, name), same_work_clause(changes, name))
 
 

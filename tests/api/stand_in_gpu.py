@@ -52,6 +52,7 @@ class StandInGpu:
             autograd=torch.autograd,
             distributed=torch.distributed,
             OutOfMemoryError=torch.OutOfMemoryError,
+            empty=torch.empty,
             zeros=lambda *_, **__: None,
             version=SimpleNamespace(cuda="12.8"),
             _C=SimpleNamespace(_autograd=torch._C._autograd, _cuda_isHistoryEnabled=lambda: self.history),

@@ -120,8 +120,10 @@ def test_the_schema_covers_the_built_in_collectors():
     assert set(json.loads(run_cli("schema").stdout)["$defs"]) == {
         "fusion",
         "kineto",
+        "memory",
         "metrics",
         "mlir",
+        "run",
         "tree",
     }
 

@@ -1,0 +1,145 @@
+"""From the log of a run to its metrics, curves and findings."""
+
+import re
+import shlex
+import signal
+from collections.abc import Iterator
+from statistics import median
+from typing import get_args
+
+import msgspec
+
+from reportgen.collector import Collected, Job, Sampled
+from reportgen.collectors.run import RunOptions
+from reportgen.collectors.run.facts import RankSteps, RunFacts, Steps
+from reportgen.collectors.run.log import Kind, RankLog, RunLog
+from reportgen.core.decoding import as_utf8
+from reportgen.core.local_paths import with_short_source_paths
+from reportgen.core.text import code, one_line
+from reportgen.core.units import counted
+from reportgen.errors import InputError
+from reportgen.model import Curve, Finding
+
+_MOST_CONDITIONS = 100
+_MOST_RANKS = 64
+_OUT_OF_MEMORY = ("OutOfMemoryError", "MemoryError")
+_KILLED = -9
+_WORD = re.compile(r"\w")
+
+
+def collect(options: RunOptions, job: Job) -> Collected[RunFacts]:
+    log = _read(job)
+    first = log.ranks[0] if log.ranks else RankLog(0, (), ())
+    plain, ranks = _times(first, "plain"), list(map(_rank_steps, log.ranks))
+    device = first.memory[-1][1] if first.memory else ""
+    peak = max((each.peak_bytes or 0 for each in ranks), default=0)
+    trace = log.trace
+    facts = RunFacts(
+        command=one_line(shlex.join(log.command)),
+        ending=_ending(log, len(first.steps)),
+        duration_us=log.duration_us,
+        steps_by=log.steps_by,
+        kinds=tuple(
+            Steps(kind, len(times), round(median(times), 1), round(sum(times), 1))
+            for kind in get_args(Kind)
+            if (times := _times(first, kind))
+        ),
+        ranks=tuple(ranks[:_MOST_RANKS]),
+        traced=(trace.first, trace.last) if trace and trace.first and trace.last else None,
+        memory_of=device,
+    )
+    timed = [(step, us) for step, kind, us in first.steps if kind != "recorded"]
+    in_use = {step: size for step, kind, size, _ in first.memory if kind == device and size}
+    curves = {
+        "step_pace_us": _curve("Step time", "us", dict(timed)),
+        "peak_memory_bytes": _curve("Memory in use", "bytes", in_use),
+    }
+    return Collected(
+        facts,
+        metrics={
+            "step_pace_us": Sampled.median_of(plain) if plain else None,
+            # The step at which `--stop` ends a run is a matter of chance.
+            "steps": None if log.is_stopped else len(first.steps),
+            # The process's own memory includes the profiler's, so only a GPU's is a metric.
+            "peak_memory_bytes": peak if device == "cuda" else None,
+        },
+        findings=list(_findings(log, facts, len(first.steps))),
+        conditions={
+            one_line(name, 100): one_line(value, 200)
+            for name, value in list(log.conditions.items())[:_MOST_CONDITIONS]
+        },
+        curves={name: curve for name, curve in curves.items() if curve.x},
+    )
+
+
+def _read(job: Job) -> RunLog:
+    path, name = job.files[0], job.name(job.files[0])
+    job.limits.check("loaded_bytes", path.stat().st_size, f"{name}: its size")
+    try:
+        return msgspec.json.decode(as_utf8(path.read_bytes()), type=RunLog)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InputError(
+            f"{name}: not the log of a run ({error}); give what `reportgen run --keep` wrote"
+        ) from None
+
+
+def _times(rank: RankLog, wanted: str) -> list[float]:
+    return [us for _, kind, us in rank.steps if kind == wanted]
+
+
+def _rank_steps(rank: RankLog) -> RankSteps:
+    plain = _times(rank, "plain")
+    peak = max((peak for _, device, _, peak in rank.memory if device == rank.memory[-1][1]), default=None)
+    return RankSteps(rank.rank, len(rank.steps), round(median(plain), 1) if plain else None, peak or None)
+
+
+def _curve(label: str, unit: str, values: dict[int, float] | dict[int, int]) -> Curve:
+    return Curve(label, unit, "step", tuple(values), tuple(values.values()))
+
+
+def _ending(log: RunLog, steps: int) -> str:
+    when = f"after {counted(steps, 'step')}" if steps else "before its first step ended"
+    if crash := log.crash:
+        who = f"Rank {crash.rank}" if crash.rank is not None and len(log.ranks) > 1 else "The script"
+        what = "ran out of memory" if crash.error in _OUT_OF_MEMORY else "crashed"
+        what = "was interrupted" if crash.error == "KeyboardInterrupt" else what
+        place = f", at {code(with_short_source_paths(crash.place), 200)}" if crash.place else ""
+        said = with_short_source_paths(next(filter(_WORD.search, crash.message.splitlines()), "").strip())
+        return f"{who} {what} {when}{place}: {code(f'{crash.error}: {said}' if said else crash.error, 400)}."
+    if log.exit_code < 0:
+        name = next((each.name for each in signal.Signals if each == -log.exit_code), -log.exit_code)
+        why = " The system does that when it runs out of memory." if log.exit_code == _KILLED else ""
+        return f"The script was killed by {name} {when}.{why}"
+    if log.exit_code:
+        return f"The script failed with exit code {log.exit_code} {when}."
+    return f"`--stop` ended the script {when}." if log.is_stopped else "The script ran to its end."
+
+
+def _findings(log: RunLog, facts: RunFacts, steps: int) -> Iterator[Finding]:
+    if log.exit_code:
+        is_memory = log.exit_code == _KILLED or (log.crash and log.crash.error in _OUT_OF_MEMORY)
+        remedy = (
+            "Lower the batch size, or checkpoint activations."
+            if is_memory
+            else "See the script's own output."
+        )
+        yield Finding("error", "run.crashed", "script", facts.ending, remedy, "ending")
+    for fault in log.faults[:1]:
+        message = f"reportgen stopped watching, so later steps are missing: {code(fault, 300)}."
+        remedy = "The script was not affected. Use `reportgen.record` in the loop instead."
+        yield Finding("warning", "run.fault", "reportgen", message, remedy, "ending")
+    if not (log.trace or log.exit_code or log.faults):
+        if steps:
+            message = f"None of the run's {counted(steps, 'step')} was recorded."
+            remedy = "Run 20 steps or more, on the main thread."
+        else:
+            message = "No step was seen: no optimiser stepped, and no model was called without one."
+            remedy = "Check that the script runs torch. If it does, use `reportgen.record` in its loop."
+        yield Finding("warning", "run.no_trace", "trace", message, remedy, "ending")
+    if log.trace and not log.trace.is_settled:
+        message = (
+            "The step time had not settled when the trace was recorded, so those steps may not be typical."
+        )
+        yield Finding(
+            "info", "run.unsettled", "trace", message, "Run more steps.", "ending", completeness=True
+        )

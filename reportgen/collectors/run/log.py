@@ -1,0 +1,47 @@
+"""The file `run.json`, which `reportgen run` writes and this collector reads."""
+
+from typing import Literal
+
+from reportgen.model import Record
+
+Kind = Literal["plain", "first", "compile", "validation", "recorded"]
+"""Only plain steps count for the step time. A recorded one ran under a profiler or with memory history."""
+
+
+class RankLog(Record, frozen=True):
+    rank: int
+    steps: tuple[tuple[int, Kind, float], ...]
+    """The number, the kind and the microseconds of each."""
+    memory: tuple[tuple[int, str, int, int], ...]
+    """After some steps: the number, the device, and the bytes in use then and at most so far."""
+
+
+class Trace(Record, frozen=True):
+    first: int | None = None
+    last: int | None = None
+    is_settled: bool = True
+    is_scripts: bool = False
+    """It comes from the script's own profiler."""
+
+
+class Crash(Record, frozen=True):
+    error: str
+    message: str
+    place: str
+    """The innermost line of the user's own code."""
+    rank: int | None
+
+
+class RunLog(Record, frozen=True):
+    command: tuple[str, ...]
+    exit_code: int
+    """Minus the number of a signal that ended the script."""
+    duration_us: int
+    steps_by: str
+    ranks: tuple[RankLog, ...]
+    conditions: dict[str, str]
+    trace: Trace | None = None
+    crash: Crash | None = None
+    faults: tuple[str, ...] = ()
+    is_stopped: bool = False
+    """`--stop` ended the script."""

@@ -1,0 +1,89 @@
+"""Decides which steps are recorded. The ranks agree through files, because a collective would change the job."""
+
+import json
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+LATEST_FIRST_STEP = 15
+"""With the default five steps, a run of 20 then has a whole trace."""
+
+_STEPS_TO_COMPARE = 3
+_SETTLED_WITHIN = 0.1
+# A rank learns of a decision at the end of a step, and may be one step ahead.
+_NOTICE_FOR_RANKS = 2
+_MOST_TRACES = 3
+_MOST_STEPS_BEFORE_STOP = 200
+
+
+class Decision(NamedTuple):
+    first_step: int
+    """Of a trace, or the first that no longer runs."""
+    is_settled: bool = False
+    is_stop: bool = False
+
+
+class Plan:
+    def __init__(self, stem: Path, ranks: int, local_ranks: int, *, stop: bool) -> None:
+        self._stem, self._wants_stop = stem, stop
+        self._notice = _NOTICE_FOR_RANKS if ranks > 1 else 0
+        # Ranks on other machines cannot see the files, so they all keep to the latest step.
+        self._may_choose = local_ranks >= ranks
+        self._recent: deque[float] = deque(maxlen=2 * _STEPS_TO_COMPARE)
+        self._taken = 0
+        self._has_trace = self._is_final = False
+        self.next: Decision | None = None
+
+    @property
+    def recent_us(self) -> list[float]:
+        """The latest steps that ran undisturbed."""
+        return list(self._recent)
+
+    def timed(self, step_us: float) -> None:
+        self._recent.append(step_us)
+
+    def compiled(self) -> None:
+        self._recent.clear()
+
+    def traced(self, *, is_enough: bool, is_settled: bool) -> None:
+        self.next = None
+        self._has_trace |= is_enough
+        self._is_final = (is_enough and (is_settled or not self._may_choose)) or self._taken >= _MOST_TRACES
+
+    def needs_no_trace(self) -> None:
+        self._is_final = True
+        self.next = self.next if self.next and self.next.is_stop else None
+
+    def update(self, steps_done: int) -> None:
+        """Sets `next` to the decision that another rank has made, or else to the one that is due."""
+        if self.next or (self._is_final and not self._wants_stop):
+            return
+        due = self._due(steps_done + 1 + self._notice)
+        if self._notice:
+            path = self._stem.with_suffix(f".{self._taken}")
+            if due:
+                with suppress(FileExistsError), path.open("x", encoding="ascii") as stream:
+                    stream.write(json.dumps(due))
+            try:
+                due = Decision(*json.loads(path.read_bytes()))
+            except (FileNotFoundError, ValueError):
+                due = None
+        self.next, self._taken = due, self._taken + bool(due)
+
+    def _due(self, first_step: int) -> Decision | None:
+        if self._is_final or (self._wants_stop and self._has_trace and first_step > _MOST_STEPS_BEFORE_STOP):
+            return Decision(first_step, is_stop=True) if self._wants_stop else None
+        if self._may_choose and self._is_settled():
+            return Decision(first_step, is_settled=True)
+        if not self._has_trace and first_step >= LATEST_FIRST_STEP:
+            return Decision(first_step, self._is_settled())
+        return None
+
+    def _is_settled(self) -> bool:
+        times = self.recent_us
+        if len(times) < 2 * _STEPS_TO_COMPARE:
+            return False
+        earlier, later = median(times[:_STEPS_TO_COMPARE]), median(times[_STEPS_TO_COMPARE:])
+        return abs(later - earlier) <= _SETTLED_WITHIN * later

@@ -1,0 +1,220 @@
+"""Which calls are steps, and which steps are recorded. The hooks are put into this process, under a clock of ours."""
+
+import gzip
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from reportgen.run.gather import gather
+from reportgen.run.journal import Journal
+from reportgen.run.plan import Plan
+from tests.api.stand_in_gpu import StandInGpu
+from tests.support import build_report, check_page
+
+torch = pytest.importorskip("torch")
+
+
+class Watched:
+    def __init__(self, folder, monkeypatch, stop=False):
+        from reportgen.run import hooks
+
+        # dynamo notes torch's functions when it is imported, and must not keep ours for later tests.
+        pytest.importorskip("torch._dynamo").reset()
+        profile = torch.autograd.profiler.profile
+        for owner, name in [
+            (torch.nn.Module, "__call__"),
+            (torch.optim.Optimizer, "profile_hook_step"),
+            (profile, "_prepare_trace"),
+            (profile, "export_chrome_trace"),
+        ]:
+            monkeypatch.setattr(owner, name, vars(owner)[name])
+        self.now_ns, self.folder = 0, folder
+        monkeypatch.setattr(
+            "reportgen.capture.clock.time", SimpleNamespace(perf_counter_ns=lambda: self.now_ns)
+        )
+        monkeypatch.setattr("reportgen.run.watcher._SECONDS_BETWEEN_ENTRIES", -1)
+        monkeypatch.setattr(
+            "reportgen.capture.compiles.CompileLog.news", lambda _, step: self.compiles.pop(step, [])
+        )
+        self.compiles = {}
+        self.journal = Journal(str(folder), 5, stop)
+        self.model = torch.nn.Linear(2, 2)
+        hooks.install(self.journal)
+
+    def optimizer(self):
+        class Descent(torch.optim.Optimizer):
+            """A new class, because torch hooks each class only once."""
+
+            def step(self):
+                pass
+
+        return Descent(self.model.parameters(), {"lr": 0.1})
+
+    def work(self, milliseconds=10, grad=True):
+        with torch.set_grad_enabled(grad):
+            self.model(torch.ones(3, 2))
+        self.now_ns += milliseconds * 1_000_000
+
+    def train(self, times):
+        optimizer = self.optimizer()
+        for each in times:
+            self.work(each)
+            optimizer.step()
+
+    def log(self, error=None):
+        self.journal.end(error)
+        (kept := self.folder / "kept").mkdir()
+        self.sections = gather(self.folder, kept, ["job.py"], 1 if error else 0, 1)
+        return json.loads((kept / "run.json").read_bytes())
+
+    def trace(self):
+        return json.loads(gzip.decompress((self.folder / "kept" / "rank0.json.gz").read_bytes()))
+
+    def codes(self):
+        report = build_report(self.sections[0])
+        check_page(report)
+        return [each.code for each in report.sections[0].findings]
+
+
+@pytest.fixture
+def job(tmp_path, monkeypatch):
+    watched = Watched(tmp_path, monkeypatch)
+    yield watched
+    watched.journal.end()
+
+
+def kinds(log):
+    return "".join(kind[0] for _, kind, _ in log["ranks"][0]["steps"])
+
+
+def times(log):
+    return [us / 1000 for _, _, us in log["ranks"][0]["steps"]]
+
+
+def test_a_steady_run_is_recorded_once_and_its_real_step_time_is_kept(job):
+    job.train([500, *[10] * 19])
+    log = job.log()
+    assert (kinds(log), log["trace"]) == ("fpppppprrrrrpppppppp", {"first": 8, "last": 12})
+    assert job.trace()["reportgen_unprofiled_step_us"] == 10_000
+    assert log["conditions"] == {
+        "batch size": "3",
+        "optimizer": "Descent",
+        "learning rate": "0.1",
+        "options": "none",
+    }
+    assert job.codes() == []
+
+
+def test_twenty_steps_that_never_settle_still_get_a_whole_trace(job):
+    job.train([2**step for step in range(20)])
+    assert job.log()["trace"] == {"first": 15, "last": 19, "is_settled": False}
+    assert job.codes() == ["run.unsettled"]
+
+
+def test_a_trace_from_before_compiling_was_over_is_replaced(job):
+    job.compiles = {step: [{"kind": "compile", "id": "0/1"}] for step in range(1, 25, 4)}
+    job.train([10] * 40)
+    assert job.log()["trace"] == {"first": 28, "last": 32}
+    assert len(job.trace()["reportgen_compiles"]) == 6
+
+
+@pytest.mark.parametrize(
+    ("steps", "trace", "codes"), [(5, None, ["run.no_trace"]), (9, {"first": 8, "last": 9}, [])]
+)
+def test_a_short_run_keeps_the_steps_that_were_complete(job, steps, trace, codes):
+    job.train([10] * steps)
+    assert (job.log().get("trace"), job.codes()) == (trace, codes)
+
+
+def test_accumulation_and_two_optimisers_make_one_step(job):
+    first, second = job.optimizer(), job.optimizer()
+    for _ in range(4):
+        job.work(1)
+        job.work(2)
+        first.step()
+        job.work(4)
+        second.step()
+    assert times(job.log())[1:] == [7, 7, 7]
+
+
+def test_validation_is_told_from_a_teacher_and_stays_out_of_the_trace(job):
+    for _ in range(3):
+        job.work(grad=False)
+    optimizer = job.optimizer()
+    for step in range(1, 17):
+        for _ in range(4 if step in (4, 12) else 1):
+            job.work(grad=False)
+        job.work()
+        optimizer.step()
+    log = job.log()
+    assert (kinds(log), log["trace"]) == ("fppvpppprrrrpppp", {"first": 9, "last": 11})
+    names = [event["name"] for event in job.trace()["traceEvents"]]
+    assert names.count("aten::linear") == 3 * 2
+
+
+def test_without_an_optimiser_each_call_of_the_model_is_a_step(job):
+    job.model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 2))
+    for _ in range(14):
+        job.work(grad=False)
+        torch.nn.MSELoss()(torch.ones(1), torch.ones(1))
+    log = job.log()
+    assert (log["steps_by"], kinds(log)) == ("module", "fpppppprrrrrpp")
+
+
+@pytest.mark.parametrize("exports", [True, False])
+def test_the_scripts_own_profiler_takes_over(job, exports):
+    job.train([10] * 9)
+    with torch.profiler.profile() as profiler, torch.profiler.record_function("theirs"):
+        job.train([10] * 2)
+    if exports:
+        profiler.export_chrome_trace(str(job.folder / "theirs.json.gz"))
+    job.train([10] * 12)
+    log = job.log()
+    assert (log["trace"], kinds(log)[7:]) == ({"is_scripts": True}, "rrrr" + "p" * 12)
+    assert "theirs" in [event["name"] for event in job.trace()["traceEvents"]]
+
+
+def test_a_fault_of_ours_does_not_stop_the_training(job, monkeypatch):
+    monkeypatch.setattr("reportgen.capture.profiler.StepProfiler.step", lambda _: 1 / 0)
+    job.train([10] * 20)
+    assert job.log()["faults"] == ["ZeroDivisionError: division by zero"]
+    assert job.codes() == ["run.fault"] and not torch.autograd._profiler_enabled()
+
+
+def test_stop_ends_the_script_after_the_trace(tmp_path, monkeypatch):
+    job = Watched(tmp_path, monkeypatch, stop=True)
+    with pytest.raises(SystemExit, match="0"):
+        job.train([10] * 100)
+    log = job.log()
+    assert (len(kinds(log)), log["is_stopped"], job.codes()) == (12, True, [])
+
+
+def test_on_a_gpu_only_the_trace_waits_and_no_timed_step_has_memory_history(job, monkeypatch):
+    gpu, optimizer = StandInGpu(monkeypatch), job.optimizer()
+    for _ in range(18):
+        job.work()
+        gpu.log.append("step")
+        optimizer.step()
+    assert gpu.log == [
+        *["history on", "step", "step", "history off", *["step"] * 6],
+        *["wait", "wait", "start on CUDA", *["step"] * 5, "wait", "stop with teardown 1", *["wait"] * 10],
+        *["history on", "step", "step", "step", "snapshot", "history off", "step", "step"],
+    ]
+    log = job.log(torch.OutOfMemoryError())
+    assert (kinds(log), gpu.log[-1], set(times(log))) == ("frpppppprrrrrrrrpp", "snapshot", {gpu.STEP_MS})
+    assert [each["id"] for each in job.sections] == ["run", "kineto", "memory"]
+    assert build_report(job.sections[0]).sections[0].metrics["peak_memory_bytes"].value == 2048
+
+
+def test_ranks_follow_the_first_decision_and_ranks_of_several_machines_a_fixed_one(tmp_path):
+    settled, restless = (Plan(tmp_path / "plan", 2, 2, stop=False) for _ in range(2))
+    far = Plan(tmp_path / "far", 16, 8, stop=False)
+    for _ in range(6):
+        settled.timed(10)
+        far.timed(10)
+    for plan in (settled, restless, far):
+        plan.update(7)
+    assert (settled.next.first_step, restless.next.first_step, far.next) == (10, 10, None)
+    far.update(12)
+    assert far.next.first_step == 15
