@@ -36,7 +36,7 @@ class Weighed(NamedTuple):
     label: str
     gains: list[Figure]
     losses: list[Figure]
-    """What is worse, missing, or changed in a direction that nobody has called good."""
+    """What is worse, missing, not comparable, or changed in a direction that nobody has called good."""
     slight_losses: list[Figure]
     fault: str
     """The message of a budget that it broke, or of an error."""
@@ -97,12 +97,30 @@ def _weighed(document: Document, groups: Sequence[Variants], label: str) -> Weig
             if change.outcome == "better" and (is_notable(change) or first.names_from_input):
                 # A collector knows which of its metrics matters most. The order of a file's keys says nothing.
                 gains += [figure] if first.names_from_input or figure.decides else []
-            elif is_news(first, change) or (change.outcome == "worse" and _is_a_cost(first, name, deciding)):
+            elif (
+                is_news(first, change)
+                or (change.measured_differently and first.names_from_input)
+                or (change.outcome == "worse" and _is_a_cost(first, name, deciding))
+            ):
                 losses.append(figure)
         faults += _faults(document, group, own.section)
     gains, losses = (sorted(each, key=_weight) for each in (gains, losses))
     slight = [each for each in losses if not is_notable(each.change)]
-    return Weighed(label, gains, [each for each in losses if each not in slight], slight, "".join(faults[:1]))
+    losses = [each for each in losses if is_notable(each.change)]
+    # A gain in the last digit is no lead for a variant that really loses something.
+    gains = [each for each in gains if is_notable(each.change) or not losses]
+    return Weighed(label, gains, losses, slight, "".join(faults[:1]))
+
+
+def unweighed(document: Document, groups: Sequence[Variants]) -> list[str]:
+    """The user's own numbers that the first variant lacks, so that nothing is known of their loss."""
+    return [
+        metric.label or name
+        for group in groups
+        if (variants := members(document, group)) and variants[0].section.names_from_input
+        for name, metric in metrics_of(variants).items()
+        if name not in variants[0].section.metrics
+    ]
 
 
 def _is_a_cost(section: Section, name: str, deciding: str | None) -> bool:

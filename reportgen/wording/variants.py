@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from reportgen.core.deltas import a_step, bounded, from_to, told_apart
 from reportgen.core.text import and_more, code, one_line
 from reportgen.core.units import human
-from reportgen.judge.ranking import NOTABLE_PERCENT
+from reportgen.judge.ranking import NOTABLE_PERCENT, is_notable
 from reportgen.judge.variants import (
     Figure,
     Variant,
@@ -17,6 +17,7 @@ from reportgen.judge.variants import (
     metrics_of,
     ratio_of,
     size_of,
+    unweighed,
     weigh,
 )
 from reportgen.model import Change, Document, SectionChanges, Variants
@@ -71,6 +72,9 @@ def _conclusion(document: Document, groups: Sequence[Variants]) -> Iterator[str]
         yield _lead(leader, first.label, rivals)
         if leader not in sound and len(others) > 1:
             yield _best_without_loss(sound, first.label)
+        yield _other_lead(ranked, told=[leader, *sound[:1]])
+    if lacking := unweighed(document, groups):
+        yield f"{code(first.label)} lacks {and_more(lacking, _MOST_LOSSES)}, which the verdict leaves out."
     for each in [each for each in weighed if each.fault][:_MOST_FAULTS]:
         yield f"{code(each.label)} fails: {one_line(each.fault, 200)}"
 
@@ -88,15 +92,27 @@ def _lead(leader: Weighed, first: str, rivals: Sequence[str]) -> str:
     return f"{change.label} is {word} in {where}: {new}{a_step(change)}, against {old} in {code(first)}{times}{but}."
 
 
-def _losses(figures: Sequence[Figure]) -> str:
-    def told(change: Change) -> str:
-        if change.new is None:
-            return f"{change.label} is missing"
-        return "{} {} from {} to {}".format(
-            change.label, "rose" if change.delta > 0 else "fell", *from_to(change)
-        )
+def _other_lead(ranked: Sequence[Weighed], told: Sequence[Weighed]) -> str:
+    """The largest gain of another variant, in a metric in which those that were named gain nothing."""
+    known = {figure.change.label for each in told for figure in each.gains}
+    for each in ranked:
+        if each.gains[0].change.label not in known and is_notable(each.gains[0].change):
+            losses = _losses([*each.losses, *each.slight_losses])
+            return f"In {code(each.label)}, {_told(each.gains[0].change)}{losses and f', but {losses}'}."
+    return ""
 
-    return and_more([told(each.change) for each in figures], _MOST_LOSSES, "more got worse or changed")
+
+def _losses(figures: Sequence[Figure]) -> str:
+    return and_more([_told(each.change) for each in figures], _MOST_LOSSES, "more got worse or changed")
+
+
+def _told(change: Change) -> str:
+    if change.new is None:
+        return f"{change.label} is missing"
+    if change.measured_differently:
+        return f"{change.label} was measured differently"
+    old, new = from_to(change)
+    return f"{change.label} {'rose' if change.delta > 0 else 'fell'} from {old} to {new}"
 
 
 def _best_without_loss(sound: Sequence[Weighed], first: str) -> str:

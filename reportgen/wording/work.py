@@ -1,7 +1,9 @@
 """The work of a step, and its comparison, in words."""
 
+from reportgen.core.deltas import presence
 from reportgen.core.text import code, one_line
 from reportgen.core.units import counted, is_timed
+from reportgen.judge.causes import cause
 from reportgen.model import SectionChanges, Work
 
 
@@ -26,6 +28,9 @@ def same_work_clause(changes: SectionChanges | None, metric: str) -> str:
     if not (
         changes and changes.work and changes.work.same and change and change.moved and is_timed(change.unit)
     ):
+        return ""
+    # Something outside the typical step, such as a recompile, came or went. The machine is not to blame for that.
+    if (found := cause(changes, metric)) and not found.is_spread and presence(found.parts[0]):
         return ""
     same = (
         "The work is the same"

@@ -281,3 +281,29 @@ def test_a_faster_variant_loses_by_more_memory_and_not_by_a_less_busy_device():
 
     assert "but" not in verdict(x=traced(1000, 95, 10), y=traced(500, 50, 10))
     assert "but Size rose" in verdict(x=traced(1000, 95, 10), y=traced(500, 50, 20))
+
+
+def test_a_gain_in_the_last_digit_is_no_lead_beside_a_real_loss():
+    said = verdict(a={"latency": 40, "top1": 0.7}, b={"latency": 400, "top1": 0.7001})
+    assert "latency is lowest in a" in said and "highest" not in said
+
+
+def test_a_variant_that_gains_in_another_metric_is_named_too():
+    a = {"latency": 40, "top1": 0.5}
+    said = verdict(a=a, b=a | {"latency": 20}, c=a | {"top1": 0.7})
+    assert "latency is lowest in b" in said and "In c, top1 rose from 0.5 to 0.7." in said
+
+
+def test_a_number_that_could_not_be_weighed_is_named():
+    fast = {"latency": 10, "top1": "41%"}
+    assert "but top1 was measured differently" in verdict(a={"latency": 40, "top1": 0.7}, b=fast)
+    assert "a lacks top1" in verdict(a={"latency": 40}, b=fast)
+
+
+@pytest.mark.parametrize(("slower", "is_said"), [({"mm": 100, "compiling": 400}, False), ({"mm": 500}, True)])
+def test_the_machine_is_not_blamed_for_a_part_that_appeared(slower, is_said):
+    def step(times):
+        metrics = {"time": timed(sum(times.values()), 1)}
+        return section(metrics, breakdowns={"ops": parts(times, steps=4)}, work=_work(mm=1))
+
+    assert ("look at the machine" in first_line(judged(step({"mm": 100}), step(slower)))) == is_said
