@@ -55,6 +55,8 @@ class MetricSpec:
     """Raise it when the same input gives a new value. Older values then count as measured differently."""
     is_setting: bool = False
     """A number that is also among the `conditions`. The report keeps it as a metric only if a budget names it."""
+    take: str = ""
+    """Only for the `metrics` section. See `model.Metric`."""
 
 
 @dataclass(frozen=True)

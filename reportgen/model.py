@@ -75,6 +75,9 @@ class Metric(Record, frozen=True):
     doubt: Doubt | None = None
     is_setting: bool = False
     """It was chosen, not measured. It is among the `conditions`, and stays a metric only if a budget names it."""
+    take: str = ""
+    """Of a user's own number: the option `take`, or `default`. Its revision also follows the form of the input, so
+    values with the same `take` are compared whatever their revisions are."""
 
     @property
     def per_step(self) -> int | float:

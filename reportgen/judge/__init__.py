@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from reportgen.judge.baseline import BaselineRun, Found, bare, with_values
+from reportgen.judge.baseline import BaselineRun, Found, bare, has_value, with_values
 from reportgen.judge.budgets import check_budget, with_full_name
 from reportgen.judge.compare import compare
 from reportgen.judge.doubts import failed_if_in_doubt, without_settings
@@ -23,12 +23,7 @@ def judge(
     budgets = [with_full_name(budget, document) for budget in budgets]
     sections = [without_settings(with_largest_parts(each, budgets), budgets) for each in document.sections]
     before = _pairing(sections, baseline.run).before if baseline.run else {}
-
-    def fails(budget: Budget, section: Section, old: Section | None) -> bool:
-        pairing = Pairing({section.id: old} if old else {}, ())
-        return check_budget(budget, replace(document, sections=(section,)), pairing).failed
-
-    settled = tuple(failed_if_in_doubt(each, before.get(each.id), budgets, fails) for each in sections)
+    settled = tuple(failed_if_in_doubt(each, before.get(each.id), budgets) for each in sections)
     document = replace(document, sections=settled)
     return with_verdict(capped(accept(_measured(document, baseline, budgets), ignores)))
 
@@ -67,11 +62,9 @@ def _measured(document: Document, baseline: Found, budgets: Sequence[Budget]) ->
         return replace(document, budgets=tuple(check_budget(budget, document, None) for budget in budgets))
     pairing = _pairing(document.sections, run)
     document = compare(document, run, pairing)
+    origins = {budget: run.origins.get(budget.key) for budget in budgets if budget.needs_baseline}
     results = tuple(
-        replace(check_budget(budget, document, pairing), baseline=run.origins.get(budget.key))
-        if budget.needs_baseline
-        else check_budget(budget, document, pairing)
-        for budget in budgets
+        replace(check_budget(each, document, pairing), baseline=origins.get(each)) for each in budgets
     )
     assert document.comparison
     kept = _kept(document.sections, results, pairing)
@@ -81,10 +74,18 @@ def _measured(document: Document, baseline: Found, budgets: Sequence[Budget]) ->
 def _kept(
     sections: Sequence[Section], results: Sequence[BudgetResult], pairing: Pairing
 ) -> tuple[Section, ...]:
-    """A value that only the noise let through must not be what the next run is held to."""
-    doubted = [result.budget for result in results if result.over_limit]
+    """The next run is held to the baseline's value if this run lacks it, or if only the noise let this run pass."""
+
+    def names(section: Section) -> set[str]:
+        return {
+            result.budget.metric
+            for result in results
+            if result.budget.section == section.id and result.budget.needs_baseline
+            if result.over_limit or not has_value(section, result.budget.metric)
+        }
+
     return tuple(
-        with_values(bare(section), pairing.before[section.id], names)
+        with_values(bare(section), pairing.before[section.id], own)
         for section in sections
-        if (names := {budget.metric for budget in doubted if budget.section == section.id})
+        if section.id in pairing.before and (own := names(section))
     )

@@ -54,7 +54,7 @@ def as_next_baseline(document: Document) -> tuple[Section, ...]:
     """The sections of a stored report, with the values that it kept from its own baseline."""
     kept = {section.id: section for section in document.comparison.kept} if document.comparison else {}
     return tuple(
-        with_values(section, own, [*own.metrics, *own.breakdowns])
+        with_values(section, own, [*own.metrics, *own.breakdowns, WORK])
         if (own := kept.get(section.id))
         else section
         for section in document.sections

@@ -21,6 +21,7 @@ from reportgen.judge.noise import (
     mismatch,
     not_comparable,
     ranks_of,
+    same_definition,
 )
 from reportgen.judge.pairing import Pairing
 from reportgen.judge.parts import direction, sum_of_parts
@@ -70,17 +71,30 @@ def check_budget(budget: Budget, document: Document, pairing: Pairing | None) ->
         lacking = "the baseline lacks it" if pairing else "there is no baseline"
         if budget.bound == "unchanged" and budget.metric == WORK and WORK not in section.metrics:
             return _work(budget, document, section, old, lacking)
-        measured = (_metric if budget.part is None else _part)(budget, old, comparable(section))
-        if not budget.needs_baseline:
-            return _absolute(budget, measured)
-        limit = Limit(0, False) if budget.bound == "unchanged" else _limit(budget, measured.change.unit)
-        if measured.change.measured_differently or measured.change.old is None:
-            return _skipped(budget, lacking, measured.change, revised=measured.change.measured_differently)
-        return _relative(budget, measured, limit)
+        return _value(budget, section, old, lacking)
     except _UnmeasuredError as error:
         why, remedy = error.args
         message = f"The budget on {_target(budget)} cannot be checked: {why}."
         return BudgetResult(budget, "unmeasured", message, remedy=remedy)
+
+
+def fails(budget: Budget, section: Section, old: Section | None) -> bool:
+    """Whether a budget on a metric would fail the run, given the section's counterpart in the baseline."""
+    try:
+        return _value(budget, section, old and comparable(old), "").failed
+    except _UnmeasuredError:
+        return True
+
+
+def _value(budget: Budget, section: Section, old: Section | None, lacking: str) -> BudgetResult:
+    """`lacking` says why there is no baseline value, if there is none."""
+    measured = (_metric if budget.part is None else _part)(budget, old, comparable(section))
+    if not budget.needs_baseline:
+        return _absolute(budget, measured)
+    limit = Limit(0, False) if budget.bound == "unchanged" else _limit(budget, measured.change.unit)
+    if measured.change.measured_differently or measured.change.old is None:
+        return _skipped(budget, lacking, measured.change, revised=measured.change.measured_differently)
+    return _relative(budget, measured, limit)
 
 
 def _counterpart(budget: Budget, section: Section, pairing: Pairing) -> Section | None:
@@ -121,7 +135,7 @@ def _metric(budget: Budget, old: Section | None, new: Section) -> _Measured:
     if budget.per_step and not metric.steps:
         raise _UnmeasuredError("`per_step` is set, and this metric has no steps", "Remove `per_step`.")
     earlier = old.metrics.get(budget.metric) if old and budget.needs_baseline else None
-    if earlier and earlier.revision == metric.revision and (why := mismatch(earlier, metric)):
+    if earlier and same_definition(earlier, metric) and (why := mismatch(earlier, metric)):
         raise _UnmeasuredError(why, _ACCEPT)
     change = metric_change(budget.metric, earlier, metric, per_step=budget.per_step)
     steps = metric.steps or 1 if change.per_step and not budget.per_step else 1

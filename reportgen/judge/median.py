@@ -7,7 +7,7 @@ from statistics import median, median_low
 from msgspec.structs import replace
 
 from reportgen.collector import MAD_TO_SIGMA
-from reportgen.judge.noise import Sample, comparable, in_unit_of, mismatch, sample_of
+from reportgen.judge.noise import Sample, comparable, in_unit_of, mismatch, same_definition, sample_of
 from reportgen.model import Breakdown, Metric, Section
 
 
@@ -35,7 +35,7 @@ def _median_metric(metrics: Sequence[Metric]) -> Metric:
     alike = [
         in_unit_of(newest, each)
         for each in metrics
-        if (each.revision, each.only) == (newest.revision, newest.only) and not mismatch(each, newest)
+        if same_definition(each, newest) and each.only == newest.only and not mismatch(each, newest)
     ]
     per_step = newest.total and len({each.steps for each in alike}) > 1
     # As if every run had the ranks of the newest.

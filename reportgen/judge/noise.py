@@ -1,6 +1,7 @@
 """Whether two measurements differ by more than their own scatter explains."""
 
 import math
+import re
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -59,12 +60,18 @@ def ranks_of(section: Section) -> int:
     return int(ranks.value) if ranks and 1 <= ranks.value < _LARGEST_NUMBER else 1
 
 
+def same_definition(old: Metric, new: Metric) -> bool:
+    """A release or a config can change a definition. An input that changes its form must not escape its budgets."""
+    return old.revision == new.revision or old.take == new.take != ""
+
+
 def unit_factor(old: Metric, new: Metric) -> float | None:
     """What turns the old value into the new one's unit. None if nothing does."""
     if not old.unit and new.unit:
-        # The number was given a unit. It had that unit before too, unless it is now of another size.
+        # The number was given a unit. It had that unit before too, if its name says so or its size is the same.
+        is_in_name = new.unit.lower() in re.split(r"[\W_]", new.label.lower())
         low, high = sorted((abs(old.value), abs(new.value)))
-        return 1 if high <= _SAME_SIZE * low else None
+        return 1 if is_in_name or not low or high <= _SAME_SIZE * low else None
     return conversion(old.unit, new.unit)
 
 
@@ -164,7 +171,7 @@ def metric_change(name: str, old: Metric | None, new: Metric | None, *, per_step
     """Of two metrics of `comparable` sections. Totals compare per step and per rank, where those differ."""
     described = new or old
     assert described
-    revised = bool(old and new and old.revision != new.revision)
+    is_unlike = old and new and (mismatch(old, new) or not same_definition(old, new))
     if old and new:
         old = None if mismatch(old, new) else in_unit_of(new, old)
     if old and new and old.only == new.only and not new.total:
@@ -184,7 +191,7 @@ def metric_change(name: str, old: Metric | None, new: Metric | None, *, per_step
         per_rank=per_rank,
         summed_steps=steps.pop() if steps and len(totals) == 2 and not per_step else None,
     )
-    return not_comparable(change) if revised else change
+    return not_comparable(change) if is_unlike else change
 
 
 def not_comparable(change: Change) -> Change:

@@ -58,7 +58,7 @@ def _regrouped(parts: Sequence[Section]) -> Section:
     first = next((each for each in parts if each.status == "ok"), parts[0])
     return replace(
         first,
-        metrics={name: replace(each, revision=_NO_REVISION) for name, each in first.metrics.items()},
+        metrics={name: replace(each, revision=_NO_REVISION, take="") for name, each in first.metrics.items()},
         breakdowns={key: replace(each, revision=_NO_REVISION) for key, each in first.breakdowns.items()},
         work=first.work and replace(first.work, revision=_NO_REVISION),
         findings=tuple({(f.code, f.subject): f for each in parts for f in each.findings}.values()),

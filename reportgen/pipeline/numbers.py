@@ -86,4 +86,5 @@ def _metric(spec: MetricSpec, sample: Sampled) -> Metric:
         only_because=sample.only_because,
         doubt=sample.doubt,
         is_setting=spec.is_setting,
+        take=spec.take,
     )

@@ -102,3 +102,21 @@ def test_a_setting_is_a_metric_only_if_the_config_names_it(read):
     assert (list(held.sections[0].metrics), held.exit_code) == (["loss", "batch_size"], 0)
     check_page(held)
     assert "batch_size" in read("r.json", content, include=["loss", "batch_size"]).sections[0].metrics
+
+
+def test_a_budget_that_allows_for_noise_says_that_the_values_are_repeats(read):
+    before = read("r.json", '{"score": [100, 120, 140]}')
+    limit = {"metric": "eval.score", "max_increase": "5%", "allow_noise": True}
+    assert read("r.json", '{"score": [110, 130, 150]}', baseline=before, budgets=[limit]).exit_code == 0
+
+
+@pytest.mark.parametrize(("losses", "notes"), [(LOSS, 1), ([0.3, 0.32, 0.29], 0)])
+def test_without_a_budget_a_note_says_that_an_unclear_list_was_averaged(read, losses, notes):
+    findings = read("r.json", json.dumps({"loss": losses})).sections[0].findings
+    assert [(each.code, each.severity) for each in findings] == [("metrics.averaged_trend", "info")] * notes
+
+
+def test_a_sweep_over_sizes_in_any_order_asks(read):
+    limit = {"metric": "eval.latency", "max": 400}
+    report = read("r.csv", "tile,latency\n64,10\n16,50\n128,900\n", budgets=[limit])
+    assert "`by: [tile]`" in report.sections[0].error

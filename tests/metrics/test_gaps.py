@@ -28,7 +28,7 @@ DUE = {
         "loss": [0.9, 0.5, 0.5, NAN],
     },
     "all of one seed's curve": {"seed": [1, 1, 2, 2], "epoch": [1, 2, 1, 2], "loss": [0.9, 0.5, NAN, NAN]},
-    "a history without steps": {"loss": [0.9, 0.5, NAN], "acc": [0.5, 0.6, 0.1]},
+    "a history without steps": {"loss": [0.9, 0.5, NAN], "acc": [0.5, 0.6, 0.5]},
     "the newest row first": {"epoch": [3, 2, 1], "loss": [NAN, 0.5, 0.9]},
 }
 SOUND = {
@@ -143,3 +143,20 @@ def test_a_dataframe_and_a_dict_follow_the_same_rules():
     assert (values(sound), sound.exit_code) == ({"loss": 1, "acc": 0.5}, 0)
     for numbers in (pandas.DataFrame(DUE["the last epoch"]).set_index("epoch"), {"loss": [0.3, None, None]}):
         assert codes(reportgen.quick(numbers)) == [("not_finite", "loss")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "exit_code"),
+    [
+        ("r.json", '{"loss": null, "acc": 0.1}', 1),
+        ("r.json", '{"eval_loss": null, "eval_runtime": 3}', 1),
+        ("r.csv", "epoch,loss,val_loss,acc\n1,,,0.1\n2,,,0.1\n", 1),
+        ("r.csv", "epoch,loss\n1,\n2,\n", 1),
+        ("r.json", '{"train_loss": null, "eval_loss": 0.4}', 0),
+        ("r.json", '{"aux_loss": null, "config": {"loss": null}, "loss": [], "acc": 0.9}', 0),
+        ("r.csv", "epoch,loss,val_loss\n1,0.5,NA\n2,0.4,NA\n", 0),
+        ("r.csv", "model,loss,acc\nnet,0.5,0.9\nforest,,0.8\n", 0),
+    ],
+)
+def test_an_input_whose_losses_all_lack_a_value_has_diverged(read, name, content, exit_code):
+    assert read(name, content).exit_code == exit_code

@@ -106,7 +106,7 @@ def test_a_list_that_looks_like_a_curve_is_reported_until_the_config_decides(rea
     averaged = read("r.json", falling)
     assert codes(averaged) == [("averaged_trend", "loss")]
     check_evidence(averaged)
-    assert codes(read("r.json", '{"loss": [6, 5, 3, 4, 2, 1]}')) == []
+    assert codes(read("r.json", '{"loss": [6, 5, 1, 4, 2, 3]}')) == []
     last = read("r.json", falling, metrics={"name": "loss", "take": "last"})
     assert (values(last), codes(last), len(last.sections[0].curves["loss"].x)) == ({"loss": 1}, [], 6)
 

@@ -1,5 +1,6 @@
 """The steps of a metrics section: read the files, choose the numbers, and reduce each to a metric."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -21,10 +22,10 @@ from reportgen.collectors.metrics.metrics import (
     rule_for,
     without_harmless_overflows,
 )
-from reportgen.collectors.metrics.names import is_setting
+from reportgen.collectors.metrics.names import is_loss, is_setting
 from reportgen.collectors.metrics.options import MetricRule, MetricsOptions
 from reportgen.collectors.metrics.reading.formats import read_file
-from reportgen.collectors.metrics.reading.readings import Reading, Readings
+from reportgen.collectors.metrics.reading.readings import Reading, Readings, single
 from reportgen.collectors.metrics.reading.tensorboard import read_events
 from reportgen.collectors.metrics.sniff import is_event_file, logs_among
 from reportgen.core.matching import matches
@@ -52,7 +53,7 @@ def _read(paths: Sequence[Path], options: MetricsOptions, job: Job, *, is_only: 
             read_events(paths, found)
         else:
             read_file(paths[0], found)
-        if not (found.by_name or found.findings or _holds_settings(found)):
+        if not (found.by_name or found.findings or any(map(is_loss, found.empty)) or _holds_settings(found)):
             raise found.error("it holds no number")
     except InputError as error:
         if is_only:
@@ -65,6 +66,8 @@ def _read(paths: Sequence[Path], options: MetricsOptions, job: Job, *, is_only: 
 
 def summed_up(inputs: Sequence[Readings], options: MetricsOptions) -> Collected[MetricsFacts]:
     """Also for numbers that come from Python rather than from files."""
+    for found in inputs:
+        _add_lost_losses(found)
     everything = merged(inputs, as_repeats=options.repeats)
     wanted = _chosen(everything, inputs, options)
     settings = _settings(wanted, inputs, options)
@@ -84,7 +87,9 @@ def summed_up(inputs: Sequence[Readings], options: MetricsOptions) -> Collected[
         *(
             each
             for name in order
-            for each in checks.about_number(name, chosen[name].reading, rules[name], problems[name].text)
+            for each in checks.about_number(
+                name, chosen[name].reading, rules[name], numbers[name], problems[name].text
+            )
         ),
         *(each for found in inputs for each in found.findings if _concerns(each, found, options)),
         *checks.unused_patterns(options, everything),
@@ -128,6 +133,13 @@ def summed_up(inputs: Sequence[Readings], options: MetricsOptions) -> Collected[
         },
         curves={name: curve_of(numbers[name]) for name in with_curves[:_MOST_CURVES]},
     )
+
+
+def _add_lost_losses(found: Readings) -> None:
+    """A loss without a value may not have been computed. But if no loss has a value, they were NaN."""
+    if not (any(map(is_loss, found.by_name)) or _holds_settings(found)):
+        for name in filter(is_loss, found.empty):
+            found.add(name, Reading(single(math.nan), has_empty_cells=True))
 
 
 def _reduced(name: str, number: Sourced, rule: MetricRule, inputs: Sequence[Readings]) -> Reduced:

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from reportgen.collector import not_finite_finding, not_finite_word
-from reportgen.collectors.metrics.metrics import has_trend
+from reportgen.collectors.metrics.metrics import WIDEST_REPEATS, Reduced, has_trend
 from reportgen.collectors.metrics.names import is_setting
 from reportgen.collectors.metrics.options import MetricRule, MetricsOptions
 from reportgen.collectors.metrics.reading.readings import Reading, are_finite
@@ -47,16 +47,19 @@ def not_finite_values(reading: Reading) -> NotFinite:
     return NotFinite(text, step)
 
 
-def about_number(name: str, reading: Reading, rule: MetricRule, problem: str) -> Iterator[Finding]:
+def about_number(
+    name: str, reading: Reading, rule: MetricRule, number: Reduced, problem: str
+) -> Iterator[Finding]:
+    is_unclear = number.sample and number.sample.doubt
     if problem:
         finding = not_finite_finding(name, problem, evidence="numbers")
         remedy = f"{_EMPTY_IS_NAN} {finding.remedy}" if reading.has_empty_cells else finding.remedy
         yield replace(finding, about=(name,), figure=problem.partition(" (")[0], remedy=remedy)
-    elif _is_averaged_trend(reading, rule):
+    elif (is_trend := _is_averaged_trend(reading, rule)) or (is_unclear and _ends_far_from_mean(reading)):
         values, columns = reading.runs[0].values, and_more(list(map(code, reading.differs_in)), 3)
-        how = f"differ in {columns}, and go" if columns else "go steadily"
+        how = f"differ in {columns}, and go" if columns else "go steadily" if is_trend else "go"
         yield Finding(
-            "warning",
+            "warning" if is_trend else "info",
             "metrics.averaged_trend",
             name,
             f"The {len(values):,} values of {code(name)} {how} from {human(values[0])} to "
@@ -105,6 +108,12 @@ def _is_averaged_trend(reading: Reading, rule: MetricRule) -> bool:
     return len(values) >= _FEWEST_IN_A_TREND and bool(
         (moves > 0).all() or (moves < 0).all() or has_trend(values)
     )
+
+
+def _ends_far_from_mean(reading: Reading) -> bool:
+    values = reading.runs[0].values
+    is_list = not reading.step_name and len(values) > 2
+    return is_list and bool(abs(values[-1] - values.mean()) > WIDEST_REPEATS * abs(values.mean()))
 
 
 def unused_patterns(options: MetricsOptions, names: Collection[str]) -> Iterator[Finding]:

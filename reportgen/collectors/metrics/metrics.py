@@ -29,7 +29,7 @@ from reportgen.core.units import conversion, counted, exact, human, is_timed
 from reportgen.errors import InputError
 from reportgen.model import Better, Curve, Doubt
 
-_WIDEST_REPEATS = 0.2
+WIDEST_REPEATS = 0.2
 """Values that differ by a smaller share may be repeats, whatever the other columns look like."""
 _LEAST_AGREEMENT = 0.8
 _FEWEST_TO_RULE_OUT_A_TREND = 20
@@ -116,9 +116,8 @@ def reduced(name: str, reading: Reading, rule: MetricRule) -> Reduced:
     # The best of a curve cannot be compared with a baseline that took the last.
     usual = "last" if reading.step_name and not reading.has_implied_steps else "mean"
     revision = 1 if take == usual else 2 + get_args(Take).index(take)
-    spec = MetricSpec(
-        one_line(rule.label or name, 200), unit, better, _help(method, better), revision=revision
-    )
+    label, help_text = one_line(rule.label or name, 200), _help(method, better)
+    spec = MetricSpec(label, unit, better, help_text, revision=revision, take=rule.take or "default")
     lowest, highest = (_plain(finite.min()), _plain(finite.max())) if len(finite) > 1 else (None, None)
     sound = None
     if is_finite(sample.value):
@@ -163,7 +162,7 @@ def _doubt(name: str, reading: Reading, runs: Sequence[Run], unit: str) -> Doubt
         f"{and_more(list(map(code, columns)), _MOST_COLUMNS_NAMED)}; set `by: [{', '.join(columns)}]` if the rows are "
         f"a sweep, `step: {columns[0]}` if they are a curve, or `by: []` if they are repeats"
     )
-    if layout == "sweep" and highest - lowest > _WIDEST_REPEATS * max(abs(lowest), abs(highest)):
+    if layout == "sweep" and highest - lowest > WIDEST_REPEATS * max(abs(lowest), abs(highest)):
         raise InputError(question)
     return Doubt(question, {"last": last, "lowest": lowest, "highest": highest})
 

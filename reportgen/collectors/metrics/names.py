@@ -145,6 +145,12 @@ def is_training_loss(name: str) -> bool:
     return _words(name) - {"train", "training", "step", "epoch"} == {"loss"}
 
 
+def is_loss(name: str) -> bool:
+    """The loss of a model, and no part or option of it such as `aux_loss` or `config.loss`."""
+    stages = {"train", "training", "step", "epoch", "final", "val", "valid", "validation", "eval", "test"}
+    return _words(name) - stages == {"loss"} and not _AMONG_SETTINGS.search(name)
+
+
 def is_sampled(name: str) -> bool:
     """Several values under this name are samples of one quantity. Times and speeds differ by chance."""
     words = _words(name)

@@ -250,8 +250,10 @@ def _read_values(items: list[Any], found: Readings, name: str, unit_beside: str)
     units = {value.unit if isinstance(value, WithUnit) else "" for value in present}
     if is_clock(name):
         found.left_out[name] = "It tells the time."
+    elif not items:
+        found.left_out[name] = "It is an empty list."
     elif not present:
-        found.left_out[name] = "It has no value."
+        found.add_empty(name)
     elif all(isinstance(value, str) for value in present):
         found.left_out[name] = "It is text."
     elif len(units) > 1 or any(isinstance(value, str) for value in present):

@@ -95,6 +95,8 @@ class Readings:
     by_name: dict[str, Reading] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
     """Each name that gave no metric, with the reason."""
+    empty: list[str] = field(default_factory=list)
+    """The names that the input has, with no value anywhere."""
     findings: list[Finding] = field(default_factory=list)
     conditions: dict[str, str] = field(default_factory=dict)
     _reported: set[tuple[str, str]] = field(default_factory=set)
@@ -108,6 +110,10 @@ class Readings:
         if name in self.by_name:
             raise self.error(f"two numbers get the name {code(name)}; rename one of them")
         self.by_name[name] = reading
+
+    def add_empty(self, name: str) -> None:
+        self.empty.append(name)
+        self.left_out[name] = "It has no value."
 
     def report(
         self, severity: Severity, kind: str, message: str, remedy: str, *, figure: str = "", about: str = ""

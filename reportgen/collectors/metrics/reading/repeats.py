@@ -91,7 +91,7 @@ def layout_of(table: Table, roles: Roles, rows: Positions) -> tuple[Layout, tupl
             return "sweep", tuple(chosen)
     if history := [name for name in roles.history if len(np.unique(_cells(table, [name], rows))) > 1]:
         return "history", tuple(history[:1])
-    likely = [name for name, numbers in axes.items() if is_setting(name) or _is_sorted(numbers)]
+    likely = [name for name, numbers in axes.items() if name in chosen or _is_sorted(numbers)]
     return ("variants", tuple(likely)) if likely else ("unstated", ())
 
 

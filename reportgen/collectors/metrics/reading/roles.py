@@ -49,7 +49,7 @@ class Roles(NamedTuple):
     history: list[str]
     """Such as `date` or `commit`. Rows that differ in them are probably not repeats."""
     unused: dict[str, str]
-    """Every other column, with the reason."""
+    """Every other column that holds something, with the reason."""
 
 
 def is_repeat(name: str) -> bool:
@@ -81,7 +81,9 @@ def roles_of(table: Table, found: Readings, *, options_must_fit: bool) -> Roles:
     labels = asked_labels if options.by is not None else _labels(table, rest, steps)
     values = [name for name in rest if name not in labels and _holds_values(name, columns[name])]
     used = {*steps, *repeats, *labels, *values}
-    unused = {name: _why_unused(columns[name]) for name in columns if name and name not in used}
+    unused = {
+        name: _why_unused(columns[name]) for name in columns if name and name not in used and columns[name]
+    }
     return Roles(steps, repeats, labels, values, units, history, unused)
 
 
@@ -199,6 +201,4 @@ def _groups(table: Table, labels: list[str]) -> int:
 
 
 def _why_unused(column: Column) -> str:
-    if not column:
-        return "It has no value."
     return "It is text." if column.holds_text else "It tells when or what was measured."

@@ -32,6 +32,9 @@ def read_rows(table: Table, found: Readings, prefix: str = "") -> None:
     found.left_out.update(
         {joined(prefix, table.row_name(row)): "It sums up other rows." for row in summaries}
     )
+    for name in table.columns:
+        if name and not table.columns[name]:
+            found.add_empty(joined(prefix, name))
     groups = split(np.delete(np.arange(len(table)), summaries), table.group_of_rows(roles.labels))
     if len(groups) * len(roles.values) > _MOST_NAMES_READ and roles.labels:
         raise LimitError(

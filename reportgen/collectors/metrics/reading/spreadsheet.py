@@ -93,16 +93,17 @@ def _is_number(cell: str) -> bool:
 def _separator(content: bytes, found: Readings) -> str:
     """The one that gives the most numbers."""
 
-    def score(separator: str) -> tuple[int, bool]:
+    def score(separator: str) -> tuple[int, bool, bool]:
         try:
             lines = list(islice(_lines(content, separator, found), _ROWS_SEARCHED))
         except InputError:
             # With the wrong separator, a wide row is one cell that is too long.
-            return -1, separator == ","
+            return -1, separator == ",", False
         numbers = sum(_is_number(cell) for line in lines for cell in line.cells[:_CELLS_SEARCHED])
         if separator == "," and found.options.decimal == "comma":
             numbers = min(numbers, 1)
-        return numbers, any(len(line.cells) > 1 for line in lines) and separator != ","
+        splits = [len(line.cells) > 1 for line in lines]
+        return numbers, any(splits) and separator != ",", all(splits)
 
     return max(_SEPARATORS, key=score)
 
