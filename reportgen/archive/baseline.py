@@ -1,8 +1,8 @@
 """Makes a run's baseline from an archive: for each value, the last good runs that have it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import cache, cached_property
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -16,7 +16,7 @@ from reportgen.core.redaction import redacted, redacted_text
 from reportgen.core.text import one_line, stored_name
 from reportgen.judge.baseline import has_value, with_values
 from reportgen.judge.median import median_section
-from reportgen.judge.noise import unit_factor
+from reportgen.judge.noise import same_definition, unit_factor
 from reportgen.judge.pairing import Pairing, pair_sections
 from reportgen.model import Budget, Metric, Section
 
@@ -37,7 +37,7 @@ class Chosen(NamedTuple):
 
 
 class Series:
-    """The runs that can be one run's baseline."""
+    """The runs that can be one run's baseline, and what they hold."""
 
     def __init__(
         self,
@@ -49,136 +49,86 @@ class Series:
         median_of: int,
     ) -> None:
         """`runs` are in commit order, and end with the pinned one, if any. `sections` are those of this run."""
-        self._folder, self._runs, self._sections = folder, runs, sections
-        self._choice, self._median_of = choice, median_of
+        self._folder, self.runs, self._sections = folder, runs, sections
+        self._choice, self.median_of = choice, median_of
         self._column = {run.id: index for index, run in enumerate(catalog.runs)}
         self._place = {run.id: index for index, run in enumerate(runs)}
+        self._pairings: dict[str, Pairing] = {}
         self._trends: dict[str, list[Trend]] = defaultdict(list)
         for trend in catalog.trends.values():
             self._trends[redacted_text(trend.name)].append(trend)
-        self._pairing = cache(self._pair)
 
     def choose(self, budgets: Sequence[Budget]) -> Chosen:
         """Raises `InputError` if a run that it needs is damaged."""
-        before, bases = {}, []
+        before, lines = {}, []
         origins: dict[str, list[Run]] = {}
         for section in self._sections:
-            gated = [each for each in budgets if each.section == section.id and each.needs_baseline]
-            if found := self._counterpart(section, gated):
-                before[section.id] = found.pairing.before[section.id]
-                bases.append(found.runs)
-                origins |= found.origins
-        newest = max(bases, key=lambda runs: self._place[runs[-1].id], default=None)
-        # Nothing in the series is like this run. Its last good run still tells what is there instead.
-        runs = newest or self._last(self._good([Holder(run) for run in self._runs]))
-        for run in self._runs[self._place[runs[0].id] :]:
+            history = _SectionHistory(self, section)
+            relative = [each for each in budgets if each.section == section.id and each.needs_baseline]
+            budgeted = {budget: line for budget in relative if (line := history.line_of(budget))}
+            # What no budget names follows the values that one does, so that it explains them.
+            line = max(budgeted.values(), key=self.end_of) if budgeted else history.line_of_section()
+            if line:
+                before[section.id] = history.counterpart(line, budgeted)
+                origins |= {budget.key: own for budget, own in budgeted.items()}
+                lines.append(line)
+        # If nothing in the series is like this run, its last good run still tells what is there instead.
+        newest = max(lines, key=self.end_of) if lines else self.last(self.good([*map(Holder, self.runs)]))
+        for run in self.runs[self._place[newest[0].id] :]:
             if run.verdict is None:
-                self._pairing(run.id)
-        removed = self._pairing(runs[-1].id)
-        if not newest:
-            before = removed.before
-        return Chosen(Pairing(before, removed.removed), runs, origins)
+                self.pairing(run)  # This raises: an unreadable run may have been the baseline.
+        paired = self.pairing(newest[-1])
+        return Chosen(Pairing(before if lines else paired.before, paired.removed), newest, origins)
 
-    def _counterpart(self, section: Section, budgets: Sequence[Budget]) -> Chosen | None:
-        ids = dict(self._ids(section))
-        lines = {
-            budget: self._paired(section, self._good(self._holders(section, budget, ids)), budget.metric)
-            for budget in budgets
-        }
-        # What no budget names follows the values that one does, so that it explains them.
-        end = max((self._place[line[-1].id] for line in lines.values() if line), default=len(self._runs))
-        runs = [run for run in self._runs[: end + 1] if run.id in ids]
-        holders = [Holder(run) for run in runs if run.accepted or "unmeasured" not in run.checks.values()]
-        newest_line = [line for line in lines.values() if line and self._place[line[-1].id] == end]
-        if not (base := next(iter(newest_line), None) or self._paired(section, self._good(holders))):
-            return None
-        merged = self._median(section, base)
+    def end_of(self, line: Sequence[Run]) -> int:
+        return self._place[line[-1].id]
 
-        missing: dict[str, list[str]] = defaultdict(list)
-        older: dict[str, list[Run]] = {}
-        for name in section.metrics.keys() - merged.metrics.keys():
-            having = [each for each in holders if self._value(section, name, each.run, ids) is not None]
-            if line := self._good(having):
-                missing[line[-1].id].append(name)
-                older[line[-1].id] = line
-        for run_id in sorted(missing, key=self._place.__getitem__)[-_MOST_OLDER_RUNS:]:
-            if line := self._paired(section, older[run_id]):
-                merged = with_values(merged, self._median(section, line), missing[run_id])
-        for budget, line in lines.items():
-            if line and line != base:
-                merged = _with_budgeted(merged, self._median(section, line), budget)
-        origins = {budget.key: line for budget, line in lines.items() if line}
-        return Chosen(Pairing({section.id: merged}, ()), base, origins)
+    def good(self, holders: Sequence[Holder]) -> list[Run]:
+        if self._choice == "latest":
+            return [each.run for each in holders]
+        good, pinned = good_runs(holders), self.runs[-1]
+        if self._choice == "pinned" and holders and holders[-1].run is pinned:
+            return [*(run for run in good if counts_as_passed(run) and run is not pinned), pinned]
+        return good
 
-    def _holders(self, section: Section, budget: Budget, ids: dict[str, str]) -> list[Holder]:
-        metric = section.metrics.get(budget.metric) if budget.part is None else None
-        holders = []
-        for run in self._runs:
-            if run.id in ids:
-                key = stored_name(replace(budget, section=ids[run.id]).key)
-                if not metric:
-                    holders.append(Holder(run, key))
-                elif (value := self._value(section, budget.metric, run, ids)) is not None:
-                    better = {"max_increase": "lower", "max_decrease": "higher"}.get(budget.bound)
-                    holders.append(Holder(run, key, cost_of(value, better), is_known=True))
-        return holders
+    def last(self, runs: Sequence[Run]) -> list[Run]:
+        """Those for a median. It never reaches behind an accepted run, as what came before is no longer normal."""
+        last = list(runs[-self.median_of :])
+        return last[max((index for index, run in enumerate(last) if run.accepted), default=0) :]
 
-    def _value(self, section: Section, name: str, run: Run, ids: dict[str, str]) -> float | None:
-        """None unless that run measured the metric as this one does."""
-        metric = section.metrics[name]
-        for trend in self._trends.get(stored_name(f"{ids[run.id]}.{name}"), ()):
-            value, per_step = trend.values[self._column[run.id]], bool(metric.total and metric.steps)
-            if value is not None and (trend.revision, trend.per_step) == (metric.revision, per_step):
+    def value(self, run: Run, full_name: str, metric: Metric) -> float | None:
+        """In the unit of `metric`. None unless that run measured it in the same way."""
+        for trend in self._trends.get(stored_name(full_name), ()):
+            value = trend.values[self._column[run.id]]
+            if value is not None and trend.per_step == bool(metric.total and metric.steps):
                 unit = metric.unit if trend.unit == one_line(metric.unit, 20) else trend.unit
-                if factor := unit_factor(Metric(value, unit, None), metric):
+                old = Metric(value, unit, None, revision=trend.revision, take=trend.take)
+                if same_definition(old, metric) and (factor := unit_factor(old, metric)):
                     return value * factor
         return None
 
-    def _good(self, holders: Sequence[Holder]) -> list[Run]:
-        if self._choice == "latest":
-            return [each.run for each in holders]
-        good = good_runs(holders)
-        if self._choice == "pinned" and holders and holders[-1].run is self._runs[-1]:
-            return [
-                *(run for run in good if counts_as_passed(run) and run is not self._runs[-1]),
-                self._runs[-1],
+    def pairing(self, run: Run) -> Pairing:
+        """This opens the run's report, once."""
+        if run.id not in self._pairings:
+            collectors = {each.id: each.collector for each in self._sections}
+            stored = redacted(judged_sections(self._folder, run))
+            known = [
+                replace(each, collector=each.collector or collectors.get(each.id, "")) for each in stored
             ]
-        return good
+            self._pairings[run.id] = pair_sections(self._sections, known)
+        return self._pairings[run.id]
 
-    def _last(self, runs: Sequence[Run]) -> list[Run]:
-        """Those for a median. It never reaches behind an accepted run, as what came before is no longer normal."""
-        last = list(runs[-self._median_of :])
-        return last[max((index for index, run in enumerate(last) if run.accepted), default=0) :]
-
-    def _paired(self, section: Section, runs: Sequence[Run], name: str = "") -> list[Run]:
-        """The last of `runs` in which the section really has a counterpart, with the value `name` in it."""
-
-        def has_it(run: Run) -> bool:
-            old = self._pairing(run.id).before.get(section.id)
-            return bool(old and (not name or has_value(old, name)))
-
-        candidates = reversed(runs[-self._median_of - _MOST_UNPAIRED :])
-        return self._last([*islice(filter(has_it, candidates), self._median_of)][::-1])
-
-    def _median(self, section: Section, runs: Sequence[Run]) -> Section:
-        return median_section([self._pairing(run.id).before[section.id] for run in runs])
-
-    def _pair(self, run_id: str) -> Pairing:
-        collectors = {each.id: each.collector for each in self._sections}
-        stored = redacted(judged_sections(self._folder, self._runs[self._place[run_id]]))
-        known = [replace(each, collector=each.collector or collectors.get(each.id, "")) for each in stored]
-        return pair_sections(self._sections, known)
-
-    def _ids(self, section: Section) -> Iterator[tuple[str, str]]:
+    def ids_of(self, section: Section) -> Iterator[tuple[str, str]]:
         """For each run that has the section, the section's id there. It may have been renamed since."""
         layouts = self._layouts
         has_own_id = False
-        newest = {layouts[run.id]: run for run in self._runs if run.verdict and not run.missing}
+        # Runs with the same sections pair alike, so only the newest of them is opened.
+        newest = {layouts[run.id]: run for run in self.runs if run.verdict and not run.missing}
         searched = dict(sorted(newest.items(), key=lambda each: self._place[each[1].id])[-_MOST_LAYOUTS:])
-        for run in self._runs:
+        for run in self.runs:
             layout = layouts[run.id]
             is_settled = section.pair_by == "id" and (has_own_id or section.id in layout)
-            paired = None if is_settled or layout not in searched else self._pairing(searched[layout].id)
+            paired = None if is_settled or layout not in searched else self.pairing(searched[layout])
             if paired and section.id in paired.before:
                 yield run.id, paired.before[section.id].id
             elif section.id in layout:
@@ -198,8 +148,78 @@ class Series:
                 for name, own in columns.items()
                 if any(each[self._column[run.id]] is not None for each in own)
             )
-            for run in self._runs
+            for run in self.runs
         }
+
+
+class _SectionHistory:
+    """One section of this run, through the series. A line is the runs that make one baseline value, oldest first."""
+
+    def __init__(self, series: Series, section: Section) -> None:
+        self._series, self._section = series, section
+        self._ids = dict(series.ids_of(section))
+        self._runs = [run for run in series.runs if run.id in self._ids]
+
+    def line_of(self, budget: Budget) -> list[Run]:
+        is_metric = budget.part is None and budget.metric in self._section.metrics
+        better = {"max_increase": "lower", "max_decrease": "higher"}.get(budget.bound)
+        holders = []
+        for run in self._runs:
+            key = stored_name(replace(budget, section=self._ids[run.id]).key)
+            if not is_metric:
+                holders.append(Holder(run, key))
+            elif (value := self._value(run, budget.metric)) is not None:
+                holders.append(Holder(run, key, cost_of(value, better), is_known=True))
+        return self._line(self._series.good(holders), budget.metric)
+
+    def line_of_section(self) -> list[Run]:
+        return self._line(self._series.good(_without_budget(self._runs)))
+
+    def counterpart(self, line: list[Run], budgeted: Mapping[Budget, list[Run]]) -> Section:
+        """The section as `line` has it, with the values that come from other runs."""
+        merged = self._median(line)
+        end = self._series.end_of(line) if budgeted else len(self._series.runs)
+        for names, older in self._older_lines(self._section.metrics.keys() - merged.metrics.keys(), end):
+            merged = with_values(merged, self._median(older), names)
+        for budget, own in budgeted.items():
+            if own != line:
+                merged = _with_budgeted(merged, self._median(own), budget)
+        return merged
+
+    def _older_lines(self, names: Iterable[str], end: int) -> Iterator[tuple[list[str], list[Run]]]:
+        """The last good runs up to `end` that have these metrics. Names whose last run is the same share a line."""
+        holders = _without_budget([run for run in self._series.runs[: end + 1] if run.id in self._ids])
+        by_end: dict[int, tuple[list[str], list[Run]]] = {}
+        for name in sorted(names):
+            if good := self._series.good(
+                [each for each in holders if self._value(each.run, name) is not None]
+            ):
+                by_end.setdefault(self._series.end_of(good), ([], good))[0].append(name)
+        for _, (own, good) in sorted(by_end.items())[-_MOST_OLDER_RUNS:]:
+            if line := self._line(good):
+                yield own, line
+
+    def _value(self, run: Run, name: str) -> float | None:
+        return self._series.value(run, f"{self._ids[run.id]}.{name}", self._section.metrics[name])
+
+    def _line(self, good: Sequence[Run], name: str = "") -> list[Run]:
+        """The last of them in which the section really has a counterpart, with the value `name` in it."""
+
+        def has_it(run: Run) -> bool:
+            old = self._series.pairing(run).before.get(self._section.id)
+            return bool(old and (not name or has_value(old, name)))
+
+        count = self._series.median_of
+        candidates = reversed(good[-count - _MOST_UNPAIRED :])
+        return self._series.last([*islice(filter(has_it, candidates), count)][::-1])
+
+    def _median(self, line: Sequence[Run]) -> Section:
+        return median_section([self._series.pairing(run).before[self._section.id] for run in line])
+
+
+def _without_budget(runs: Sequence[Run]) -> list[Holder]:
+    """For values that no budget names. A run that could not check a budget may be incomplete, so it is left out."""
+    return [Holder(run) for run in runs if run.accepted or "unmeasured" not in run.checks.values()]
 
 
 def _with_budgeted(section: Section, source: Section, budget: Budget) -> Section:

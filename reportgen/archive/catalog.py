@@ -57,6 +57,7 @@ def entry_for(run: Run, document: Document) -> Entry:
         others={
             stored_name(each.budget.key): each.baseline.runs for each in document.budgets if each.baseline
         },
+        is_late=any(each.code == "baseline.later_runs" for each in document.findings),
     )
     metrics = ((section, *named) for section in document.sections for named in section.metrics.items())
     trends = (
@@ -69,15 +70,9 @@ def entry_for(run: Run, document: Document) -> Entry:
 
 
 def _checks(document: Document) -> dict[str, Check]:
-    # A run that was put before the start of the series must not become what the series is held to.
-    is_before = not document.comparison and any(
-        each.code == "baseline.later_runs" for each in document.findings
-    )
-    found: list[tuple[str, Check]] = [
-        (stored_name(each.budget.key), "unmeasured" if is_before else _check(each))
-        for each in document.budgets
-        if each.budget.needs_baseline
-    ]
+    """Of several budgets on one value, the worst result counts."""
+    results = (each for each in document.budgets if each.budget.needs_baseline)
+    found = [(stored_name(each.budget.key), _check(each)) for each in results]
     return dict(sorted(found, key=lambda pair: get_args(Check).index(pair[1])))
 
 
@@ -102,6 +97,7 @@ def _trend(section: Section, name: str, metric: Metric, place: int) -> Trend:
         help=one_line(metric.help, 300),
         place=place,
         revision=metric.revision,
+        take=metric.take,
     )
 
 

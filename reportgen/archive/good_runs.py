@@ -1,6 +1,7 @@
 """Which runs of a series a value may be compared with. docs/baselines.md states the rule."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from itertools import dropwhile
 from typing import NamedTuple
 
 from reportgen.archive.records import Catalog, Run
@@ -18,7 +19,7 @@ class Holder(NamedTuple):
     """The catalog shows that the run has the value. It knows only metrics."""
 
 
-def good_runs(holders: Iterable[Holder]) -> list[Run]:
+def good_runs(holders: Sequence[Holder]) -> list[Run]:
     """Those that were accepted, or that passed without avoiding the value's budget. Oldest first.
 
     If there is none, it is the first run, so that a regression since then keeps failing.
@@ -26,7 +27,8 @@ def good_runs(holders: Iterable[Holder]) -> list[Run]:
     good: list[Holder] = []
     doubted: set[str] = set()
     has_budget = False
-    for holder in holders:
+    # A run that was put before the value's first run afterwards must not become what the series is held to.
+    for holder in [*dropwhile(lambda each: each.run.is_late and not each.run.accepted, holders)] or holders:
         if _is_good(holder, good[-1] if good else None, doubted, has_budget):
             good.append(holder)
         else:

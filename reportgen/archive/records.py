@@ -42,6 +42,8 @@ class Run(Record, frozen=True):
     """The `mark` of each run that its baseline was made of."""
     others: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
     """The same by a budget's `key`, where that value had another baseline."""
+    is_late: bool = False
+    """It was built when the archive already had runs that come after it, by date or by commit."""
 
     @property
     def mark(self) -> str:
@@ -69,6 +71,7 @@ class Trend(Record, frozen=True):
     place: int = 0
     """Among the metrics of its report."""
     revision: int = 1
+    take: str = ""
 
     @property
     def identity(self) -> str:

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +29,7 @@ from reportgen.model import Baseline, Budget, Document, Finding, Section
 
 _CHOICES: tuple[Choice, ...] = ("last_passing", "latest")
 _MOST_PEEKS = 20
+_SHORTEST_WORD = 4
 
 
 class ThisRun(NamedTuple):
@@ -211,13 +212,24 @@ def _report_in(folder: Path) -> Path | None:
 
 
 def _is_typo(typed: str, known: str) -> bool:
-    """They differ in case, in punctuation, or by one slip of a finger. Another number is another thing."""
-    first, second = (re.sub(r"[\W_]", "", name.casefold()) for name in (typed, known))
-    start = shared_parts([first, second])
-    end = shared_parts([first[start:][::-1], second[start:][::-1]])
-    one, other = first[start : len(first) - end], second[start : len(second) - end]
-    is_slip = max(len(one), len(other)) == 1 or (len(one) == 2 and one == other[::-1])
-    return first == second or (is_slip and len(known) > 3 and not (one + other).isdecimal())
+    """They differ in case, in punctuation, or by one slip of a finger in a word.
+
+    Another number or another short tag, as in `h100` beside `a100` or `vit-l` beside `vit-b`, is another thing.
+    """
+    first, second = (re.findall(r"\d+|[^\W\d_]+", name.casefold()) for name in (typed, known))
+    if "".join(first) == "".join(second):
+        return True
+    differing = [pair for pair in zip_longest(first, second, fillvalue="") if pair[0] != pair[1]]
+    return len(differing) == 1 and _is_slip(*differing[0])
+
+
+def _is_slip(typed: str, word: str) -> bool:
+    """One letter is added, lost or replaced, or two are swapped."""
+    start = shared_parts([typed, word])
+    end = shared_parts([typed[start:][::-1], word[start:][::-1]])
+    one, other = typed[start : len(typed) - end], word[start : len(word) - end]
+    is_near = max(len(one), len(other)) == 1 or (len(one) == 2 and one == other[::-1])
+    return is_near and word.isalpha() and len(word) >= _SHORTEST_WORD
 
 
 def _ended(sentence: str) -> str:

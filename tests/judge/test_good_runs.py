@@ -3,6 +3,7 @@
 import math
 import random
 import shutil
+from contextlib import nullcontext
 
 import pytest
 from msgspec.structs import replace
@@ -15,13 +16,14 @@ from reportgen.archive.reader import series_catalog
 from reportgen.archive.records import Acceptance
 from reportgen.core.limits import Limits
 from reportgen.core.stored import to_json
+from reportgen.errors import UsageError
 from reportgen.judge import judge
 from reportgen.judge.baseline import Found
 from reportgen.judge.rules import BaselineChoice
 from reportgen.model import NOT_FINITE, Budget, Input, Metric, Work
 from reportgen.pipeline.baseline import ThisRun, find_baseline
 from reportgen.wording.summary import budget_items, first_line
-from tests.judge.runs import budget, finding, parts, run, section, size, timed
+from tests.judge.runs import budget, failed_section, finding, parts, run, section, size, timed
 from tests.support import run_cli, write_config
 
 LIMIT = budget("max_increase", "10%")
@@ -350,3 +352,69 @@ def _random_night(rng, action, nights, model):
             "checked": not options and document.verdict == "pass",
         }
     )
+
+
+@pytest.mark.parametrize("budgets", [(), (LIMIT,)], ids=["without the budget", "with it"])
+def test_an_old_commit_that_is_built_again_is_not_the_first_run_of_a_newer_metric(tmp_path, budgets):
+    nights = Nights(tmp_path)
+    nights.night(section({"other": size(1)}), budgets=())
+    nights.night(took(100))
+    nights.night(took(900), commit="c00001", budgets=budgets)
+    assert nights.verdicts(900, 100) == ["fail", "pass"]
+
+
+@pytest.mark.parametrize("between", [took(math.nan), failed_section()], ids=["NaN", "not collected"])
+def test_a_report_that_lacks_a_value_hands_on_that_of_its_baseline(tmp_path, between):
+    states = []
+    for measured in (took(100), between, between, took(900)):
+        found = find_baseline(BaselineChoice(path="last.json"), tmp_path, ThisRun(None), Limits())
+        document = judge(run(measured), found, [LIMIT])
+        states.append(document.budgets[0].state)
+        (tmp_path / "last.json").write_bytes(to_json(document))
+    assert states == ["skipped", "unmeasured", "unmeasured", "broken"]
+
+
+@pytest.mark.parametrize(
+    ("take", "before", "after"),
+    [
+        (None, {"loss": [2, 1], "val_loss": [2, 1]}, {"loss": [9, 9]}),
+        (None, {"loss": [2, 1], "val_loss": [2, 1]}, {"loss": 9, "val_loss": 9}),
+        ("mean", {"step": [1, 2], "loss": [1, 1]}, {"loss": [9, 9]}),
+    ],
+    ids=["no validation", "one row", "no steps"],
+)
+def test_an_input_that_changes_its_form_keeps_its_baseline(tmp_path, take, before, after):
+    def night(numbers):
+        limit = {"metric": "metrics.loss", "max_increase": "10%"}
+        rules = [{"name": "loss", "take": take}] if take else []
+        return reportgen.quick(numbers, metrics=rules, budgets=[limit], archive=tmp_path).exit_code
+
+    assert [night(each) for each in (before, after, after, before)] == [0, 1, 1, 0]
+
+
+@pytest.mark.parametrize(("old", "new", "verdict"), [(100, 10, "pass"), (0, 0.5, "fail"), (100, 900, "fail")])
+def test_a_unit_that_the_name_always_had_is_no_change_of_unit(tmp_path, old, new, verdict):
+    nights = Nights(tmp_path)
+    nights.night(section({"time": Metric(old, "", "lower", "time_ms")}))
+    document = nights.build(section({"time": Metric(new, "ms", "lower", "time_ms")}))
+    assert (document.verdict, document.budgets[0].change.old) == (verdict, old)
+
+
+def test_a_unit_that_does_not_convert_is_said_without_a_budget_too(nights):
+    assert "Not compared" in first_line(nights.build(took(900, "ticks"), budgets=()))
+
+
+@pytest.mark.parametrize(
+    ("known", "typed", "is_refused"),
+    [
+        *(
+            ("resnet-main", each, True)
+            for each in ("ResNet_main", "resnet-mian", "resnt-main", "resnet-maim")
+        ),
+        *((*each.split(), False) for each in ("a100 h100", "vit-b vit-l", "t5-xl t5-xxl", "fp16 bf16")),
+    ],
+)
+def test_only_a_slip_in_a_word_makes_a_series_a_typing_mistake(tmp_path, known, typed, is_refused):
+    Nights(tmp_path).add(run(took(100), series=known))
+    with pytest.raises(UsageError) if is_refused else nullcontext():
+        find_baseline(BaselineChoice(path="archive"), tmp_path, ThisRun(typed), Limits())
