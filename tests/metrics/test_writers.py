@@ -200,7 +200,7 @@ def test_a_damaged_event_file_is_an_error(read, damage):
 
 def test_without_the_extra_the_message_names_it(read, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorboard.compat.proto.event_pb2", None)
-    with pytest.raises(InputError, match=r"reportgen\[tensorboard\]"):
+    with pytest.raises(InputError, match=r"pip install tensorboard"):
         read(EVENTS[0].name, EVENTS[0].read_bytes())
 
 
