@@ -89,3 +89,8 @@ def test_slow_collectives_lead_and_are_no_part_of_the_floor(real):
     found = read(real / "public" / "resnet_ddp_mi300x.json.gz")
     assert codes(found)[0] == "slow_collective" and outlook_of(found).floor_us < 4000
     assert "slow_collective" not in codes(read(real / "public" / "nccl.json.gz"))
+
+
+def test_for_generate_the_forward_method_is_compiled(real):
+    lines = {each.action: each.line for each in read(real / "h100" / "generate.json.gz").opportunities}
+    assert lines["compile"].startswith("model.forward = ") and "static" in lines["cuda_graph"]

@@ -43,9 +43,13 @@ def compile_model(steps: Replayed) -> Proposal | None:
             ", and that attention gets slower, because compiled code cannot check whether its mask is needed"
         )
     factor = _host_factor(steps, model, fewer_calls + len(attention.host))
+    # `generate()` of a compiled model still calls the plain one.
+    generates = steps.run.steps.marks and steps.run.steps.marks.source == "generate"
     return Proposal(
         steps.change(times, {each.position: factor for each in model}, steps.waits_in(checks)),
-        "model = torch.compile(model)",
+        "model.forward = torch.compile(model.forward, dynamic=True)"
+        if generates
+        else "model = torch.compile(model)",
         "once, before the first step",
         assumes,
         places={

@@ -29,10 +29,10 @@ def remove_syncs(steps: Replayed) -> Proposal | None:
     )
     return Proposal(
         steps.change(reads, reads, syncs.tolist()),
-        "values.append(value.detach())" if is_read else "",
+        "values.append(value.detach())" if is_read else "torch.cuda.set_sync_debug_mode('warn')",
         "in place of `.item()` or `.cpu()`"
         if is_read
-        else "Take each `if tensor:` and each needless `synchronize()` out of the step",
+        else "once, to find each `if tensor:` or other sync, and take those out of the step",
         "the CPU never needs a value within the step",
     )
 

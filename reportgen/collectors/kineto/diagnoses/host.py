@@ -134,8 +134,7 @@ def host_sync(evidence: Evidence) -> Iterator[Symptom]:
             worst.op or worst.call,
             f"The CPU stops to wait for the GPU, which then idles for {evidence.cost(stake)}. "
             f"The costliest wait is {quoted(worst.op or worst.call)}{place}, {evidence.many(worst.count, 'time')}.",
-            "Keep results on the GPU and read them every few steps; "
-            "`torch.cuda.set_sync_debug_mode('warn')` shows each place.",
+            "Keep results on the GPU, and read them every few steps.",
             "syncs",
             *filter(None, (worst.call, worst.op, worst.source)),
         )
