@@ -14,6 +14,7 @@ from msgspec import structs
 from reportgen.cli.deliver import Extras, checked, deliver
 from reportgen.cli.options import FILE, baseline_options, output_options
 from reportgen.config import Config, config_from_mapping, load_config
+from reportgen.config.settings import Settings
 from reportgen.core.redaction import without_secrets
 from reportgen.core.text import printable
 from reportgen.errors import UsageError, reason
@@ -59,11 +60,9 @@ def command(
     """
     line = command_line(typed)
     script = next((word for word in typed if word.endswith(".py")), " ".join(typed[:2]))
-    config = (
-        load_config(config_path, {})
-        if config_path
-        else config_from_mapping({"title": Path(script).name}, Path.cwd(), {})
-    )
+    config = load_config(config_path, {}) if config_path else config_from_mapping({}, Path.cwd(), {})
+    if config.settings.title == Settings().title:
+        config = replace(config, settings=structs.replace(config.settings, title=Path(script).name))
     # A mistake in the options must show before hours of training.
     config, output = checked(config, output, Extras(**extra_paths), baseline, archive)
     check_targets([output, *extra_paths.values()], {Path(script): "the script"})

@@ -48,7 +48,7 @@ _TOKEN = re.compile(
     (?<![A-Za-z0-9])
     (?: (?:hf|gh[pousr])_ [A-Za-z0-9]{30,}
       | (?:github_pat_|glpat-|wandb_v1_|xox[abprs]-) [\w-]{20,}
-      | sk- (?=[\w-]*[A-Za-z0-9]{20}) [\w-]+
+      | sk- (?=[\w-]{0,60}[A-Za-z0-9]{20}) [\w-]+
       | A[KS]IA [A-Z0-9]{16} \b
       | AIza [\w-]{35}
       | eyJ [\w-]{8,} \. eyJ [\w-]{8,} \. [\w-]*
@@ -63,8 +63,9 @@ _SETTING = re.compile(
     r"""
     (?P<name> (?:[?&]|(?<![\w-])) [\w-]{0,60} (?i:token|passw(?:or)?d|secret|key|sig(?:nature)?|credential) )
     (?P<sign> \\?["']? (?:\ ?=\ ?|:\ ?|\ ) (?P<quote>\\?["'])? )
-    (?P<value> (?(quote) [^"'\\\n]+
-                       | [^\s.,;&"'`()<>\[\]{}]+ (?: \. (?=[\w-]{16}) (?=[\w-]+[A-Z]|[0-9a-f]{16}) [\w+/=-]+ )* ) )
+    (?P<value> (?(quote) [^"'\\\n]{1,4000}
+                       | [^\s.,;&"'`()<>\[\]{}]{1,4000}
+                         (?: \. (?=[\w-]{16}) (?=[\w-]+[A-Z]|[0-9a-f]{16}) [\w+/=-]+ )* ) )
     """,
     re.VERBOSE,
 )
@@ -99,7 +100,10 @@ def redacted(value: T) -> T:
 
 
 def redacted_text(text: str) -> str:
-    return _without_homes(without_secrets(text))
+    # Removing one thing can bring the parts of another together.
+    while (clean := _without_homes(without_secrets(text))) != text:
+        text = clean
+    return text
 
 
 def without_secrets(text: str) -> str:
@@ -110,7 +114,7 @@ def without_secrets(text: str) -> str:
     if any(word in lower for word in _TOKEN_WORDS):
         text = _TOKEN.sub(REMOVED, text)
     if any(word in lower for word in _SETTING_WORDS):
-        text = _SETTING.sub(_setting, text)
+        text = _without_settings(text)
     return text
 
 
@@ -132,15 +136,22 @@ def _own_home(home: str) -> re.Pattern[str]:
     return re.compile(rf"(?:(?<=file://)|(?<![\w/~])){re.escape(home)}(?![\w-])")
 
 
-def _setting(found: re.Match[str]) -> str:
-    name, sign, value = found["name"], found["sign"], found["value"]
-    # Without an equals sign, a quote or dashes it may be a sentence: "the secret is", "password: see the wiki".
-    is_given = (
-        "=" in sign or found["quote"] or name.startswith("--") or (":" in sign and _RANDOM.fullmatch(value))
-    )
-    if is_given and _is_secret(name, value):
-        return f"{name}{sign}{REMOVED}"
-    return f"{name}{sign}{_SETTING.sub(_setting, value)}"
+def _without_settings(text: str) -> str:
+    pieces, kept, position = [], 0, 0
+    while found := _SETTING.search(text, position):
+        # An innocent value can hold a setting itself.
+        position = found.start("value")
+        if _is_given(found) and _is_secret(found["name"], found["value"]):
+            pieces += [text[kept:position], REMOVED]
+            kept = position = found.end()
+    return "".join([*pieces, text[kept:]])
+
+
+def _is_given(found: re.Match[str]) -> bool:
+    """Without an equals sign, a quote or dashes it may be a sentence: "the secret is", "password: see the wiki"."""
+    if "=" in found["sign"] or found["quote"] or found["name"].startswith("--"):
+        return True
+    return ":" in found["sign"] and bool(_RANDOM.fullmatch(found["value"]))
 
 
 def _is_secret(name: str, value: str) -> bool:

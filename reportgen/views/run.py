@@ -24,7 +24,8 @@ def view(facts: RunFacts, page: Page) -> dict[str, object]:
     first, last = facts.traced or (0, 0)
     label = f"trace: steps {first}–{last}" if last > first else f"trace: step {first}"
     marks = [Mark(label, x=first, colour=palette.ORANGE)] if facts.traced else []
-    charts = {name: over_baseline(page, name, marks=marks) for name in page.section.curves}
+    marked = {"step_pace_us": marks}
+    charts = {name: over_baseline(page, name, marks=marked.get(name, ())) for name in page.section.curves}
     kinds: list[Column[Steps]] = [
         Column("Steps", field=lambda each: _KINDS.get(each.kind, each.kind)),
         Column("Count", "count", field="count"),

@@ -23,7 +23,17 @@ from reportgen.judge.ranking import (
 )
 from reportgen.judge.rules import read_limit
 from reportgen.judge.variants import variant_ids
-from reportgen.model import SEVERITIES, BudgetResult, Change, Document, Finding, Opportunity, Section
+from reportgen.model import (
+    SEVERITIES,
+    BudgetResult,
+    Change,
+    Difference,
+    Document,
+    Finding,
+    Opportunity,
+    Section,
+    SectionChanges,
+)
 from reportgen.wording.briefs import Measured, measured
 from reportgen.wording.changes import cause_clause, conditions_clause, describe_baseline
 from reportgen.wording.variants import conclusions
@@ -366,8 +376,23 @@ def _story(document: Document, has_caveat: bool, answer: str = "") -> str:
 
 def _conditions(document: Document, section_id: str = "", besides: str = "") -> str:
     """Those that changed in a section, and in the run of a script, whose settings hold for all sections."""
-    ids = [section_id, *(section.id for section in document.sections if section.collector == "run")]
-    return _joined(*(conditions_clause(document.changes(each), besides) for each in dict.fromkeys(ids)))
+    run = next((section.id for section in document.sections if section.collector == "run"), "")
+    of_run, own = (
+        changes.unlike if (changes := document.changes(each)) else () for each in (run, section_id)
+    )
+    # A script's option and its log often repeat what the optimiser has told, by moving by the same factor.
+    told = [each for each in of_run if not each.name.startswith("-")]
+    factors = set(map(_factor, told)) - {None}
+    others = [
+        each for each in dict.fromkeys([*of_run, *own]) if each not in told and _factor(each) not in factors
+    ]
+    return conditions_clause(SectionChanges({}, unlike=(*told, *others)), besides)
+
+
+def _factor(difference: Difference) -> float | None:
+    with suppress(ValueError, ZeroDivisionError):
+        return float(f"{float(difference.new) / float(difference.old):.4g}")
+    return None
 
 
 def _explaining(document: Document, section: Section, name: str) -> Section:

@@ -79,6 +79,29 @@ def test_innocent_text_stays(text):
     assert redacted_text(text) == text
 
 
+def test_any_mixture_is_cleaned_once_and_for_all(fuzz_seeds):
+    pieces = [
+        "/home/ann",
+        "/",
+        "~",
+        ".",
+        " ",
+        "=",
+        '"',
+        "?token",
+        "key",
+        "password",
+        "https://",
+        "a:b@",
+        "x1",
+        HF,
+    ]
+    for seed in fuzz_seeds:
+        clean = redacted_text("".join(random.Random(seed).choices(pieces, k=8)))
+        assert redacted_text(clean) == clean, seed
+    assert redacted_text("key=" * 3000) == "key=" * 3000
+
+
 def test_packed_columns_stay():
     packed = [base64.b64encode(random.Random(seed).randbytes(30_000)).decode() for seed in range(20)]
     assert redacted(packed) is packed

@@ -83,6 +83,7 @@ def test_a_trainer_job_whose_learning_rate_fell(night):
     lead = main_cause(report.document)
     assert done.returncode == 1
     assert "loss in `metrics` rose" in lead and "`learning rate` fell 10-fold" in lead
+    assert lead.count("10-fold") == 1
 
 
 def test_a_lightning_fit_whose_loader_became_slow(night):
