@@ -21,6 +21,7 @@ Entry = dict[str, Any]
 
 _OUR_FILES = re.compile(r"rank[0-9]+\.(json\.gz|snapshot\.pickle)")
 _MOST_LOGS = 8
+_STEPS_FOR_A_TYPICAL_ONE = 4
 # These differ every night, and change nothing about the work.
 _NAMES_OF_OUTPUTS = re.compile(
     r"(?i)(.*[._-])?(o|out|output|outdir|logdir|(out|output|log|logging|save|run|root)[_-](dir|path|name|id))"
@@ -43,12 +44,18 @@ class _Process:
 
     @property
     def trace(self) -> Entry | None:
-        """The script's own, or else the last of ours that has more than one step."""
-        return max(
-            reversed(self.traces),
-            key=lambda each: (each.get("is_scripts", False), each.get("last", 0) > each.get("first", 0)),
-            default=None,
-        )
+        return max(reversed(self.traces), key=_worth, default=None)
+
+
+def _worth(trace: Entry) -> tuple[object, ...]:
+    """The script's own trace is best. Of ours, one that validation cut short may not show a typical step."""
+    steps = trace.get("last", 0) - trace.get("first", 0) + 1
+    return (
+        trace.get("is_scripts", False),
+        min(steps, _STEPS_FOR_A_TYPICAL_ONE),
+        trace.get("is_settled", True),
+        steps,
+    )
 
 
 def gather(

@@ -47,10 +47,10 @@ class Plan:
     def compiled(self) -> None:
         self._recent.clear()
 
-    def traced(self, *, is_enough: bool, is_settled: bool) -> None:
+    def traced(self, *, is_whole: bool, is_settled: bool) -> None:
         self.next = None
-        self._has_trace |= is_enough
-        self._is_final = (is_enough and (is_settled or not self._may_choose)) or self._taken >= _MOST_TRACES
+        self._has_trace |= is_whole
+        self._is_final = (is_whole and (is_settled or not self._may_choose)) or self._taken >= _MOST_TRACES
 
     def needs_no_trace(self) -> None:
         self._is_final = True

@@ -32,13 +32,13 @@ class StepEnds:
     """Several optimisers, or several models, take turns in one step. It ends with the one that joined last."""
 
     def __init__(self) -> None:
-        self._known: set[int] = set()
+        self._known: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
         self._last, self._calls = 0, 0
 
     def ends_step(self, actor: object) -> bool:
         self._calls += 1
         if id(actor) not in self._known or self._calls > _MOST_CALLS_IN_A_STEP + len(self._known):
-            self._known.add(id(actor))
+            self._known[id(actor)] = actor
             self._last = id(actor)
         if id(actor) != self._last:
             return False
@@ -220,7 +220,7 @@ class Watcher:
         profiler, plan = self._profiler, self._plan
         assert profiler and plan and plan.next and self._clock
         self._stop_profiler(step_is_done=step_is_done)
-        is_settled, is_enough = plan.next.is_settled, profiler.steps_done >= min(2, self._journal.steps)
+        is_settled = plan.next.is_settled
         if profiler.steps_done:
             profiler.export(path := self._journal.file(f"{plan.next.first_step}.json"))
             last = profiler.number - (not step_is_done)
@@ -228,7 +228,7 @@ class Watcher:
             unfinished = None if step_is_done else profiler.number
             timing = {"is_settled": is_settled, "unprofiled_us": self._unprofiled_us}
             self._journal.write(trace=trace | timing | {"unfinished_step": unfinished})
-        plan.traced(is_enough=is_enough, is_settled=is_settled)
+        plan.traced(is_whole=step_is_done, is_settled=is_settled)
         if step_is_done:
             self._write_entry()
             self._history.start()

@@ -138,19 +138,31 @@ def test_accumulation_and_two_optimisers_make_one_step(job):
     assert times(job.log())[1:] == [7, 7, 7]
 
 
-def test_validation_is_told_from_a_teacher_and_stays_out_of_the_trace(job):
+def test_validation_is_told_from_a_teacher_and_a_trace_that_it_cuts_short_is_recorded_again(job):
     for _ in range(3):
         job.work(grad=False)
     optimizer = job.optimizer()
-    for step in range(1, 17):
+    for step in range(1, 21):
         for _ in range(4 if step in (4, 12) else 1):
             job.work(grad=False)
         job.work()
         optimizer.step()
     log = job.log()
-    assert (kinds(log), log["trace"]) == ("fppvpppprrrrpppp", {"first": 9, "last": 11})
+    assert (kinds(log), log["trace"]) == ("fppvpppprrrrrrrrrppp", {"first": 13, "last": 17})
     names = [event["name"] for event in job.trace()["traceEvents"]]
-    assert names.count("aten::linear") == 3 * 2
+    assert names.count("aten::linear") == 5 * 2
+
+
+def test_with_frequent_validation_the_longest_trace_is_kept(job):
+    optimizer = job.optimizer()
+    for step in range(1, 31):
+        if step % 4 == 0:
+            job.work(grad=False)
+        job.work()
+        optimizer.step()
+    trace = job.log()["trace"]
+    assert (trace["first"] % 4, trace["last"] - trace["first"]) == (1, 2)
+    assert [event["name"] for event in job.trace()["traceEvents"]].count("aten::linear") == 3
 
 
 def test_without_an_optimiser_each_call_of_the_model_is_a_step(job):

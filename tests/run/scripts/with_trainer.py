@@ -7,7 +7,7 @@ from transformers import BertConfig, BertForSequenceClassification, Trainer, Tra
 
 set_seed(0)
 torch.set_num_threads(1)
-rows = [{"input_ids": torch.full((6,), 1 + number % 2), "labels": number % 2} for number in range(32)]
+rows = [{"input_ids": torch.full((6,), 1 + number % 2), "labels": number % 2} for number in range(200)]
 sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
 arguments = TrainingArguments(
     "out",
