@@ -266,8 +266,7 @@
         const label = entry.textContent.trim();
         const room = label.length * RG.CHARACTER_WIDTH + 30;
         if (x > 4 && x + room > width) [x, y] = [4, y + 18];
-        const fill = entry.querySelector("rect").getAttribute("fill");
-        legend.push(RG.svg("rect", { x, y: y - 9, width: 10, height: 10, fill }), RG.svg("text", { x: x + 14, y }, label));
+        legend.push(RG.svg("g", { transform: `translate(${x} ${y - 9})` }, entry.querySelector("rect").cloneNode()), RG.svg("text", { x: x + 14, y }, label));
         x += room;
       }
       const size = { width, height: legend.length ? y + 8 : height };

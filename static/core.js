@@ -19,10 +19,10 @@
     fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
   RG.button = (text, label, click) => RG.html("button", { type: "button", title: label, click }, text);
 
-  RG.copyButton = (source) => {
+  RG.copyButton = (source, ending = "") => {
     const copy = async () => {
       try {
-        await navigator.clipboard.writeText(source.textContent);
+        await navigator.clipboard.writeText(source.textContent + ending);
         button.textContent = "Copied";
       } catch {
         // A page served without TLS, or in a frame, has no clipboard.
@@ -30,7 +30,7 @@
         button.textContent = "Selected; copy it with the keyboard";
       }
     };
-    const button = RG.html("button", { type: "button", "aria-live": "polite", click: copy, blur: () => (button.textContent = "Copy") }, "Copy");
+    const button = RG.html("button", { type: "button", title: "Copy to the clipboard", "aria-live": "polite", click: copy, blur: () => (button.textContent = "Copy") }, "Copy");
     return button;
   };
   RG.onReady(() => document.querySelectorAll(".line > code").forEach((line) => line.after(RG.copyButton(line))));

@@ -14,6 +14,8 @@ _MOST_NAMES = 3
 _MOST_GROUPS = 4
 _LONGEST_PLACE = 100
 _SIZES = ("Batch", "Sequence length")
+_SHOWN = {"Products": "Matmuls"}
+"""Traits whose stored name is not the field's word."""
 _PRECISIONS = ("Products", "Convolutions")
 
 
@@ -101,7 +103,7 @@ def _traits(old: Work, new: Work) -> Iterator[str]:
     for name, trait in new.traits.items():
         if (earlier := old.traits.get(name)) and earlier.value != trait.value:
             was, now = one_line(earlier.value, 60), one_line(trait.value, 60)
-            yield f"{name} went from {was} to {now}{'' if name in _SIZES else _at(trait.place)}."
+            yield f"{_SHOWN.get(name, name)} went from {was} to {now}{'' if name in _SIZES else _at(trait.place)}."
 
 
 def _counts(old: Work, counts: Sequence[WorkCount], per: str) -> Iterator[str]:

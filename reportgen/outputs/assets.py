@@ -111,10 +111,13 @@ def _read(names: Iterable[str], features: Iterable[str], suffix: str) -> list[st
         path for path in (STATIC / "sections").glob(f"*.{suffix}") if path.stem.partition("-")[0] in wanted
     ]
     paths = [*(STATIC / f"{name}.{suffix}" for name in names), *sorted(own)]
-    return [
-        "\n".join(line.lstrip() for line in path.read_text(encoding="utf-8").splitlines() if line)
-        for path in paths
-    ]
+    return [_without_comments(path.read_text(encoding="utf-8")) for path in paths]
+
+
+def _without_comments(code: str) -> str:
+    """Only lines that hold nothing else go, and the indentation."""
+    lines = (line.lstrip() for line in code.splitlines())
+    return "\n".join(line for line in lines if line and not re.fullmatch(r"//.*|/\*.*\*/", line))
 
 
 def _readable(colour: str, towards: int) -> str:

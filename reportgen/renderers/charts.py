@@ -79,7 +79,7 @@ def stacked_bars(
                 if value < total:
                     drawn.append(_inside(human(value, unit), x + length / 2, middle, length, kind.colour))
                 x += length
-        drawn.append(svg.text(human(total, unit), x + 6, middle, font_weight="600"))
+        drawn.append(svg.text(human(total, unit), x + 9, middle, font_weight="600"))
     used = [kind for index, kind in enumerate(kinds) if any(row.values[index] > 0 for row in shown)]
     return Chart(
         svg.document(width, max(len(shown), 1) * pitch, label, drawn),

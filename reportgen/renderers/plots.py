@@ -69,7 +69,11 @@ def plot(
         pins=(_point(point, frame) for point in points),
         marks=marks,
     )
-    named = [Kind(line.label, line.colour) for line in kept if line.label]
+    named = [
+        Kind(line.label, line.colour, "square" if line.stacked or line.filled else "line")
+        for line in kept
+        if line.label
+    ]
     thinned = any(len(line.x) > most and not line.stacked for line in series)
     readout = [[one_line(line.label, 100), line.x, line.y, line.stepped] for line in kept]
     return Chart(

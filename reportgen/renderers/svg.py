@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from markupsafe import Markup, escape
 
@@ -26,6 +26,7 @@ class Kind(NamedTuple):
 
     label: str
     colour: str
+    shape: Literal["square", "line", "diamond"] = "square"
 
 
 class Area(NamedTuple):

@@ -11,7 +11,7 @@ from reportgen.roofline.calls import Call, Declared
 
 
 class OwnCost(Options, frozen=True):
-    macs: Annotated[float, Meta(ge=0, le=1e24, description="Multiply-adds of its matrix products.")] = 0
+    macs: Annotated[float, Meta(ge=0, le=1e24, description="Multiply-adds of its matmuls.")] = 0
     flops: Annotated[float, Meta(ge=0, le=1e24, description="Its other arithmetic.")] = 0
     per: Annotated[
         Literal["call", "output_element", "input_element"],

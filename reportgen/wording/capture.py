@@ -30,7 +30,7 @@ DIFFERENCES: dict[str, Difference] = {
         "info",
     ),
     "unfused_attention": Difference(
-        "Attention ran as separate products and a softmax, because the CPU's fused kernel does not take these "
+        "Attention ran as separate matmuls and a softmax, because the CPU's fused kernel does not take these "
         "arguments. A GPU may run one kernel and never store the scores."
     ),
     "math_attention": Difference(
@@ -47,7 +47,7 @@ DIFFERENCES: dict[str, Difference] = {
         "mask. Without `torch.compile` it stores all scores."
     ),
     "grouped_experts": Difference(
-        "Each row of a grouped product is taken to reach another expert, until all are reached. A router that "
+        "Each row of a grouped matmul is taken to reach another expert, until all are reached. A router that "
         "favours some experts reads fewer weights."
     ),
     "packed_weights": Difference(

@@ -45,7 +45,7 @@
       this.config = html(
         "div",
         { class: "fusion-config" },
-        html("p", { class: "caption" }, "In the section's config, in place of its split_after and fuse: ", RG.copyButton(this.lines)),
+        html("p", { class: "caption" }, "In the section's config, in place of its split_after and fuse: ", RG.copyButton(this.lines, "\n")),
         html("pre", { class: "snippet", tabindex: 0 }, this.lines),
       );
       const tools = [html("label", {}, this.everywhere, "In every layer"), this.undo, this.reset, finder, this.previous, this.range, this.next];

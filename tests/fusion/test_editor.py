@@ -139,7 +139,7 @@ def test_the_lines_are_copied_and_the_graph_is_saved_as_dot(editor, resnet_archi
     net = editor(resnet_archive)
     net.page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     net.press("Split after layers.0.bn1")
-    net.press("Copy these lines")
+    net.press("Copy to the clipboard")
     assert net.page.evaluate("navigator.clipboard.readText()") == "split_after:\n  - layers.0.bn1\n"
     net.page.locator("#net--graph summary").click()
     with net.page.expect_download() as download:

@@ -44,3 +44,9 @@ def test_a_copy_can_explain_the_step_but_not_the_kernel_time(causes):
     found = causes(run("gemm", 1000, 0, 200), run("gemm", 2000, 6000, 200))
     assert found["step_median_us"] == found["gpu_copy_us"] == (COPY, 6000)
     assert found["gpu_kernel_us"] == ("gemm", 1000)
+
+
+def test_the_total_kernel_time_is_a_key_metric_only_without_steps(tmp_path):
+    stepped = report_of(save(tmp_path, run("gemm", 900, 0, 100), "steps.json"))
+    plain = report_of(save(tmp_path, launch("gemm", 1, 9, 900), "plain.json"))
+    assert [each.sections[0].metrics["gpu_kernel_us"].key for each in (stepped, plain)] == [False, True]

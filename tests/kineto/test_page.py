@@ -36,7 +36,7 @@ def test_without_scripts_every_view_is_there(open_page, train):
         "steps": "Step 2",
         "timeline": "load_batch",
         "critical-path": "gemm",
-        "idle": "Waiting for the host",
+        "idle": "Waiting for the CPU",
         "kernels": "Memcpy HtoD (Pageable -> Device)",
         "operators": "net.py(",
         "modules": "Attention_0",

@@ -90,7 +90,7 @@ def test_a_new_type_a_new_batch_and_a_new_width_are_told_apart(traced):
     where = "in `Block at model.py(12): forward`"
     base = traced()
     assert sentences(base, traced(lambda at, n: layer(at, dtype="double"))) == [
-        f"Products went from float32 to float64, {where}."
+        f"Matmuls went from float32 to float64, {where}."
     ]
     assert sentences(base, traced(lambda at, n: layer(at, batch=16))) == ["Batch went from 8 to 16."]
     assert sentences(base, traced(lambda at, n: layer(at, width=64))) == [

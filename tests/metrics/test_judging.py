@@ -85,7 +85,7 @@ def test_the_page_is_bounded_and_names_stay_text(read, open_page):
     report = read("log.json", json.dumps(rows))
     assert len(report.sections[0].metrics) == len(names) and len(report.sections[0].curves) == 24
     assert len(check_page(report)) < 700_000
-    assert open_page(report).locator("#eval--curves figure.chart").count() == 24
+    assert open_page(report).locator(":is(#_top, #eval--curves) figure.chart").count() == 24
 
 
 def test_quick_takes_a_named_file_but_only_results_from_a_folder(tmp_path):

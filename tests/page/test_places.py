@@ -104,3 +104,15 @@ def test_equal_marks_of_one_row_are_counted_and_each_link_still_leads_there(read
     assert reader.js(f"{shown}.map((each) => each.textContent)") == ["Warning ×17"]
     reader.open(path, "#probe--_f9", scripts=scripts)
     reader.sees("#probe--_f9")
+
+
+def test_the_roofline_shows_which_points_an_action_would_move(reader, shared, tmp_path):
+    report = reportgen.quick(shared / "kineto" / "h100" / "gpt2_train.json.gz")
+    padded = [row for row in report.table("kineto", "roofline-table") if "Pad" in (row["Moved by"] or "")]
+    # The vocabulary of 50,257 is the only unaligned size: one matmul forward, and two backward.
+    assert [(row["Operator"], "50257" in row["Inputs"]) for row in padded] == [("aten::mm", True)] * 3
+    reader.open(report.save(tmp_path / "gpt2.html"), "#kineto--roofline-actions")
+    reader.reads("#kineto--roofline-chart .legend", "Matmuls")
+    reader.reads("#kineto--roofline-chart .legend", "An action would move it")
+    reader.click_on("#kineto--roofline-actions td", "Pad the unaligned sizes")
+    reader.has("#kineto--roofline-chart .lit", 3)

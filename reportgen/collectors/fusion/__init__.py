@@ -58,6 +58,7 @@ METRICS = {
         "count",
         "higher",
         "The largest batch that fits in the hardware's memory, with what a GPU needs besides.",
+        key=True,
         revision=2,
     ),
     "subgraphs": MetricSpec(
@@ -81,9 +82,7 @@ METRICS = {
     "parameters": MetricSpec(
         "Parameters", "count", None, "Elements of the parameters; shared ones count once.", revision=2
     ),
-    "macs": MetricSpec(
-        "MACs", "macs", "lower", "Multiply-adds of convolutions and matrix products.", revision=2
-    ),
+    "macs": MetricSpec("MACs", "macs", "lower", "Multiply-adds of convolutions and matmuls.", revision=2),
     "flops": MetricSpec(
         "FLOPs", "flops", "lower", "Twice the multiply-adds, plus the pointwise work.", revision=2
     ),

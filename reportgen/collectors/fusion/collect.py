@@ -10,7 +10,7 @@ from reportgen.collector import Collected, Job
 from reportgen.collectors.fusion import metrics, pt2
 from reportgen.collectors.fusion.analyse import Analysis
 from reportgen.collectors.fusion.facts import FusionFacts
-from reportgen.collectors.fusion.findings import diagnose
+from reportgen.collectors.fusion.findings import diagnose, opportunities
 from reportgen.collectors.fusion.options import FusionOptions, model_files
 from reportgen.collectors.fusion.trim import bounded
 from reportgen.errors import InputError
@@ -38,6 +38,7 @@ def summed_up(facts: FusionFacts, failures: Sequence[Finding] = ()) -> Collected
         facts=bounded(facts),
         metrics=metrics.metrics(facts),
         findings=[*failures, *diagnose(facts)],
+        opportunities=opportunities(facts),
         breakdowns=metrics.breakdowns(facts),
         conditions=metrics.conditions(facts),
         versions={name: getattr(sys.modules[name], "__version__", "unknown") for name in used},

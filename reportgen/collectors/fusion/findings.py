@@ -8,7 +8,7 @@ from functools import partial
 from reportgen.collectors.fusion.facts import LARGE_SUBGRAPH, FusionFacts
 from reportgen.core.text import code
 from reportgen.core.units import counted, human
-from reportgen.model import Finding
+from reportgen.model import Finding, Opportunity
 from reportgen.wording.capture import DIFFERENCES
 
 _code = partial(code, limit=120)
@@ -34,6 +34,29 @@ def diagnose(facts: FusionFacts) -> list[Finding]:
         large_subgraphs,
     )
     return [finding for check in checks for finding in check(facts)]
+
+
+def opportunities(facts: FusionFacts) -> list[Opportunity]:
+    """From the estimates, which take every kernel to run at its roof."""
+    before = facts.unfused.time_us
+    after = next(totals.time_us for totals in facts.strategies if totals.strategy == "compile")
+    found = []
+    if before - after >= _WORTH_JOINING * before > 0:
+        found.append(
+            Opportunity(
+                f"Compile the model: an estimated {human(before, 'us')} → {human(after, 'us')}.",
+                round(100 * (1 - after / before), 3),
+                action="compile",
+                line="model = torch.compile(model)",
+                where="once, before the first step",
+            )
+        )
+    for gain in facts.prediction.by_hand[:1] if facts.prediction else ():
+        if gain.saved_us >= _WORTH_JOINING * after > 0:
+            saved = human(gain.saved_us, "us")
+            sentence = f"Write one kernel for {_code(gain.pattern)}: {saved} less than the compiled model."
+            found.append(Opportunity(sentence, round(100 * gain.saved_us / before, 3), action="write_kernel"))
+    return sorted(found, key=lambda each: -each.percent)
 
 
 def memory_bound(facts: FusionFacts) -> Iterator[Finding]:

@@ -104,8 +104,8 @@ class FusionOptions(Options, frozen=True):
     tf32: Annotated[
         bool | None,
         Meta(
-            description="Whether float32 products and convolutions run in TF32. By default, as in torch, "
-            "convolutions and recurrent layers do and matrix products do not."
+            description="Whether float32 matmuls and convolutions run in TF32. By default, as in torch, "
+            "convolutions and recurrent layers do and matmuls do not."
         ),
     ] = None
     costs: Annotated[

@@ -48,8 +48,8 @@ COLLECTOR = Collector(
         ),
         "step_median_us": _time(
             "Median step latency",
-            "From a step's start until its device work ends, on its slowest rank. It exceeds the step time "
-            "when the host runs ahead.",
+            "From a step's start until its GPU work ends, on its slowest rank. It exceeds the step time "
+            "when the CPU runs ahead.",
             revision=2,
         ),
         "step_p95_us": _time(
@@ -63,26 +63,25 @@ COLLECTOR = Collector(
             key=True,
             revision=3,
         ),
-        "gpu_kernel_us": _time("Total kernel time", "The summed durations of all kernels.", key=True),
+        "gpu_kernel_us": _time("Total kernel time", "The summed durations of all kernels."),
         "cpu_self_us": _time(
             "Total operator time",
-            "Host time in operators, without the operators and ranges nested in them.",
-            key=True,
+            "CPU time in operators, without the operators and ranges nested in them.",
         ),
         "peak_memory_bytes": MetricSpec(
             "Peak memory",
             "bytes",
             "lower",
-            "The most allocated on one accelerator. Without one, the most that the trace itself allocated on the host.",
+            "The most allocated on one accelerator. Without one, the most that the trace itself allocated on the CPU.",
             key=True,
             revision=2,
         ),
         "gpu_busy_us": _time("GPU busy time", "Time in which at least one kernel, copy or memset ran."),
         "gpu_idle_us": _time(
-            "Gaps on the GPU", "Between a device's first event and its last, whether in a step or not."
+            "Gaps on the GPU", "Between a GPU's first event and its last, whether in a step or not."
         ),
         "gpu_host_wait_us": _time(
-            "Gaps that wait for the host", "The gaps before work that was not yet launched.", revision=2
+            "Gaps that wait for the CPU", "The gaps before work that was not yet launched.", revision=2
         ),
         "gpu_copy_us": _time("Copies", "The summed durations of copies and memsets."),
         "comm_us": _time("Communication", "The summed durations of all collective kernels.", revision=3),
@@ -106,7 +105,7 @@ COLLECTOR = Collector(
             "FLOPs",
             "flops",
             None,
-            "In matrix products, convolutions, attention and recurrent layers, from their shapes.",
+            "In matmuls, convolutions, attention and recurrent layers, from their shapes.",
             revision=3,
         ),
         "mfu_percent": MetricSpec(
@@ -114,6 +113,7 @@ COLLECTOR = Collector(
             "percent",
             "higher",
             "Model FLOPs utilization: a step's FLOPs over its time, as a share of the GPUs' dense peak.",
+            key=True,
             revision=2,
         ),
         "bandwidth_percent": MetricSpec(
@@ -127,7 +127,7 @@ COLLECTOR = Collector(
             "Without a known cost",
             "percent",
             None,
-            "The share of device time whose FLOPs and bytes are not known.",
+            "The share of GPU time whose FLOPs and bytes are not known.",
             revision=2,
         ),
         "memory_growth_bytes": MetricSpec(
@@ -140,11 +140,9 @@ COLLECTOR = Collector(
             "Operators a step", "The operator calls that make up a typical step's work."
         ),
         "launches_per_step": _count("Launches a step", "Launches of kernels and graphs in a typical step."),
-        "syncs_per_step": _count(
-            "Syncs a step", "How often the host waits for the device in a typical step."
-        ),
+        "syncs_per_step": _count("Syncs a step", "How often the CPU waits for the GPU in a typical step."),
         "copied_bytes_per_step": MetricSpec(
-            "Copied a step", "bytes", None, "Bytes copied to, from and on the device in a typical step."
+            "Copied a step", "bytes", None, "Bytes copied to, from and on the GPU in a typical step."
         ),
         "collectives_per_step": _count("Collectives a step", "Collectives in a typical step."),
         "compiled_regions_per_step": _count(

@@ -4,6 +4,8 @@ Times are microseconds. Unless a name says otherwise they are totals over the wh
 `KinetoFacts.per_step` gives the figure for one step of one rank.
 """
 
+import json
+import zlib
 from typing import Literal
 
 from reportgen.model import Record
@@ -503,6 +505,11 @@ class Peaks(Record, frozen=True):
         return 1e6 * max(flops / peak if peak else 0, size_bytes / self.bytes_per_s)
 
 
+def call_key(op: str, dims: tuple[Sizes, ...]) -> str:
+    """Short, because shapes can be long."""
+    return f"{zlib.crc32(json.dumps([op, dims]).encode()):08x}"
+
+
 class RooflineRow(Record, frozen=True):
     """The calls of one operator with the same inputs. It holds only the device work that they launch themselves."""
 
@@ -601,6 +608,8 @@ class Gain(Record, frozen=True):
     where: str = ""
     other_percent: float | None = None
     """The gain if the profiler slowed the host as it usually does. None where that is known, or changes little."""
+    moves: tuple[str, ...] = ()
+    """The rows of the roofline whose GPU time it shortens or removes, each as its `call_key`."""
 
 
 class Outlook(Record, frozen=True):

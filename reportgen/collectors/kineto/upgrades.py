@@ -14,11 +14,11 @@ _ACTIONS = {
     "launch_bound": ("cuda_graph", "Launch tiny kernels as a graph"),
     "host_bound": ("less_host_work", "Take host work out of the step"),
     "exposed_communication": ("overlap", "Overlap the communication"),
-    "fp32_matmul": ("mixed_precision", "Run the products in 16 bits"),
+    "fp32_matmul": ("mixed_precision", "Run the matmuls in 16 bits"),
     "pageable_copy": ("pin_memory", "Pin the host's memory"),
     "unfused_operators": ("compile", "Fuse the memory-bound operators"),
     "unfused_attention": ("fused_attention", "Use fused attention"),
-    "slow_product": ("tune_products", "Speed up the slow products"),
+    "slow_product": ("tune_products", "Speed up the slow matmuls"),
     "casts_and_copies": ("drop_copies", "Drop casts and layout copies"),
     "per_tensor_optimizer": ("fused_optimizer", "Use a fused optimiser"),
 }

@@ -10,13 +10,16 @@ from reportgen.views.fusion import words
 def brief(facts: FusionFacts) -> Brief:
     before, after = facts.unfused, facts.totals
     answer = (
-        f"Fusion saves {human(facts.saved_percent, 'percent')} of the memory traffic. The estimated time goes from "
+        f"Strategy `{facts.strategy}` saves {human(facts.saved_percent, 'percent')} of the memory traffic. "
+        "The estimated time goes from "
         f"{human(before.time_us, 'us')} to {human(after.time_us, 'us')}, "
         f"of which {human(after.memory_bound_percent, 'percent')} is memory-bound."
     )
-    last = "subgraphs" if facts.capture.mode == "eval" else "largest_batch"
+    if facts.memory and facts.usable_bytes and facts.memory.peak_bytes > facts.usable_bytes:
+        answer = f"The step does not fit in {human(facts.hardware.memory_bytes, 'bytes')}. {answer}"
+    last = "fused_bytes" if facts.capture.mode == "eval" else "largest_batch"
     return Brief(
         f"{one_line(facts.capture.model.rpartition('/')[2], 60)} on {words.short(facts.hardware.name)}",
-        ("estimated_us", "fused_bytes", "peak_memory_bytes", last),
+        ("estimated_us", "peak_memory_bytes", last),
         answer,
     )

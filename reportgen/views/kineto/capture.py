@@ -13,7 +13,7 @@ class _Addition(NamedTuple):
     cost: str
 
 
-_STACKS = "High where the host is the limit: every Python call is traced"
+_STACKS = "High where the CPU is the limit: every Python call is traced"
 _ADDITIONS: dict[Feature, _Addition] = {
     "steps": _Addition(
         "Time per step, outliers, stragglers",
@@ -72,7 +72,7 @@ def _file_faults(facts: KinetoFacts) -> Table:
         Column("Repaired", "count", field="repaired"),
         Column("Duration cut", "count", field="overlong"),
         Column("Kernel missing", "count", field="missing_kernels", help="Launches without a kernel."),
-        Column("Before launch", "count", field="early", help="Device events that start before their launch."),
+        Column("Before launch", "count", field="early", help="GPU events that start before their launch."),
         Column("Unknown kind", "count", field="unknown", help="Events of no category that reportgen knows."),
     ]
     return table(columns, facts.faults, total_rows(facts, "faults"))

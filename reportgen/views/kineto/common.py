@@ -22,7 +22,7 @@ SPLIT_KINDS = (
 )
 # More kinds than the palette has colours. Most of the others are from Paul Tol's sets for colour-blind readers.
 FAMILY_KINDS: dict[Family, Kind] = {
-    "product": Kind("Products", COMPUTE),
+    "product": Kind("Matmuls", COMPUTE),
     "attention": Kind("Attention", "#aa3377"),
     "convolution": Kind("Convolutions", "#77aadd"),
     "normalisation": Kind("Norms and softmax", "#999933"),

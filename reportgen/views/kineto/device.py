@@ -15,7 +15,7 @@ from reportgen.renderers.svg import Chart, Kind
 from reportgen.views.kineto.common import HOST, a_step, brief, named, share, table, total_rows
 from reportgen.views.kit import Column, Table, Text
 
-_CAUSES = {"host_us": "Waiting for the host", "kernel_us": "Between queued kernels", "other_us": "Other"}
+_CAUSES = {"host_us": "Waiting for the CPU", "kernel_us": "Between queued kernels", "other_us": "Other"}
 _MOST_MEMORIES = 4
 _MOSTLY_IN_STEPS = 1.1
 
@@ -54,7 +54,7 @@ def _idle_samples(facts: KinetoFacts) -> int:
 def _kernel_lead(facts: KinetoFacts) -> str:
     largest = facts.kernels[0]
     part = human(share(largest.total_us, facts.device_us) or 0, "percent")
-    return f"{code(brief(largest.name, 50))} takes most: {part} of the device time, over all steps and ranks."
+    return f"{code(brief(largest.name, 50))} takes most: {part} of the GPU time, over all steps and ranks."
 
 
 def _collective_lead(facts: KinetoFacts) -> str:
@@ -66,12 +66,12 @@ def _collective_lead(facts: KinetoFacts) -> str:
 def _idle_lead(facts: KinetoFacts, idle: Idle) -> str:
     gaps = idle.host_us + idle.kernel_us + idle.other_us
     if not gaps:
-        return "The device is never idle."
+        return "The GPU is never idle."
     samples = _idle_samples(facts)
     span = "a step" if facts.step_count and samples == facts.samples else "over the whole trace"
     return (
-        f"The device is idle for {human(gaps / samples, 'us')} {span}. "
-        f"In {human(share(idle.host_us, gaps), 'percent')} of that time it waits for the host."
+        f"The GPU is idle for {human(gaps / samples, 'us')} {span}. "
+        f"In {human(share(idle.host_us, gaps), 'percent')} of that time it waits for the CPU."
     )
 
 
@@ -89,9 +89,7 @@ def _idle_during(facts: KinetoFacts) -> Chart:
         )
         for each in facts.idle_during
     ]
-    return stacked_bars(
-        rows, [Kind("Device idle", HOST)], "us", "What the host did meanwhile", width=svg.HALF
-    )
+    return stacked_bars(rows, [Kind("GPU idle", HOST)], "us", "What the CPU did meanwhile", width=svg.HALF)
 
 
 def _launches(facts: KinetoFacts) -> Table:
@@ -102,7 +100,7 @@ def _launches(facts: KinetoFacts) -> Table:
             "Median delay",
             "us",
             field="launches.median_delay_us",
-            help="From the return of the launch call to the start on the device.",
+            help="From the return of the launch call to the start on the GPU.",
         ),
         Column("95th percentile", "us", field="launches.p95_delay_us"),
         Column(
@@ -171,7 +169,7 @@ def _syncs(facts: KinetoFacts) -> Table:
             "us",
             field="stake_us",
             bar=True,
-            help="Counted for at most as long as the host was blocked.",
+            help="Counted for at most as long as the CPU was blocked.",
         ),
         Column(
             "Idle a step",

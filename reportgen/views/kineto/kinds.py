@@ -65,7 +65,7 @@ def _kinds(facts: KinetoFacts, efficiency: Efficiency) -> Chart:
         "A step" if facts.step_count else "The trace",
         [facts.per_step(each.time_us) for each in efficiency.kinds],
     )
-    return stacked_bars([row], kinds, "us", "Device time by kind")
+    return stacked_bars([row], kinds, "us", "Time by kind of work")
 
 
 def _kind_table(facts: KinetoFacts, efficiency: Efficiency) -> Table:

@@ -28,7 +28,7 @@ def _ops_lead(facts: KinetoFacts) -> str:
     if not facts.ops:
         return "The trace has annotated ranges, but no operators."
     top = facts.ops[0]
-    time, side = max((top.self_us, "host"), (top.device_us, "device"))
+    time, side = max((top.self_us, "CPU"), (top.device_us, "GPU"))
     return f"{code(brief(top.name, 50))} takes most: {human(time, 'us')} on the {side}, over all steps and ranks."
 
 
@@ -37,7 +37,7 @@ def _ops(facts: KinetoFacts, in_findings: Collection[str]) -> Table:
     columns: list[Column[Op]] = [
         Column("Operator", field=lambda op: named(op.name, 48), layer=True),
         Column("Calls", "count", field="count"),
-        Column("Self", "us", field="self_us", bar=True, help="On the host, without nested operators."),
+        Column("Self", "us", field="self_us", bar=True, help="On the CPU, without nested operators."),
         Column(
             "Share",
             "percent",
@@ -50,7 +50,7 @@ def _ops(facts: KinetoFacts, in_findings: Collection[str]) -> Table:
             field="step_us",
             help="In one step of one rank: what a budget on this operator judges.",
         ),
-        Column("Total", "us", field="total_us", help="On the host, with nested operators."),
+        Column("Total", "us", field="total_us", help="On the CPU, with nested operators."),
         Column(
             "Device",
             "us",
@@ -132,7 +132,7 @@ def _annotations(facts: KinetoFacts) -> Table:
             "Host a step",
             "us",
             field=lambda each: a_step(facts, each.total_us),
-            help="The host's time, divided by the steps of all ranks.",
+            help="The CPU's time, divided by the steps of all ranks.",
         ),
         Column(
             "Device",
@@ -155,7 +155,7 @@ def _products(facts: KinetoFacts) -> Table:
             "us",
             field=lambda each: each.device_us or each.host_us,
             bar=True,
-            help="On the device where it launched work, or else on the host.",
+            help="On the GPU where it launched work, or else on the CPU.",
         ),
         Column("FLOPs a call", "flops", field=lambda each: each.flops and each.flops / each.count),
         Column(

@@ -64,7 +64,7 @@ def _rank_table(facts: KinetoFacts) -> Table:
             "Latency",
             "us",
             field="step_median_us",
-            help="The median time from a step's start until its device work ends.",
+            help="The median time from a step's start until its GPU work ends.",
         ),
         *split_columns(facts),
     ]

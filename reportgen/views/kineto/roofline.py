@@ -6,13 +6,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from reportgen.collectors.kineto.facts import Efficiency, KinetoFacts, Peaks, RooflineRow, Uncosted
+from reportgen.collectors.kineto.facts import (
+    Efficiency,
+    Gain,
+    KinetoFacts,
+    Peaks,
+    RooflineRow,
+    Uncosted,
+    call_key,
+)
 from reportgen.core.text import code
 from reportgen.core.units import counted, human
 from reportgen.renderers import palette
 from reportgen.renderers.axes import Axis
 from reportgen.renderers.plots import Point, Series, plot
-from reportgen.renderers.svg import Chart
+from reportgen.renderers.svg import Chart, Kind
 from reportgen.views.kineto.common import FAMILY_KINDS, brief, named, rounded, share, table
 from reportgen.views.kineto.kinds import percent_of_all
 from reportgen.views.kit import Cell, Column, Table, Text
@@ -22,8 +30,10 @@ _SMALLEST_DRAWN = 0.001
 """A share of the time. Tiny calls have rates so low that they would stretch the axis."""
 _MOST_ROWS = 100
 _POINTS = (
-    "A larger point takes more time. Copies, and calls with under 0.1% of the time, are only in the table."
+    "Left of the roof's bend, memory is the limit. A larger point takes more time. "
+    "Copies, and calls with under 0.1% of the time, are only in the table."
 )
+_MOVED = Kind("An action would move it", palette.GREY, "diamond")
 _ORIGINS = {
     "name": "recognised by its name",
     "size": "recognised by its compute units and memory",
@@ -40,6 +50,7 @@ class Drawn(NamedTuple):
     lead: str
     chart: Chart | None
     caption: str
+    actions: Table | None
     rows: Table | None
     uncosted: Table | None
 
@@ -49,18 +60,20 @@ def view(facts: KinetoFacts) -> dict[str, object]:
     if efficiency is None or not efficiency.kinds:
         return {"roofline": None}
     costed = [row for row in facts.roofline if row.bytes and row.device_us]
+    gains = [gain for gain in efficiency.outlook.gains if gain.moves] if efficiency.outlook else []
     drawn = Drawn(
         _lead(efficiency, costed),
-        _chart(costed, efficiency.peaks),
+        _chart(costed, efficiency.peaks, gains),
         _caption(facts, efficiency.peaks),
-        _rows(facts, costed, efficiency.peaks) if costed else None,
+        _actions(facts, costed, gains),
+        _rows(facts, costed, efficiency.peaks, gains) if costed else None,
         _uncosted(facts, efficiency) if efficiency.uncosted else None,
     )
     return {"roofline": drawn}
 
 
 def _lead(efficiency: Efficiency, costed: Sequence[RooflineRow]) -> str:
-    uncosted = f"{percent_of_all(efficiency, efficiency.uncosted_us)} of the device time has no known cost."
+    uncosted = f"{percent_of_all(efficiency, efficiency.uncosted_us)} of the time has no known cost."
     if not costed:
         missing_shapes = any(each.why == "no shapes" for each in efficiency.uncosted)
         return uncosted + (" Record with `record_shapes=True`." if missing_shapes else "")
@@ -68,7 +81,9 @@ def _lead(efficiency: Efficiency, costed: Sequence[RooflineRow]) -> str:
     for row in costed:
         lost[row.op] += row.lost_us or 0  # type: ignore[assignment]
     ((op, lost_us),) = lost.most_common(1)
-    first = "" if efficiency.peaks else "The device's peaks are not known, so only achieved rates are shown."
+    first = (
+        "" if efficiency.peaks else "The hardware's peaks are not known, so only achieved rates are shown."
+    )
     if lost_us:
         own = [row for row in costed if row.op == op and row.roof_us]
         reached = share(sum((row.roof_us or 0) * row.calls for row in own), sum(row.device_us for row in own))
@@ -100,7 +115,31 @@ def _rate(amount: int | None, row: RooflineRow) -> float:
     return (amount or 0) * row.calls / row.device_us * 1e6
 
 
-def _chart(costed: Sequence[RooflineRow], peaks: Peaks | None) -> Chart | None:
+def _moved_by(row: RooflineRow, gains: Sequence[Gain]) -> list[str]:
+    key = call_key(row.op, row.dims)
+    return [gain.label for gain in gains if key in gain.moves]
+
+
+def _actions(facts: KinetoFacts, costed: Sequence[RooflineRow], gains: Sequence[Gain]) -> Table | None:
+    """Choosing one highlights its points and rows."""
+    rows = dict(enumerate(_by_time_lost(costed)))
+    moved = {gain.label: [at for at, row in rows.items() if _moved_by(row, [gain])] for gain in gains}
+    labels = [label for label, positions in moved.items() if positions]
+    columns: list[Column[str]] = [
+        Column("Action", field=str),
+        Column("Points and rows", "count", field=lambda label: len(moved[label])),
+        Column(
+            "Their time",
+            "us",
+            field=lambda label: round(facts.per_step(sum(rows[at].device_us for at in moved[label])), 3),
+        ),
+    ]
+    own = [f"action{number}" for number in range(len(labels))]
+    lights = [" ".join([key, *map(_key, moved[label])]) for key, label in zip(own, labels, strict=True)]
+    return Table(columns, labels, keys=own, lights=lights) if labels else None
+
+
+def _chart(costed: Sequence[RooflineRow], peaks: Peaks | None, gains: Sequence[Gain]) -> Chart | None:
     """A copy does no arithmetic, so it has no place on a logarithmic axis. The table has it."""
     least_us = _SMALLEST_DRAWN * sum(row.device_us for row in costed)
     placed = [
@@ -117,10 +156,11 @@ def _chart(costed: Sequence[RooflineRow], peaks: Peaks | None) -> Chart | None:
             (row.flops or 0) / (row.bytes or 1),
             _rate(row.flops, row),
             f"{brief(row.op)} {brief(_dims(row), 90)}\n{human(row.device_us, 'us')} in {counted(row.calls, 'call')}\n"
-            f"{human(_rate(row.flops, row), 'flops/s')}, {human(_rate(row.bytes, row), 'bytes/s')}",
+            f"{human(_rate(row.flops, row), 'flops/s')}, {human(_rate(row.bytes, row), 'bytes/s')}"
+            + "".join(f"\nMoved by: {label}" for label in _moved_by(row, gains)),
             FAMILY_KINDS[row.kind].colour,
             radius=3 + 12 * (row.device_us / whole) ** 0.5,
-            shape="circle" if row.bound == "compute" else "diamond",
+            shape="diamond" if _moved_by(row, gains) else "circle",
             key=_key(position),
         )
         for position, row in placed
@@ -155,7 +195,10 @@ def _chart(costed: Sequence[RooflineRow], peaks: Peaks | None) -> Chart | None:
         Axis(min(rates) / 2, max([*rates, *roofs]) * 3, "flops/s", log=True),
         "Roofline",
         points=points,
-        legend=[FAMILY_KINDS[kind] for kind in dict.fromkeys(row.kind for _, row in placed)],
+        legend=[
+            *(FAMILY_KINDS[kind] for kind in dict.fromkeys(row.kind for _, row in placed)),
+            *[_MOVED] * any(point.shape == "diamond" for point in points),
+        ],
         zoom="xy",
         height=280,
     )
@@ -173,7 +216,9 @@ def _why_above(row: RooflineRow, peaks: Peaks | None) -> Cell:
     return Text("It moves only a part of its tensors, or the bandwidth is set too low", "muted")
 
 
-def _rows(facts: KinetoFacts, costed: Sequence[RooflineRow], peaks: Peaks | None) -> Table:
+def _rows(
+    facts: KinetoFacts, costed: Sequence[RooflineRow], peaks: Peaks | None, gains: Sequence[Gain]
+) -> Table:
     def module(row: RooflineRow) -> Text | None:
         return Text(row.module, tip=row.source) if row.module else None
 
@@ -194,6 +239,7 @@ def _rows(facts: KinetoFacts, costed: Sequence[RooflineRow], peaks: Peaks | None
         Column("Lost", "us", field=lambda row: rounded(row.lost_us), bar=True),
         Column("Of the roof", "percent", field=reached),
         Column("Roof", field="bound"),
+        Column("Moved by", field=lambda row: ", ".join(_moved_by(row, gains)) or None),
         Column("FLOP/s", "flops/s", field=lambda row: round(_rate(row.flops, row)) or None),
         Column("Bytes/s", "bytes/s", field=lambda row: round(_rate(row.bytes, row))),
         Column("FLOPs a call", "flops", field=lambda row: row.flops or None),

@@ -18,9 +18,7 @@ _MOST_BARS = 12
 _MOST_STEP_ROWS = 48
 _NOTABLE_OVERLAP = 1.05
 _PACE = "From the end of the step before to its own end."
-_LATENCY = Column(
-    "Latency", "us", field="wall_us", help="From its start on the host until its device work ends."
-)
+_LATENCY = Column("Latency", "us", field="wall_us", help="From its start on the CPU until its GPU work ends.")
 _MARKS = {
     "config": "The steps are the ranges {name}, as `step_range` says.",
     "profiler": "The steps are the profiler's own ranges, {name}.",
@@ -51,7 +49,7 @@ def _pace(step: Step) -> float:
 def _lead(facts: KinetoFacts) -> str:
     split, whole, times = facts.split, sum(facts.split.parts), next(iter(facts.step_times), None)
     if not whole:
-        return "The trace has no operator and no device work."
+        return "The trace has no operator and no GPU work."
     on_host = facts.device_kind == "cpu"
     parts = {
         "runs operators" if on_host else "computes": split.compute_us + split.overlapped_us,
@@ -63,13 +61,13 @@ def _lead(facts: KinetoFacts) -> str:
     listed = and_more(said, len(said))
     span = "Of a step" if facts.step_count else "From its first event to its last"
     mean = ", as the mean of the ranks" if facts.rank_count > 1 else ""
-    sentences = [f"{span}, the {'host' if on_host else 'device'} {listed}{mean}."]
+    sentences = [f"{span}, the {'CPU' if on_host else 'GPU'} {listed}{mean}."]
     if times:
         sentences.insert(0, f"A step takes {human(times.pace_us, 'us')}.")
         if times.wall_us > times.pace_us * _NOTABLE_OVERLAP:
             latency = human(times.wall_us, "us")
             sentences.append(
-                f"The host runs ahead, so steps overlap: one takes {latency} from its start to its end."
+                f"The CPU runs ahead, so steps overlap: one takes {latency} from its start to its end."
             )
     return " ".join(sentences)
 
@@ -153,7 +151,7 @@ def overlay(facts: KinetoFacts) -> dict[str, Curve]:
     order = tuple(range(1, len(facts.steps) + 1))
     times = tuple(step.wall_us for step in facts.steps)
     curves = {
-        "steps": Curve("Time of each step, until its device work ends", "us", "recorded step", order, times)
+        "steps": Curve("Time of each step, until its GPU work ends", "us", "recorded step", order, times)
     }
     devices = [memory for detail in facts.details[:1] for memory in detail.memory]
     if memory := max(devices, key=lambda each: each.peak_bytes, default=None):

@@ -14,7 +14,7 @@ from reportgen.views.kineto.timeline_chart import timeline_chart
 from reportgen.views.kit import Column, Table
 
 _PATH = {
-    "host": Kind("Host", HOST),
+    "host": Kind("CPU", HOST),
     "launch": Kind("Launch delay", palette.YELLOW),
     "compute": Kind("Compute", COMPUTE),
     "communication": Kind("Communication", COMMUNICATION),

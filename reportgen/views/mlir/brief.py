@@ -5,7 +5,7 @@ from reportgen.collectors.mlir.facts import MemoryFacts
 from reportgen.core.units import counted
 from reportgen.views.mlir import allocator, device
 
-_METRICS = ("total_bytes", "weight_bytes", "declared_bytes", "peak_live_bytes", "io_bytes")
+_METRICS = ("total_bytes", "weight_bytes", "declared_bytes", "peak_live_bytes")
 
 
 def brief(facts: MemoryFacts) -> Brief:

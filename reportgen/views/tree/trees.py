@@ -30,6 +30,7 @@ class Figure(NamedTuple):
     title: str
     chart: Callable[[], Chart]
     caption: str = ""
+    shows_fault: bool = False
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,9 @@ def _crop(fault: Fault) -> Figure | None:
         f"Single cells around {place}",
         name=fault.name,
     )
-    return Figure("Close view", chart, f"{FAULT_NAMES[fault.kind].capitalize()}, first at {place}.")
+    return Figure(
+        "Close view", chart, f"{FAULT_NAMES[fault.kind].capitalize()}, first at {place}.", shows_fault=True
+    )
 
 
 def _range(node: Node) -> str:

@@ -43,8 +43,8 @@ DIAGNOSES = (
     Diagnosis(
         "host", "host_bound", "The device waits for the host, for a reason that no other finding names."
     ),
-    Diagnosis("products", "fp32_matmul", "Matrix products run in float32, without tensor cores."),
-    Diagnosis("products", "float32_tensors", "Products use TF32, on tensors that could be half as wide."),
+    Diagnosis("products", "fp32_matmul", "Matmuls run in float32, without tensor cores."),
+    Diagnosis("products", "float32_tensors", "Matmuls use TF32, on tensors that could be half as wide."),
     Diagnosis(
         "channels_first",
         "channels_first",
@@ -56,7 +56,7 @@ DIAGNOSES = (
         "Checkpointing repeats the forward pass, although there is memory to spare.",
     ),
     Diagnosis("no_kv_cache", "no_kv_cache", "Text is generated without a cache of keys and values."),
-    Diagnosis("products", "slow_product", "A matrix product or convolution is far below its roof."),
+    Diagnosis("products", "slow_product", "A matmul or convolution is far below its roof."),
     Diagnosis("pageable_copy", "pageable_copy", "Copies go through pageable host memory."),
     Diagnosis(
         "unfused_operators", "unfused_operators", "Runs of memory-bound kernels could each be one kernel."

@@ -98,7 +98,7 @@ def launch_bound(evidence: Evidence) -> Iterator[Symptom]:
         f"this kind, and those of {quoted(worst.name)} cost the most.",
         "`torch.compile(mode='reduce-overhead')` makes CUDA graphs of the model alone. A larger batch also helps.",
         "idle-causes",
-        "Waiting for the host",
+        "Waiting for the CPU",
     )
 
 

@@ -129,7 +129,7 @@ def missing_kernels(file: File) -> Iterator[Symptom]:
         steps = f" (step{'s' * (len(numbers) > 1)} {some(numbers)})" if numbers else ""
         effect = "Kernel time and busy time are too low, and idle time is too high."
         if file.row.launches is None:
-            effect = "The trace has no device work at all, so the figures describe only the host."
+            effect = "The trace has no GPU work at all, so the figures describe only the host."
         elif lacks_many_kernels(file):
             effect += " Idle time is therefore not diagnosed."
         yield _note(
@@ -261,7 +261,7 @@ def capture_mismatch(evidence: Evidence) -> Iterator[Symptom]:
             message += f" The kernels of {counted(left, 'graph launch', 'graph launches')} got no operators."
     elif beats_the_peak(evidence.merged):
         message = (
-            "The graph capture does not match the trace: with its shapes, the products would run faster than the "
+            "The graph capture does not match the trace: with its shapes, the matmuls would run faster than the "
             "device's peak. Its FLOPs are left out."
         )
     else:

@@ -49,7 +49,7 @@ def collect(options: KinetoOptions, job: Job) -> Collected[KinetoFacts]:
             merged, facts.capture.header, [each for each in merged[COMPILATIONS] if each.is_repeat]
         ),
         lingering=concluded.lingering,
-        specs=specs(merged),
+        specs=specs(merged, facts),
     )
 
 

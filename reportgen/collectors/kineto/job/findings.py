@@ -180,8 +180,7 @@ def _opportunities(outlook: Outlook, facts: KinetoFacts, leads: Mapping[str, str
     elif "shapes" not in facts.capture.features:
         sentence += " Record with `record_shapes=True` to measure its kernels against the hardware."
     elif outlook.floor_us:
-        today, floor = human(outlook.step_us, "us"), human(outlook.floor_us, "us")
-        sentence += f" It takes {today}, and the hardware's floor is {floor}."
+        sentence += f" The hardware's floor is {human(outlook.floor_us, 'us')}."
     return [Opportunity(sentence, 0)]
 
 

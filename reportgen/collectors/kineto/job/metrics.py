@@ -120,12 +120,20 @@ def _lacks_events(file: File) -> bool:
     return bool(file.cut_off or file.tallies.lost or file.corrections.untimed)
 
 
-def specs(merged: Merged) -> dict[str, MetricSpec]:
-    if not (peak := merged[PEAK].heaviest) or not peak.on_host:
-        return {}
-    label = "Peak of new host memory"
-    meaning = "The most that was allocated while recording, at one time. Older tensors, such as weights, are not in it."
-    return {"peak_memory_bytes": replace(COLLECTOR.metrics["peak_memory_bytes"], label=label, help=meaning)}
+def specs(merged: Merged, facts: KinetoFacts) -> dict[str, MetricSpec]:
+    found = {}
+    # Without steps there is no step time, and a comparison needs some time to go by.
+    if not facts.step_count:
+        name = "cpu_self_us" if facts.device_kind == "cpu" else "gpu_kernel_us"
+        found[name] = replace(COLLECTOR.metrics[name], key=True)
+    if (peak := merged[PEAK].heaviest) and peak.on_host:
+        found["peak_memory_bytes"] = replace(
+            COLLECTOR.metrics["peak_memory_bytes"],
+            label="Peak of new host memory",
+            help="The most that was allocated while recording, at one time. "
+            "Older tensors, such as weights, are not in it.",
+        )
+    return found
 
 
 def _totals(merged: Merged, facts: KinetoFacts) -> dict[str, Sampled]:

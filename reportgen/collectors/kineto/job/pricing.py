@@ -9,13 +9,13 @@ from reportgen.collectors.kineto.actions import ACTIONS, Action
 from reportgen.collectors.kineto.diagnoses.evidence import MENTIONED_SHARE
 from reportgen.collectors.kineto.diagnoses.host import loading
 from reportgen.collectors.kineto.diagnoses.warm_up import warmth
-from reportgen.collectors.kineto.facts import Gain, KinetoFacts, Outlook, Place
+from reportgen.collectors.kineto.facts import Gain, KinetoFacts, Outlook, Place, call_key
 from reportgen.collectors.kineto.model import RankModel
 from reportgen.collectors.kineto.replay import Change, HostFactors, Schedule, combined
 from reportgen.collectors.kineto.replay.effect import Proposal
 from reportgen.collectors.kineto.replay.sequence import Replayed
 from reportgen.collectors.kineto.replay.window import choose_window
-from reportgen.collectors.kineto.tables.rooflines import roof_of
+from reportgen.collectors.kineto.tables.rooflines import roof_of, stored_dims
 from reportgen.roofline import rates
 
 _FEWEST_JUDGED = 0.1
@@ -26,6 +26,9 @@ _WORTH_A_RANGE = 0.02
 _AGREES = (0.97, 1.06)
 """A timed step against the replay. A device that works without a pause gets warm, and a little slower."""
 _LOWEST_HOST_SCALE = 0.25
+_MOVED = 0.9
+"""The share of its time that a call keeps, at most, if an action is said to move it."""
+_MOST_MOVED = 60
 _HALVINGS = 7
 
 
@@ -43,6 +46,8 @@ class Plan(NamedTuple):
     """By action."""
     floor: Change | None
     unjudged_ns: float
+    moves: dict[str, tuple[str, ...]]
+    """By action, as `Gain.moves`."""
 
 
 def replayed_steps(rank: RankModel) -> Replayed | None:
@@ -82,7 +87,23 @@ def plan_for(rank: RankModel) -> Plan | None:
         proposals,
         floor,
         max(unjudged, 0),
+        {name: _moved_calls(steps, proposal.change) for name, proposal in proposals.items()},
     )
+
+
+def _moved_calls(steps: Replayed, change: Change) -> tuple[str, ...]:
+    if change.device is None:
+        return ()
+    operations = steps.rank.operations
+    # The last entry is for events that belong to no operation.
+    factor = np.ones(len(operations.time) + 1)
+    factor[operations.work_operation[steps.window.work]] = change.device
+    variants, first, own = np.unique(operations.variant[steps.rows], return_index=True, return_inverse=True)
+    time = operations.time[steps.rows]
+    before, after = (np.bincount(own, each, len(variants)) for each in (time, time * factor[steps.rows]))
+    moved = [each for each in np.argsort(-before, kind="stable") if after[each] < _MOVED * before[each]]
+    alike = (steps.sequence[first[each]].variant for each in moved[:_MOST_MOVED])
+    return tuple(dict.fromkeys(call_key(variant.name, stored_dims(variant)) for variant in alike))
 
 
 class Predictor:
@@ -194,6 +215,7 @@ class Predictor:
                     at_best=proposal.at_best,
                     line=proposal.line,
                     where=proposal.where,
+                    moves=plan.moves[action.name],
                     other_percent=None if other is None else round(100 * other, 3),
                 )
             )

@@ -180,7 +180,7 @@ def _row(operations: Operations, example: int, calls: int, time_us: float, roof:
     cost, row = variant.cost, operations.row[example]
     return RooflineRow(
         variant.name,
-        tuple(map(_sizes, variant.dims[:_MOST_INPUTS])),
+        stored_dims(variant),
         calls,
         time_us,
         cost.flops if cost else None,
@@ -194,6 +194,10 @@ def _row(operations: Operations, example: int, calls: int, time_us: float, roof:
         module=shorten(origin.module_of(row), _LONGEST_PLACE),
         source=shorten(origin.source_of(row), _LONGEST_PLACE),
     )
+
+
+def stored_dims(variant: Variant) -> tuple[Sizes, ...]:
+    return tuple(map(_sizes, variant.dims[:_MOST_INPUTS]))
 
 
 def _sizes(value: Any) -> Sizes:
