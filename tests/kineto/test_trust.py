@@ -120,6 +120,14 @@ def test_a_trace_without_any_work_fails(tmp_path):
     check_evidence(report)
 
 
+def test_work_that_a_step_hands_to_another_thread_is_its_work(collected):
+    steps = [
+        [annotation(f"ProfilerStep#{n}", 100 * n, 100), op("aten::mm", 100 * n + 5, 80, tid=2 + n)]
+        for n in range(3)
+    ]
+    assert collected(steps).work.calls == {"aten::mm": 1}
+
+
 @pytest.mark.parametrize("packed", ["rank1.json.zst", "rank1.json.xz"])
 @pytest.mark.parametrize("plain", ["rank0.json", "rank0.json.gz"])
 def test_a_rank_that_is_packed_in_another_way_is_unreadable(tmp_path, packed, plain):

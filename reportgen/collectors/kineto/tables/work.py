@@ -201,11 +201,11 @@ def _counted_operators(run: Linked) -> Array:
 
 
 def _on_step_threads(run: Linked) -> Array:
+    """If those threads run no operator, the step hands its work to others, and all threads count."""
     lane = run.trace.host.lane
-    if not run.is_step.any():
-        return np.ones(len(lane), bool)
     active = run.is_step | (run.host_backward >= 0) | (run.host_device > 0)
-    return np.asarray((np.bincount(lane[active], minlength=len(run.trace.lanes)) > 0)[lane])
+    own = (np.bincount(lane[active], minlength=len(run.trace.lanes)) > 0)[lane]
+    return own if run.is_step.any() and (own & run.is_operator).any() else np.ones(len(lane), bool)
 
 
 def _loose_kernels(run: Linked) -> Array:
