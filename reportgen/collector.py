@@ -97,7 +97,10 @@ class Collected(Generic[FactsT]):
     versions: Mapping[str, str] = field(default_factory=dict)
     """The versions of the libraries that the facts depend on, such as torch."""
     specs: Mapping[str, MetricSpec] = field(default_factory=dict)
-    """Describes the metrics whose names come from the input. The collector must set `names_from_input`."""
+    """Describes the metrics whose names come from the input. The collector must set `names_from_input`.
+
+    Without that, it can only describe a declared metric anew for this input.
+    """
     curves: Mapping[str, Curve] = field(default_factory=dict)
     """By metric. Long ones are thinned. `views.curves` draws them over the baseline's."""
     opportunities: Sequence[Opportunity] = ()
@@ -198,11 +201,6 @@ class FileGroup:
     """The section's options. By default `path` lists the files."""
     title: str = ""
     """Follows the collector's title in the heading. By default it is the name of the file or folder."""
-    merged: Sequence[Path] = ()
-    """One file of each section that this group replaces; by default, one of each folder.
-
-    The group takes the id of the first and leaves the other ids unused, so later sections keep theirs.
-    """
     claims: Sequence[Path] = ()
     """Other files or whole folders that belong to the group, and that no `fallback` collector should take."""
 
