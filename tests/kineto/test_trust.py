@@ -120,6 +120,15 @@ def test_a_trace_without_any_work_fails(tmp_path):
     check_evidence(report)
 
 
+@pytest.mark.parametrize("calls", [(5, 3, 3, 2, 5), (2, 5, 3, 3, 2), (3, 3, 2, 5, 3)])
+def test_the_typical_step_does_not_depend_on_where_a_short_epoch_starts(collected, calls):
+    steps = [
+        [step(n, 100 * n, 100), [op("aten::mm", 100 * n + 1 + 9 * k, 5) for k in range(count)]]
+        for n, count in enumerate(calls)
+    ]
+    assert collected(steps).work.calls["aten::mm"] == 3
+
+
 def test_work_that_a_step_hands_to_another_thread_is_its_work(collected):
     steps = [
         [annotation(f"ProfilerStep#{n}", 100 * n, 100), op("aten::mm", 100 * n + 5, 80, tid=2 + n)]

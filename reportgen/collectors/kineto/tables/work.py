@@ -240,11 +240,16 @@ def _most_common_step(run: Linked, rows: Array) -> tuple[int, int]:
     compiles = sums(run.host_step[run.host_compiling >= 0], None, count) > 0
     steps = np.flatnonzero(~compiles | compiles.all()).tolist()
     votes = Counter(signature[steps].tolist())
-    # With accumulated gradients two kinds of step tie, and the fuller one holds the optimiser. If no two steps
-    # are alike, a late one is furthest from the warm-up.
-    best = max(
-        steps, key=lambda step: (votes[signature[step]], size[step] * (votes[signature[step]] > 1), step)
-    )
+
+    def merit(step: int) -> tuple[float, ...]:
+        if (alike := votes[signature[step]]) == 1:
+            return 1, 0, 0, step  # If no two steps are alike, a late one is furthest from the warm-up.
+        # With accumulated gradients two kinds of step tie, and the fuller one holds the optimiser.
+        # Among more kinds, such as the first and last steps of short epochs, the middle one is typical.
+        return alike, -abs(size[step] - middle) * (len(votes) > 2), size[step], step
+
+    middle = np.median(size[steps])
+    best = max(steps, key=merit)
     alike = [step for step in steps if signature[step] == signature[best]]
     # The first and the last step also hold what starts and stops the profiler.
     return alike[(len(alike) - 1) // 2], len(alike)
