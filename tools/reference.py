@@ -181,7 +181,8 @@ def _findings() -> Iterator[str]:
     yield "# Findings"
     yield (
         "By default an error fails the run, and a warning or a note (`info`) does not. `fail_on` changes that, and "
-        "[`ignore`](../baselines.md#accepting-a-finding) accepts a finding by its code."
+        "[`ignore`](../baselines.md#accepting-a-finding) accepts a finding by its code. A trace's finding that has no "
+        "severity here is about speed, and is a warning if its cure gains 10% of the step."
     )
     groups = {f"[{name}](../{name}.md)": each.findings for name, each in _collectors().items()}
     for title, findings in (groups | {"Any report": RUN_FINDINGS}).items():

@@ -9,11 +9,14 @@ from pathlib import Path
 
 import pytest
 
+import reportgen
 from reportgen.config import load_config
+from reportgen.pipeline.provenance import VARIABLES
 from tests.support import ROOT
 from tools import reference
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+TUTORIAL = ROOT / "docs" / "tutorial.md"
 RUNNERS = {"sh": ["sh", "-ec"], "python": [sys.executable, "-c"]}
 
 
@@ -23,15 +26,15 @@ def runnable_blocks(page):
     return [(language, re.sub(r"(?m)^tools/test\b.*", "", code)) for language, code in blocks]
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if runnable_blocks(page)], ids=lambda page: page.name
-)
-def test_the_commands_of_a_page_run_in_order(page, tmp_path):
+def run_blocks(page, tmp_path):
+    """Returns the copy of the repository that they ran in."""
     checkout = shutil.copytree(
         ROOT, tmp_path / "checkout", ignore=shutil.ignore_patterns(".*", "node_modules", "out", "__pycache__")
     )
     programs = str(Path(sys.executable).parent)
-    environment = os.environ | {"PATH": programs + os.pathsep + os.environ["PATH"]}
+    # Under CI's variables, all runs of a page would be of one commit, and so not be compared.
+    environment = {name: value for name, value in os.environ.items() if name not in VARIABLES}
+    environment["PATH"] = programs + os.pathsep + os.environ["PATH"]
     for language, code in runnable_blocks(page):
         done = subprocess.run(
             [*RUNNERS[language], code],
@@ -42,6 +45,33 @@ def test_the_commands_of_a_page_run_in_order(page, tmp_path):
             check=False,
         )
         assert done.returncode == 0, f"{code}\n{done.stdout[-2000:]}\n{done.stderr[-2000:]}"
+    return checkout
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if runnable_blocks(page) and page != TUTORIAL], ids=lambda page: page.name
+)
+def test_the_commands_of_a_page_run_in_order(page, tmp_path):
+    run_blocks(page, tmp_path)
+
+
+def test_the_tutorial_goes_as_it_says(tmp_path):
+    """Only what no timing can change is checked."""
+    text, out = TUTORIAL.read_text(encoding="utf-8"), run_blocks(TUTORIAL, tmp_path) / "out"
+    slow, fast, night = (reportgen.load(out / f"{name}.html") for name in ("slow", "fast", "night"))
+    for quote, report in zip(re.findall(r"(?m)^> (.*)", text), [slow, fast, night], strict=True):
+        assert quote in report.html()
+    assert "fused_attention" in [each.action for each in slow.section("kineto").opportunities]
+    assert "fused_attention" not in [each.action for each in fast.section("kineto").opportunities]
+    before, after = (each.section("metrics").metrics["loss"].value for each in (slow, fast))
+    assert after == pytest.approx(before, rel=1e-3)
+
+    assert (ROOT / "configs" / "tutorial" / "budgets.yaml").read_text(encoding="utf-8") in text
+    work, _, loss = (each["status"] for each in night.table(None, "budgets"))
+    assert (work, loss) == ("broken", "held")
+    kept = sorted((out / "nights" / "runs" / "default").glob("*-*"))
+    assert [reportgen.load(path).verdict for path in kept if path.suffix == ".html"] == ["pass", "fail"]
+    assert kept[-1].with_suffix(".accepted") in kept
 
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
