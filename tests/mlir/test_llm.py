@@ -140,9 +140,9 @@ def test_quick_makes_one_section_of_each_build_and_leaves_other_files_apart(buil
     sections = discover([str(tmp_path)], tmp_path)
     assert [(each["id"], each["path"]) for each in sections] == [
         ("mlir", "other"),
-        ("mlir-11", "out/tiny_w4bf16"),
-        ("mlir-21", ["zoo/a/a_final.mlir"]),
-        ("mlir-22", ["zoo/b/b_final.mlir"]),
+        ("mlir-2", "out/tiny_w4bf16"),
+        ("mlir-3", ["zoo/a/a_final.mlir"]),
+        ("mlir-4", ["zoo/b/b_final.mlir"]),
     ]
 
 
