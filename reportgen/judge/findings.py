@@ -22,7 +22,7 @@ class _Known:
 
     def __init__(self, section: Section) -> None:
         self._digests: dict[str, set[str]] = defaultdict(set)
-        self._incomplete = set(section.lingering)
+        self._incomplete: set[str] = set()
         for finding in section.findings:
             digests = _digests(finding)
             self._digests[finding.code].update(digests)
@@ -30,7 +30,7 @@ class _Known:
                 self._incomplete.add(finding.code)
 
     def has(self, finding_code: str, digest: str) -> bool | None:
-        """None where it may be among those that were only counted, or its cause is there under the threshold."""
+        """None where it may be among those that were only counted."""
         if digest in self._digests[finding_code]:
             return True
         return None if finding_code in self._incomplete else False
@@ -56,6 +56,8 @@ def fixed(
     is_alike = bool(work and work.same) and not any(change.outcome == "better" for change in changes)
     gone = []
     for finding in old.findings:
+        if finding.code in new.lingering:
+            continue
         if (sees_less or is_alike) and finding.severity != "error" and not finding.completeness:
             continue
         digests = _digests(finding)

@@ -307,3 +307,8 @@ def test_the_machine_is_not_blamed_for_a_part_that_appeared(slower, is_said):
         return section(metrics, breakdowns={"ops": parts(times, steps=4)}, work=_work(mm=1))
 
     assert ("look at the machine" in first_line(judged(step({"mm": 100}), step(slower)))) == is_said
+
+
+def test_a_cause_that_grew_over_its_threshold_is_a_new_finding():
+    new = section(findings=[finding("x", "warning")])
+    assert judged(section(lingering=("probe.found",)), new).sections[0].findings[0].history == "new"
