@@ -42,6 +42,7 @@ repack final.mlir -o repacked.mlir
 tree --dump-dir dumps --list
 tree --dump-dir dumps --call 1
 fusion --model model.py:build --no-pager
+run -o run.html train.py
 archive add new.html --dir archive
 archive list --dir archive
 archive accept --dir archive
@@ -58,6 +59,7 @@ reportgen.build("all.yaml")
 reportgen.quick(rows)
 reportgen.diff("old.html", report)
 reportgen.compare("old.html", report)
+[step() for _ in range(7)]  # The floor of the next two.
 reportgen.profile(step)
 with reportgen.record("recorded") as recording: [(step(), recording.step()) for _ in range(7)]
 reportgen.partition(model, batch)
@@ -66,14 +68,27 @@ reportgen.visualize_forest(packed.roots)
 reportgen.visualize_trie(packed.roots[0])
 reportgen.visualize_attention_mask(packed.mbs[0]["attention_mask"])
 """.strip().splitlines()
-TESTS = ["pytest -k plain", "pytest -k recording --reportgen=tests.html"]
+MODULES = ["train", "pytest -k plain", "pytest -k recording --reportgen=tests.html"]
+"""For `python -m`. The first two are the floors of `run` and of the plug-in."""
 
 _MODEL = """
 import torch
 
+torch.set_num_threads(1)  # Idle threads spin, which would count as CPU time.
+
 def build():
     layer = torch.nn.TransformerEncoderLayer(64, 4, 128, batch_first=True)
     return torch.nn.TransformerEncoder(layer, {layers}, enable_nested_tensor=False), torch.randn(2, 16, 64)
+"""
+_TRAINING = """
+import torch
+from model import build
+
+model, batch = build()
+optimizer = torch.optim.SGD(model.parameters(), 1e-6)
+for _ in range(20):
+    model(batch).sum().backward()
+    optimizer.step()
 """
 _TESTS = """
 import pytest
@@ -133,7 +148,8 @@ def prepare(folder: Path, large: bool) -> None:
     for name, text in {
         "log.jsonl": "".join(json.dumps(row) + "\n" for row in rows),
         "all.yaml": json.dumps({"series": "main", "fail_on": "never", "sections": sections}),
-        "model.py": _MODEL.format(layers=240 if large else 2),
+        "model.py": _MODEL.format(layers=120 if large else 2),
+        "train.py": _TRAINING,
         "test_many.py": _TESTS.format(count=2000 if large else 10),
         "caller.py": _CALLER.format(count=320 if large else 8, tokens=4096 if large else 512),
     }.items():
@@ -148,8 +164,8 @@ def timings(folder: Path, words: list[str]) -> Iterator[tuple[str, str]]:
         shutil.rmtree(folder / written, ignore_errors=True)
     shutil.copytree(folder / "nights", folder / "archive")
     env = {"REPORTGEN_CACHE_DIR": str(folder / "cache")}
-    for line in chosen(COMMANDS + TESTS):
-        start = (sys.executable, "-m") if line in TESTS else REPORTGEN
+    for line in chosen(COMMANDS + MODULES):
+        start = (sys.executable, "-m") if line in MODULES else REPORTGEN
         # `repack` exits with 3 if it finds nothing smaller.
         ok = (0, 3) if line.startswith("repack") else (0, 1)
         run = measure([*start, *line.split()], ok=ok, env=env, cwd=folder)
