@@ -4,7 +4,8 @@ import numpy as np
 
 from reportgen.collectors.kineto.diagnoses.pageable_copy import is_pageable_copy
 from reportgen.collectors.kineto.model.spans import Intervals
-from reportgen.collectors.kineto.read.args import integer, parsed
+from reportgen.collectors.kineto.read.args import parsed
+from reportgen.collectors.kineto.read.events import integer
 from reportgen.collectors.kineto.replay import Change, HostFactors
 from reportgen.collectors.kineto.replay.effect import Proposal
 from reportgen.collectors.kineto.replay.sequence import Replayed

@@ -9,8 +9,9 @@ from typing import Any
 import msgspec
 
 from reportgen.collectors.kineto.discover.sniff import stated_place
-from reportgen.collectors.kineto.read.args import as_text, integer
+from reportgen.collectors.kineto.read.args import as_text
 from reportgen.collectors.kineto.read.compiles import read_causes
+from reportgen.collectors.kineto.read.events import integer
 from reportgen.collectors.kineto.read.pieces import first_document
 from reportgen.collectors.kineto.read.repair import mendings
 from reportgen.collectors.kineto.read.trace import Header

@@ -19,8 +19,9 @@ from reportgen.collectors.kineto.model.vocabulary import (
     is_device_collective_call,
     stated_names,
 )
-from reportgen.collectors.kineto.read.args import dims, element_bytes, integer, listed, parsed, type_name
+from reportgen.collectors.kineto.read.args import dims, element_bytes, listed, parsed, type_name
 from reportgen.collectors.kineto.read.arrays import Array, grouped, largest, maxima, members, pick, sums, us
+from reportgen.collectors.kineto.read.events import integer
 from reportgen.collectors.kineto.tables.table import Table, summed
 from reportgen.core.text import stored_name
 

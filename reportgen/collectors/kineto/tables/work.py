@@ -17,8 +17,9 @@ from reportgen.collectors.kineto.facts import Compilation, CompileCause
 from reportgen.collectors.kineto.model import RankModel, once, vocabulary
 from reportgen.collectors.kineto.model.code import Origin
 from reportgen.collectors.kineto.model.linked import COMMUNICATION, COMPUTE, Linked
-from reportgen.collectors.kineto.read.args import dims, dtype_name, integer, listed, parsed
+from reportgen.collectors.kineto.read.args import dims, dtype_name, listed, parsed
 from reportgen.collectors.kineto.read.arrays import Array, grouped, pick, sums
+from reportgen.collectors.kineto.read.events import integer
 from reportgen.collectors.kineto.read.trace import Kind, Trace
 from reportgen.collectors.kineto.tables.table import Rows, Table, Tables
 from reportgen.core.text import and_more, shorten
