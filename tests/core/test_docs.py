@@ -62,6 +62,7 @@ def test_the_tutorial_goes_as_it_says(tmp_path):
     for quote, report in zip(re.findall(r"(?m)^> (.*)", text), [slow, fast, night], strict=True):
         assert quote in report.html()
     assert "fused_attention" in [each.action for each in slow.section("kineto").opportunities]
+    assert "scaled_dot_product_attention(" in slow.html()
     assert "fused_attention" not in [each.action for each in fast.section("kineto").opportunities]
     before, after = (each.section("metrics").metrics["loss"].value for each in (slow, fast))
     assert after == pytest.approx(before, rel=1e-3)
