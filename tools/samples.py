@@ -68,7 +68,7 @@ def _photograph(report: Path) -> None:
     from tests.browsing import chromium, new_page
 
     with chromium() as browser:
-        page = new_page(browser, width=1280, height=800)
+        page = new_page(browser, width=1280, height=600)
         page.goto(report.as_uri())
         page.screenshot(path=PICTURE)
     Image.open(PICTURE).convert("RGB").quantize(method=Image.Quantize.FASTOCTREE).save(PICTURE, optimize=True)
