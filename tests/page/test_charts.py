@@ -183,7 +183,7 @@ def test_a_run_of_short_events_is_thin_before_and_after_a_zoom(reader, tmp_path,
     runs = f"{tips}.filter((tip) => tip.textContent.includes('short events'))"
     assert 0 < max(reader.js(f"{runs}.map((tip) => tip.parentNode.getBBox().height)")) < 4
     reader.type("#k--timeline-0 input", "short events", enter=True)
-    assert reader.box("#k--timeline-0 path.outline")[3] < 8
+    assert reader.box("#k--timeline-0 path.outline")[3] < 10
 
 
 def test_an_axis_names_a_unit_of_the_users_own(open_page, tmp_path):

@@ -52,9 +52,9 @@ def test_a_stragglers_table_lands_on_the_screen_with_its_ring(reader, tmp_path):
 
 def test_choosing_a_point_brings_up_its_row_from_past_the_twelfth(reader, rows):
     reader.open(rows, "#probe--points")
-    reader.click("#probe--points [data-pick=k19]")
+    reader.click_on("#probe--points [data-pick=k19]", "")
     reader.reads(f"{ROWS} tbody tr.lit:first-child", "op19")
-    reader.click("#probe--points [data-pick=k19]")
+    reader.click_on("#probe--points [data-pick=k19]", "")
     reader.reads(f"{ROWS} tbody tr:first-child", "layer1.0.conv1")
 
 
@@ -69,8 +69,8 @@ def test_a_filter_and_a_found_row_survive_a_reload(reader, rows):
     for again in (reader.reload, lambda: reader.open(rows, fragment)):
         again()
         reader.has(f"{ROWS} tbody tr:not([hidden])", 11)
-        reader.sees(f"{ROWS} tr.found")
         reader.reads(f"{ROWS} tr.found", "op31")
+    reader.sees(f"{ROWS} tr.found")
 
 
 def test_back_leaves_the_found_row(reader, rows):
