@@ -167,15 +167,18 @@ def _advice(document: Document) -> list[Item]:
     """Errors and new warnings, then the largest gains, and then the warnings that no gain answers."""
     open_ = [each for each in ranked_findings(document) if each.finding.ignored is None]
     gains = sorted(_opportunities(document), key=lambda pair: -pair[1].percent)
-    priced = {(section.id, gain.code) for section, gain in gains}
+    priced = {(section.id, gain.code) for section, gain in gains if gain.percent > 0}
     urgent, others = list[Item](), list[Item]()
     for item in map(_finding_item, open_):
         assert item.finding
         finding = item.finding.finding
-        if finding.severity == "error" or (finding.severity == "warning" and finding.history == "new"):
+        if finding.severity == "error":
             urgent.append(item)
-        elif finding.severity == "warning" and not finding.stands_apart:
-            others += [] if (item.section, item.source) in priced else [item]
+        elif finding.severity == "warning" and (item.section, item.source) not in priced:
+            if finding.history == "new":
+                urgent.append(item)
+            elif not finding.stands_apart:
+                others.append(item)
     offers = [
         Item(
             State("Try", "info"),
@@ -200,21 +203,38 @@ def _opportunities(document: Document) -> Iterator[tuple[Section, Opportunity]]:
 
 
 def _first_to_do(advice: Sequence[Item], lead: str) -> list[Item]:
-    """As many as a reader takes in at a glance. What the lead has said, or the same remedy, is not said again."""
-    listed, words, remedies = list[Item](), len(lead.split()), set[str]()
+    """As many as a reader takes in at a glance. The first entry and the largest gain are always among them."""
+    entries = list(_said_once(advice, lead))
+    gains = [item for item in advice if not item.source]
+    chosen = {0, next((place for place, item in enumerate(entries) if item in gains), 0)}
+    for place in range(len(entries)):
+        texts = (
+            f"{each.message} {each.remedy} {each.line} {each.where}"
+            for each in _at(entries, {*chosen, place})
+        )
+        if place not in chosen and (
+            len(chosen) == _MOST_TO_DO or len(" ".join([lead, *texts]).split()) > _MOST_WORDS
+        ):
+            break
+        chosen.add(place)
+    return _at(entries, chosen)
+
+
+def _at(items: Sequence[Item], places: set[int]) -> list[Item]:
+    return [item for place, item in enumerate(items) if place in places]
+
+
+def _said_once(advice: Sequence[Item], lead: str) -> Iterator[Item]:
+    """Neither a remedy nor what the lead has said is said again."""
+    remedies = set[str]()
     for item in advice:
         if item.remedy in remedies:
             continue
         remedies |= {item.remedy} - {""}
-        if item.source and item.message in lead:
-            item = item._replace(
-                state=State("Try", "info"), message=item.remedy, remedy="", source="", history=""
-            )
-        words += len(f"{item.message} {item.remedy} {item.line} {item.where}".split())
-        if len(listed) == _MOST_TO_DO or (listed and words > _MOST_WORDS):
-            break
-        listed += [item] if item.message else []
-    return listed
+        if not (item.source and item.message in lead):
+            yield item
+        elif item.remedy:
+            yield Item(State("Try", "info"), item.remedy, section=item.section, finding=item.finding)
 
 
 def _answer(document: Document, sections: Sequence[Measured], advice: Sequence[Item]) -> str:

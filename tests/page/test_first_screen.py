@@ -112,6 +112,21 @@ def test_a_long_list_is_cut_to_what_can_be_read_at_a_glance():
     assert len(summarise(judged(None, sized(findings=wordy))).to_do) == 2
 
 
+def test_a_wordy_new_warning_does_not_push_out_the_largest_gain():
+    wordy = replace(finding("odd", "warning", "probe.odd"), remedy="word " * 200)
+    new = sized(findings=[wordy, finding("slow", "warning", "probe.slow")], opportunities=(PIN, COMPILE))
+    assert [item.message for item in summarise(judged(sized(), new)).to_do] == [
+        "Found `odd`.",
+        COMPILE.sentence,
+    ]
+
+
+def test_the_answer_gives_the_timed_step_even_if_the_trace_does_not_fit_it():
+    section = {"collector": "kineto", "path": INPUTS["kineto"], "unprofiled_step": "1 ms"}
+    lead = summarise(build_report(section, base=SAMPLES).document).lead
+    assert lead.startswith("A step takes 1 ms without the profiler, and ")
+
+
 def test_every_output_starts_with_the_same_lines(tmp_path, capsys):
     report = reportgen.Report(advised())
     print_verdict(report.document, None, 0)

@@ -44,6 +44,10 @@ def _waiting(facts: KinetoFacts) -> str:
 
 def _prospect(facts: KinetoFacts) -> str:
     outlook = facts.efficiency.outlook if facts.efficiency else None
+    # The timed step is the real one, even where the trace is too unlike it to predict from.
+    if facts.unprofiled_step_us and not (outlook and outlook.traced_us):
+        traced = f", and {human(facts.step_times[0].pace_us, 'us')} with it" if facts.step_times else ""
+        return f"A step takes {human(facts.unprofiled_step_us, 'us')} without the profiler{traced}."
     if not outlook:
         return f"A step takes {human(facts.step_times[0].pace_us, 'us')}." if facts.step_times else ""
     today = f"{'A step' if facts.step_count else 'The traced work'} takes {human(outlook.step_us, 'us')}"
