@@ -38,6 +38,7 @@ def write_trace(
     metadata: dict[str, object] = {}
     if unprofiled_us:
         metadata["reportgen_unprofiled_step_us"] = round(median(unprofiled_us), 1)
+        metadata["reportgen_unprofiled_steps_us"] = [round(each, 1) for each in unprofiled_us]
     earlier = [] if any(map(_is_first_compile, compiles)) else _in_use(earlier_compiles, content)
     if entries := [*earlier, *compiles]:
         metadata["reportgen_compiles"] = entries[:_MOST_ENTRIES]

@@ -162,13 +162,15 @@ def _arguments(typed: Sequence[str]) -> dict[str, str]:
         (i for i, word in enumerate(typed) if word.endswith(".py") or typed[i - 1 : i] == ["-m"]), 0
     )
     values: dict[str, list[str]] = {}
-    name = "arguments"
+    name = ""
     for word in typed[script + 1 :]:
         if found := re.fullmatch(r"(?s)(--?[A-Za-z][\w.-]*|[\w.+]+(?==))(?:=(.*))?", word):
             name = found[1]
             values.setdefault(name, []).extend(filter(None, [found[2]]))
+        elif name:
+            values[name].append(word)
         else:
-            values.setdefault(name, []).append(word)
+            values[f"argument {len(values) + 1}"] = [word]
     given = {name: " ".join(each) for name, each in values.items() if not _NAMES_OF_OUTPUTS.fullmatch(name)}
     # A condition that only one run has is not compared, so a new option shows in the list of names.
     return {name: value for name, value in given.items() if value} | {

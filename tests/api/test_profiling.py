@@ -132,6 +132,19 @@ def test_the_median_of_the_warm_steps_before_the_profiler_is_stored(
     assert metadata(recording.path).get("reportgen_unprofiled_step_us") == stored_us
 
 
+def test_a_real_step_time_that_moves_less_than_its_steps_scatter_is_noise(tmp_path):
+    with torch.profiler.profile() as profiler:
+        for number in range(3):
+            with torch.profiler.record_function(f"ProfilerStep#{number}"):
+                Steps()()
+    profiler.export_chrome_trace(str(tmp_path / "plain.json"))
+    for name, times in (("old", [90, 100, 110]), ("new", [92, 103, 110])):
+        write_trace(tmp_path / "plain.json", tmp_path / f"{name}.json.gz", unprofiled_us=times)
+    changes = reportgen.diff(tmp_path / "old.json.gz", tmp_path / "new.json.gz").document.changes("kineto")
+    change = changes.metrics["unprofiled_step_us"]
+    assert (change.old, change.new, change.outcome) == (100, 103, "noise")
+
+
 @pytest.mark.parametrize("own_operators", [0, 1])
 def test_work_on_another_thread_is_recorded(own_operators):
     def step():

@@ -30,7 +30,7 @@ def test_arguments_input_and_the_environments_own_start_up_are_untouched(run, tm
     (tmp_path / "site").mkdir()
     (tmp_path / "site" / "sitecustomize.py").write_text("print('own start-up')", encoding="utf-8")
     script = "import sys; print(sys.argv, input(), 'torch' in sys.modules)"
-    arguments = ["-o", "x", "--help", "--token", "hunter2", "model.depth=4", "--fast"]
+    arguments = ["0.003", "-o", "x", "--help", "--token", "hunter2", "model.depth=4", "--fast"]
     done, report = run(
         script, arguments=arguments, input="typed\n", env={"PYTHONPATH": str(tmp_path / "site")}
     )
@@ -39,9 +39,10 @@ def test_arguments_input_and_the_environments_own_start_up_are_untouched(run, tm
     assert done.stdout.replace("own start-up\n", "") == f"{['job.py', *arguments]} typed False\n"
     assert (done.returncode, codes(report)) == (0, ["run.no_trace"])
     assert report.section("run").conditions == {
+        "argument 1": "0.003",
         "--token": "REDACTED",
         "model.depth": "4",
-        "options": "--fast, --help, --token, model.depth",
+        "options": "--fast, --help, --token, argument 1, model.depth",
     }
     assert "hunter2" not in check_page(report)
 

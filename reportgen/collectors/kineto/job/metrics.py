@@ -65,7 +65,7 @@ def metrics(merged: Merged, across: RankComparison, facts: KinetoFacts) -> Metri
         "events": sum(file.row.events for file in merged.files),
         "steps": len(frozenset().union(*(file.steps.marked for file in merged.files))),
         "peak_memory_bytes": peak.size_bytes if peak else None,
-        "unprofiled_step_us": facts.unprofiled_step_us,
+        "unprofiled_step_us": _unprofiled(merged, across, facts.unprofiled_step_us),
         **totals,
     }
     if steps:
@@ -153,6 +153,17 @@ def _totals(merged: Merged, facts: KinetoFacts) -> dict[str, Sampled]:
             outside_steps=round(outside, 3) if facts.step_count else 0,
         )
     return found
+
+
+def _unprofiled(merged: Merged, across: RankComparison, step_us: float | None) -> float | Sampled | None:
+    """So few steps were timed that they can agree by chance. The traced ones also show how much steps vary."""
+    headers = (file.header for file in merged.files)
+    timed = next((each.unprofiled_steps_us for each in headers if each.unprofiled_step_us == step_us), ())
+    if not (step_us and timed and len(across.pace_us)):
+        return step_us
+    samples = Sampled.median_of(timed), Sampled.median_of(across.pace_us.tolist())
+    share = max((each.spread or 0) / each.value for each in samples if each.value)
+    return Sampled(step_us, len(timed), share * step_us or None, is_median=True)
 
 
 def _median(times: Array) -> Sampled:

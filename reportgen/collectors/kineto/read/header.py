@@ -37,6 +37,7 @@ def _header(fields: dict[str, Any], repaired: bool) -> Header:
     place, listed = fields.get("distributedInfo"), fields.get("deviceProperties")
     place = place if isinstance(place, dict) else {}
     devices = [device for device in listed if isinstance(device, dict)] if isinstance(listed, list) else []
+    timed = fields.get("reportgen_unprofiled_steps_us")
     software = [(key, value) for key, value in (fields | place).items() if _SOFTWARE.fullmatch(key)]
     return Header(
         rank=_natural(place.get("rank")),
@@ -56,6 +57,7 @@ def _header(fields: dict[str, Any], repaired: bool) -> Header:
         compute_major=_natural(devices[0].get("computeMajor")) if devices else None,
         software={key: shorten(as_text(value), 60) for key, value in software[:8]},
         unprofiled_step_us=_time(fields.get("reportgen_unprofiled_step_us")),
+        unprofiled_steps_us=tuple(filter(None, map(_time, timed))) if isinstance(timed, list) else (),
         compile_causes=read_causes(fields.get("reportgen_compiles")),
         repaired=repaired,
     )

@@ -184,6 +184,8 @@ class Header:
     compute_major: int | None = None
     software: dict[str, str] = field(default_factory=dict)
     unprofiled_step_us: float | None = None
+    unprofiled_steps_us: tuple[float, ...] = ()
+    """The steps of which that is the median."""
     compile_causes: tuple[CompileCause, ...] | None = None
     """None if the trace lacks torch's account of its compiles."""
     repaired: bool = False
