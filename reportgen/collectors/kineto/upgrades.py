@@ -25,7 +25,7 @@ _ACTIONS = {
 
 
 def _with_steps_and_origins(facts: dict[str, Any]) -> dict[str, Any]:
-    """The first release stored no medians of steps, one launcher of a kernel, and no origin of a bar."""
+    """Reports of 2837584 stored no medians of steps, one launcher of a kernel, and no origin of a bar."""
     if facts.get("step_count") and "step_times" not in facts:
         _describe_steps(facts)
     for kernel in facts.get("kernels", ()):

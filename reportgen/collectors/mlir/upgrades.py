@@ -6,7 +6,7 @@ from reportgen.core.upgrades import Upgrade
 
 
 def _with_steps(facts: dict[str, Any]) -> dict[str, Any]:
-    """A timeline had a stride in place of its steps. The first release knew only the first step of a peak."""
+    """A timeline had a stride in place of its steps. Reports of 2837584 knew only the first step of a peak."""
     for module in facts["modules"]:
         if (peak := module.get("peak")) and "tie_count" not in peak:
             step = {key: peak[key] for key in ("step", "layer", "op", "line")}
