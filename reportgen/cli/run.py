@@ -20,6 +20,7 @@ from reportgen.core.text import printable
 from reportgen.errors import UsageError, reason
 from reportgen.files import check_targets
 from reportgen.pipeline.baseline import refuse_typo
+from reportgen.run.earlier import steps_of_baseline
 from reportgen.run.gather import gather
 from reportgen.run.launch import command_line, launch
 
@@ -69,6 +70,7 @@ def command(
     for target in filter(None, [output, config.archive, *extra_paths.values()]):
         _check_folder(target)
     refuse_typo(config.baseline, config.base, config.settings.series)
+    baselines = steps_of_baseline(config)
     with tempfile.TemporaryDirectory(prefix="reportgen-", ignore_cleanup_errors=True) as scratch:
         journals, folder = Path(scratch, "journals"), (keep or Path(scratch, "run")).absolute()
         try:
@@ -77,7 +79,7 @@ def command(
         except OSError as error:
             raise UsageError(f"{folder}: cannot be written: {reason(error)}") from None
         started = time.monotonic()
-        code = launch(line, journals, steps, stop=stop)
+        code = launch(line, journals, steps, baselines, stop=stop)
         duration_us = 1e6 * (time.monotonic() - started)
         try:
             sections = gather(journals, folder, list(typed), code, duration_us)

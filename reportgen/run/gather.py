@@ -48,10 +48,11 @@ class _Process:
 
 
 def _worth(trace: Entry) -> tuple[object, ...]:
-    """The script's own trace is best. Of ours, one that validation cut short may not show a typical step."""
+    """The script's own trace is best, then one of the baseline's steps. One cut short may show no typical step."""
     steps = trace.get("last", 0) - trace.get("first", 0) + 1
     return (
         trace.get("is_scripts", False),
+        trace.get("is_baselines", False),
         min(steps, _STEPS_FOR_A_TYPICAL_ONE),
         trace.get("is_settled", True),
         steps,

@@ -31,8 +31,8 @@ _LIBRARIES = re.compile(r"[/\\](?:site-packages|dist-packages|python3\.\d+t?)[/\
 
 
 class Journal:
-    def __init__(self, folder: str, steps: int, stop: bool) -> None:
-        self.folder, self.steps, self.stop = Path(folder), steps, stop
+    def __init__(self, folder: str, steps: int, stop: bool, baselines: Sequence[int] = ()) -> None:
+        self.folder, self.steps, self.stop, self.baselines = Path(folder), steps, stop, baselines
         self.on_end: Callable[[BaseException | None], None] | None = None
         self._logs: set[str] = set()
         self._has_ended = False
@@ -96,6 +96,16 @@ def _watch_errors(journal: Journal) -> None:
     atexit.register(journal.end)
 
 
+class _StandIn(partial[Any]):
+    """Like a built-in function, it is not bound as a class's attribute, and is pickled and copied by its name."""
+
+    def __get__(self, instance: object, owner: type | None = None) -> "_StandIn":
+        return self
+
+    def __reduce__(self) -> Any:
+        return vars(self)["__name__"]
+
+
 def _watch_files(journal: Journal) -> None:
     """An audit hook would see these too, but it also runs for every hash of a tensor, which costs a step 2%."""
 
@@ -111,9 +121,10 @@ def _watch_files(journal: Journal) -> None:
         original(src, dst, **named)
         journal.written(dst)
 
-    # Like a built-in function and unlike one of ours, a partial can be a class's attribute without being bound.
-    builtins.open = io.open = update_wrapper(partial(opening, io.open), io.open)
-    os.replace = update_wrapper(partial(moving, os.replace), os.replace)
+    builtins.open = io.open = update_wrapper(_StandIn(opening, io.open), io.open)
+    os.replace = update_wrapper(_StandIn(moving, os.replace), os.replace)
+    # The originals stay in `_io` and `posix`, so pickle must look here.
+    io.open.__module__, os.replace.__module__ = "io", "os"
 
 
 class _AfterImport:

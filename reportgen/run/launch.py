@@ -34,11 +34,13 @@ def command_line(typed: Sequence[str]) -> list[str]:
     return [program, *typed[1:]]
 
 
-def launch(command: Sequence[str], journals: Path, steps: int, *, stop: bool) -> int:
+def launch(
+    command: Sequence[str], journals: Path, steps: int, baselines: Sequence[int], *, stop: bool
+) -> int:
     """Returns the exit code, which is minus the number of a signal that ended it."""
     environment = os.environ | {
         "PYTHONPATH": os.pathsep.join(filter(None, [str(_SITE), os.environ.get("PYTHONPATH")])),
-        VARIABLE: json.dumps({"folder": str(journals), "steps": steps, "stop": stop}),
+        VARIABLE: json.dumps({"folder": str(journals), "steps": steps, "stop": stop, "baselines": baselines}),
     }
     try:
         script = subprocess.Popen(command, env=environment, close_fds=False)

@@ -2,6 +2,7 @@
 
 import json
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from statistics import median
@@ -15,6 +16,8 @@ _SETTLED_WITHIN = 0.1
 # A rank learns of a decision at the end of a step, and may be one step ahead.
 _NOTICE_FOR_RANKS = 2
 _MOST_TRACES = 3
+# They hold the steps with memory history, and the notice for the ranks.
+_STEPS_BETWEEN_TRACES = 6
 _MOST_STEPS_BEFORE_STOP = 200
 
 
@@ -23,14 +26,25 @@ class Decision(NamedTuple):
     """Of a trace, or the first that no longer runs."""
     is_settled: bool = False
     is_stop: bool = False
+    is_baselines: bool = False
 
 
 class Plan:
-    def __init__(self, stem: Path, ranks: int, local_ranks: int, *, stop: bool) -> None:
+    """`baselines` are the first and the last step of the baseline's trace.
+
+    They come before the clock's choice, which differs from night to night. Other steps have other batches and
+    other places in the epoch, so an unchanged job would seem to do other work.
+    """
+
+    def __init__(
+        self, stem: Path, ranks: int, local_ranks: int, steps: int, baselines: Sequence[int], *, stop: bool
+    ) -> None:
         self._stem, self._wants_stop = stem, stop
         self._notice = _NOTICE_FOR_RANKS if ranks > 1 else 0
         # Ranks on other machines cannot see the files, so they all keep to the latest step.
         self._may_choose = local_ranks >= ranks
+        self._steps, self._baselines = steps, baselines if self._may_choose else ()
+        self._compiled_in = 0
         self._recent: deque[float] = deque(maxlen=2 * _STEPS_TO_COMPARE)
         self._taken = 0
         self._has_trace = self._is_final = False
@@ -44,13 +58,19 @@ class Plan:
     def timed(self, step_us: float) -> None:
         self._recent.append(step_us)
 
-    def compiled(self) -> None:
+    def compiled(self, step: int) -> None:
+        self._compiled_in = step
         self._recent.clear()
 
-    def traced(self, *, is_whole: bool, is_settled: bool) -> None:
-        self.next = None
+    def traced(self, last_step: int, *, is_whole: bool) -> bool:
+        """Returns whether these were the baseline's steps. Validation may have cut both traces short."""
+        assert self.next
+        done, self.next = self.next, None
+        is_alike = done.is_baselines and done.is_settled and (is_whole or last_step >= self._baselines[1])
         self._has_trace |= is_whole
-        self._is_final = (is_whole and (is_settled or not self._may_choose)) or self._taken >= _MOST_TRACES
+        is_good = is_alike or (is_whole and (done.is_settled or not self._may_choose))
+        self._is_final = is_good or self._taken >= _MOST_TRACES
+        return is_alike
 
     def needs_no_trace(self) -> None:
         self._is_final = True
@@ -75,11 +95,21 @@ class Plan:
     def _due(self, first_step: int) -> Decision | None:
         if self._is_final or (self._wants_stop and self._has_trace and first_step > _MOST_STEPS_BEFORE_STOP):
             return Decision(first_step, is_stop=True) if self._wants_stop else None
+        if self._baselines and first_step <= self._baselines[0]:
+            return self._due_for_baseline(first_step, self._baselines[0])
         if self._may_choose and self._is_settled():
             return Decision(first_step, is_settled=True)
         if not self._has_trace and first_step >= LATEST_FIRST_STEP:
             return Decision(first_step, self._is_settled())
         return None
+
+    def _due_for_baseline(self, first_step: int, wanted: int) -> Decision | None:
+        if first_step == wanted:
+            has_compiled = self._compiled_in >= max(1, wanted - self._notice - 2 * _STEPS_TO_COMPARE)
+            return Decision(first_step, is_settled=not has_compiled, is_baselines=True)
+        # This run may be too short to get there.
+        spare = min(LATEST_FIRST_STEP, wanted - self._steps - _STEPS_BETWEEN_TRACES)
+        return Decision(first_step) if first_step == spare and wanted > LATEST_FIRST_STEP else None
 
     def _is_settled(self) -> bool:
         times = self.recent_us

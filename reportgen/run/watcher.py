@@ -148,11 +148,15 @@ class Watcher:
         if devices.is_capturing_graph():
             return
         actors = self._ends.actors
+        ends_step, has_joined = self._ends.ends_step(actor), self._ends.actors > actors
         # The first step goes on while others join.
-        if self._ends.ends_step(actor) and not (self._steps == 1 and self._ends.actors > actors):
+        if ends_step and not (self._steps == 1 and has_joined):
             self._end_step()
-        elif self._steps == 1 and self._clock and self._ends.actors > actors:
+        elif self._steps == 1 and self._clock and has_joined:
             self._clock.restart()
+        if has_joined:
+            # The steps so far were only parts of one, such as the turns of a critic.
+            self._earlier_passes.clear()
 
     def _end_step(self) -> None:
         self._steps = step = self._steps + 1
@@ -160,7 +164,7 @@ class Watcher:
         self._plan = plan = self._plan or self._first_plan()
         has_compiled = self._note_compiles(step)
         if has_compiled:
-            plan.compiled()
+            plan.compiled(step)
         clock.end_step((step, self._kind_of_step(has_compiled)))
         if step > 1:
             self._earlier_passes.append(self._passes)
@@ -220,15 +224,16 @@ class Watcher:
         profiler, plan = self._profiler, self._plan
         assert profiler and plan and plan.next and self._clock
         self._stop_profiler(step_is_done=step_is_done)
-        is_settled = plan.next.is_settled
+        decision, last = plan.next, profiler.number - (not step_is_done)
+        is_baselines = plan.traced(last, is_whole=step_is_done)
         if profiler.steps_done:
-            profiler.export(path := self._journal.file(f"{plan.next.first_step}.json"))
-            last = profiler.number - (not step_is_done)
+            profiler.export(path := self._journal.file(f"{decision.first_step}.json"))
             trace = {"file": path.name, "first": last - profiler.steps_done + 1, "last": last}
             unfinished = None if step_is_done else profiler.number
-            timing = {"is_settled": is_settled, "unprofiled_us": self._unprofiled_us}
-            self._journal.write(trace=trace | timing | {"unfinished_step": unfinished})
-        plan.traced(is_whole=step_is_done, is_settled=is_settled)
+            timing = {"is_settled": decision.is_settled, "unprofiled_us": self._unprofiled_us}
+            self._journal.write(
+                trace=trace | timing | {"unfinished_step": unfinished, "is_baselines": is_baselines}
+            )
         if step_is_done:
             self._write_entry()
             self._history.start()
@@ -249,7 +254,9 @@ class Watcher:
             begin={"rank": rank, "ranks": ranks, "steps_by": steps_by, "torch": torch.__version__}
         )
         local_ranks = int(os.environ.get("LOCAL_WORLD_SIZE") or ranks)
-        return Plan(self._journal.folder / steps_by, ranks, local_ranks, stop=self._journal.stop)
+        journal = self._journal
+        stem = journal.folder / steps_by
+        return Plan(stem, ranks, local_ranks, journal.steps, journal.baselines, stop=journal.stop)
 
     def _write_entry(self, *, all_steps: bool = False) -> None:
         if not (self._clock and self._plan):

@@ -143,3 +143,14 @@ def test_a_damaged_log_fails_its_section(tmp_path):
         "run.json: not the log of a run"
         in build_section({"collector": "run", "path": "."}, base=tmp_path).error
     )
+
+
+def test_open_can_still_be_pickled_and_copied(tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import copy, os, pickle\n"
+        "for each in open, os.replace:\n"
+        "    assert pickle.loads(pickle.dumps(each)) is each is copy.deepcopy(each)\n",
+        encoding="utf-8",
+    )
+    done = run_cli("run", "job.py", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr

@@ -35,8 +35,9 @@ def night(tmp_path):
 
 
 def two_good_nights(night, *command, **keys):
-    night(*command, **keys)
+    first, _ = night(*command, **keys)
     report, done = night(*command, **keys)
+    assert report.section("run").data["traced"] == first.section("run").data["traced"]
     assert (done.returncode, {result.status for result in report.document.budgets}) == (0, {"held"}), (
         done.stderr
     )

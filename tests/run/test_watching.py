@@ -16,7 +16,7 @@ torch = pytest.importorskip("torch")
 
 
 class Watched:
-    def __init__(self, folder, monkeypatch, stop=False):
+    def __init__(self, folder, monkeypatch, stop=False, baselines=()):
         from reportgen.run import hooks
 
         # dynamo notes torch's functions when it is imported, and must not keep ours for later tests.
@@ -38,7 +38,7 @@ class Watched:
             "reportgen.capture.compiles.CompileLog.news", lambda _, step: self.compiles.pop(step, [])
         )
         self.compiles = {}
-        self.journal = Journal(str(folder), 5, stop)
+        self.journal = Journal(str(folder), 5, stop, baselines)
         self.model = torch.nn.Linear(2, 2)
         hooks.install(self.journal)
 
@@ -125,6 +125,48 @@ def test_a_trace_from_before_compiling_was_over_is_replaced(job):
 def test_a_short_run_keeps_the_steps_that_were_complete(job, steps, trace, codes):
     job.train([10] * steps)
     assert (job.log().get("trace"), job.codes()) == (trace, codes)
+
+
+@pytest.mark.parametrize(
+    ("baselines", "steps", "compiles_in", "recorded"),
+    [
+        ((13, 17), 40, 1, (13, 17)),
+        ((16, 20), 40, 1, (16, 20)),
+        ((30, 34), 40, 1, (30, 34)),
+        ((30, 34), 20, 1, (15, 19)),
+        ((22, 26), 20, 1, (11, 15)),
+        ((8, 12), 40, 5, (17, 21)),
+    ],
+)
+def test_the_baselines_steps_are_recorded_unless_the_run_is_shorter_or_still_compiles(
+    tmp_path, monkeypatch, baselines, steps, compiles_in, recorded
+):
+    job = Watched(tmp_path, monkeypatch, baselines=baselines)
+    job.compiles = {compiles_in: [{"kind": "compile", "id": "0/1"}]}
+    job.train([10] * steps)
+    trace = job.log()["trace"]
+    assert (trace["first"], trace["last"]) == recorded
+
+
+def test_the_baselines_steps_are_kept_where_validation_cut_them_short_too(tmp_path, monkeypatch):
+    job = Watched(tmp_path, monkeypatch, baselines=(9, 11))
+    optimizer = job.optimizer()
+    for step in range(1, 31):
+        if step % 4 == 0:
+            job.work(grad=False)
+        job.work()
+        optimizer.step()
+    assert job.log()["trace"] == {"first": 9, "last": 11}
+
+
+def test_the_turns_of_a_critic_do_not_make_later_steps_validation(job):
+    critic, generator = job.optimizer(), job.optimizer()
+    for _ in range(10):
+        for _ in range(3):
+            job.work(grad=False)
+            critic.step()
+        generator.step()
+    assert "v" not in kinds(job.log())
 
 
 def test_accumulation_and_two_optimisers_make_one_step(job):
@@ -220,8 +262,8 @@ def test_on_a_gpu_only_the_trace_waits_and_no_timed_step_has_memory_history(job,
 
 
 def test_ranks_follow_the_first_decision_and_ranks_of_several_machines_a_fixed_one(tmp_path):
-    settled, restless = (Plan(tmp_path / "plan", 2, 2, stop=False) for _ in range(2))
-    far = Plan(tmp_path / "far", 16, 8, stop=False)
+    settled, restless = (Plan(tmp_path / "plan", 2, 2, 5, (), stop=False) for _ in range(2))
+    far = Plan(tmp_path / "far", 16, 8, 5, (10, 14), stop=False)
     for _ in range(6):
         settled.timed(10)
         far.timed(10)
