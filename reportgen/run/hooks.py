@@ -39,7 +39,8 @@ def install(journal: Journal) -> None:
 def _wrap_modules(watcher: Watcher, tell: Function) -> None:
     original = torch.nn.Module.__call__
     is_inside = False
-    # For the many inner calls we take the place of torch's two lines, if they are still those. That costs no frame.
+    # We take the place of torch's two lines, if they are still those. A further frame would cost time, and a
+    # warning with a `stacklevel` would name our line.
     is_known = original.__code__.co_names == ("_compiled_call_impl", "_call_impl")
 
     @wraps(original)
@@ -52,7 +53,8 @@ def _wrap_modules(watcher: Watcher, tell: Function) -> None:
         tell(watcher.module_begins, self, arguments, keywords)
         is_inside = True
         try:
-            result = original(self, *arguments, **keywords)
+            forward = (self._compiled_call_impl or self._call_impl) if is_known else original.__get__(self)
+            result = forward(*arguments, **keywords)
         finally:
             is_inside = False
         if not watcher.trains:

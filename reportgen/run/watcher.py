@@ -96,7 +96,8 @@ class Watcher:
                 self._conditions["batch size"] = batch.shape[0]
 
     def module_ended(self, module: torch.nn.Module) -> None:
-        if self._is_model(module):
+        # A data loader's worker that was not forked can call a model too, such as a feature extractor.
+        if self._is_model(module) and not torch.utils.data.get_worker_info():
             self._acted(module)
 
     def optimizer_stepped(self, optimizer: torch.optim.Optimizer) -> None:

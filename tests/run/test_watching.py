@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import warnings
 from types import SimpleNamespace
 
 import pytest
@@ -214,6 +215,20 @@ def test_without_an_optimiser_each_call_of_the_model_is_a_step(job):
         torch.nn.MSELoss()(torch.ones(1), torch.ones(1))
     log = job.log()
     assert (log["steps_by"], kinds(log)) == ("module", "fpppppprrrrrpp")
+
+
+def test_a_model_in_a_loaders_worker_makes_no_steps(job, monkeypatch):
+    monkeypatch.setattr("torch.utils.data.get_worker_info", lambda: SimpleNamespace(id=0))
+    for _ in range(3):
+        job.work(grad=False)
+    assert not job.log().get("ranks")
+
+
+def test_a_warning_meant_for_the_caller_of_a_model_names_that_line(job):
+    job.model.forward = lambda _: warnings.warn("old", stacklevel=4)
+    with pytest.warns(UserWarning, match="old") as caught:
+        job.work()
+    assert caught[0].filename == __file__
 
 
 @pytest.mark.parametrize("exports", [True, False])

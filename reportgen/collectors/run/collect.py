@@ -109,6 +109,8 @@ def _ending(log: RunLog, steps: int) -> str:
     if log.exit_code < 0:
         name = next((each.name for each in signal.Signals if each == -log.exit_code), -log.exit_code)
         why = " The system does that when it runs out of memory." if log.exit_code == _KILLED else ""
+        # It could not write down its last steps.
+        when = f"after at least {counted(steps, 'step')}" if steps else when
         return f"The script was killed by {name} {when}.{why}"
     if log.exit_code:
         return f"The script failed with exit code {log.exit_code} {when}."
