@@ -42,6 +42,7 @@ def two_good_nights(night, *command, **keys):
         done.stderr
     )
     assert report.document.findings == ()
+    assert not report.document.changes("run").fixed
     return report, done
 
 

@@ -113,6 +113,12 @@ def test_twenty_steps_that_never_settle_still_get_a_whole_trace(job):
     assert job.codes() == ["run.unsettled"]
 
 
+def test_times_that_settle_by_chance_are_no_fix(job):
+    job.train([10] * 20)
+    job.log()
+    assert "run.unsettled" in build_report(job.sections[0]).sections[0].lingering
+
+
 def test_a_trace_from_before_compiling_was_over_is_replaced(job):
     job.compiles = {step: [{"kind": "compile", "id": "0/1"}] for step in range(1, 25, 4)}
     job.train([10] * 40)

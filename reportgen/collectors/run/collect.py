@@ -64,6 +64,8 @@ def collect(options: RunOptions, job: Job) -> Collected[RunFacts]:
             "peak_memory_bytes": peak if device == "cuda" else None,
         },
         findings=list(_findings(log, facts, len(first.steps))),
+        # Whether the times settle is partly chance, and a run that follows its baseline does not ask.
+        lingering=["run.unsettled"],
         conditions={
             one_line(name, 100): one_line(value, 200)
             for name, value in list(log.conditions.items())[:_MOST_CONDITIONS]
