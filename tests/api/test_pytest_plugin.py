@@ -52,7 +52,7 @@ def test_one_report_holds_all_tests_with_or_without_xdist(tmp_path):
     budgets = "title: Suite\noutput: one.json\nbudgets: [{metric: metrics.serving.wait, max: 0.1 s}]"
     env = {"SOURCE_DATE_EPOCH": "0"}
     done = run_pytest(tmp_path, SUITE | {"b.yaml": budgets}, "--reportgen-config=b.yaml", env=env)
-    assert (done.returncode, "MEASURED: no findings" in done.stdout) == (0, True), done.stdout
+    assert (done.returncode, "PASS: no findings" in done.stdout) == (0, True), done.stdout
     report = reportgen.load(tmp_path / "one.json")
     assert [section.id for section in report.sections] == ["metrics", "test_log-a-b"]
     assert {

@@ -130,7 +130,7 @@ def test_under_a_twentieth_of_lost_kernels_is_only_a_note(collected, steps, seve
 def test_a_profiler_that_recorded_no_kernel_at_all_is_said_to(collected):
     events = healthy()
     assert (
-        "no device work at all"
+        "no GPU work at all"
         in finding(collected(without(events, kernels(events))), "missing_kernels").message
     )
 

@@ -175,7 +175,7 @@ def test_a_log_axis_has_ticks_along_its_whole_length(open_page, gallery, low, hi
 
 def test_a_run_of_short_events_is_thin_before_and_after_a_zoom(reader, tmp_path, monkeypatch):
     monkeypatch.setattr("reportgen.collectors.kineto.job.TIMELINE_BARS", 60)
-    copies = [launch("Memcpy DtoD", 20 + 9 * n, 30 + 9 * n, 0.5) for n in range(400)]
+    copies = [launch("Memcpy DtoD", 25 + 9 * n, 30 + 9 * n, 0.5) for n in range(400)]
     collected = read(save(tmp_path, [launch("gemm", 1, 3700, 300), copies]))
     report = reportgen.Report(run(stored_result(COLLECTOR, collected).section("k", "kineto", COLLECTOR)))
     reader.open(report.save(tmp_path / "copies.html"), "#k--timeline-0")
