@@ -3,6 +3,7 @@
 import gc
 import gzip
 import json
+import multiprocessing
 import random
 from decimal import Decimal
 
@@ -11,7 +12,8 @@ import pytest
 from reportgen.collector import Recognised
 from reportgen.collectors.kineto.discover.jobs import group_files
 from reportgen.collectors.kineto.discover.sniff import recognise
-from reportgen.collectors.kineto.read import pieces, read_trace
+from reportgen.collectors.kineto.read import decoders, pieces, read_trace
+from reportgen.collectors.kineto.read.columns import read_pieces
 from reportgen.collectors.kineto.read.trace import Trace
 from reportgen.core.limits import Limits
 from reportgen.errors import InputError
@@ -26,6 +28,7 @@ from tests.kineto.writing import (
     launch,
     op,
     read,
+    report_of,
     save,
     step,
     text_of,
@@ -83,15 +86,47 @@ def test_fuzzed_layout_and_chunking_change_nothing(tmp_path, monkeypatch, fuzz_s
         assert spans_in(save(tmp_path, laid_out(events, generator))) == (3, sorted(expected)), seed
 
 
-def test_batches_read_in_several_threads_give_the_same_facts(tmp_path, monkeypatch):
-    monkeypatch.setattr(pieces, "BLOCK_BYTES", 1000)
-    monkeypatch.setattr(pieces, "PIECE_BYTES", 1000)
-    events = [
-        op(f"op{index % 97}", 10 * index, 1 + index % 7, args={"cycles": index % 3 / 10})
-        for index in range(2000)
-    ]
+@pytest.fixture
+def five_batches(tmp_path, monkeypatch):
+    """A trace, and the sizes of the batches that this process decodes itself."""
+    monkeypatch.setattr(decoders, "PIECES_ALONE", {"fork": 0, "spawn": 0})
+    own = []
+    monkeypatch.setattr(decoders, "read_pieces", lambda texts: own.append(len(texts)) or read_pieces(texts))
+    # Each event has about 1,100 bytes, and the last batch is half full.
+    count = int(4.5 * decoders._PIECES_A_BATCH * pieces.PIECE_BYTES / 1100)
+    events = [op(f"op{index % 97}" + "x" * 1000, 10 * index, 1 + index % 7) for index in range(count)]
+    return save(tmp_path, events), own
+
+
+def test_batches_decoded_in_other_processes_give_the_same_facts(five_batches):
+    path, own = five_batches
+    alone = read(path, cores=1)
+    assert len(own) == 5
+    assert read(path, cores=3) == alone
+    assert len(own) == 5 + 2
+
+
+def test_decoders_that_a_worker_starts_give_the_same_report(tmp_path):
+    """On Linux they are forked, and then even a trace this short is shared."""
+    events = [op(f"op{index % 97}" + "x" * 1000, 10 * index, 1 + index % 7) for index in range(20_000)]
     path = save(tmp_path, events)
-    assert read(path, cores=3) == read(path, cores=1)
+    assert path.stat().st_size > 1.25 * decoders.PIECES_ALONE["fork"] * pieces.PIECE_BYTES
+    assert report_of(path, jobs=3).sections == report_of(path, jobs=1).sections
+
+
+def test_the_share_of_a_decoder_that_is_killed_is_not_lost(five_batches, monkeypatch):
+    path, own = five_batches
+    alone, start = read(path, cores=1), decoders._start
+
+    def start_and_kill(*arguments):
+        before = set(multiprocessing.active_children())
+        connection = start(*arguments)
+        (set(multiprocessing.active_children()) - before).pop().kill()
+        return connection
+
+    monkeypatch.setattr(decoders, "_start", start_and_kill)
+    assert read(path, cores=2) == alone
+    assert len(own) == 5 + 5
 
 
 @pytest.mark.parametrize("origin", [0, 8_796_093_022_000, 1_700_000_000_000_000])

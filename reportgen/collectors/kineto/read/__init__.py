@@ -2,11 +2,10 @@
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
-from itertools import accumulate, islice
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,9 @@ from reportgen.collectors.kineto.discover.sniff import LABELLED_PID, numbered, p
 from reportgen.collectors.kineto.read import ascend
 from reportgen.collectors.kineto.read.args import Index
 from reportgen.collectors.kineto.read.arrays import Array
-from reportgen.collectors.kineto.read.columns import Batch, read_pieces
+from reportgen.collectors.kineto.read.columns import Batch
+from reportgen.collectors.kineto.read.columns import read_pieces as read_pieces
+from reportgen.collectors.kineto.read.decoders import decoded
 from reportgen.collectors.kineto.read.disk import Growing, on_disk
 from reportgen.collectors.kineto.read.header import read_header
 from reportgen.collectors.kineto.read.pieces import Pieces, Stream, ends_the_trace
@@ -33,12 +34,9 @@ from reportgen.collectors.kineto.read.trace import (
 )
 from reportgen.core.garbage import no_cycle_search
 from reportgen.core.limits import Limits
-from reportgen.core.processes import in_order
+from reportgen.core.processes import in_order as in_order
 from reportgen.errors import InputError
 
-_PIECES_A_BATCH = 8
-_MOST_THREADS = 4
-"""A third of the work holds Python's lock, so more threads would only wait."""
 _Ends = dict[tuple[int, int], deque[list[int]]]
 """By lane and start: the end of each span that begins there, in the order of the file. It is empty if there is none."""
 
@@ -55,7 +53,7 @@ def _trace(stream: Stream, joined: "_Joined", cores: int, progress: Callable[[in
     name, limits = stream.name, stream.limits
     pieces, early_trailer = Pieces(stream), b""
     try:
-        with closing(_batches(pieces, cores)) as batches:
+        with closing(decoded(pieces, stream, cores)) as batches:
             for texts, batch in batches:
                 if early_trailer:
                     early_trailer += b"," + b",".join(texts)
@@ -108,21 +106,6 @@ def _trace(stream: Stream, joined: "_Joined", cores: int, progress: Callable[[in
         arrows = Flows(**joined.table("launch_flows", origin))
         return ascend.with_collectives_on_the_device(ascend.with_launches(trace, arrows))
     return trace
-
-
-def _batches(pieces: Pieces, cores: int) -> Generator[tuple[list[bytes], Batch], None, None]:
-    """Each with its text, in order. This thread decompresses, while others make the columns."""
-    texts, threads = iter(pieces), min(cores, _MOST_THREADS)
-    groups = iter(lambda: list(islice(texts, _PIECES_A_BATCH)), [])
-
-    def read(group: list[bytes]) -> tuple[list[bytes], Batch]:
-        return group, read_pieces(group)
-
-    if threads == 1:
-        yield from map(read, groups)
-    else:
-        with ThreadPoolExecutor(threads) as pool:
-            yield from in_order(lambda group: pool.submit(read, group), groups, threads + 1)
 
 
 def _check_nesting(detail: str, name: str, limits: Limits) -> None:

@@ -1,4 +1,4 @@
-"""Turns a few pieces of a trace into columns. This is the hot path, and may run in another thread."""
+"""Turns a few pieces of a trace into columns. This is the hot path, and may run in another process."""
 
 import re
 from collections import defaultdict
