@@ -69,6 +69,7 @@ class Sampled:
     total: bool = False
     outside_steps: float = 0
     is_median: bool = False
+    is_one_step: bool = False
     only: Only = None
     """Set it where the input gives only a bound of the value, and say why in `only_because`."""
     only_because: str = ""

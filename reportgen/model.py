@@ -67,6 +67,8 @@ class Metric(Record, frozen=True):
     """Of its definition. Values of different revisions were measured differently, and are not compared."""
     is_median: bool = False
     """The value is the median of its steps, which varies more from run to run than their mean does."""
+    is_one_step: bool = False
+    """One odd step sets the value, as it does the 95th percentile of a few steps."""
     only: Only = None
     only_because: str = ""
     """Why the value is only a bound, as a clause: "there is no `model.log`"."""

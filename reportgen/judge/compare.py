@@ -41,6 +41,11 @@ def metric_changes(old: Section, new: Section) -> dict[str, Change]:
     # A number that is now a setting has not vanished.
     names = dict.fromkeys([*new.metrics, *(name for name in old.metrics if name not in new.conditions)])
     changes = {name: metric_change(name, old.metrics.get(name), new.metrics.get(name)) for name in names}
+    # What one odd step sets is chance, unless the usual steps moved the same way.
+    usual = {changes[name].outcome for name, metric in new.metrics.items() if metric.is_median}
+    for name, metric in new.metrics.items():
+        if metric.is_one_step and changes[name].moved and changes[name].outcome not in usual:
+            changes[name] = replace(changes[name], outcome="noise")
     return judged_by_throughput(changes, old, new)
 
 

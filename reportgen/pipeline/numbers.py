@@ -80,6 +80,7 @@ def _metric(spec: MetricSpec, sample: Sampled) -> Metric:
         total=sample.total,
         key=spec.key,
         is_median=sample.is_median,
+        is_one_step=sample.is_one_step,
         outside_steps=plain_number(sample.outside_steps),
         revision=spec.revision,
         only=sample.only,

@@ -71,7 +71,7 @@ def metrics(merged: Merged, across: RankComparison, facts: KinetoFacts) -> Metri
     if steps:
         found["step_pace_us"] = _median(across.pace_us)
         found["step_median_us"] = _median(across.slowest_us)
-        found["step_p95_us"] = _percentile(across.slowest_us, 95)
+        found["step_p95_us"] = replace(_percentile(across.slowest_us, 95), is_one_step=steps < 20)
         found |= {f"{name}_per_step": count for name, count in highest_counts(merged).items()}
     for phase in sorted(set(across.phases.values())):
         found[f"{phase}_step_us"] = _median(across.slowest_us[across.in_phase(phase)])
