@@ -229,3 +229,17 @@ def test_diff_takes_inputs_and_live_objects(tmp_path):
     done = run_cli("diff", SEGMENTER, WORSE_SEGMENTER, cwd=tmp_path)
     assert done.returncode == 0 and "4.75 MiB → 6.75 MiB" in done.stdout and not list(tmp_path.iterdir())
     assert reportgen.diff({"loss": 2.0}, {"loss": 3.0}).document.changes("metrics").metrics["loss"].delta == 1
+
+
+def test_one_slow_step_of_a_few_is_no_change_of_the_95th_percentile(tmp_path):
+    def trace(name, lengths):
+        starts = [sum(lengths[:n]) for n in range(len(lengths))]
+        pairs = enumerate(zip(starts, lengths, strict=True))
+        events = [[step(n, at, long), op("aten::mm", at + 1, long - 2)] for n, (at, long) in pairs]
+        return save(tmp_path, events, name)
+
+    def outcome(lengths):
+        report = reportgen.diff(trace("old.json", [100] * 5), trace("new.json", lengths))
+        return report.document.changes("kineto").metrics["step_p95_us"].outcome
+
+    assert [outcome([100, 100, 600, 100, 100]), outcome([600] * 5)] == ["noise", "worse"]
