@@ -1,13 +1,15 @@
 """Wall time and peak memory of a command with every process that it starts."""
 
+import argparse
 import os
 import platform
 import statistics
 import subprocess
 import sys
+import tempfile
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -106,3 +108,13 @@ def _resident(process: psutil.Process) -> int:
         return int(process.memory_info().rss)
     except psutil.Error:
         return 0
+
+
+def run_from_options(run: Callable[[Path, int], None], description: str | None) -> None:
+    """Gives `run` the folder for its inputs and the number of repeats, as the command line asks."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--folder", type=Path, help="keep the inputs here, and reuse them")
+    parser.add_argument("--repeat", type=int, default=3)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        run((options.folder or Path(scratch)).resolve(), options.repeat)

@@ -1,13 +1,11 @@
 """A whole report on a million events, beside `pickle.load`: python -m benchmarks.memory [--folder D] [--repeat N]"""
 
-import argparse
 import json
 import pickle
 import sys
-import tempfile
 from pathlib import Path
 
-from benchmarks.measure import REPORTGEN, machine, measure
+from benchmarks.measure import REPORTGEN, machine, measure, run_from_options
 
 _SNAPSHOTS = Path(__file__).parent.parent / "configs" / "inputs" / "memory"
 _EVENTS = 1_000_000
@@ -67,14 +65,5 @@ def run(folder: Path, repeat: int) -> None:
         )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--folder", type=Path, help="keep the snapshots here, and reuse them")
-    parser.add_argument("--repeat", type=int, default=3)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        run((options.folder or Path(scratch)).resolve(), options.repeat)
-
-
 if __name__ == "__main__":
-    main()
+    run_from_options(run, __doc__)

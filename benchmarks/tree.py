@@ -1,12 +1,10 @@
 """A whole report of a 1.9 GB dump, beside torch: python -m benchmarks.tree [--folder D] [--repeat N]"""
 
-import argparse
 import json
 import sys
-import tempfile
 from pathlib import Path
 
-from benchmarks.measure import REPORTGEN, machine, measure
+from benchmarks.measure import REPORTGEN, machine, measure, run_from_options
 
 # Each prints the number of true cells. {density} gives the true cells of each 128 × 128 block of `mask`.
 _TORCH = """
@@ -47,14 +45,5 @@ def run(folder: Path, repeat: int) -> None:
         print(f"torch.load, then {name}: {peer}, {peer.seconds / ours.seconds:.1f} times as long")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--folder", type=Path, help="keep the dump here, and reuse it")
-    parser.add_argument("--repeat", type=int, default=3)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        run((options.folder or Path(scratch)).resolve(), options.repeat)
-
-
 if __name__ == "__main__":
-    main()
+    run_from_options(run, __doc__)

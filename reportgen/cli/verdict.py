@@ -46,8 +46,7 @@ def print_verdict(document: Document, output: Path | None, size_bytes: int, *, c
     _print_items([Item(item.state, f"{item.message} {item.remedy}") for item in budgets], 1000)
     _print_items([item for item in items if item.source and not item.accepted_because])
     _print_items(fixed_items(document), most=_MOST_CHANGES)
-    counts = f"not compared, {summary.counts}" if summary.not_compared else summary.counts
-    click.echo(f"{_styled(summary.state.word.upper(), summary.state.tone, 0)}: {counts}")
+    click.echo(f"{_styled(summary.state.word.upper(), summary.state.tone, 0)}: {summary.tally}")
     if output:
         place, here = output.resolve(), Path.cwd().resolve()
         shown = place.relative_to(here) if place.is_relative_to(here) else place

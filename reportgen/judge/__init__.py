@@ -22,7 +22,10 @@ def judge(
 ) -> Document:
     budgets = [with_full_name(budget, document) for budget in budgets]
     sections = [without_settings(with_largest_parts(each, budgets), budgets) for each in document.sections]
-    before = _pairing(sections, baseline.run).before if baseline.run else {}
+    before: dict[str, Section] = {}
+    if run := baseline.run:
+        pairing = _pairing(sections, run)
+        before, baseline = pairing.before, baseline._replace(run=run._replace(pairing=pairing))
     settled = tuple(failed_if_in_doubt(each, before.get(each.id), budgets) for each in sections)
     document = replace(document, sections=settled)
     return with_verdict(capped(accept(_measured(document, baseline, budgets), ignores)))

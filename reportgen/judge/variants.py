@@ -152,8 +152,9 @@ def size_of(change: Change) -> float:
 
 def is_tied(one: Figure, other: Figure) -> bool:
     """Whether two variants differ in one metric by no more than the noise."""
-    between = metric_changes(one.variant.section, other.variant.section)
-    return one.name == other.name and between[one.name].outcome in ("noise", "same")
+    if one.name != other.name:
+        return False
+    return metric_changes(one.variant.section, other.variant.section)[one.name].outcome in ("noise", "same")
 
 
 def members(document: Document, group: Variants) -> list[Variant]:

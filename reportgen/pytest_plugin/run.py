@@ -161,11 +161,10 @@ def _summary(document: Document, output: Path) -> list[str]:
         *(item for item in finding_items(document) if item.state.tone in failing),
     ]
     lines = [f"{item.state.word.lower():7} {item.message} {item.remedy}".rstrip() for item in items]
-    counts = f"not compared, {summary.counts}" if summary.not_compared else summary.counts
     return [
         *filter(None, [summary.not_compared]),
         *lines[:_MOST_LINES],
         *([f"        and {len(lines) - _MOST_LINES:,} more in the report"] if lines[_MOST_LINES:] else []),
-        f"{summary.state.word.upper()}: {counts}",
+        f"{summary.state.word.upper()}: {summary.tally}",
         f"Report: {output}",
     ]

@@ -109,6 +109,11 @@ class Summary(NamedTuple):
     measured: list[Measured]
     to_do: list[Item]
 
+    @property
+    def tally(self) -> str:
+        """What follows the verdict's word on a terminal's last line."""
+        return f"not compared, {self.counts}" if self.not_compared else self.counts
+
 
 def summarise(document: Document) -> Summary:
     sections, advice = measured(document), _advice(document)

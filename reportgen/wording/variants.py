@@ -81,15 +81,20 @@ def _conclusion(document: Document, groups: Sequence[Variants]) -> Iterator[str]
 
 def _lead(leader: Weighed, first: str, rivals: Sequence[str]) -> str:
     change = leader.gains[0].change
-    old, new = from_to(change)
     word = "lowest" if change.delta < 0 else "highest"
-    times = f" ({ratio(change)})" if ratio(change) else ""
     where = code(leader.label)
     if rivals:
         where = f"{and_more([where, *rivals], 4)}, which differ only within the noise"
     losses = _losses([*leader.losses, *leader.slight_losses])
     but = f", but {f'in {code(leader.label)} ' if rivals else ''}{losses}" if losses else ""
-    return f"{change.label} is {word} in {where}: {new}{a_step(change)}, against {old} in {code(first)}{times}{but}."
+    return f"{change.label} is {word} in {where}: {_against(change, first)}{but}."
+
+
+def _against(change: Change, first: str) -> str:
+    """`50 B, against 100 B in `x` (0.50×)`."""
+    old, new = from_to(change)
+    times = f" ({ratio(change)})" if ratio(change) else ""
+    return f"{new}{a_step(change)}, against {old} in {code(first)}{times}"
 
 
 def _other_lead(ranked: Sequence[Weighed], told: Sequence[Weighed]) -> str:
@@ -166,10 +171,7 @@ def _first_leads(first: str, worse: Sequence[Figure], others: int) -> str:
     """`worse` holds one metric, for each variant in which it is worse."""
     if len(worse) < others:
         variant, _, change, _ = worse[0]
-        old, new = from_to(change)
-        times = f" ({ratio(change)})" if ratio(change) else ""
-        where = code(variant.label)
-        return f"{change.label} is worse in {where}: {new}{a_step(change)}, against {old} in {code(first)}{times}."
+        return f"{change.label} is worse in {code(variant.label)}: {_against(change, first)}."
     variant, _, change, _ = min(worse, key=lambda each: size_of(each.change))
     old, new = from_to(change)
     times = f", which is {ratio(change)} that" if ratio(change) else ""
@@ -179,11 +181,15 @@ def _first_leads(first: str, worse: Sequence[Figure], others: int) -> str:
     )
 
 
+def is_per_step(variants: Sequence[Variant], name: str) -> bool:
+    return any(change.per_step for each in variants if (change := each.changes.get(name)))
+
+
 def shown_values(variants: Sequence[Variant], name: str) -> list[str]:
     """Each variant's value of one metric, with enough digits to tell them apart."""
     metrics = [variant.section.metrics.get(name) for variant in variants]
     unit = next(metric.unit for metric in metrics if metric)
-    per_step = any(change.per_step for each in variants if (change := each.changes.get(name)))
+    per_step = is_per_step(variants, name)
     values = [(metric.per_step if per_step else metric.value) if metric else None for metric in metrics]
     alike = told_apart(values, unit)
     return [

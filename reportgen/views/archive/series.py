@@ -187,9 +187,12 @@ class SeriesView:
             )
             for index in linked
         ]
-        gone = [index for index, run in enumerate(self.charted) if not run.has_report]
-        chart = trend(values, dates, each.unit, label, marks, links, gone)
+        chart = trend(values, dates, each.unit, label, marks, links, self._without_report)
         return Panel(self.anchors[name], each, chart, each.values[-1], shifts[-1] if shifts else None)
+
+    @cached_property
+    def _without_report(self) -> list[int]:
+        return [index for index, run in enumerate(self.charted) if not run.has_report]
 
     def _linked(self, values: Sequence[float | None], steps: Sequence[int]) -> list[int]:
         """All points where there is room. Otherwise those that began a step, and others at even distances."""

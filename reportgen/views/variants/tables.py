@@ -1,7 +1,7 @@
 """The tables of a comparison of variants. Each has a column for each variant."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 
 from reportgen.core.matching import matches
 from reportgen.core.text import one_line
@@ -9,7 +9,7 @@ from reportgen.judge.variants import Variant, metrics_of, ratio_of
 from reportgen.model import SEVERITIES, Breakdown, Variants
 from reportgen.views.changes import figure, tone
 from reportgen.views.kit import Cell, Column, Quantity, Table, Text, Tone
-from reportgen.wording.variants import against_first, shown_values
+from reportgen.wording.variants import against_first, is_per_step, shown_values
 
 _MOST_PARTS = 25
 _LONGEST_LABEL = 40
@@ -30,15 +30,15 @@ def metrics_table(variants: Sequence[Variant], *, differing: bool) -> Table[str]
     """With `differing`, the metrics on a card and those that differ. Otherwise the rest."""
     metrics = metrics_of(variants)
     changes = {name: [each.changes[name] for each in variants if name in each.changes] for name in metrics}
+    shown = cache(partial(shown_values, variants))
 
     def label(name: str) -> Cell:
-        per_step = any(change.per_step for change in changes[name])
-        return Text((metrics[name].label or name) + ", a step" * per_step, tip=metrics[name].help)
+        suffix = ", a step" * is_per_step(variants, name)
+        return Text((metrics[name].label or name) + suffix, tip=metrics[name].help)
 
     def value(place: int, name: str) -> Cell:
-        metric = variants[place].section.metrics.get(name)
-        per_step = any(change.per_step for change in changes[name])
-        text = shown_values(variants, name)[place]
+        metric, per_step = variants[place].section.metrics.get(name), is_per_step(variants, name)
+        text = shown(name)[place]
         return figure(text, metric.per_step if per_step else metric.value, metric.unit) if metric else None
 
     first, *others = _columns(variants, "", value)
