@@ -7,4 +7,5 @@ import msgspec
 
 
 def pack(value: object) -> str:
-    return b64encode(zlib.compress(msgspec.json.encode(value), 6, wbits=31)).decode("ascii")
+    # The default level takes twice as long, for 4% fewer bytes.
+    return b64encode(zlib.compress(msgspec.json.encode(value), 5, wbits=31)).decode("ascii")

@@ -1,9 +1,12 @@
 """The bars of a Gantt chart, and the columns from which static/gantt.js draws them again."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import count, pairwise
 from operator import attrgetter
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from reportgen.core.text import printable, shorten
 from reportgen.renderers.palette import ink_on
@@ -12,14 +15,16 @@ from reportgen.renderers.svg import Kind
 RUN_HEIGHT = 4
 
 
-class Cause(NamedTuple):
+class Cause(Struct, frozen=True, gc=False):
     """When and where a bar was set off, such as the launch of a kernel."""
 
     x: float
     lane: int
 
 
-class Bar(NamedTuple):
+class Bar(Struct, frozen=True, gc=False):
+    """A timeline has tens of thousands, and a `Struct` is made several times faster than a named tuple."""
+
     start: float
     end: float
     low: float
@@ -59,10 +64,10 @@ def zoom_data(
     bars = sorted(bars, key=attrgetter("low", "start") if lanes else attrgetter("start"))
     scale = 1 if all(bar.start % 1 == 0 and bar.end % 1 == 0 for bar in bars) else 1000
     starts = [round(bar.start * scale) for bar in bars]
-    texts = {"": 0}
+    texts: dict[str, int] = defaultdict(count(1).__next__, {"": 0})
 
     def indices(column: Iterable[str]) -> list[int]:
-        return [texts.setdefault(text, len(texts)) for text in column]
+        return list(map(texts.__getitem__, column))
 
     columns: dict[str, object] = {
         "gaps": [after - before for before, after in pairwise([0, *starts])],

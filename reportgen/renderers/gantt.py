@@ -7,7 +7,9 @@ path for each kind. static/gantt.js redraws by the same rule from all the bars a
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from heapq import nlargest
 from itertools import groupby
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -27,18 +29,18 @@ _LANE_HEADING = 16
 _NARROWEST_BAR = 4
 _MOST_RUNS = 6000
 _DENSE = 0.5
+_AREA = attrgetter("area")
 
 _Rows = dict[tuple[int, float, float], list[tuple[float, float]]]
 """The left and right edges of boxes, by kind, top and bottom."""
 
 
-class _Box(Struct, gc=False):
-    """A timeline has tens of thousands, and a `Struct` is made several times faster than a named tuple."""
-
+class _Box(Struct, eq=False, gc=False):
     left: float
     right: float
     top: float
     bottom: float
+    area: float
     bar: Bar
 
 
@@ -70,10 +72,11 @@ def gantt(
     else:
         frame, row_tops, lanes = _lane_frame(x, y, width, row_height)
     boxes = list(_boxes(bars, frame, row_tops, row_height))
-    order = sorted(range(len(boxes)), key=[*map(_area, boxes)].__getitem__, reverse=True)[:most_alone]
-    alone = {index for index in order if len(boxes) <= most_alone or _is_visible(boxes[index])}
-    merged = [box for index, box in enumerate(boxes) if index not in alone]
-    drawn = sorted((boxes[index] for index in order if index in alone), key=lambda box: box.bar.kind)
+    alone = [
+        box for box in nlargest(most_alone, boxes, _AREA) if len(boxes) <= most_alone or _is_visible(box)
+    ]
+    drawn, own = sorted(alone, key=lambda box: box.bar.kind), set(alone)
+    merged = [box for box in boxes if box not in own]
 
     shapes = [
         _merged_paths(merged, kinds, _MOST_RUNS * width // svg.WIDE if is_narrow else _MOST_RUNS),
@@ -107,7 +110,7 @@ def _locate(
 ) -> list[svg.Area]:
     """The largest bar of each name or key. Of two that overlap, the part that they share."""
     found = [
-        max(named, key=_area)
+        max(named, key=_AREA)
         for name in names
         if name not in spots and (named := [box for box in boxes if _is_called(box.bar, name)])
     ]
@@ -162,22 +165,18 @@ def _lane_frame(
 
 
 def _boxes(bars: Iterable[Bar], frame: Frame, row_tops: Sequence[float], row_height: int) -> Iterator[_Box]:
-    """Each is cut to the frame. This loop is hot, and `min` and `max` would double its time."""
+    """Each is cut to the frame. This loop is hot, and in lanes `min` and `max` would double its time."""
     share, width, height = frame.x.share, frame.width, frame.height
     for bar in bars:
         if frame.y:
-            top, bottom = frame.y_px(bar.high), frame.y_px(bar.low)
+            top, bottom = max(frame.y_px(bar.high), 0), min(frame.y_px(bar.low), height)
         else:
-            top, bottom = row_tops[int(bar.low)], row_tops[int(bar.high) - 1] + row_height
-            top = bottom - RUN_HEIGHT if bar.is_run else top
+            bottom = row_tops[int(bar.high) - 1] + row_height
+            top = bottom - RUN_HEIGHT if bar.is_run else row_tops[int(bar.low)]
         left, right = share(bar.start) * width, share(bar.end) * width
         left, right = 0 if left < 0 else left, width if right > width else right
         right = right if right > left else left
-        yield _Box(left, right, 0 if top < 0 else top, height if bottom > height else bottom, bar)
-
-
-def _area(box: _Box) -> float:
-    return (box.right - box.left) * (box.bottom - box.top)
+        yield _Box(left, right, top, bottom, (right - left) * (bottom - top), bar)
 
 
 def _is_visible(box: _Box) -> bool:

@@ -73,7 +73,10 @@ def _step_marks(lane: facts.Lane, timeline: Timeline, row: int) -> Iterator[Bar]
 class _Drawing:
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
-        self._names = [(brief(name, 160), key(name)) for name in timeline.names]
+        self._labels = [
+            (kind, short := brief(name, 160), key(name), "" if short == name else name)
+            for kind, name in zip(timeline.kinds, timeline.names, strict=True)
+        ]
         self._details = cache(self._described)
 
     def bars(self, lane: facts.Lane, first_row: int) -> Iterator[Bar]:
@@ -91,8 +94,9 @@ class _Drawing:
             strict=False,
         )
         for start, duration, row, label, merged, origin, step, launch_lane, lead in columns:
-            kind, whole = self._timeline.kinds[label], self._timeline.names[label]
-            name, lit_by = (counted(merged, "short event"), "") if merged else self._names[label]
+            kind, name, lit_by, whole = self._labels[label]
+            if merged:
+                name, lit_by, whole = counted(merged, "short event"), "", ""
             is_step = kind == _STEP and step >= 0
             yield Bar(
                 start / 1000,
@@ -103,7 +107,7 @@ class _Drawing:
                 kind,
                 f"spread over {human(duration / 1000, 'us')}, with gaps" if merged > 1 else "",
                 key=_step_key(step) if is_step else lit_by,
-                full="" if merged or name == whole else whole,
+                full=whole,
                 details=self._details(origin, step, kind == _OPERATOR, bool(lane.launch_lanes)),
                 cause=Cause((start - lead) / 1000, launch_lane) if launch_lane >= 0 else None,
                 causes_all=is_step,

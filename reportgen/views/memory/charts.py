@@ -123,14 +123,14 @@ def address_map(detail: DeviceDetail, most_alone: int) -> Chart:
     )
 
 
-def _bar(box: Box, name: str, kind: int, tip: str) -> Bar:
-    return Bar(box.start, box.end, box.offset, box.offset + box.size_bytes, name, kind, tip)
+def _bar(box: Box, name: str, kind: int, tip: str, key: str = "") -> Bar:
+    return Bar(box.start, box.end, box.offset, box.offset + box.size_bytes, name, kind, tip, key, key)
 
 
 def _block(box: Box, stack: Stack) -> Bar:
     tip = "\n".join([f"{human(box.size_bytes, 'bytes')}, {ROLES[box.role]}", *stack.frames])
     key = key_of(stack, box.role)
-    return _bar(box, stack.site, box.role + 1, tip)._replace(key=key, lights=key)
+    return _bar(box, stack.site, box.role + 1, tip, key)
 
 
 def _around(holes: Sequence[Box]) -> list[Spot]:

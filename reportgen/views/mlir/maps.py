@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from msgspec import structs
+
 from reportgen.collectors.mlir.facts import (
     Clash,
     MemoryFacts,
@@ -190,7 +192,7 @@ def _bars(tensor: TensorFacts, region: RegionFacts, keys: Keys) -> list[Bar]:
         lights=keys.lit_by(tensor),
         full=tensor.name if label(tensor) != tensor.name else "",
     )
-    return [whole._replace(start=first, end=last + 1) for first, last in _stretches(tensor)]
+    return [structs.replace(whole, start=first, end=last + 1) for first, last in _stretches(tensor)]
 
 
 def _stretches(tensor: TensorFacts) -> list[tuple[int, int]]:
