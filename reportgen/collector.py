@@ -15,9 +15,8 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from reportgen.core.limits import Limits, default_limits
-from reportgen.core.nans import with_nans
 from reportgen.core.text import code
-from reportgen.core.upgrades import Upgrade, current_version, upgraded
+from reportgen.core.upgrades import Upgrade, current_version, upgraded, with_nans
 from reportgen.errors import ReportgenError
 from reportgen.files import display_name, display_names, resolve
 from reportgen.model import (
@@ -269,6 +268,9 @@ class Collector(Generic[OptionsT, FactsT]):
     """The metrics that give the time of one step, best first. `samples_per_step` turns it into a throughput."""
     overlay: Callable[[FactsT], Mapping[str, Curve]] | None = None
     """Curves from the facts, by name, which a comparison of variants draws over each other."""
+    covers_run: bool = False
+    """Its section describes the run that the other sections come from. So its errors are told first, its
+    `conditions` hold for all sections, and their breakdowns explain its metrics of the same name."""
 
     @property
     def facts_version(self) -> int:

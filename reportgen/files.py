@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from reportgen.core.local_paths import last_parts
+from reportgen.core.redaction import last_parts
 from reportgen.core.text import stored_name
 from reportgen.core.wrappers import wrapper_problem
 from reportgen.errors import InputError, ReportgenError, UsageError, did_you_mean, reason

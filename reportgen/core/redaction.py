@@ -1,8 +1,8 @@
-"""Removes home folders, passwords and tokens from everything that a report stores. docs/format.md has the rules."""
+"""Keeps a machine's folders, passwords and tokens out of what a report stores. docs/format.md has the rules."""
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import count
 from typing import Any, TypeVar, cast
@@ -82,6 +82,10 @@ _NO_SECRET = re.compile(r"(?i)true|false|none|null|-.*|[0-9.]{0,4}")
 _RANDOM = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])[\w.+/=-]+")
 _SECRET_ENDINGS = ("token", "password", "passwd", "secret", "key")
 _PLAIN = {int, float, bool, type(None)}
+# A path may hold spaces, so it ends at `.py` or at a character that separates stack frames or arguments.
+_SOURCE_PATH = re.compile(r"(?<![\w./\\:~>\])-])(?:[A-Za-z]:[/\\]|[/\\](?![/\s]))[^;\"'=<>\n]{0,500}?\.py\b")
+_LIBRARY_FOLDER = re.compile(r"(site|dist)-packages|python3\.\d+t?")
+_FOLDERS_OF_HOMES = ("home", "homes", "users")
 
 
 def redacted(value: T) -> T:
@@ -220,3 +224,23 @@ def _replaced(value: Any, new: Mapping[str, str], secret_keys: set[str]) -> Any:
         return value
     items = [_replaced(item, new, secret_keys) for item in value]
     return getattr(value, "_make", type(value))(items)
+
+
+def last_parts(parts: Sequence[str]) -> Sequence[str]:
+    """The file's name and its folder, unless that is a home folder. `parts` are those of an absolute path."""
+    folders = [part.lower() for part in parts[:-1] if part.strip("/\\") and ":" not in part]
+    is_home = folders == ["root"] or (len(folders) > 1 and folders[-2] in _FOLDERS_OF_HOMES)
+    return parts[-2:] if folders and not is_home else parts[-1:]
+
+
+def with_short_source_paths(text: str) -> str:
+    """`/home/ann/project/net.py(12): forward` becomes `project/net.py(12): forward`."""
+    return _SOURCE_PATH.sub(_shortened, text) if ".py" in text else text
+
+
+def _shortened(found: re.Match[str]) -> str:
+    parts = re.split(r"[/\\]+", found[0])
+    starts = [index + 1 for index, part in enumerate(parts) if _LIBRARY_FOLDER.fullmatch(part)]
+    # The frames of torch are told from the user's by this folder, also where torch was built from source.
+    starts = starts or [index for index, part in enumerate(parts) if part == "torch"]
+    return "/".join(parts[starts[-1] :] if starts else last_parts(parts))

@@ -3,7 +3,7 @@
 import binascii
 import re
 import zlib
-from base64 import b64decode
+from base64 import b64decode, b64encode
 from collections.abc import Callable
 from pathlib import Path
 
@@ -28,6 +28,12 @@ class _Version(msgspec.Struct):
 
 def to_json(document: Document) -> bytes:
     return pretty(msgspec.json.encode(document))
+
+
+def pack(value: object) -> str:
+    """Data for a page, as gzipped JSON in base64, so that no text from an input can end its element."""
+    # The default level takes twice as long, for 4% fewer bytes.
+    return b64encode(zlib.compress(msgspec.json.encode(value), 5, wbits=31)).decode("ascii")
 
 
 def file_content(path: Path, document: Document, page: Callable[[], str]) -> bytes:

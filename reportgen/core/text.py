@@ -1,4 +1,4 @@
-"""Text from an input, made safe to show. Each output format does its own escaping."""
+"""Names and other text from an input: made safe to show, listed and matched. Each output does its own escaping."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -60,3 +60,18 @@ def and_more(names: Sequence[str], most: int, noun: str = "more", *, total: int 
         shown.append(f"{rest:,} {noun}")
     *first, last = shown or [""]
     return f"{', '.join(first)} and {last}" if first else last
+
+
+def matches(pattern: str, name: str) -> bool:
+    """Whether a name fits a typed pattern. Only * is special, as names of kernels are full of brackets."""
+    first, *rest = pattern.split("*")
+    if not rest or pattern == name:
+        return pattern == name
+    if not name.startswith(first):
+        return False
+    position = len(first)
+    for piece in rest[:-1]:
+        if (found := name.find(piece, position)) < 0:
+            return False
+        position = found + len(piece)
+    return name.endswith(rest[-1], position)

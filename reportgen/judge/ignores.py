@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from reportgen.core.matching import matches
-from reportgen.core.text import code, one_line
+from reportgen.core.text import code, matches, one_line
 from reportgen.judge.rules import IgnoreRule
 from reportgen.model import Document, Finding
 

@@ -9,7 +9,7 @@ from statistics import median_high
 from msgspec.structs import replace
 
 from reportgen.core.deltas import presence
-from reportgen.core.matching import matches
+from reportgen.core.text import matches
 from reportgen.judge.noise import Sample, change_between
 from reportgen.model import Better, Breakdown, Budget, Change, Explanation, Metric, Section
 

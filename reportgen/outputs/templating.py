@@ -12,7 +12,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template, Tem
 from markupsafe import Markup
 
 from reportgen.core import units
-from reportgen.core.packing import pack
+from reportgen.core.stored import pack
 from reportgen.core.text import one_line, printable, shorten
 from reportgen.errors import did_you_mean, reason
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import reportgen
-from reportgen.core.local_paths import with_short_source_paths
+from reportgen.core.redaction import with_short_source_paths
 from reportgen.core.stored import to_json
 from reportgen.errors import InputError
 from reportgen.files import display_name, display_names

@@ -9,8 +9,7 @@ from PIL import Image
 
 import reportgen
 from reportgen import model
-from reportgen.core.packing import pack
-from reportgen.core.stored import to_json
+from reportgen.core.stored import pack, to_json
 from reportgen.errors import UsageError
 from reportgen.model import Breakdown, Change, Finding, Metric
 from reportgen.outputs.email.addresses import parse_addresses

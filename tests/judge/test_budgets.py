@@ -1,6 +1,6 @@
 import pytest
 
-from reportgen.core.matching import matches
+from reportgen.core.text import matches
 from reportgen.judge.rules import IgnoreRule
 from reportgen.model import Metric
 from reportgen.wording.summary import first_line, headline

@@ -8,8 +8,8 @@ import msgspec
 
 import reportgen
 from reportgen.cli.verdict import print_comparison, print_verdict
-from reportgen.core.matching import matches
 from reportgen.core.stored import decode_document, to_json
+from reportgen.core.text import matches
 from reportgen.judge import judge, judge_again
 from reportgen.judge.median import median_section
 from reportgen.judge.rules import BOUNDS

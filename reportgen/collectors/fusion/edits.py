@@ -7,8 +7,7 @@ from itertools import islice
 
 from reportgen.collectors.fusion.dataflow import Dataflow, Group, owners
 from reportgen.collectors.fusion.facts import Ending, Graph
-from reportgen.core.matching import matches
-from reportgen.core.text import and_more, one_line
+from reportgen.core.text import and_more, matches, one_line
 from reportgen.errors import InputError, did_you_mean
 
 _PLACEHOLDER = re.compile(r"\{n(\+1)?\}")

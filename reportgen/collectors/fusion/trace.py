@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from reportgen.collectors.fusion.facts import BatchFit, Caveat, Decision, Node, Phase, Role
-from reportgen.core.matching import matches
+from reportgen.core.text import matches
 from reportgen.roofline.calls import Call, Value
 
 

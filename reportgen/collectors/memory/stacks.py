@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from reportgen.collectors.memory.facts import Stack
-from reportgen.core.local_paths import with_short_source_paths
+from reportgen.core.redaction import with_short_source_paths
 from reportgen.core.text import one_line
 
 NO_STACK = 0

@@ -28,8 +28,7 @@ from reportgen.collectors.metrics.reading.formats import read_file
 from reportgen.collectors.metrics.reading.readings import Reading, Readings, single
 from reportgen.collectors.metrics.reading.tensorboard import read_events
 from reportgen.collectors.metrics.sniff import is_event_file, logs_among
-from reportgen.core.matching import matches
-from reportgen.core.text import one_line
+from reportgen.core.text import matches, one_line
 from reportgen.core.units import exact
 from reportgen.errors import InputError, LimitError
 from reportgen.model import Finding

@@ -12,8 +12,7 @@ from reportgen.collectors.metrics.metrics import WIDEST_REPEATS, Reduced, has_tr
 from reportgen.collectors.metrics.names import is_setting
 from reportgen.collectors.metrics.options import MetricRule, MetricsOptions
 from reportgen.collectors.metrics.reading.readings import Reading, are_finite
-from reportgen.core.matching import matches
-from reportgen.core.text import and_more, code, one_line
+from reportgen.core.text import and_more, code, matches, one_line
 from reportgen.core.units import exact, human
 from reportgen.errors import did_you_mean
 from reportgen.model import Finding

@@ -22,8 +22,7 @@ from reportgen.collectors.metrics.names import (
 from reportgen.collectors.metrics.options import MetricRule, Take
 from reportgen.collectors.metrics.reading.readings import Reading, Run, are_finite, is_finite
 from reportgen.collectors.metrics.reading.table import Numbers
-from reportgen.core.matching import matches
-from reportgen.core.text import and_more, code, one_line
+from reportgen.core.text import and_more, code, matches, one_line
 from reportgen.core.thinning import extremes
 from reportgen.core.units import conversion, counted, exact, human, is_timed
 from reportgen.errors import InputError

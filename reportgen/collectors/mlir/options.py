@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from reportgen.core.matching import matches
+from reportgen.core.text import matches
 from reportgen.options import Bytes, Options, Paths
 
 _PAIRS = re.compile(r"[0-9]{1,6}:[0-9]{1,6}(,[0-9]{1,6}:[0-9]{1,6})*")

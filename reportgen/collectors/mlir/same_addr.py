@@ -6,8 +6,7 @@ from typing import NamedTuple
 from reportgen.collectors.mlir.in_place import safely_overwritten
 from reportgen.collectors.mlir.options import MlirOptions, parse_pairs
 from reportgen.collectors.mlir.program import Program, Span, Tensor
-from reportgen.core.matching import matches
-from reportgen.core.text import one_line
+from reportgen.core.text import matches, one_line
 from reportgen.errors import InputError, did_you_mean
 
 # It shifts a state along and appends to it, and is made to do so in place.

@@ -14,7 +14,7 @@ from reportgen.collectors.run import RunOptions
 from reportgen.collectors.run.facts import RankSteps, RunFacts, Steps
 from reportgen.collectors.run.log import Kind, RankLog, RunLog
 from reportgen.core.decoding import as_utf8
-from reportgen.core.local_paths import with_short_source_paths
+from reportgen.core.redaction import with_short_source_paths
 from reportgen.core.text import code, one_line
 from reportgen.core.units import counted
 from reportgen.errors import InputError

@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from reportgen.core.matching import matches
-from reportgen.core.text import one_line
+from reportgen.core.text import matches, one_line
 from reportgen.judge.variants import Variant
 from reportgen.model import Curve, Variants
 from reportgen.renderers import palette

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 
-from reportgen.core.matching import matches
-from reportgen.core.text import one_line
+from reportgen.core.text import matches, one_line
 from reportgen.judge.variants import Variant, metrics_of, ratio_of
 from reportgen.model import SEVERITIES, Breakdown, Variants
 from reportgen.views.changes import figure, tone

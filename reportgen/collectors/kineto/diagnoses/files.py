@@ -5,8 +5,7 @@ from itertools import islice
 
 from reportgen.collectors.kineto.diagnoses.evidence import Evidence, Symptom, some
 from reportgen.collectors.kineto.tables.operators import ANNOTATIONS, KERNELS, OPS
-from reportgen.core.matching import matches
-from reportgen.core.text import code
+from reportgen.core.text import code, matches
 from reportgen.core.units import counted
 from reportgen.model import Severity
 

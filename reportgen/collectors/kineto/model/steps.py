@@ -18,7 +18,7 @@ from reportgen.collectors.kineto.model import vocabulary
 from reportgen.collectors.kineto.model.generation import generation_passes
 from reportgen.collectors.kineto.read.arrays import Array, members, sums
 from reportgen.collectors.kineto.read.trace import Kind, Spans, Trace
-from reportgen.core.matching import matches
+from reportgen.core.text import matches
 
 FEWEST_REPEATS = 3
 NEARLY_ALL = 0.85

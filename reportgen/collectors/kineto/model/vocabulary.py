@@ -13,7 +13,7 @@ import numpy as np
 from reportgen.collectors.kineto.read.args import parsed
 from reportgen.collectors.kineto.read.arrays import Array, pick
 from reportgen.collectors.kineto.read.trace import Kind, Trace
-from reportgen.core.matching import matches
+from reportgen.core.text import matches
 from reportgen.roofline import aten
 
 step_number = re.compile(r"ProfilerStep#([0-9]{1,15})$").match

@@ -18,7 +18,7 @@ import numpy as np
 from reportgen.collectors.kineto.read.arrays import Array
 from reportgen.collectors.kineto.read.events import Event, Events
 from reportgen.collectors.kineto.read.trace import Seen, Tallies
-from reportgen.core.local_paths import with_short_source_paths
+from reportgen.core.redaction import with_short_source_paths
 from reportgen.core.text import shorten, stored_name
 
 _ENCODER = msgspec.json.Encoder()

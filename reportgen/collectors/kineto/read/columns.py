@@ -14,7 +14,7 @@ from reportgen.collectors.kineto.read.ascend import task_kind
 from reportgen.collectors.kineto.read.events import NO_TIME, Events, decode
 from reportgen.collectors.kineto.read.patterns import by_pattern
 from reportgen.collectors.kineto.read.trace import SPAN_TABLES, Columns, Kind, Lane, Tallies
-from reportgen.core.local_paths import with_short_source_paths
+from reportgen.core.redaction import with_short_source_paths
 from reportgen.core.text import shorten, stored_name
 
 _SPANS = {
