@@ -247,6 +247,8 @@ class Section(Record, frozen=True):
     work: Work | None = None
     lingering: tuple[str, ...] = ()
     """The codes of findings whose cause is present, but too small to report in this run."""
+    covers_run: bool = False
+    """It describes the run that the other sections come from. See `Collector.covers_run`."""
 
 
 class Change(Record, frozen=True):

@@ -69,23 +69,10 @@ def _sample(measured: float | Sampled | None) -> Sampled | None:
 
 
 def _metric(spec: MetricSpec, sample: Sampled) -> Metric:
-    return Metric(
-        value=plain_number(sample.value),
-        unit=spec.unit,
-        better=spec.better,
-        label=spec.label,
-        help=spec.help,
-        spread=sample.spread if sample.spread is not None and _is_finite(sample.spread) else None,
-        steps=sample.steps,
-        total=sample.total,
-        key=spec.key,
-        is_median=sample.is_median,
-        is_one_step=sample.is_one_step,
-        outside_steps=plain_number(sample.outside_steps),
-        revision=spec.revision,
-        only=sample.only,
-        only_because=sample.only_because,
-        doubt=sample.doubt,
-        is_setting=spec.is_setting,
-        take=spec.take,
-    )
+    """Each field of the two is the field of a `Metric` with the same name."""
+    plain = {
+        "value": plain_number(sample.value),
+        "outside_steps": plain_number(sample.outside_steps),
+        "spread": sample.spread if sample.spread is not None and _is_finite(sample.spread) else None,
+    }
+    return Metric(**(vars(spec) | vars(sample) | plain))

@@ -99,6 +99,7 @@ class SectionResult(Record, frozen=True, tag=True):
             work=self.work,
             lingering=self.lingering,
             names_from_input=collector.names_from_input,
+            covers_run=collector.covers_run,
         )
 
 

@@ -338,8 +338,9 @@ def _number(findings: Sequence[Finding]) -> int:
 
 def _failure(document: Document) -> str:
     # A crash is why sections and figures are missing.
-    if crash := next((each for _, each in failing_findings(document) if each.code == "run.crashed"), None):
-        return crash.message
+    for section, finding in failing_findings(document):
+        if section and section.covers_run and finding.severity == "error":
+            return finding.message
     for section in document.sections:
         if section.status == "failed":
             return f"Section {code(section.id)} could not be collected: {one_line(section.error or '', 400)}"
@@ -401,7 +402,7 @@ def _story(document: Document, has_caveat: bool, answer: str = "") -> str:
 
 def _conditions(document: Document, section_id: str = "", besides: str = "") -> str:
     """Those that changed in a section, and in the run of a script, whose settings hold for all sections."""
-    run = next((section.id for section in document.sections if section.collector == "run"), "")
+    run = next((section.id for section in document.sections if section.covers_run), "")
     of_run, own = (
         changes.unlike if (changes := document.changes(each)) else () for each in (run, section_id)
     )
@@ -423,7 +424,7 @@ def _factor(difference: Difference) -> float | None:
 def _explaining(document: Document, section: Section, name: str) -> Section:
     """The step time of a whole run has no parts. The trace of the same run has them."""
     traces = (each for each in document.sections if each.breakdowns and name in each.metrics)
-    return next(traces, section) if section.collector == "run" else section
+    return next(traces, section) if section.covers_run else section
 
 
 def _movement(moved: Moved) -> str:

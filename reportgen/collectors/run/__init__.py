@@ -39,6 +39,7 @@ COLLECTOR = Collector(
     collect=lazy("reportgen.collectors.run.collect:collect"),
     view=lazy("reportgen.views.run:view"),
     template="sections/run.html",
+    covers_run=True,
     step_times=("step_pace_us",),
     cacheable=lambda options: True,
 )
