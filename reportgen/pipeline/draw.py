@@ -101,8 +101,9 @@ def _draw(
         page = Page(document, section, detail)
         try:
             outlines[section.id] = Outline(page.anchor(""), section.findings, leads=section is leading)
-            ui = ui_macros(jinja, page.anchor(""), detail, outlines[section.id])
-            bodies[section.id] = section_body(page, collectors.get(section.collector), jinja, ui)
+            bodies[section.id] = section_body(
+                page, collectors.get(section.collector), jinja, outlines[section.id]
+            )
         except Exception as error:
             if os.environ.get("REPORTGEN_DEBUG"):
                 raise

@@ -1,21 +1,21 @@
 """Finds a report's tables by name. They are those of its page, under the same ids."""
 
 import os
+from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
 
 from reportgen.core.registry import working_collectors
 from reportgen.errors import did_you_mean
 from reportgen.model import Document, Section
-from reportgen.outputs.templating import environment
+from reportgen.views import changes
 from reportgen.views.kit import Detail, Page, Table
-from reportgen.views.overview import page_variables
+from reportgen.views.overview import inputs_table
 from reportgen.views.records import Records, budget_records, finding_records, metric_records, table_records
-from reportgen.views.section import section_body, ui_macros
+from reportgen.views.section import section_tables
 from reportgen.views.variants.page import variant_views
 
 COMMON_TABLES = ("metrics", "findings", "budgets")
-_NO_PICTURES = Detail(zoom_data=False, charts=False)
+_NO_PICTURES = Detail(zoom_data=False, table_rows=0, charts=False)
 
 
 class Tables:
@@ -54,35 +54,31 @@ class Tables:
     def _on_page(self, section: Section | None) -> dict[str, Table]:
         key = section.id if section else None
         if key not in self._gathered:
-            self._gathered[key] = _gather(self._document, section)
+            found = _of_section(self._document, section) if section else _of_report(self._document)
+            self._gathered[key] = _by_name(found)
         return self._gathered[key]
 
 
-def _gather(document: Document, section: Section | None) -> dict[str, Table]:
-    """A template gives each table its id, so the owner's templates run, with macros that draw no row or chart."""
-    jinja, tables = environment(), dict[str, Table]()
-    own_prefix = f"{section.id}--" if section else ""
+def _of_report(document: Document) -> dict[str, Table]:
+    views = variant_views(document)
+    found = {f"{view.anchor}--{name}": table for view in views for name, table in view.tables.items()}
+    return found | {"inputs": inputs_table(document)}
 
-    def note(prefix: str, local_id: str, table: Table, *_: object, **__: object) -> str:
-        name = (prefix.removeprefix(own_prefix) + local_id).lstrip("_-")
-        if local_id != "_metrics-table":
-            tables[f"{name}-table" if name in (*COMMON_TABLES, *tables) else name] = table
-        return ""
 
-    def ui_for(prefix: str, **_: object) -> object:
-        ui = ui_macros(jinja, prefix, _NO_PICTURES)
-        ui.table, ui.chart = partial(note, prefix), lambda *_, **__: ""
-        return ui
-
-    variables = page_variables(jinja, _NO_PICTURES) | {"document": document, "ui_for": ui_for}
-    if section is None:
-        for view in variant_views(document):
-            jinja.get_template("parts/variants.html").render(variables, view=view)
-        jinja.get_template("parts/provenance.html").render(variables)
-        return tables
+def _of_section(document: Document, section: Section) -> dict[str, Table]:
     collector = working_collectors({section.collector}).get(section.collector)
+    page, found = Page(document, section, _NO_PICTURES), {}
     # A section that cannot be drawn still has its metrics, findings and changes.
     with suppress(*(() if os.environ.get("REPORTGEN_DEBUG") else (Exception,))):
-        section_body(Page(document, section, _NO_PICTURES), collector, jinja, ui_for(own_prefix))
-    jinja.get_template("parts/section.html").render(variables, section=section, bodies={section.id: ""})
+        if collector and section.status == "ok" and not section.shed:
+            found = section_tables(page, collector)
+    return found | changes.tables(document, section)
+
+
+def _by_name(by_id: Mapping[str, Table]) -> dict[str, Table]:
+    """A name is the id without its leading underscore, and with `-table` where that is taken."""
+    tables: dict[str, Table] = {}
+    for table_id, table in by_id.items():
+        name = table_id.lstrip("_-")
+        tables[f"{name}-table" if name in (*COMMON_TABLES, *tables) else name] = table
     return tables

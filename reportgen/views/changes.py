@@ -128,6 +128,20 @@ def explanations(document: Document, section: Section) -> list[tuple[str, Explan
     return sorted(listed, key=lambda each: not each[2])
 
 
+def tables(document: Document, section: Section) -> dict[str, Table]:
+    """Those of a section's block of changes, by id."""
+    changes = document.changes(section.id)
+    if not changes or not has_news(changes):
+        return {}
+    work, moved = changes.work, moved_metrics(document, section)
+    explained = [each for _, each, _ in explanations(document, section) if each.parts]
+    return {
+        **({"_work-table": work_table(work)} if work and not work.same and work.operations else {}),
+        **{f"_parts-{number}": parts_table(each) for number, each in enumerate(explained, 1)},
+        **({"_moved-table": moved} if moved.rows else {}),
+    }
+
+
 def parts_table(explanation: Explanation) -> Table[Change]:
     first = explanation.parts[0]
     return Table(

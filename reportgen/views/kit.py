@@ -1,6 +1,6 @@
 """What every view is made of, so that all sections look and behave alike. templates/ui.html draws these."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property, partial
 from operator import itemgetter
@@ -138,6 +138,11 @@ class Table(Generic[Row]):
             for position, column in enumerate(self.columns)
         )
         return [(column, cells) for column, cells in read if not column.optional or any(cells)]
+
+
+def prefixed(prefix: str, tables: Mapping[str, Table | None]) -> dict[str, Table | None]:
+    """The tables of a part that a section has several times, such as a device, under ids of their own."""
+    return {prefix + name: table for name, table in tables.items()}
 
 
 def plain(cell: Cell) -> str | float | None:

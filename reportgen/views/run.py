@@ -45,6 +45,6 @@ def view(facts: RunFacts, page: Page) -> dict[str, object]:
         "step_note": _STEPS.get(facts.steps_by, ""),
         "memory_note": _MEMORY.get(facts.memory_of, ""),
         "kinds": Table(kinds, facts.kinds),
-        "ranks": Table(ranks, facts.ranks),
+        "ranks": Table(ranks, facts.ranks) if len(facts.ranks) > 1 else None,
         "settings": Table(settings, list(page.section.conditions.items())),
     }

@@ -1,6 +1,6 @@
 """Draws one section's body from its stored facts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,9 @@ from reportgen.core.decoding import decode_text
 from reportgen.errors import ReportgenError
 from reportgen.model import Finding
 from reportgen.outputs.assets import missing_files
+from reportgen.outputs.templating import environment
 from reportgen.views.evidence import Evidence
-from reportgen.views.kit import Detail, Page
+from reportgen.views.kit import Detail, Page, Table
 from reportgen.views.tables import shown_rows
 
 
@@ -25,12 +26,19 @@ class Outline:
         self.evidence = Evidence(prefix, findings)
         self.headings: list[tuple[str, str]] = []
         """The id and title of each block."""
+        self.tables: dict[str, Table] = {}
+        """By id: those of the view, and those that a template brings itself."""
         self.wants_picture = leads
         self.picture = Markup()
 
     def heading(self, local_id: str, title: str) -> str:
         self.headings.append((self.evidence.anchor(local_id), title))
         return self.headings[-1][0]
+
+    def table(self, local_id: str, own: Table | None) -> Table | None:
+        if own:
+            self.tables[local_id] = own
+        return self.tables.get(local_id)
 
     def take(self, picture: Markup) -> str:
         self.picture, self.wants_picture = picture, False
@@ -50,8 +58,10 @@ def ui_macros(jinja: Environment, prefix: str, detail: Detail, outline: Outline 
     return jinja.get_template("ui.html").make_module(variables)
 
 
-def section_body(page: Page, collector: Collector[Any, Any] | None, jinja: Environment, ui: Any) -> Markup:
-    section = page.section
+def section_body(
+    page: Page, collector: Collector[Any, Any] | None, jinja: Environment, outline: Outline
+) -> Markup:
+    section, ui = page.section, ui_macros(jinja, page.anchor(""), page.detail, outline)
     if section.status == "failed" or (collector and not collector.template):
         return Markup()
     if collector is None:
@@ -68,8 +78,25 @@ def section_body(page: Page, collector: Collector[Any, Any] | None, jinja: Envir
     if collector.brief:
         collector.brief(facts)  # The summary does without one that fails, so its fault is reported here.
     variables = collector.view(facts, page) if collector.view else {}
+    outline.tables = _tables_among(variables)
     if isinstance(collector.template, Path):
         template = jinja.from_string(decode_text(collector.template.read_bytes()))
     else:
         template = jinja.get_template(str(collector.template))
-    return Markup(template.render({"facts": facts, "page": page, "ui": ui, **variables}))
+    return Markup(
+        template.render({"facts": facts, "page": page, "ui": ui, "tables": outline.tables, **variables})
+    )
+
+
+def section_tables(page: Page, collector: Collector[Any, Any]) -> dict[str, Table]:
+    """By id. Only a plug-in's own template has to run, because it may give a table an id of its own."""
+    if isinstance(collector.template, Path):
+        section_body(page, collector, environment(), outline := Outline())
+        return outline.tables
+    facts = stored_facts(page.section, collector.facts, collector.upgrades)
+    return _tables_among(collector.view(facts, page)) if collector.view else {}
+
+
+def _tables_among(variables: Mapping[str, object]) -> dict[str, Table]:
+    """A table's id is the key under which its view gives it."""
+    return {name: value for name, value in variables.items() if isinstance(value, Table)}

@@ -1,6 +1,7 @@
 """`Report.table` and `reportgen export` give whole names and exact values."""
 
 import csv
+import dataclasses
 import io
 import re
 
@@ -9,6 +10,8 @@ from click.testing import CliRunner
 
 import reportgen
 from reportgen.cli import cli
+from reportgen.collectors.metrics import COLLECTOR
+from reportgen.pipeline.tables import COMMON_TABLES
 from tests.support import ROOT
 
 LONG_NAME = "layer." * 100 + "loss"
@@ -55,12 +58,9 @@ def test_pandas_takes_every_table_on_the_page_as_it_is():
     tables = {
         (owner, name): stored.table(owner, name) for owner in owners for name in stored.table_names(owner)
     }
-    on_page = [
-        each
-        for each in re.findall(r'<figure class="table" id="([^"]+)"', stored.html())
-        if "_metrics" not in each
-    ]
-    assert len(tables) == len(on_page) + 3 * len(owners)
+    on_page = re.findall(r'<figure class="table" id="([^"]+)"(.*?)</figure>', stored.html(), re.DOTALL)
+    filled = [name for name, content in on_page if "<td" in content and "_metrics" not in name]
+    assert len(filled) == sum(bool(rows) for (_, name), rows in tables.items() if name not in COMMON_TABLES)
     for key, rows in tables.items():
         assert {type(value) for row in rows for value in row.values()} <= {
             str,
@@ -75,6 +75,21 @@ def test_pandas_takes_every_table_on_the_page_as_it_is():
     frame = pandas.DataFrame(tables[step.id, "op-table"]).set_index("Operator")
     first = step.data["ops"][0]
     assert frame["Self (us)"].dtype == float and frame.loc[first["name"], "Self (us)"] == first["self_us"]
+
+
+def test_tables_are_found_without_running_a_template(monkeypatch):
+    stored = reportgen.load(ROOT / "sample_reports" / "all.html")
+    monkeypatch.setenv("REPORTGEN_DEBUG", "1")
+    monkeypatch.delattr("jinja2.Environment.get_template")
+    assert stored.table(None, "inputs")
+    assert all(len(stored.table_names(section.id)) > 3 for section in stored.sections)
+
+
+def test_a_plug_ins_template_can_give_a_table_its_own_id(report, tmp_path, monkeypatch):
+    (tmp_path / "own.html").write_text('{{ ui.table("mine", sources) }}', encoding="utf-8")
+    plug_in = dataclasses.replace(COLLECTOR, template=tmp_path / "own.html")
+    monkeypatch.setattr("reportgen.pipeline.tables.working_collectors", lambda names: {"metrics": plug_in})
+    assert report.table("metrics", "mine") == report.table("metrics", "sources") != []
 
 
 def test_export_keeps_values_exact_and_names_text(report, tmp_path):

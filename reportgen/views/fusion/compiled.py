@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from reportgen.collectors.fusion.facts import Compiled, FusionFacts, Gain, Prediction, heaviest
+from reportgen.collectors.fusion.facts import Compiled, FusionFacts, Gain, heaviest
 from reportgen.core.units import counted, human
 from reportgen.views.fusion import words
 from reportgen.views.kit import Column, Table, Text
@@ -12,13 +12,9 @@ from reportgen.views.kit import Column, Table, Text
 _ROWS = 60
 
 
-class Gains(NamedTuple):
-    lead: str
-    free: Table
-    by_hand: Table
-
-
-def gains(facts: FusionFacts, prediction: Prediction) -> Gains:
+def gains(facts: FusionFacts) -> dict[str, object]:
+    if not (prediction := facts.prediction):
+        return {}
     before = facts.unfused
     after = next(totals for totals in facts.strategies if totals.strategy == "compile")
     lead = (
@@ -30,11 +26,11 @@ def gains(facts: FusionFacts, prediction: Prediction) -> Gains:
         lead += f"The best hand-written kernel could save {human(prediction.by_hand[0].saved_us, 'us')} more."
     else:
         lead += "Joining two of its kernels by hand would save no more time."
-    return Gains(
-        lead,
-        _gains("Fused into one kernel", prediction.free, "It fuses nothing here."),
-        _gains("Kernels to join", prediction.by_hand, "No join of two kernels would save time."),
-    )
+    return {
+        "gains_lead": lead,
+        "free": _gains("Fused into one kernel", prediction.free, "It fuses nothing here."),
+        "by-hand": _gains("Kernels to join", prediction.by_hand, "No join of two kernels would save time."),
+    }
 
 
 def _gains(header: str, found: Sequence[Gain], empty: str) -> Table:
@@ -49,13 +45,9 @@ def _gains(header: str, found: Sequence[Gain], empty: str) -> Table:
     return Table(columns, found, empty=empty)
 
 
-class Comparison(NamedTuple):
-    about: str
-    agreements: Table
-    kernels: Table
-
-
-def comparison(facts: FusionFacts, compiled: Compiled) -> Comparison:
+def comparison(facts: FusionFacts) -> dict[str, object]:
+    if not (compiled := facts.compiled):
+        return {}
     percent = next(each.percent for each in compiled.agreements if each.strategy == facts.strategy)
     counts_copies = facts.strategy == "compile" and not facts.edited
     predicted = facts.prediction.kernels if facts.prediction and counts_copies else facts.totals.subgraphs
@@ -69,7 +61,7 @@ def comparison(facts: FusionFacts, compiled: Compiled) -> Comparison:
         about += " In its default mode, Inductor runs the tail of a library call as a kernel of its own."
     if compiled.unplaced_operators:
         about += f" {counted(compiled.unplaced_operators, 'operator')} could not be found in a kernel."
-    return Comparison(about, _agreements(compiled), _kernels(facts))
+    return {"compiled_lead": about, "agreement": _agreements(compiled), "kernels": _kernels(facts)}
 
 
 def _agreements(compiled: Compiled) -> Table:

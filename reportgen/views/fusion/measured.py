@@ -21,12 +21,6 @@ _LEAST_SHARE = 1e-4
 """Of the longest estimate. Smaller ones would squeeze the chart, and are in the table alone."""
 
 
-class Measured(NamedTuple):
-    about: str
-    chart: Chart | None = None
-    table: Table | None = None
-
-
 class _Timed(NamedTuple):
     alike: Alike
     measured_us: float
@@ -47,11 +41,13 @@ def timings_of(facts: FusionFacts, page: Page) -> Timings | None:
     )
 
 
-def measured(facts: FusionFacts, timings: Timings) -> Measured:
-    timed = _timed(facts, timings.operators_us) if timings.operators_us else []
-    if not timed:
-        return Measured(timings.about)
-    return Measured(timings.about, _chart(timed), timings.linked(_table(timed)))
+def measured(facts: FusionFacts, timings: Timings | None) -> dict[str, object]:
+    timed = _timed(facts, timings.operators_us) if timings and timings.operators_us else []
+    return {
+        "measured_lead": timings and timings.about,
+        "measured_chart": _chart(timed) if timed else None,
+        "measured-table": _table(timed) if timed else None,
+    }
 
 
 def _timed(facts: FusionFacts, operators_us: Sequence[float | None]) -> list[_Timed]:

@@ -1,7 +1,5 @@
 """The block on memory: the peak, what is alive then, the largest batch and checkpointing."""
 
-from typing import NamedTuple
-
 from reportgen.collectors.fusion.facts import Checkpoint, FusionFacts, Holder, Memory, Role
 from reportgen.core.text import code
 from reportgen.core.units import human
@@ -22,19 +20,15 @@ ROLES: dict[Role, Kind] = {
 }
 
 
-class MemoryBlock(NamedTuple):
-    lead: str
-    chart: Chart
-    holders: Table
-    checkpoints: Table
-
-
-def memory_block(facts: FusionFacts) -> MemoryBlock | None:
+def memory_block(facts: FusionFacts) -> dict[str, object]:
     if (memory := facts.memory) is None:
-        return None
-    return MemoryBlock(
-        peak_line(facts, memory), _chart(facts, memory), holders(memory), checkpoints(facts, memory)
-    )
+        return {}
+    return {
+        "memory_lead": peak_line(facts, memory),
+        "memory_chart": _chart(facts, memory),
+        "holders": holders(memory),
+        "checkpoints": checkpoints(facts, memory),
+    }
 
 
 def peak_line(facts: FusionFacts, memory: Memory) -> str:

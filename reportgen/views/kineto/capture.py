@@ -53,13 +53,13 @@ def view(facts: KinetoFacts) -> dict[str, object]:
     return {
         "overhead": _OVERHEAD[capture.level],
         "missing": Table(columns, missing) if missing else None,
-        "categories": Table(
+        "category-table": Table(
             [Column("Category", code=True), Column("Events", "count", bar=True)],
             list(capture.categories.items()),
         ),
-        "file_faults": _file_faults(facts) if facts.faults else None,
-        "counters": _counters(facts) if facts.counters else None,
-        "arguments": _arguments(facts) if facts.arguments else None,
+        "file-table": _file_faults(facts) if facts.faults else None,
+        "counter-table": _counters(facts) if facts.counters else None,
+        "argument-table": _arguments(facts) if facts.arguments else None,
     }
 
 

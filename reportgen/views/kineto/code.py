@@ -22,7 +22,7 @@ _FLAME_KINDS = (Kind("Python", palette.SKY), Kind("Module", palette.BLUE), Kind(
 def view(facts: KinetoFacts) -> dict[str, object]:
     sides = [side for side in ("device", "host") if _whole_us(facts.flame, side)]
     return {
-        "modules": _modules(facts) if facts.modules else None,
+        "module-table": _modules(facts) if facts.modules else None,
         "flames": [(side, partial(_flame, facts.flame, side)) for side in sides],
     }
 

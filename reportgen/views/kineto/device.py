@@ -24,24 +24,24 @@ class DrawnMemory(NamedTuple):
     title: str
     peak_bytes: int
     chart: Chart
-    holders: Table
 
 
 def view(facts: KinetoFacts) -> dict[str, object]:
     memories = [(detail, each) for detail in facts.details for each in detail.memory]
-    memories.sort(key=lambda pair: pair[1].device == "cpu")
+    memories = sorted(memories, key=lambda pair: pair[1].device == "cpu")[:_MOST_MEMORIES]
     return {
         "idle_causes": _idle_causes(facts, facts.idle) if facts.idle else None,
         "idle_lead": _idle_lead(facts, facts.idle) if facts.idle else "",
         "idle_during": _idle_during(facts) if facts.idle_during else None,
-        "launches": _launches(facts) if any(rank.launches for rank in facts.ranks) else None,
+        "launch-table": _launches(facts) if any(rank.launches for rank in facts.ranks) else None,
         "queue": _queue(facts),
-        "streams": _streams(facts),
-        "syncs": _syncs(facts) if facts.syncs else None,
-        "collectives": _collectives(facts) if facts.collectives else None,
+        "streams": _streams(facts) if facts.idle else None,
+        "sync-table": _syncs(facts) if facts.syncs else None,
+        "collective-table": _collectives(facts) if facts.collectives else None,
         "collective_lead": _collective_lead(facts) if facts.collectives else "",
         "kernel_lead": _kernel_lead(facts) if facts.kernels else "",
-        "memories": [_memory(facts, *pair) for pair in memories[:_MOST_MEMORIES]],
+        "memories": [_memory(facts, *pair) for pair in memories],
+        **{f"holders-{number}": _holders(memory) for number, (_, memory) in enumerate(memories, 1)},
     }
 
 
@@ -229,7 +229,7 @@ def _memory(facts: KinetoFacts, detail: Detail, memory: Memory) -> DrawnMemory:
         height=160,
     )
     title = f"Rank {detail.rank}, {memory.device}" if facts.rank_count > 1 else memory.device
-    return DrawnMemory(title, memory.peak_bytes, chart, _holders(memory))
+    return DrawnMemory(title, memory.peak_bytes, chart)
 
 
 class _Held(NamedTuple):

@@ -1,7 +1,5 @@
 """Device time by phase and by kind, and what a graph capture adds to it."""
 
-from typing import NamedTuple
-
 from reportgen.collectors.kineto.facts import Efficiency, GraphCapture, KindTime, KinetoFacts
 from reportgen.core.units import counted, human
 from reportgen.renderers import palette
@@ -20,18 +18,17 @@ _PHASES = {
 }
 
 
-class Drawn(NamedTuple):
-    lead: str
-    chart: Chart
-    table: Table
-
-
 def view(facts: KinetoFacts) -> dict[str, object]:
-    efficiency, drawn = facts.efficiency, None
-    if efficiency and efficiency.kinds:
-        drawn = Drawn(_kinds_lead(efficiency), _kinds(facts, efficiency), _kind_table(facts, efficiency))
+    efficiency = facts.efficiency
     note = _graphs(efficiency.graphs) if efficiency else ""
-    return {"kinds": drawn, "graph_note": note, "phases": _phases(facts) if facts.phases else None}
+    variables: dict[str, object] = {"graph_note": note, "phases": _phases(facts) if facts.phases else None}
+    if efficiency and efficiency.kinds:
+        variables |= {
+            "kinds_lead": _kinds_lead(efficiency),
+            "kinds_chart": _kinds(facts, efficiency),
+            "kind-table": _kind_table(facts, efficiency),
+        }
+    return variables
 
 
 def _phases(facts: KinetoFacts) -> tuple[str, Chart]:

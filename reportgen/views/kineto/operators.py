@@ -16,11 +16,11 @@ _NAMED_LAUNCHERS = 3
 def view(facts: KinetoFacts, in_findings: Collection[str]) -> dict[str, object]:
     return {
         "ops_lead": _ops_lead(facts),
-        "ops": _ops(facts, in_findings) if facts.ops else None,
-        "kernels": _kernels(facts, in_findings) if facts.kernels else None,
-        "annotations": _annotations(facts) if facts.annotations else None,
-        "products": _products(facts) if facts.products else None,
-        "shapes": _shapes(facts) if facts.shapes else None,
+        "op-table": _ops(facts, in_findings) if facts.ops else None,
+        "kernel-table": _kernels(facts, in_findings) if facts.kernels else None,
+        "annotation-table": _annotations(facts) if facts.annotations else None,
+        "product-table": _products(facts) if facts.products else None,
+        "shape-table": _shapes(facts) if facts.shapes else None,
     }
 
 

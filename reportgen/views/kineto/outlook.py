@@ -26,9 +26,6 @@ class Drawn(NamedTuple):
     lead: str
     chart: Chart | None
     caption: str
-    gains: Table | None
-    places: list[tuple[str, Table]]
-    """By diagnosis."""
 
 
 def view(facts: KinetoFacts) -> dict[str, object]:
@@ -36,13 +33,9 @@ def view(facts: KinetoFacts) -> dict[str, object]:
     if outlook is None or not (outlook.gains or outlook.places or outlook.floor_us or outlook.outside_us):
         return {"outlook": None}
     return {
-        "outlook": Drawn(
-            _lead(facts, outlook),
-            _chart(outlook),
-            _caption(facts, outlook),
-            _gains(outlook) if outlook.gains else None,
-            [(name, _places(places)) for name, places in outlook.places.items()],
-        )
+        "outlook": Drawn(_lead(facts, outlook), _chart(outlook), _caption(facts, outlook)),
+        "gains": _gains(outlook) if outlook.gains else None,
+        **{f"places-{name}": _places(places) for name, places in outlook.places.items()},
     }
 
 

@@ -20,7 +20,7 @@ def view(facts: KinetoFacts) -> dict[str, object]:
     several = len(facts.ranks) > 1
     return {
         "rank_lead": _lead(facts),
-        "rank_table": _rank_table(facts) if several else None,
+        "rank-table": _rank_table(facts) if several else None,
         "rank_bars": _rank_bars(facts) if several and len(facts.ranks) <= _MOST_BARS else None,
         "heat_maps": _heat_maps(facts, facts.grid) if facts.grid else (),
         "causes": _causes(facts),

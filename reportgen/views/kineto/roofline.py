@@ -50,9 +50,6 @@ class Drawn(NamedTuple):
     lead: str
     chart: Chart | None
     caption: str
-    actions: Table | None
-    rows: Table | None
-    uncosted: Table | None
 
 
 def view(facts: KinetoFacts) -> dict[str, object]:
@@ -61,15 +58,13 @@ def view(facts: KinetoFacts) -> dict[str, object]:
         return {"roofline": None}
     costed = [row for row in facts.roofline if row.bytes and row.device_us]
     gains = [gain for gain in efficiency.outlook.gains if gain.moves] if efficiency.outlook else []
-    drawn = Drawn(
-        _lead(efficiency, costed),
-        _chart(costed, efficiency.peaks, gains),
-        _caption(facts, efficiency.peaks),
-        _actions(facts, costed, gains),
-        _rows(facts, costed, efficiency.peaks, gains) if costed else None,
-        _uncosted(facts, efficiency) if efficiency.uncosted else None,
-    )
-    return {"roofline": drawn}
+    peaks = efficiency.peaks
+    return {
+        "roofline": Drawn(_lead(efficiency, costed), _chart(costed, peaks, gains), _caption(facts, peaks)),
+        "roofline-actions": _actions(facts, costed, gains),
+        "roofline-table": _rows(facts, costed, peaks, gains) if costed else None,
+        "uncosted": _uncosted(facts, efficiency) if efficiency.uncosted else None,
+    }
 
 
 def _lead(efficiency: Efficiency, costed: Sequence[RooflineRow]) -> str:

@@ -37,8 +37,8 @@ def view(facts: KinetoFacts) -> dict[str, object]:
         "step_marks": _marks(facts),
         "step_bars": _bars(facts, each=not many),
         "step_plot": _plot(facts) if many else None,
-        "step_table": _step_table(facts) if facts.steps else None,
-        "phase_table": _phase_table(facts) if len(facts.step_times) > 2 else None,
+        "step-table": _step_table(facts) if facts.steps else None,
+        "phase-table": _phase_table(facts) if len(facts.step_times) > 2 else None,
     }
 
 

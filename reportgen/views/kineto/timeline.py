@@ -31,11 +31,15 @@ class DrawnRank(NamedTuple):
     chart: partial[Chart]
     caption: str
     path_chart: Chart | None
-    path_table: Table | None
 
 
 def view(facts: KinetoFacts) -> dict[str, object]:
-    return {"drawn": [_drawn(facts, detail) for detail in facts.details], "path_lead": _path_lead(facts)}
+    paths = {detail.rank: detail.critical_path for detail in facts.details}
+    return {
+        "drawn": [_drawn(facts, detail) for detail in facts.details],
+        "path_lead": _path_lead(facts),
+        **{f"path-table-{rank}": _path_table(path) for rank, path in paths.items() if path},
+    }
 
 
 def _drawn(facts: KinetoFacts, detail: Detail) -> DrawnRank:
@@ -47,7 +51,6 @@ def _drawn(facts: KinetoFacts, detail: Detail) -> DrawnRank:
         partial(timeline_chart, detail.timeline, _shared_time(facts), _ALONE // len(facts.details)),
         _caption(detail.timeline),
         _path_chart(path) if path else None,
-        _path_table(path) if path else None,
     )
 
 

@@ -20,12 +20,12 @@ def view(facts: KinetoFacts, page: Page) -> dict[str, object]:
     found, work = facts.work or WorkFacts(), page.section.work
     return {
         "work_lead": describe(work) if work else "",
-        "work_table": _operations(page),
-        "compilations": _compilations(found),
-        "compile_causes": _compile_causes(found),
-        "graph_breaks": _graph_breaks(found),
-        "growth": _growth(found.growth) if found.growth and found.growth.step_bytes > 0 else None,
-        "kept": _kept(found.growth) if found.growth and found.growth.kept else None,
+        "work-table": _operations(page),
+        "compilation-table": _compilations(found),
+        "cause-table": _compile_causes(found),
+        "break-table": _graph_breaks(found),
+        "growth-table": _growth(found.growth) if found.growth and found.growth.step_bytes > 0 else None,
+        "kept-table": _kept(found.growth) if found.growth and found.growth.kept else None,
     }
 
 

@@ -14,7 +14,7 @@ from reportgen.collectors.memory.facts import (
 )
 from reportgen.core.text import code
 from reportgen.core.units import human
-from reportgen.views.kit import Column, Page, Table, Text
+from reportgen.views.kit import Column, Page, Table, Text, prefixed
 from reportgen.views.memory import charts
 
 # How many bars the maps of the whole section draw one by one, before any zoom.
@@ -38,24 +38,33 @@ def brief(facts: SnapshotFacts) -> Brief:
 
 
 def view(facts: SnapshotFacts, page: Page) -> dict[str, object]:
-    return {
-        "devices": _devices(facts) if len(facts.devices) > 1 else None,
+    variables: dict[str, object] = {
         "details": [_detail(each, _BARS // len(facts.details)) for each in facts.details],
+        "devices": _devices(facts) if len(facts.devices) > 1 else None,
     }
+    for number, detail in enumerate(facts.details):
+        variables |= prefixed(f"d{number}-", _tables(detail))
+    return variables
 
 
 def _detail(detail: DeviceDetail, bars: int) -> dict[str, object]:
-    failure = detail.failure
     return {
         "facts": detail,
         "lead": _lead(detail),
         "over_time": charts.over_time(detail),
-        "growths": _growths(detail),
         "by_role": charts.by_role(detail.contents),
-        "lines": _lines(detail, detail.contents),
-        "lines_at_failure": failure and _lines(detail, failure.contents),
         "map": charts.address_map(detail, bars),
-        "pools": _pools(detail),
+    }
+
+
+def _tables(detail: DeviceDetail) -> dict[str, Table | None]:
+    at_failure = detail.failure.contents if detail.failure else detail.contents
+    differs = at_failure.role_bytes != detail.contents.role_bytes
+    return {
+        "growth": _growths(detail) if detail.growths else None,
+        "lines": _lines(detail, detail.contents),
+        "failure-lines": _lines(detail, at_failure) if differs else None,
+        "pool-table": _pools(detail) if len(detail.pools) > 1 else None,
     }
 
 

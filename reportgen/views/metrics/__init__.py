@@ -42,7 +42,7 @@ def view(facts: MetricsFacts, page: Page) -> dict[str, object]:
             ],
             facts.sources,
         ),
-        "left_out": Table(
+        "left-out": Table(
             [Column("Name", code=True, field="name"), Column("Why it is not a metric", field="why")],
             facts.left_out,
             total_rows=facts.left_out_count,

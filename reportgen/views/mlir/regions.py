@@ -24,7 +24,6 @@ class RegionBlock(NamedTuple):
     lead: str
     chart: Chart | None
     table_title: str
-    table: Table
     is_larger: bool
     """Than the activation region."""
 
@@ -33,11 +32,18 @@ def blocks(module: ModuleFacts, keys: Keys) -> list[RegionBlock]:
     return [_block(module, number, keys) for number, region in enumerate(module.regions) if region.shares]
 
 
+def tables(module: ModuleFacts, keys: Keys) -> dict[str, Table]:
+    return {
+        "l2-table" if region.kind == "l2" else "io-table": share_table(region.shares, keys)
+        for region in module.regions
+        if region.shares
+    }
+
+
 def _block(module: ModuleFacts, number: int, keys: Keys) -> RegionBlock:
     region = module.regions[number]
-    table = share_table(region.shares, keys)
     size = region.declared_bytes or region.used_bytes
-    largest = f"{code(label(table.rows[0]))}, with {human(region.shares[0].own_bytes, 'bytes')}"
+    largest = f"{code(label(keys.tensors[region.shares[0].tensor]))}, with {human(region.shares[0].own_bytes, 'bytes')}"
     is_larger = size > module.declared_bytes
     if region.kind == "l2":
         lead = (
@@ -45,10 +51,10 @@ def _block(module: ModuleFacts, number: int, keys: Keys) -> RegionBlock:
             f"{human(region.peak_live_bytes, 'bytes')} at step {region.peak_step}, where the largest is {largest}."
         )
         chart = l2_over_time(module, region)
-        return RegionBlock("l2", number, "L2", lead, chart, "Live at the peak of L2", table, is_larger)
+        return RegionBlock("l2", number, "L2", lead, chart, "Live at the peak of L2", is_larger)
     lead = f"Inputs and outputs have {human(size, 'bytes')} of their own. The largest is {largest}."
     return RegionBlock(
-        "io", number, "I/O region", lead, _sizes(region, keys), "Inputs and outputs", table, is_larger
+        "io", number, "I/O region", lead, _sizes(region, keys), "Inputs and outputs", is_larger
     )
 
 

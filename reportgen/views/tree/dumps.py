@@ -7,7 +7,7 @@ from reportgen.collectors.tree.facts import DumpDetail, DumpRow, Entry, MicroBat
 from reportgen.core.units import counted
 from reportgen.renderers.charts import heat_map
 from reportgen.renderers.svg import Chart
-from reportgen.views.kit import Column, Page, Table, Text
+from reportgen.views.kit import Column, Page, Table, Text, prefixed
 from reportgen.views.tree.trees import TreeView, tree_view
 
 _TABLE_ROWS = 100
@@ -26,10 +26,6 @@ class DumpView:
     id: str
     detail: DumpDetail
     lead: str
-    inputs: Table
-    tensors: Table
-    forest: Table
-    splits: Table
     trees: Sequence[TreeView]
 
 
@@ -132,17 +128,18 @@ def dump_view(detail: DumpDetail, number: int, page: Page) -> DumpView:
         tree_view(batch, row.anchor(batch.index), f"{number}t{batch.index}.", page.section.findings)
         for batch in sorted(drawn, key=lambda batch: not batch.faults)
     ]
-    inputs = Table(_ENTRY, detail.inputs, detail.input_count)
-    return DumpView(
-        row.anchor(),
-        detail,
-        _lead(detail, len(drawn)),
-        inputs,
-        _tensors(detail),
-        _forest(detail, page),
-        _splits(detail),
-        trees,
-    )
+    return DumpView(row.anchor(), detail, _lead(detail, len(drawn)), trees)
+
+
+def tables(dump: DumpView, page: Page) -> dict[str, Table | None]:
+    detail = dump.detail
+    own = {
+        "forest": _forest(detail, page),
+        "split-table": _splits(detail),
+        "inputs": Table(_ENTRY, detail.inputs, detail.input_count),
+        "outputs": _tensors(detail),
+    }
+    return prefixed(f"{dump.id}-", own) | {f"{tree.id}-nodes": tree.nodes for tree in dump.trees}
 
 
 def _lead(detail: DumpDetail, drawn: int) -> str:

@@ -14,6 +14,7 @@ from reportgen.judge.causes import cause
 from reportgen.judge.variants import Variant, contests, deciding_metric, members
 from reportgen.model import Curve, Document, Section, Variants
 from reportgen.renderers.svg import Chart
+from reportgen.views.changes import work_table
 from reportgen.views.kit import Table
 from reportgen.views.variants import charts, tables
 from reportgen.wording.summary import main_cause
@@ -41,14 +42,22 @@ class VariantsView:
     def reasons(self) -> list[tuple[str, str]]:
         return reasons(self.variants, self.group)
 
-    def metrics(self, *, differing: bool) -> Table:
-        return tables.metrics_table(self.variants, differing=differing)
-
-    def conditions(self) -> Table:
-        return tables.conditions_table(self.variants)
-
-    def findings(self) -> Table:
-        return tables.findings_table(self.variants)
+    @cached_property
+    def tables(self) -> dict[str, Table]:
+        """By id. A variant's work is numbered by its place after the first."""
+        found: dict[str, Table] = {
+            "metrics-table": tables.metrics_table(self.variants, differing=True),
+            "rest-table": tables.metrics_table(self.variants, differing=False),
+            "conditions-table": tables.conditions_table(self.variants),
+            "findings-table": tables.findings_table(self.variants),
+        }
+        for number, variant in enumerate(self.variants[1:], 1):
+            changes = self.group.changes.get(variant.section.id)
+            if changes and changes.work and changes.work.operations:
+                found[f"work-{number}-table"] = work_table(changes.work)
+        for number, key in enumerate(self.breakdowns, 1):
+            found[f"parts-{number}-table"] = tables.parts_table(self.variants, self.group, key)
+        return found
 
     @cached_property
     def breakdowns(self) -> dict[str, str]:
@@ -61,9 +70,6 @@ class VariantsView:
         labels = {key: found.label for changes in compared for key, found in changes.explanations.items()}
         main = next((found.key for found in causes if found), None)
         return dict(sorted(labels.items(), key=lambda item: item[0] != main))
-
-    def parts(self, key: str) -> Table:
-        return tables.parts_table(self.variants, self.group, key)
 
     def parts_chart(self, key: str) -> Chart | None:
         """Only where the parts add up to a metric. Times that include nested operators do not."""
