@@ -133,12 +133,12 @@ def test_only_a_pageable_copy_is_a_fault(collected, memory, expected):
     assert codes(collected([step(1, 0, 1000), copy])) == expected
 
 
-def steps_with_pauses(pauses):
+def steps_with_pauses(pauses, length=1000, name="checkpoint"):
     events, now = [], 0
     for number, pause in enumerate(pauses):
-        events += [step(number, now, 1000 + pause), op("aten::mm", now + 1, 990)]
-        events += [annotation("checkpoint", now + 995, pause)] if pause else []
-        now += 1000 + pause
+        events += [step(number, now, length + pause), op("aten::mm", now + 1, length - 10)]
+        events += [annotation(name, now + length - 5, pause)] if pause else []
+        now += length + pause
     return events
 
 
@@ -147,9 +147,9 @@ def test_an_outlier_is_named_with_its_cause_however_many_steps_there_are(collect
     assert "Step 150 takes 3.5 ms" in found.message and "2.5 ms in `checkpoint`" in found.message
 
 
-@pytest.mark.parametrize("pauses", [[0, 0, 400, 0], [0, 3000], [0, 900, 1800, 2700, 3600]])
+@pytest.mark.parametrize("pauses", [[0, 0, 4000, 0], [0, 30_000], [0, 9000, 18_000, 27_000, 36_000]])
 def test_a_small_bump_two_steps_or_a_wide_spread_make_no_outlier(collected, pauses):
-    assert codes(collected(steps_with_pauses(pauses))) == []
+    assert codes(collected(steps_with_pauses(pauses, 10_000))) == []
 
 
 def test_a_host_that_runs_ahead_makes_no_outlier(collected):
@@ -203,14 +203,46 @@ def test_the_host_is_blamed_from_fifteen_percent(collected, pause, expected):
     assert codes(collected(events)) == expected
 
 
-@pytest.mark.parametrize(("pause", "expected"), [(499, []), (501, ["outlier_step"])])
+@pytest.mark.parametrize(("pause", "expected"), [(4999, []), (5001, ["outlier_step"])])
 def test_an_outlier_takes_half_as_long_again(collected, pause, expected):
-    assert codes(collected(steps_with_pauses([0, 0, pause, 0]))) == expected
+    assert codes(collected(steps_with_pauses([0, 0, pause, 0], 10_000))) == expected
+
+
+@pytest.mark.parametrize(("pause", "expected"), [(19_999, []), (20_001, ["outlier_step"])])
+def test_among_many_steps_an_outlier_takes_three_times_as_long(collected, pause, expected):
+    assert codes(collected(steps_with_pauses([0] * 99 + [pause], 10_000))) == expected
 
 
 @pytest.mark.parametrize(("pause", "expected"), [(1999, []), (2001, ["outlier_step"])])
-def test_among_many_steps_an_outlier_takes_three_times_as_long(collected, pause, expected):
-    assert codes(collected(steps_with_pauses([0] * 99 + [pause]))) == expected
+def test_a_delay_under_two_milliseconds_is_noise_however_short_the_steps(collected, pause, expected):
+    assert codes(collected(steps_with_pauses([0, 0, pause, 0], 200))) == expected
+
+
+@pytest.mark.parametrize(
+    ("pauses", "timed_us", "severity"),
+    [
+        ([0, 9000, 0, 0], [], "warning"),
+        ([9000, 0, 0, 0], [], "info"),
+        ([9000, 0, 0, 0, 8000, 0, 0, 0], [], "warning"),
+        ([0, 9000, 0, 0], [900, 950, 900], "info"),
+        ([0, 9000, 0, 0], [900, 8000, 900], "warning"),
+    ],
+)
+def test_a_slow_step_warns_only_if_the_real_run_may_have_more(collected, pauses, timed_us, severity):
+    header = {"reportgen_unprofiled_step_us": 900, "reportgen_unprofiled_steps_us": timed_us}
+    found = collected(steps_with_pauses(pauses), header if timed_us else {})
+    assert finding(found, "outlier_step").severity == severity
+
+
+def test_all_slow_steps_are_named_and_count_in_the_mean(collected):
+    message = finding(collected(steps_with_pauses([0, 0, 0, 4000] * 2 + [0, 7000])), "outlier_step").message
+    assert "Step 9 takes 8 ms, where most take 1 ms" in message and "Steps 3 and 7 are slow too" in message
+    assert "would take 1 ms instead of 2.5 ms" in message
+
+
+def test_the_optimizers_step_after_accumulated_batches_is_no_outlier(collected):
+    events = steps_with_pauses([0, 0, 0, 4000] * 3, name="Optimizer.step#AdamW.step")
+    assert codes(collected(events)) == []
 
 
 @pytest.mark.parametrize(("idle", "expected"), [(99, []), (101, ["heavy_capture"])])

@@ -138,9 +138,9 @@ def test_each_step_is_that_of_its_slowest_rank(collected_ranks):
 
 
 def test_the_outlier_is_the_largest_of_any_rank(collected_ranks):
-    job = [[step(0, 0, 100), step(1, 100, 100), step(2, 200, last)] for last in (300, 900, 500)]
+    job = [[step(0, 0, 100), step(1, 100, 100), step(2, 200, last)] for last in (3000, 9000, 5000)]
     (odd,) = (each for each in collected_ranks(job).findings if each.code == "kineto.outlier_step")
-    assert "Step 2 takes 900 µs on rank 1, where the others take 100 µs" in odd.message
+    assert "Step 2 takes 9 ms on rank 1, where the others take 100 µs" in odd.message
 
 
 def test_stakes_add_up_over_ranks(collected_ranks):

@@ -75,6 +75,12 @@ def test_with_kernels_missing_device_figures_are_bounds(collected, steps, step_t
     assert "device" not in found.breakdowns
 
 
+def test_with_kernels_missing_the_time_of_each_phase_is_a_bound(collected):
+    events = busy(extra=lambda at: annotation("Optimizer.step#SGD.step", at, 10))
+    assert collected(events).breakdowns["phases"].only is None
+    assert collected([events, call("cudaLaunchKernel", 500, 2)]).breakdowns["phases"].only == "at_least"
+
+
 def test_with_kernels_missing_the_overlap_of_communication_is_unknown(collected):
     events = busy(extra=lambda at: launch(NCCL, at + 5, at + 8, 100, stream=9))
     assert "exposed_comm_us" in values(collected(events))
@@ -100,9 +106,9 @@ def test_a_cause_under_its_threshold_lingers(collected, time, state):
     assert found.lingering == ["kineto.pageable_copy"] * (state == "lingering")
 
 
-@pytest.mark.parametrize(("last", "lingers"), [(1400, True), (1100, False)])
+@pytest.mark.parametrize(("last", "lingers"), [(14_000, True), (11_000, False)])
 def test_a_step_that_is_nearly_an_outlier_lingers(collected, last, lingers):
-    found = collected([step(1, 0, 1000), step(2, 1000, 1000), step(3, 2000, last)])
+    found = collected([step(1, 0, 10_000), step(2, 10_000, 10_000), step(3, 20_000, last)])
     assert (codes(found), found.lingering) == ([], ["kineto.outlier_step"] * lingers)
 
 

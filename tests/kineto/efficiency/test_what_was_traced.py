@@ -64,6 +64,16 @@ def test_a_first_call_is_no_slow_step_and_the_warm_steps_are_diagnosed(collected
     assert finding(found, "warm_up").severity == "info"
 
 
+def test_a_cold_step_hides_no_later_slow_step(collected):
+    found = collected(convolving([90_000, 10, 10, 10, 20_000, 10]), H100)
+    assert finding(found, "outlier_step").about == ("Step 4",)
+
+
+def test_first_calls_on_one_rank_are_not_spread_over_all(collected_ranks):
+    found = collected_ranks([convolving([10] * 4), convolving([90_000, 10, 10, 10])])
+    assert "take 90 ms of the 91 ms of 1 step in `rank1.json`" in finding(found, "warm_up").message
+
+
 def test_without_a_warm_part_the_only_advice_is_to_record_again(tmp_path):
     report = report_of(save(tmp_path, convolving([90_000]), **H100))
     check_evidence(report)

@@ -63,7 +63,8 @@ DIAGNOSES = (
     Diagnosis("warm_up", "warm_up",
         "Warning. First calls take 30% of a step or of the trace. A note if a part is warm."),
     Diagnosis("outlier_step", "outlier_step",
-        "A step that is no prefill takes three times the median, or 1.5 times and five deviations more."),
+        "A step takes 1.5 times the median of its kind, and 2 ms and five deviations more. A note if it is the "
+        "first, or if no step was so slow without the profiler."),
     Diagnosis("compiling", "recompile", "Warning. `torch.compile` compiles again, or has fallen back to eager mode."),
     Diagnosis("memory_growth", "memory_growth",
         "Warning. Memory rises in three of four steps, by 64 KiB or 1%. A note for a server."),

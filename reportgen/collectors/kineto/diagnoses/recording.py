@@ -236,8 +236,8 @@ def heavy_capture(evidence: Evidence) -> Iterator[Symptom]:
     if "counters" in facts.capture.features:
         what = "Hardware counters were recorded, which can run each kernel several times"
     elif facts.capture.python_frames:
-        figure = f"{human(facts.capture.python_frames)} Python calls"
-        what = f"All {figure} were traced, which slows the host"
+        figure = counted(facts.capture.python_frames, "Python call")
+        what = f"Tracing {figure} slows the host"
         # That does not show while the device is kept busy.
         is_faint = facts.device_kind != "cpu" and evidence.share(facts.split.idle_us) <= WARNED_SHARE
     else:

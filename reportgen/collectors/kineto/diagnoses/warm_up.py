@@ -11,7 +11,8 @@ from reportgen.collectors.kineto.model import RankModel, once
 from reportgen.collectors.kineto.model.linked import Linked
 from reportgen.collectors.kineto.model.spans import Intervals
 from reportgen.collectors.kineto.read.arrays import Array, sums, us
-from reportgen.collectors.kineto.tables.table import Table, summed
+from reportgen.collectors.kineto.tables.table import Table
+from reportgen.core.text import code
 from reportgen.core.units import counted, human
 from reportgen.model import Record
 
@@ -25,12 +26,13 @@ _IS_WAIT = re.compile(r"Synchronize|Memcpy|GraphLaunch").search
 
 
 class WarmUp(Record, frozen=True):
+    file: str
     time_us: float
     length_us: float
     """Of the steps that it spoils, or of the whole trace."""
     culprit: str
     steps: tuple[int, ...]
-    """Their positions in the file."""
+    """Their positions in the file. A trace without steps has none."""
     has_warm_part: bool
 
 
@@ -45,9 +47,9 @@ class Warmth(NamedTuple):
 def warm_up(evidence: Evidence) -> Iterator[Symptom]:
     if not (cold := evidence.merged[WARM_UP].heaviest):
         return
-    has_steps, time = evidence.facts.step_count, human(cold.time_us / len(evidence.merged.files), "us")
-    length = human(cold.length_us / len(evidence.merged.files), "us")
-    spoilt = counted(len(cold.steps), "step") if has_steps else "the trace"
+    time, length = human(cold.time_us, "us"), human(cold.length_us, "us")
+    spoilt = counted(len(cold.steps), "step") if cold.steps else "the trace"
+    spoilt += f" in {code(cold.file)}" if len(evidence.merged.files) > 1 else ""
     rest = (
         "The advice is for the warm part."
         if cold.has_warm_part
@@ -82,10 +84,9 @@ def warmth(rank: RankModel) -> Warmth:
         launched = _after(run, launched, int(run.trace.host.end[rows].max()))
         is_warm[0] = len(launched) >= _FEWEST_WARM * len(everything.launched)
     culprit = run.trace.names[int(sums(run.trace.host.name[rows], stalls, len(run.trace.names)).argmax())]
-    times = (us(each[is_cold].sum()) for each in (in_step, end - start))
-    cold = WarmUp(
-        next(times), next(times), culprit, tuple(np.flatnonzero(is_cold).tolist()), bool(is_warm.any())
-    )
+    time_us, length_us = us(in_step[is_cold].sum()), us((end - start)[is_cold].sum())
+    steps = tuple(np.flatnonzero(is_cold).tolist()) if run.steps.numbers else ()
+    cold = WarmUp(rank.source.name, time_us, length_us, culprit, steps, bool(is_warm.any()))
     return Warmth(is_warm, launched, cold)
 
 
@@ -135,6 +136,7 @@ def _after(run: Linked, launched: Array, cold_end: int) -> Array:
 WARM_UP: Table[WarmUp] = Table(
     "warm-up",
     lambda rank: filter(None, [warmth(rank).cold]),
-    merge=summed("time_us length_us", has_warm_part=min),
+    key="file",
+    weight=lambda cold: (not cold.has_warm_part, cold.time_us),
 )
 TABLES = (WARM_UP,)

@@ -29,16 +29,7 @@ _FEW = 0.05
 _REVISION = 3
 """Of the breakdowns of time."""
 _MOST_PEAK_PARTS = 100
-_PARTS_OF_DEVICE_WORK = (
-    "device_ops",
-    "kernels",
-    "kinds",
-    "copies",
-    "collectives",
-    "device",
-    "modules",
-    "module_totals",
-)
+_PARTS_OF_HOST_WORK = ("ops", "op_totals", "annotations")
 _WITHOUT_SOME_KERNELS: dict[str, Only] = {
     **dict.fromkeys(
         ("gpu_kernels", "gpu_kernel_us", "gpu_copy_us", "gpu_busy_us", "gpu_busy_percent"), "at_least"
@@ -189,7 +180,7 @@ def breakdowns(merged: Merged, facts: KinetoFacts) -> dict[str, Breakdown]:
     samples, freedom = facts.samples if facts.step_count else 1, facts.samples - len(merged.files)
     for key, (label, explains) in _described(merged, on_device).items():
         rows = merged[BREAKDOWNS[key]]
-        parts, lacks = rows.top(), cut or (missing and key in _PARTS_OF_DEVICE_WORK)
+        parts, lacks = rows.top(), cut or (missing and key not in _PARTS_OF_HOST_WORK)
         if key == "device" and lacks:
             continue  # Its idle part is too high and the others are too low.
         # A run without copies must be able to say that its baseline's have vanished.
