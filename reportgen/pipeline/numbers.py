@@ -70,7 +70,7 @@ def _sample(measured: float | Sampled | None) -> Sampled | None:
 
 def _metric(spec: MetricSpec, sample: Sampled) -> Metric:
     """Each field of the two is the field of a `Metric` with the same name."""
-    plain = {
+    plain: dict[str, Any] = {
         "value": plain_number(sample.value),
         "outside_steps": plain_number(sample.outside_steps),
         "spread": sample.spread if sample.spread is not None and _is_finite(sample.spread) else None,
