@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -107,9 +108,10 @@ def _first_calls(rank: RankModel, first_pass_end: int) -> tuple[Array, Array]:
     busy = rank.busy | Intervals(np.array([0]), np.array([run.outside_end]))
     stalls = run.host_self[rows] - np.maximum(waiting, busy.within(host.start[rows], host.end[rows]))
     is_cold = stalls >= _SHORTEST_NS
+    calls_of = cache(lambda name, inputs: np.flatnonzero((host.name == name) & (host.inputs == inputs)))
     for index in np.flatnonzero(is_cold).tolist():
         row = rows[index]
-        alike = np.flatnonzero((host.name == host.name[row]) & (host.inputs == host.inputs[row]))
+        alike = calls_of(host.name[row], host.inputs[row])
         later = run.host_self[alike[host.start[alike] > host.start[row]]]
         is_early = len(later) == len(alike) - 1 or host.start[row] < first_pass_end
         shows_set_up = setting_up[index] >= _COLD_SHARE * stalls[index]

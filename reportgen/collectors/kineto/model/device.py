@@ -206,10 +206,9 @@ def host_activity(run: Linked, during: Intervals) -> Counter[str]:
 
 def _innermost_shares(run: Linked, rows: Array, during: Intervals) -> Array:
     host = run.trace.host
-    marked = np.zeros(len(host), bool)
-    marked[rows] = True
+    place = np.full(len(host), -1)
+    place[rows] = np.arange(len(rows))
     covered = during.within(host.start[rows], host.end[rows])
-    above = run.tree.nearest_above(rows, marked)
     return np.asarray(
-        covered - sums(np.where(above >= 0, np.searchsorted(rows, above), -1), covered, len(rows))
+        covered - sums(pick(place, run.tree.nearest_above(rows, place >= 0)), covered, len(rows))
     )

@@ -83,9 +83,8 @@ class Operations:
 
     def variant_of(self, variant: int) -> Variant:
         # A cached method would refer to `self`, and the cycle would keep each rank's trace in memory.
-        if variant not in self._variants:
-            self._variants[variant] = self._describe(variant)
-        return self._variants[variant]
+        # Two threads that ask at once must get the same object.
+        return self._variants.get(variant) or self._variants.setdefault(variant, self._describe(variant))
 
     def _from_device(self, origin: Array, operator: Array) -> None:
         run, trace, work = self.run, self.run.trace, self.run.trace.work

@@ -23,10 +23,10 @@ class Intervals:
         start, end = np.asarray(start, np.int64), np.asarray(end, np.int64)
         if not len(start):
             return cls(start, end)
-        order = np.argsort(start, kind="stable")
-        start, reach = start[order], np.maximum.accumulate(end[order])
-        first = np.append(True, start[1:] > reach[:-1])
-        return cls(start[first], reach[np.append(first[1:], True)])
+        # Sorted apart, they show a gap wherever as many have ended as have started.
+        start, end = np.sort(start, kind="stable"), np.sort(np.maximum(start, end), kind="stable")
+        gaps = np.flatnonzero(start[1:] > end[:-1])
+        return cls(start.take(np.append(0, gaps + 1)), end.take(np.append(gaps, -1)))
 
     @classmethod
     def of(cls, spans: Spans, rows: Array) -> "Intervals":
@@ -58,19 +58,21 @@ class Intervals:
     def gaps(self, low: int, high: int) -> "Intervals":
         """What the set leaves of the time from `low` to `high`."""
         start, end = np.append(low, self.end).clip(low, high), np.append(self.start, high).clip(low, high)
-        return Intervals(start[end > start], end[end > start])
+        kept = np.flatnonzero(end > start)
+        return Intervals(start.take(kept), end.take(kept))
 
     def __or__(self, other: "Intervals") -> "Intervals":
         return Intervals.union(np.append(self.start, other.start), np.append(self.end, other.end))
 
     def __and__(self, other: "Intervals") -> "Intervals":
-        return self - (self - other)
+        return self - other.gaps(*self._extent)
 
     def __sub__(self, other: "Intervals") -> "Intervals":
-        if not len(self.start):
-            return self
-        low, high = int(self.start[0]), int(self.end[-1])
-        return (self.gaps(low, high) | other).gaps(low, high)
+        return (self.gaps(*self._extent) | other).gaps(*self._extent)
+
+    @property
+    def _extent(self) -> tuple[int, int]:
+        return (int(self.start[0]), int(self.end[-1])) if len(self.start) else (0, 0)
 
 
 NEVER = Intervals(np.zeros(0, np.int64), np.zeros(0, np.int64))
@@ -88,13 +90,13 @@ class Forest:
         """The nearest earlier span that has not ended, by pointer jumping. As in torch, it must hold all."""
         end = self.spans.end
         needed = np.maximum(end, self.spans.start + 1)
-        parent = np.arange(-1, len(end) - 1, dtype=np.int32)
+        parent = np.arange(-1, len(end) - 1)
         parent[[rows.start for rows in self._lanes.values()]] = -1
-        unsure = np.flatnonzero(parent >= 0)
-        while len(unsure := unsure[end[parent[unsure]] < needed[unsure]]):
-            parent[unsure] = parent[parent[unsure]]
-            unsure = unsure[parent[unsure] >= 0]
-        return parent
+        unsure = np.flatnonzero((parent >= 0) & (np.roll(end, 1) < needed))
+        while len(unsure):
+            parent[unsure] = above = parent.take(parent.take(unsure))
+            unsure = unsure.compress((above >= 0) & (end.take(above) < needed.take(unsure)))
+        return parent.astype(np.int32)
 
     def holding(self, lane: Array, start: Array, end: Array) -> Array:
         """The innermost span around each of these stretches."""
@@ -104,9 +106,9 @@ class Forest:
                 latest = np.searchsorted(self.spans.start[rows], start[asked], "right") - 1
                 found[asked] = np.where(latest >= 0, latest + rows.start, -1)
         unsure = np.flatnonzero(found >= 0)
-        while len(unsure := unsure[self.spans.end[found[unsure]] < end[unsure]]):
-            found[unsure] = self.parent[found[unsure]]
-            unsure = unsure[found[unsure] >= 0]
+        while len(unsure := unsure.compress(self.spans.end.take(found.take(unsure)) < end.take(unsure))):
+            found[unsure] = above = self.parent.take(found.take(unsure))
+            unsure = unsure.compress(above >= 0)
         return found
 
     def nearest(self, marked: Array) -> Array:

@@ -32,11 +32,17 @@ def maxima(groups: Array, values: Array, count: int) -> Array:
 
 def grouped(*columns: Array) -> tuple[Array, Array]:
     """For the distinct combinations of small whole numbers: the first row of each, and each row's group."""
-    key = columns[0].astype(np.int64) + 1
+    key = np.add(columns[0], 1, dtype=np.int64)
     for index, column in enumerate(columns[1:]):
         if index:
-            key = np.unique(key, return_inverse=True)[1]
-        key = key * (int(column.max(initial=0)) + 2) + (column + 1)
+            key = _distinct(key)[1]
+        key *= int(column.max(initial=0)) + 2
+        key += column
+        key += 1
+    return _distinct(key)
+
+
+def _distinct(key: Array) -> tuple[Array, Array]:
     if (size := int(key.max(initial=0)) + 1) > 4 * len(key) + 4096:
         return np.unique(key, return_index=True, return_inverse=True)[1:]
     first = np.full(size, len(key))

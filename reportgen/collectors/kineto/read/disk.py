@@ -70,9 +70,13 @@ def on_disk(column: Array) -> Array:
     return np.ndarray(column.shape, column.dtype, mapping)
 
 
+def uses_disk() -> bool:
+    return bool(_mappings)
+
+
 def set_aside(holder: object) -> None:
     """Between two stages: moves the large columns in `holder` to disk, and frees the memory of all that are there."""
-    if _mappings:
+    if uses_disk():
         _moved(holder, {})
         # The pages stay in the system's file cache for as long as it has room, so the next use is quick.
         for reference in _mappings.valuerefs():
