@@ -1,4 +1,4 @@
 """A folder of nightly reports with an index and trends. docs/archive.md describes its files.
 
-`reader` takes no lock and writes nothing. `store` changes an archive.
+This package only reads, and takes no lock. `pipeline/archiving.py` and `pipeline/pruning.py` change an archive.
 """

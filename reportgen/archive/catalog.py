@@ -1,8 +1,9 @@
 """A series' catalog: a digest of its reports, which spares opening a thousand of them every night."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import NamedTuple, get_args
+from typing import get_args
 
 import msgspec
 from msgspec.structs import replace
@@ -11,19 +12,11 @@ from reportgen.archive import layout
 from reportgen.archive.records import Catalog, Check, Run, Trend
 from reportgen.core.text import one_line, stored_name
 from reportgen.errors import InputError
-from reportgen.model import BudgetResult, Document, Metric, Section
-from reportgen.wording.summary import main_cause
+from reportgen.model import Better, Bound, BudgetResult, Document, Metric, Section
+from reportgen.wording.summary import summarise
 
 _LARGEST_VALUE = 1e24
-
-
-class Entry(NamedTuple):
-    """One run, ready to join a catalog."""
-
-    run: Run
-    series: str | None = None
-    trends: dict[str, Trend] = {}  # noqa: RUF012
-    """Each with this run's value alone."""
+_FREE: dict[Bound, Better] = {"max_increase": "lower", "max_decrease": "higher"}
 
 
 def series_of(document: Document) -> str:
@@ -40,19 +33,29 @@ def created_of(document: Document, name: str) -> str:
         ) from None
 
 
-def entry_for(run: Run, document: Document) -> Entry:
+def catalog_of(run: Run, document: Document) -> Catalog:
+    """Of this one run."""
+    summary = summarise(document)
+    relative = defaultdict(list)
+    for result in document.budgets:
+        if result.budget.needs_baseline:
+            relative[stored_name(result.budget.key)].append(result)
     described = replace(
         run,
         verdict=document.verdict,
         commit=document.commit and one_line(document.commit, 100),
-        headline=one_line(main_cause(document), 260),
+        headline=one_line(summary.lead, 260),
+        word=summary.state.word,
+        tone=summary.state.tone,
         measured_differently=tuple(
             stored_name(f"{section_id}.{name}")
             for section_id, changes in (document.comparison.sections if document.comparison else {}).items()
             for name, change in changes.metrics.items()
             if change.measured_differently
         ),
-        checks=_checks(document),
+        # Of several budgets on one value, the worst result counts.
+        checks={key: max(map(_check, own), key=get_args(Check).index) for key, own in relative.items()},
+        free={key: way for key, own in relative.items() if (way := _free(own))},
         against=document.comparison.baseline.runs if document.comparison else (),
         others={
             stored_name(each.budget.key): each.baseline.runs for each in document.budgets if each.baseline
@@ -66,14 +69,12 @@ def entry_for(run: Run, document: Document) -> Entry:
         if all(abs(value) < _LARGEST_VALUE for value in (metric.value, metric.outside_steps))
         and not (metric.total and metric.only)
     )
-    return Entry(described, series_of(document), {trend.identity: trend for trend in trends})
+    return Catalog(series_of(document), (described,), {trend.identity: trend for trend in trends})
 
 
-def _checks(document: Document) -> dict[str, Check]:
-    """Of several budgets on one value, the worst result counts."""
-    results = (each for each in document.budgets if each.budget.needs_baseline)
-    found = [(stored_name(each.budget.key), _check(each)) for each in results]
-    return dict(sorted(found, key=lambda pair: get_args(Check).index(pair[1])))
+def _free(results: Iterable[BudgetResult]) -> Better:
+    ways = {_FREE.get(each.budget.bound) for each in results}
+    return ways.pop() if len(ways) == 1 else None
 
 
 def _check(result: BudgetResult) -> Check:
@@ -98,18 +99,19 @@ def _trend(section: Section, name: str, metric: Metric, place: int) -> Trend:
         place=place,
         revision=metric.revision,
         take=metric.take,
+        total=metric.total,
     )
 
 
-def with_entries(catalog: Catalog, entries: Iterable[Entry]) -> Catalog:
-    """Runs may arrive in any order. The outcome is the same."""
-    by_path = {entry.run.path: entry for entry in entries}
+def with_entries(catalog: Catalog, entries: Iterable[Catalog]) -> Catalog:
+    """Each entry is the catalog of one run. They may arrive in any order, and the outcome is the same."""
+    by_path = {entry.runs[0].path: entry for entry in entries}
     if not by_path:
         return catalog
     catalog = keeping(catalog, lambda run: run.path not in by_path)
     added = list(by_path.values())
-    runs = [*catalog.runs, *(entry.run for entry in added)]
-    order = sorted(range(len(runs)), key=lambda index: _place(runs[index]))
+    runs = [*catalog.runs, *(entry.runs[0] for entry in added)]
+    order = sorted(range(len(runs)), key=lambda index: (name_of(runs[index]), runs[index].path))
     trends = {}
     for name in sorted({*catalog.trends, *(name for entry in added for name in entry.trends)}):
         old = catalog.trends.get(name)
@@ -145,33 +147,36 @@ def name_of(run: Run) -> layout.ReportName:
     return name
 
 
-def _place(run: Run) -> tuple[layout.ReportName, str]:
-    return name_of(run), run.path
-
-
-def alone(catalog: Catalog, run: Run) -> Catalog:
-    """A catalog of this one run."""
-    index = catalog.runs.index(run)
-    measured = {name: trend for name, trend in catalog.trends.items() if trend.values[index] is not None}
-    return Catalog(
-        catalog.series,
-        (run,),
-        {name: replace(each, values=[each.values[index]]) for name, each in measured.items()},
-    )
-
-
-def sections_of_trends(catalog: Catalog) -> tuple[Section, ...]:
-    """For a run of which only the trends were kept. They do not name the collector."""
-    metrics: dict[str, dict[str, Metric]] = {}
+def per_rank(catalog: Catalog) -> Catalog:
+    """The totals of a section are per rank if its runs differ in their ranks, as in a comparison of two runs."""
+    ranks: dict[str, dict[int, float]] = defaultdict(dict)
     for trend in catalog.trends.values():
+        if trend.name == f"{trend.section}.ranks":
+            ranks[trend.section] |= {index: max(n, 1) for index, n in enumerate(trend.values) if n}
+
+    def divided(trend: Trend) -> Trend:
+        own = ranks[trend.section]
+        if not (trend.total or trend.per_step) or len(set(own.values())) < 2:
+            return trend
+        values = [value and value / own.get(index, 1) for index, value in enumerate(trend.values)]
+        return replace(trend, values=values, per_rank=True)
+
+    return replace(catalog, trends={name: divided(trend) for name, trend in catalog.trends.items()})
+
+
+def sections_of_trends(catalog: Catalog, run: Run) -> tuple[Section, ...]:
+    """What the trends know of a run's sections. They do not name the collector."""
+    metrics: dict[str, dict[str, Metric]] = {}
+    for trend in keeping(catalog, lambda each: each.path == run.path).trends.values():
         metrics.setdefault(trend.section, {})[trend.name.removeprefix(f"{trend.section}.")] = Metric(
             trend.values[0] or 0,
             trend.unit,
             trend.better,
             trend.label,
             steps=1 if trend.per_step else None,
-            total=trend.per_step,
+            total=trend.total or trend.per_step,
             revision=trend.revision,
+            take=trend.take,
         )
     return tuple(Section(name, "", "ok", (), each, (), {}) for name, each in metrics.items())
 

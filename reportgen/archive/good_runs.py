@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from itertools import dropwhile
 from typing import NamedTuple
 
-from reportgen.archive.records import Catalog, Run
+from reportgen.archive.records import Run
+from reportgen.judge.noise import outcome_of
 
 
 class Holder(NamedTuple):
@@ -13,10 +14,8 @@ class Holder(NamedTuple):
     run: Run
     key: str = ""
     """What that run's budgets call the value. Empty where no budget is asked about."""
-    cost: float | None = None
-    """The value, signed so that less is better. None if that is not known."""
-    is_known: bool = False
-    """The catalog shows that the run has the value. It knows only metrics."""
+    value: float | None = None
+    """Of a metric. The catalog does not know a part or the work, nor whether the run really has it."""
 
 
 def good_runs(holders: Sequence[Holder]) -> list[Run]:
@@ -47,40 +46,20 @@ def _is_good(holder: Holder, last: Holder | None, doubted: set[str], had_budget:
         return False
     if check == "held":
         # Its baseline may have failed, or have lost its acceptance since.
-        is_no_worse = holder.cost is not None and last.cost is not None and holder.cost <= last.cost
-        return is_no_worse or doubted.isdisjoint(run.others.get(holder.key, run.against))
+        return _is_no_worse(holder, last) or doubted.isdisjoint(run.others.get(holder.key, run.against))
     # The first budget on a part or on the work may have found nothing in the runs before it.
-    return check == "revised" or not (had_budget or (check and last.is_known))
+    return check == "revised" or not (had_budget or (check and last.value is not None))
+
+
+def _is_no_worse(holder: Holder, other: Holder) -> bool:
+    if holder.value is None or other.value is None:
+        return False
+    return outcome_of(other.value, holder.value, holder.run.free.get(holder.key)) in ("same", "better")
 
 
 def counts_as_passed(run: Run) -> bool:
     """An unreadable run may have passed, so it is not passed over."""
     return run.verdict != "fail" or run.accepted is not None
-
-
-def baseline_of(catalog: Catalog) -> Run | None:
-    """The run that the next one is compared with, if that has the same budgets as the last."""
-    runs = in_commit_order(catalog.runs)
-    keys = next((run.checks for run in reversed(runs) if run.checks), {})
-    last = {run.id for key in keys or [""] for run in good_runs(_holders(catalog, runs, key))[-1:]}
-    return next((run for run in reversed(runs) if run.id in last), None)
-
-
-def _holders(catalog: Catalog, runs: Sequence[Run], key: str) -> list[Holder]:
-    trends = [trend for trend in catalog.trends.values() if trend.name == key]
-    costs = {
-        run.id: cost_of(value, trend.better)
-        for trend in trends
-        for run, value in zip(catalog.runs, trend.values, strict=True)
-        if value is not None
-    }
-    return [
-        Holder(run, key, costs.get(run.id), bool(trends)) for run in runs if run.id in costs or not trends
-    ]
-
-
-def cost_of(value: float, better: str | None) -> float | None:
-    return None if better is None else value if better == "lower" else -value
 
 
 def in_commit_order(runs: Sequence[Run]) -> list[Run]:

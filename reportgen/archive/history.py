@@ -11,6 +11,7 @@ from reportgen.core.deltas import from_to, relative
 from reportgen.core.text import code, one_line
 from reportgen.core.units import counted, is_timed
 from reportgen.model import Change
+from reportgen.wording.summary import PASS
 
 Direction = Literal["worse", "better", "changed"]
 
@@ -101,16 +102,23 @@ def origin(previous: Run, first: Run) -> str:
 
 
 def title_of(trend: Trend) -> str:
-    return f"{trend.label}, per step" if trend.per_step else trend.label
+    per = " and ".join(["step"] * trend.per_step + ["rank"] * trend.per_rank)
+    return f"{trend.label}, per {per}" if per else trend.label
 
 
 def redefinition(catalog: Catalog, trend: Trend) -> str:
-    """A sentence for a metric that the series holds under several definitions, or nothing."""
-    others = [each.revision for each in catalog.trends.values() if each.name == trend.name]
-    measured = [run for run, value in zip(catalog.runs, trend.values, strict=True) if value is not None]
-    if trend.revision < max(others):
-        return f"Measured differently after {measured[-1].created[:10]}."
-    return f"Measured differently before {measured[0].created[:10]}." if trend.revision > min(others) else ""
+    """A sentence for a metric that the series holds in several definitions or units, or nothing."""
+    own = _span(trend)
+    others = [_span(each) for each in catalog.trends.values() if each.name == trend.name]
+    if own[1] < max(last for _, last in others):
+        return f"Measured differently after {catalog.runs[own[1]].created[:10]}."
+    return f"Measured differently before {catalog.runs[own[0]].created[:10]}." if own > min(others) else ""
+
+
+def _span(trend: Trend) -> tuple[int, int]:
+    """The first and the last run that measured it."""
+    measured = [index for index, value in enumerate(trend.values) if value is not None]
+    return measured[0], measured[-1]
 
 
 def when(run: Run) -> str:
@@ -143,7 +151,12 @@ def streak_text(runs: Sequence[Run]) -> str:
         return "The latest report cannot be read"
     if len(runs) == 1:
         return "The first run"
+    if verdict == "fail":
+        newly, doing = "Newly failing", "Failing"
+    elif all(run.state.word == PASS.word for run in alike):
+        newly, doing = "Passing again", "Passing"
+    else:
+        newly, doing = "No longer failing", "Without a failure"
     if len(alike) == 1:
-        return "Newly failing" if verdict == "fail" else "Passing again"
-    doing = "Failing" if verdict == "fail" else "Passing"
+        return newly
     return f"{doing} since {alike[0].created[:10]}, {counted(len(alike), 'run')} in a row"

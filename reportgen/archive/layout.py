@@ -62,6 +62,11 @@ def digest(content: bytes) -> str:
     return sha256(content).hexdigest()[:_DIGEST_LENGTH]
 
 
+def data_digest(stored_json: bytes) -> str:
+    """The same for a report and for its JSON."""
+    return digest(msgspec.json.format(stored_json, indent=-1))
+
+
 def moment(created: str) -> datetime:
     """Raises ValueError or OverflowError for what is not a time."""
     parsed = datetime.fromisoformat(created)

@@ -9,8 +9,7 @@ from msgspec.structs import replace
 
 from reportgen.archive import layout
 from reportgen.archive.catalog import (
-    Entry,
-    entry_for,
+    catalog_of,
     name_of,
     read_catalog,
     sections_of_trends,
@@ -18,9 +17,7 @@ from reportgen.archive.catalog import (
     with_entries,
 )
 from reportgen.archive.records import Acceptance, Catalog, Run
-from reportgen.core.decoding import decode_text
-from reportgen.core.limits import default_limits
-from reportgen.core.stored import decode_document, stored_json
+from reportgen.core.stored import Stored, decode_stored, read_bytes
 from reportgen.core.text import one_line, stored_name
 from reportgen.errors import InputError, UsageError, did_you_mean, reason
 from reportgen.model import Document, Section
@@ -34,13 +31,9 @@ def series_catalog(folder: Path, series: str | None) -> Catalog:
     return read_series(folder, layout.slug(stored_name(series or layout.DEFAULT_SERIES)))
 
 
-def series_names(folder: Path) -> list[str]:
-    return [catalog.series for catalog in read_all(folder)]
-
-
 def load_run(folder: Path, run: Run) -> Document:
     """Raises `InputError` unless the report is there, byte for byte as it was added."""
-    return open_run(folder, run)[1]
+    return _open_run(folder, run).document
 
 
 def judged_sections(folder: Path, run: Run) -> tuple[Section, ...]:
@@ -50,7 +43,7 @@ def judged_sections(folder: Path, run: Run) -> tuple[Section, ...]:
     kept = read_catalog(folder, run.path.split("/")[1], run.path + layout.PRUNED)
     if not kept:
         raise InputError(f"{folder / run.path}{layout.PRUNED}: it is damaged; restore it, or delete it")
-    return kept.sections or sections_of_trends(kept)
+    return kept.sections or sections_of_trends(kept, run)
 
 
 def find_run(runs: Sequence[Run], reference: str) -> Run | None:
@@ -73,9 +66,13 @@ def find_run(runs: Sequence[Run], reference: str) -> Run | None:
 
 
 def read_all(folder: Path) -> list[Catalog]:
+    """The series that have runs."""
     layout.is_archive(folder)
-    catalogs = (read_series(folder, slug) for slug in series_slugs(folder))
-    return [catalog for catalog in catalogs if catalog.runs]
+    return [catalog for catalog in by_slug(folder).values() if catalog.runs]
+
+
+def by_slug(folder: Path, *, afresh: bool = False) -> dict[str, Catalog]:
+    return {slug: read_series(folder, slug, afresh=afresh) for slug in series_slugs(folder)}
 
 
 def select_series(folder: Path, series: str | None) -> list[Catalog]:
@@ -96,6 +93,11 @@ def holds_an_archive(folder: Path) -> bool:
         for slug in series_slugs(folder)
         for name in names_in(folder / layout.RUNS / slug)
     )
+
+
+def require_archive(folder: Path) -> None:
+    if not holds_an_archive(folder):
+        raise InputError(f"{folder}: no archive is there; check --dir, or start one with `archive add`")
 
 
 def series_slugs(folder: Path) -> list[str]:
@@ -131,61 +133,49 @@ def names_in(folder: Path) -> list[str]:
         raise InputError(f"{folder}: {reason(error)}; the archive must be readable") from None
 
 
-def open_run(folder: Path, run: Run) -> tuple[Run, Document]:
-    """The run with its size and data digest, and its document."""
+def is_intact(folder: Path, run: Run) -> bool:
+    try:
+        return layout.digest(read_bytes(folder / run.path, "")) == name_of(run).digest
+    except InputError:
+        return False
+
+
+def described(run: Run, stored: Stored) -> Run:
+    """The run, with this report in its file."""
+    digest = layout.data_digest(stored.json)
+    return replace(run, bytes=len(stored.content), data_digest=digest, missing=False, pruned=False)
+
+
+def _open_run(folder: Path, run: Run) -> Stored:
     path = folder / run.path
-    content = read_report(path, "restore it, or run `reportgen archive rebuild` to go on without it")
+    content = read_bytes(path, "restore it, or run `reportgen archive rebuild` to go on without it")
     if layout.digest(content) != name_of(run).digest:
         raise InputError(
             f"{path}: it has changed since it was added; add the original again, or delete it and run "
             "`reportgen archive rebuild`"
         )
-    data_digest, document = decode_report(content, str(path))
-    return replace(run, bytes=len(content), data_digest=data_digest), document
+    return decode_stored(content, str(path))
 
 
-def is_intact(folder: Path, run: Run) -> bool:
+def _entry(folder: Path, slug: str, run: Run) -> Catalog:
     try:
-        return layout.digest(read_report(folder / run.path, "")) == name_of(run).digest
-    except InputError:
-        return False
-
-
-def read_report(path: Path, remedy: str) -> bytes:
-    try:
-        default_limits().check("loaded_bytes", path.stat().st_size, f"{path}: its size")
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path}: {reason(error)}; {remedy}") from None
-
-
-def is_json(content: bytes) -> bool:
-    """Under a byte order mark and in UTF-16 too."""
-    return decode_text(content[:2048]).lstrip().startswith("{")
-
-
-def decode_report(content: bytes, name: str) -> tuple[str, Document]:
-    """The digest of a report's data, whatever it is wrapped in, and its document."""
-    stored = stored_json(content, name, default_limits())
-    document = decode_document(stored, name)
-    return layout.digest(msgspec.json.format(stored, indent=-1)), document
-
-
-def _entry(folder: Path, slug: str, run: Run) -> Entry:
-    try:
-        opened, document = open_run(folder, run)
+        stored = _open_run(folder, run)
     except InputError as error:
-        return Entry(replace(run, headline=one_line(str(error).removeprefix(f"{folder / run.path}: "), 300)))
-    if layout.slug(series_of(document)) != slug:
-        return Entry(replace(run, headline="it belongs to another series; add it again and delete this copy"))
-    return entry_for(opened, document)
+        return _unreadable(run, one_line(str(error).removeprefix(f"{folder / run.path}: "), 300))
+    if layout.slug(series_of(stored.document)) != slug:
+        return _unreadable(run, "it belongs to another series; add it again and delete this copy")
+    return catalog_of(described(run, stored), stored.document)
 
 
-def _pruned_entry(folder: Path, slug: str, run: Run) -> Entry:
+def _pruned_entry(folder: Path, slug: str, run: Run) -> Catalog:
     kept = read_catalog(folder, slug, run.path + layout.PRUNED)
     if kept and [each.path for each in kept.runs] == [run.path]:
-        return Entry(kept.runs[0], kept.series, kept.trends)
-    return Entry(replace(run, headline=f"its {layout.PRUNED} file is damaged; restore it, or delete it"))
+        return kept
+    return _unreadable(run, f"its {layout.PRUNED} file is damaged; restore it, or delete it")
+
+
+def _unreadable(run: Run, why: str) -> Catalog:
+    return Catalog("", (replace(run, headline=why),))
 
 
 def _as_on_disk(folder: Path, run: Run, present: set[str]) -> Run:

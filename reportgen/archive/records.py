@@ -3,6 +3,7 @@
 from typing import Literal
 
 from reportgen.model import Better, Record, Section, Verdict
+from reportgen.wording.summary import FAIL, PASS, State, Tone
 
 Check = Literal["held", "revised", "skipped", "exceeded", "unmeasured"]
 """How the budgets that compare one value with the baseline ended, from the best to the worst."""
@@ -44,6 +45,17 @@ class Run(Record, frozen=True):
     """The same by a budget's `key`, where that value had another baseline."""
     is_late: bool = False
     """It was built when the archive already had runs that come after it, by date or by commit."""
+    free: dict[str, Better] = {}  # noqa: RUF012
+    """By a budget's `key`, the way in which its budgets let the value move without a limit."""
+    word: str = ""
+    tone: Tone = "info"
+    """With `word`, the `state` of its report. The catalogs of version 0.1 have neither."""
+
+    @property
+    def state(self) -> State:
+        if self.word:
+            return State(self.word, self.tone)
+        return {"pass": PASS, "fail": FAIL, None: State("Unreadable", "warning")}[self.verdict]
 
     @property
     def mark(self) -> str:
@@ -72,6 +84,10 @@ class Trend(Record, frozen=True):
     """Among the metrics of its report."""
     revision: int = 1
     take: str = ""
+    total: bool = False
+    """As for a metric. So it is also a sum over ranks."""
+    per_rank: bool = False
+    """Its values were divided by the ranks. Only `catalog.per_rank` does that, and no file stores it."""
 
     @property
     def identity(self) -> str:

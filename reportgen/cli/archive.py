@@ -7,20 +7,19 @@ from pathlib import Path
 import click
 import msgspec
 
-from reportgen.archive import layout, store
-from reportgen.archive.good_runs import baseline_of
+from reportgen.archive import layout
+from reportgen.archive.baseline import baseline_of
 from reportgen.archive.history import when
-from reportgen.archive.prune import Policy
-from reportgen.archive.reader import find_run, judged_sections, select_series
+from reportgen.archive.reader import find_run, judged_sections, require_archive, select_series
 from reportgen.archive.records import Acceptance, Run
 from reportgen.core.redaction import redacted_text
-from reportgen.core.stored import pretty
+from reportgen.core.stored import pretty, read_stored
 from reportgen.core.text import one_line
 from reportgen.core.units import counted, human
 from reportgen.errors import InputError, UsageError
 from reportgen.pipeline import archiving
-from reportgen.pipeline.archiving import prune, verify
 from reportgen.pipeline.provenance import created
+from reportgen.pipeline.pruning import Policy, prune
 
 _PATH = click.Path(readable=False, path_type=Path)
 _folder = click.option("--dir", "folder", type=_PATH, required=True, help="The archive's folder.")
@@ -38,7 +37,7 @@ def command() -> None:
 @_folder
 def add_command(reports: tuple[Path, ...], folder: Path) -> None:
     """Keep each REPORT byte for byte, and rebuild the index."""
-    for run, series, new in archiving.add_all(folder, reports):
+    for run, series, new in archiving.add_all(folder, map(read_stored, reports)):
         _say(f"{'Added to' if new else 'Already in'} series {one_line(series, 100)}: {folder / run.path}")
     _say(f"Index: {folder / layout.INDEX}")
 
@@ -49,7 +48,7 @@ def add_command(reports: tuple[Path, ...], folder: Path) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print the runs as JSON.")
 def list_command(folder: Path, series: str | None, as_json: bool) -> None:
     """List the runs, oldest first."""
-    store.require_archive(folder)
+    require_archive(folder)
     catalogs = select_series(folder, series)
     if as_json:
         rows = [
@@ -79,7 +78,7 @@ def accept_command(reference: str, folder: Path, series: str | None, reason: str
 
     RUN is `latest` (the default), a date, or the start of a commit or of a run's id.
     """
-    store.require_archive(folder)
+    require_archive(folder)
     found = [(each, run) for each in select_series(folder, series) if (run := find_run(each.runs, reference))]
     if not found:
         raise UsageError(
@@ -105,7 +104,7 @@ def accept_command(reference: str, folder: Path, series: str | None, reason: str
 @_folder
 def verify_command(folder: Path) -> None:
     """Check that every report is as it was added, and that the index is current."""
-    runs, problems = verify(folder)
+    runs, problems = archiving.verify(folder)
     for problem in problems:
         _say(problem)
     if problems:
@@ -179,8 +178,8 @@ def _ago(age: str) -> datetime:
 def _row(run: Run, is_baseline: bool) -> str:
     flags = {"baseline": is_baseline, "accepted": run.accepted, "missing": run.missing, "pruned": run.pruned}
     notes = "".join(f"[{flag}] " for flag, holds in flags.items() if holds)
-    verdict, headline = (run.verdict or "?").upper(), run.headline.replace("`", "")
-    return f"  {when(run)}  {verdict:4}  {(run.commit or '-')[:12]:12}  {run.id}  {notes}{headline}"
+    verdict, headline = run.state.word.upper() if run.verdict else "?", run.headline.replace("`", "")
+    return f"  {when(run)}  {verdict:8}  {(run.commit or '-')[:12]:12}  {run.id}  {notes}{headline}"
 
 
 def _say(line: str) -> None:

@@ -10,7 +10,8 @@ from typing import Any, get_args
 
 import click
 
-from reportgen.archive.reader import decode_report, is_json, read_report
+from reportgen.archive.layout import data_digest
+from reportgen.core.stored import read_stored
 from reportgen.core.text import one_line
 from reportgen.core.units import human
 from reportgen.errors import ReportgenError, UsageError
@@ -73,13 +74,13 @@ def command(
     )
     server = None if smtp is None else _server(smtp, connection)
 
-    content = read_report(report, "give the path of a report or its JSON")
-    data_digest, document = decode_report(content, str(report))
+    stored = read_stored(report)
+    document = stored.document
     if only_on_failure and document.exit_code == 0:
         click.echo("The run passed, so there is no email.")
         return
-    page = draw_again(document).encode("utf-8") if is_json(content) else content
-    history = history_up_to(archive, document, data_digest) if archive else None
+    page = draw_again(document).encode("utf-8") if stored.is_json else stored.content
+    history = history_up_to(archive, document, data_digest(stored.json)) if archive else None
     if history and not history.streak:
         click.echo(
             one_line(f"note: {archive} has no earlier run of this series, so there is no trend"), err=True

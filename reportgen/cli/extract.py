@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from reportgen.core.stored import decode_document, pretty, read_json
+from reportgen.core.stored import pretty, read_stored
 from reportgen.files import check_targets, write_atomically
 
 
@@ -15,8 +15,7 @@ from reportgen.files import check_targets, write_atomically
 )
 def command(report: Path, output: Path | None) -> None:
     """Print the data inside REPORT as JSON, the same that `build --json` writes."""
-    stored = read_json(report)
-    decode_document(stored, str(report))
+    stored = read_stored(report).json
     if output is None:
         click.echo(pretty(stored), nl=False)
     else:

@@ -6,6 +6,7 @@ import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -24,6 +25,19 @@ _STORED_JSON = re.compile(r'"generator"\s*:\s*"reportgen\b')
 class _Version(msgspec.Struct):
     format: int
     generator: str
+
+
+class Stored(NamedTuple):
+    """A report or its JSON, as it was read."""
+
+    name: str
+    content: bytes
+    json: bytes
+    document: Document
+
+    @property
+    def is_json(self) -> bool:
+        return _is_json(self.content)
 
 
 def to_json(document: Document) -> bytes:
@@ -63,25 +77,35 @@ def is_stored_report(path: Path) -> bool:
 
 def read_document(path: Path, limits: Limits | None = None) -> Document:
     """Reads the document from a report or from its JSON."""
-    return decode_document(read_json(path, limits), str(path))
+    return read_stored(path, limits).document
 
 
-def read_json(path: Path, limits: Limits | None = None) -> bytes:
-    limits = limits or default_limits()
+def read_stored(path: Path, limits: Limits | None = None) -> Stored:
+    return decode_stored(read_bytes(path, "give the path of a report or its JSON", limits), str(path), limits)
+
+
+def read_bytes(path: Path, remedy: str, limits: Limits | None = None) -> bytes:
     try:
-        limits.check("loaded_bytes", path.stat().st_size, f"{path}: its size")
-        content = path.read_bytes()
+        (limits or default_limits()).check("loaded_bytes", path.stat().st_size, f"{path}: its size")
+        return path.read_bytes()
     except OSError as error:
-        raise InputError(f"{path}: {reason(error)}; give the path of a report or its JSON") from None
-    return stored_json(content, str(path), limits)
+        raise InputError(f"{path}: {reason(error)}; {remedy}") from None
+
+
+def decode_stored(content: bytes, name: str, limits: Limits | None = None) -> Stored:
+    data = stored_json(content, name, limits or default_limits())
+    return Stored(name, content, data, decode_document(data, name))
+
+
+def _is_json(content: bytes) -> bool:
+    return decode_text(content[:2048]).lstrip().startswith("{")
 
 
 def stored_json(content: bytes, name: str, limits: Limits) -> bytes:
     """The JSON in the bytes of a report or of a JSON file."""
     if problem := wrapper_problem_in(content, name):
         raise InputError(f"{name}: {problem}")
-    content = as_utf8(content)
-    if content[:1024].lstrip().startswith(b"{"):
+    if _is_json(content := as_utf8(content)):
         return content
     if not (found := _EMBEDDED.search(content)):
         what = (

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 from reportgen.archive.baseline import Choice, Series
 from reportgen.archive.good_runs import counts_as_passed, in_commit_order
 from reportgen.archive.layout import DEFAULT_SERIES, MARKER, RUNS, is_archive, slug
-from reportgen.archive.reader import find_run, series_catalog, series_names
+from reportgen.archive.reader import find_run, judged_sections, read_all, series_catalog
 from reportgen.archive.records import Run
 from reportgen.core.limits import Limits, default_limits
 from reportgen.core.redaction import redacted
@@ -139,7 +140,8 @@ def _from_archive(choice: BaselineChoice, folder: Path, source: str, this: ThisR
         if not runs:
             return Found(None, notices)
 
-    chosen = Series(folder, catalog, runs, this.sections, kind, choice.median_of).choose(this.budgets)
+    series = Series(catalog, runs, this.sections, partial(judged_sections, folder), kind, choice.median_of)
+    chosen = series.choose(this.budgets)
     last = chosen.runs[-1]
     if kind != "last_passing":
         description = f"the {kind} run" if last is runs[-1] else f"a run before the {kind} one"
@@ -185,7 +187,7 @@ def _no_file(path: Path, source: str) -> Found:
 
 
 def _no_runs(choice: BaselineChoice, folder: Path, source: str, series: str) -> Found:
-    others = series_names(folder)
+    others = [catalog.series for catalog in read_all(folder)]
     for other in others:
         if _is_typo(series, other) and not choice.new_series:
             raise UsageError(

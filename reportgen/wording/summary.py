@@ -53,7 +53,13 @@ class State(NamedTuple):
     word: str
     tone: Tone
 
+    @property
+    def sign(self) -> str:
+        """What a page puts before the word, for readers who do not see its colour."""
+        return {"good": "✓", "error": "✕"}.get(self.tone, "")
 
+
+FAIL, PASS, MEASURED = State("Fail", "error"), State("Pass", "good"), State("Measured", "info")
 BUDGET_STATES = {
     "broken": State("Broken", "error"),
     "unmeasured": State("Unknown", "error"),
@@ -118,11 +124,11 @@ class Summary(NamedTuple):
 def summarise(document: Document) -> Summary:
     sections, advice = measured(document), _advice(document)
     if document.verdict == "fail":
-        state, caveat, aside = State("Fail", "error"), "", ""
+        state, caveat, aside = FAIL, "", ""
         lead = _failure(document) or _story(document, False)
     else:
         caveat, aside = _not_compared(document), _why_it_passes(document)
-        state = State("Pass", "good") if _has_passed(document, sections) else State("Measured", "info")
+        state = PASS if _has_passed(document, sections) else MEASURED
         state = state._replace(tone="warning") if caveat or (aside and state.tone == "info") else state
         lead = _joined(caveat, _story(document, bool(caveat), _answer(document, sections, advice)))
     return Summary(state, lead, aside, headline(document), caveat, sections, _first_to_do(advice, lead))

@@ -1,16 +1,17 @@
 """Small made-up runs."""
 
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
+from unittest.mock import patch
 
 from reportgen import Report
-from reportgen.archive import layout, store
+from reportgen.archive import layout
 from reportgen.archive.catalog import series_of
 from reportgen.archive.good_runs import in_commit_order
 from reportgen.archive.reader import series_catalog
 from reportgen.core.stored import to_json
 from reportgen.model import FORMAT, Document, Metric, Section
 from reportgen.pipeline import archiving
-from reportgen.views.archive import pages
 
 FIRST_NIGHT = datetime(2026, 1, 1, 2, tzinfo=UTC)
 _MOST_WITH_PAGES = 100
@@ -47,9 +48,8 @@ def fill(archive, documents):
         folder = archive / "runs" / layout.slug(series_of(each))
         folder.mkdir(parents=True, exist_ok=True)
         (folder / f"{layout.run_id(each.created, 0, content)}.json").write_bytes(content)
-    if len(list(archive.glob("runs/*/*.json"))) > _MOST_WITH_PAGES:
-        store.rebuild(pages, archive)
-    else:
+    is_large = len(list(archive.glob("runs/*/*.json"))) > _MOST_WITH_PAGES
+    with patch.object(archiving, "_write_run_pages") if is_large else nullcontext():
         archiving.rebuild(archive)
     return archive
 

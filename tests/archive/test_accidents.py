@@ -11,12 +11,12 @@ import sys
 import pytest
 from filelock import FileLock
 
-from reportgen.archive import store
-from reportgen.archive.prune import Policy
 from reportgen.archive.reader import load_run
+from reportgen.archive.records import Acceptance
 from reportgen.errors import ReportgenError
 from reportgen.pipeline import archiving
-from reportgen.pipeline.archiving import prune, verify
+from reportgen.pipeline.archiving import verify
+from reportgen.pipeline.pruning import Policy, prune
 from tests.archive.nights import document, files_in, fill, list_runs, save
 from tests.support import run_cli
 
@@ -53,7 +53,7 @@ def test_twenty_concurrent_adds_lose_nothing(tmp_path):
 
 def test_a_lock_that_is_never_released_ends_in_a_message(tmp_path, monkeypatch):
     archive = fill(tmp_path / "archive", [document(1)])
-    monkeypatch.setattr(store, "LOCK_WAIT_S", 0.05)
+    monkeypatch.setattr(archiving, "LOCK_WAIT_S", 0.05)
     with FileLock(archive / ".reportgen.lock"), pytest.raises(ReportgenError, match="another reportgen"):
         archiving.add(archive, save(tmp_path, 2))
 
@@ -69,7 +69,7 @@ def change(request, tmp_path):
         shutil.rmtree(start / "catalogs")
 
     def accept(archive):
-        archiving.accept(archive, list_runs(archive, "a")[-1], store.Acceptance("2026-01-05T00:00:00Z"))
+        archiving.accept(archive, list_runs(archive, "a")[-1], Acceptance("2026-01-05T00:00:00Z"))
 
     actions = {
         "accept": accept,

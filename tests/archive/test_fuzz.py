@@ -1,7 +1,7 @@
 import random
 
-from reportgen.archive import store
 from reportgen.archive.reader import read_all
+from reportgen.archive.records import Acceptance
 from reportgen.pipeline import archiving
 from tests.archive.nights import document, files_in, fill, list_runs
 
@@ -11,7 +11,7 @@ PIECES = (b"null", b"-1", b"1e999", b"1e300", b'""', b"[]", b"{}", b"../", b"\xf
 def test_no_damage_to_a_catalog_or_an_acceptance_hides_a_run_or_stops_an_add(tmp_path, fuzz_seeds):
     archive = fill(tmp_path, [document(night, {"a": night, "b": 5}) for night in range(1, 8)])
     runs = list_runs(archive, None)
-    archiving.accept(archive, runs[0], store.Acceptance("2026-01-09T00:00:00Z", "meant"))
+    archiving.accept(archive, runs[0], Acceptance("2026-01-09T00:00:00Z", "meant"))
     sound = files_in(archive)
     names = [name for name in sound if name.startswith("catalogs") or name.endswith(".accepted")]
     for seed in fuzz_seeds:

@@ -10,7 +10,6 @@ import pytest
 from msgspec.structs import replace
 
 from reportgen.archive import layout
-from reportgen.archive.prune import Policy
 from reportgen.archive.records import Acceptance
 from reportgen.core.limits import Limits
 from reportgen.errors import ReportgenError
@@ -20,6 +19,7 @@ from reportgen.judge.rules import BaselineChoice
 from reportgen.model import Baseline, Metric
 from reportgen.pipeline import archiving
 from reportgen.pipeline.baseline import ThisRun, find_baseline
+from reportgen.pipeline.pruning import Policy, prune
 from reportgen.views.archive.mail import history_up_to
 from tests.archive.nights import document, files_in, fill, list_runs, save
 from tests.support import run_cli
@@ -54,7 +54,7 @@ def listed(archive):
 
 
 def test_after_pruning_the_index_and_the_email_still_name_the_night_of_a_step(archive):
-    archiving.prune(archive, Policy(keep=3))
+    prune(archive, Policy(keep=3))
     assert len(list(archive.glob("runs/*/*.json"))) == 3
     for _ in range(2):
         assert f"the run of 2026-01-05 02:00. It began in the commits {RANGE}." in index_text(archive)
@@ -69,7 +69,7 @@ def test_after_pruning_the_index_and_the_email_still_name_the_night_of_a_step(ar
 
 def test_a_pruned_run_keeps_its_verdict_and_can_be_the_baseline(tmp_path):
     archive = fill(tmp_path / "archive", [night(n, verdict="pass" if n < 3 else "fail") for n in range(1, 6)])
-    archiving.prune(archive, Policy(keep=2, spare_baseline=False))
+    prune(archive, Policy(keep=2, spare_baseline=False))
     assert [(run["verdict"], run["pruned"], run["baseline"]) for run in listed(archive)] == [
         ("pass", True, False),
         ("pass", True, True),
@@ -84,9 +84,9 @@ def test_a_pruned_run_keeps_its_verdict_and_can_be_the_baseline(tmp_path):
 
 
 def test_pruning_again_counts_reports_and_dropping_a_series_leaves_nothing(archive):
-    archiving.prune(archive, Policy(keep=5))
-    assert len(archiving.prune(archive, Policy(keep=4))) == 1
-    archiving.prune(archive, Policy(keep=0, spare_baseline=False))
+    prune(archive, Policy(keep=5))
+    assert len(prune(archive, Policy(keep=4))) == 1
+    prune(archive, Policy(keep=0, spare_baseline=False))
     assert set(files_in(archive)) == {"index.html", "reportgen-archive.json"}
 
 
@@ -95,14 +95,14 @@ def test_adding_a_pruned_report_again_brings_it_back(tmp_path):
     for report in reports:
         archiving.add(archive, report)
     before = files_in(archive)
-    archiving.prune(archive, Policy(keep=1))
+    prune(archive, Policy(keep=1))
     assert archiving.add(archive, reports[0]).new and files_in(archive) == before
 
 
 def test_a_damaged_record_of_a_pruned_run_is_reported(archive):
-    archiving.prune(archive, Policy(keep=9))
+    prune(archive, Policy(keep=9))
     next(archive.glob(f"runs/*/*{layout.PRUNED}")).write_bytes(b"{")
-    (problem,) = archiving.verify(archive).problems
+    (problem,) = archiving.verify(archive)[1]
     assert "is damaged" in problem
 
 
@@ -115,13 +115,13 @@ def test_a_failed_write_never_damages_a_report_or_its_hard_linked_backup(archive
 
     monkeypatch.setattr(os, "fsync", fsync)
     with pytest.raises(ReportgenError, match="no space left"):
-        archiving.prune(archive, Policy(keep=3))
+        prune(archive, Policy(keep=3))
     assert files_in(backup) == files_in(archive) == before
 
 
 def test_where_no_run_has_passed_everything_agrees_on_the_first(tmp_path):
     archive = fill(tmp_path / "archive", [night(number, verdict="fail") for number in range(1, 8)])
-    archiving.prune(archive, Policy(keep=1))
+    prune(archive, Policy(keep=1))
     assert [run.created[8:10] for run in list_runs(archive, None)] == ["01", "07"]
     assert baseline_of(archive) == (1, ["baseline.none_passed"])
     assert [run["created"][8:10] for run in listed(archive) if run["baseline"]] == ["01"]
@@ -155,7 +155,7 @@ def test_a_night_built_again_meets_a_later_one_only_when_asked(archive, this, ch
 
 
 def test_a_pruned_night_built_again_meets_no_later_one(archive):
-    archiving.prune(archive, Policy(keep=3))
+    prune(archive, Policy(keep=3))
     again = ThisRun(None, "2026-02-01T00:00:00Z", night(3).commit)
     assert baseline_of(archive, again) == (3, ["baseline.later_runs"])
 
@@ -169,7 +169,7 @@ def test_an_old_commit_built_again_does_not_become_the_baseline_of_newer_ones(tm
         assert "Baseline2026-01-10" in index_text(archive)
         third_time = ThisRun(None, "2026-02-01T00:00:00Z", again.commit)
         assert baseline_of(archive, third_time) == (3, ["baseline.later_runs"])
-        archiving.prune(archive, Policy(keep=1))
+        prune(archive, Policy(keep=1))
 
     assert run_cli("archive", "accept", "latest", "--dir", archive).returncode == 0
     assert baseline_of(archive) == (3, [])
@@ -227,8 +227,54 @@ def test_an_acceptance_shows_only_on_the_step_that_it_accepts(tmp_path):
 
 
 def test_without_scripts_a_pruned_point_opens_no_other_night(archive):
-    archiving.prune(archive, Policy(keep=3))
+    prune(archive, Policy(keep=3))
     html = (archive / "index.html").read_text(encoding="utf-8")
     spans = [(int(left), int(right)) for left, right in re.findall(r'd="M(\d+) 0H(\d+)V', html)]
     widths = [right - left for left, right in spans]
     assert len(spans) == 3 and max(widths) < 1.2 * min(widths)
+
+
+def test_the_archive_says_pass_only_where_the_report_does(tmp_path):
+    first = night(1)
+    earlier = Found(BaselineRun(Baseline("a", "", first.created), first.sections))
+    archive = fill(tmp_path, [first])
+    assert "Pass" not in index_text(archive) and index_text(archive).lstrip().startswith("MEASURED:")
+    assert "MEASURED" in run_cli("archive", "list", "--dir", archive).stdout
+    text = index_text(fill(archive, [judge(night(2), earlier)]))
+    assert text.lstrip().startswith("PASS:") and "Without a failure since 2026-01-01, 2 runs in a row" in text
+    assert "in 1 of 2 the latest run was only measured" in index_text(fill(archive, [night(1, series="b")]))
+
+
+@pytest.mark.parametrize("steps", [None, 4])
+def test_more_ranks_that_each_take_as_long_are_no_step_change_of_a_total(tmp_path, steps):
+    def job(number, each_rank=1000):
+        ranks = 2 if number < 5 else 8
+        total = Metric(
+            each_rank * ranks * (steps or 1), "us", "lower", "Busy", steps=steps, total=True, key=True
+        )
+        return document(number, {"busy_us": total, "ranks": Metric(ranks, "count", None, "Ranks")})
+
+    archive = fill(tmp_path, map(job, range(1, 9)))
+    title = "Busy, per step and rank" if steps else "Busy, per rank"
+    assert f"{title} 1 ms" in index_text(archive) and "Worse" not in index_text(archive)
+    (figure,) = history_up_to(archive, job(9, 1500), "").figures
+    assert figure.title.startswith(title) and "1 ms → 1.5 ms" in figure.caption
+
+
+def test_a_definition_is_older_by_its_dates_and_not_by_its_number(tmp_path):
+    nights = [document(n, {"m": Metric(5, "us", "lower", revision=3 if n < 3 else 1)}) for n in range(1, 5)]
+    text = index_text(fill(tmp_path, nights))
+    assert "Measured differently after 2026-01-02" in text and "differently before 2026-01-03" in text
+
+
+def test_the_json_of_a_pruned_page_is_the_same_night(tmp_path):
+    archive = tmp_path / "archive"
+    for number in (1, 2):
+        archiving.add(archive, save(tmp_path, number, suffix=".html"))
+    prune(archive, Policy(keep=1))
+    archiving.add(archive, save(tmp_path, 1))
+    assert [(run["created"][8:10], run["pruned"]) for run in listed(archive)] == [
+        ("01", False),
+        ("02", False),
+    ]
+    assert archiving.verify(archive) == (2, [])

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from reportgen.archive import store
+from reportgen.archive.records import Acceptance
 from reportgen.model import Finding, Metric
 from reportgen.pipeline import archiving
 from reportgen.pipeline.archiving import verify
@@ -57,7 +57,7 @@ def test_a_trend_zooms_with_dates_and_leads_to_a_run(tmp_path, open_page):
     page.wait_for_selector(".trend .ticks :text('2026-01-22')")
     page.keyboard.press("0")
     page.keyboard.press("p")
-    assert page.inner_text(".tooltip") == "1.5 ms\n2026-01-30 02:00 · 0030cccccccc · passed"
+    assert page.inner_text(".tooltip") == "1.5 ms\n2026-01-30 02:00 · 0030cccccccc · Measured"
     page.keyboard.press("Enter")
     page.wait_for_url(f"**/{last.path}#_archive")
 
@@ -93,7 +93,7 @@ def test_an_index_that_would_be_too_large_sheds_old_runs_and_links_to_the_rest(t
     assert (archive / "index.html").stat().st_size <= 260_000
     assert oldest not in index and index.count('class="chart trend"') == 20
     assert 'href="runs/default/index.html"' in index
-    assert oldest in check_links(archive / "runs/default/index.html") and verify(archive).problems == []
+    assert oldest in check_links(archive / "runs/default/index.html") and verify(archive)[1] == []
 
 
 def test_a_thousand_nights_of_eighty_noisy_metrics_fit_whole_in_2_mb(tmp_path):
@@ -136,7 +136,7 @@ def test_text_from_a_report_stays_text(tmp_path, open_page):
         ),
     )
     for text in HOSTILE:
-        archiving.accept(archive, list_runs(archive, text)[3], store.Acceptance(text, text))
+        archiving.accept(archive, list_runs(archive, text)[3], Acceptance(text, text))
     assert (archive / "index.html").stat().st_size < 1_000_000
     check_links(archive / "index.html")
     page = open_page(archive / "index.html", width=375)

@@ -3,9 +3,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from reportgen.archive.prune import Policy
 from reportgen.errors import UsageError
-from reportgen.pipeline.archiving import prune, verify
+from reportgen.pipeline.archiving import verify
+from reportgen.pipeline.pruning import Policy, prune
 from tests.archive.nights import document, files_in, fill, list_runs
 from tests.support import run_cli
 

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from reportgen.archive import store
-from reportgen.archive.good_runs import baseline_of
-from reportgen.archive.reader import load_run, read_all, series_catalog, series_names
+from reportgen.archive.baseline import baseline_of
+from reportgen.archive.reader import load_run, read_all, series_catalog
+from reportgen.archive.records import Acceptance
 from reportgen.errors import InputError, ReportgenError, UsageError
 from reportgen.model import Metric, Section
 from reportgen.pipeline import archiving
@@ -28,7 +28,7 @@ def test_a_report_is_kept_byte_for_byte_and_linked_from_the_index(tmp_path, arch
     assert (archive / run.path).read_bytes() == report.read_bytes()
     index = (archive / "index.html").read_text(encoding="utf-8")
     assert f'<a href="{run.path}#_archive">2026-01-01 02:00</a>' in index
-    assert "0001cccccccc" in index and "Pass" in index
+    assert "0001cccccccc" in index and "<td>Measured</td>" in index
 
 
 def test_adding_twice_changes_nothing(tmp_path, archive):
@@ -42,7 +42,7 @@ def test_adding_twice_changes_nothing(tmp_path, archive):
 @pytest.mark.parametrize("suffixes", [(".html", ".json"), (".json", ".html")])
 def test_a_page_and_its_json_are_one_run_and_the_page_is_kept(tmp_path, archive, suffixes):
     first = archiving.add(archive, save(tmp_path, 1, suffix=suffixes[0], verdict="fail")).run
-    archiving.accept(archive, first, store.Acceptance("2026-01-02T00:00:00Z", "meant"))
+    archiving.accept(archive, first, Acceptance("2026-01-02T00:00:00Z", "meant"))
     archiving.add(archive, save(tmp_path, 1, suffix=suffixes[1], verdict="fail"))
     (run,) = list_runs(archive, None)
     assert run.path.endswith(".html") and run.accepted.reason == "meant"
@@ -71,7 +71,7 @@ def test_series_stay_apart_whatever_their_names(tmp_path, archive):
     names = ["main", "Main", "../main", "a/b", "con", "模型", "index.html", "."]
     for night, name in enumerate(names, 1):
         archiving.add(archive, save(tmp_path, night, series=name))
-    assert sorted(series_names(archive)) == sorted(names)
+    assert sorted(each.series for each in read_all(archive)) == sorted(names)
     assert [load_run(archive, run).series for name in names for run in list_runs(archive, name)] == names
     folders = [path.name for path in (archive / "runs").iterdir()]
     assert len(folders) == len(names) and all(re.fullmatch("[a-z0-9-]+", name) for name in folders)
@@ -91,7 +91,7 @@ def test_values_in_another_unit_are_not_joined_to_a_trend(tmp_path, archive):
         archiving.add(archive, report)
     trends = read_all(archive)[0].trends.values()
     assert {trend.unit: trend.values for trend in trends} == {"count": [7, 7, None], "bytes": [None, None, 7]}
-    assert verify(archive).problems == []
+    assert verify(archive)[1] == []
 
 
 def test_a_run_that_lacks_a_section_cannot_be_accepted(archive):
@@ -220,7 +220,7 @@ def test_verify_names_each_fault_and_adding_again_mends_it(tmp_path, archive):
 def test_verify_finds_a_wrong_derived_file_and_rebuild_mends_it(archive, name, damage):
     before = files_in(fill(archive, [document(1), document(2)]))
     (archive / name).write_bytes(damage(before[name]))
-    (problem,) = verify(archive).problems
+    (problem,) = verify(archive)[1]
     assert problem.startswith(name)
     archiving.rebuild(archive)
     assert files_in(archive) == before

@@ -10,7 +10,7 @@ import msgspec
 import pytest
 
 import reportgen
-from reportgen.archive.good_runs import baseline_of
+from reportgen.archive.baseline import baseline_of
 from reportgen.archive.reader import series_catalog
 from reportgen.collector import stored_facts
 from reportgen.core.registry import working_collectors

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import reportgen
-from reportgen.archive.good_runs import baseline_of
+from reportgen.archive.baseline import baseline_of
 from reportgen.archive.reader import load_run, series_catalog
 from reportgen.model import FORMAT
 from tests.archive.nights import files_in, list_runs

@@ -9,9 +9,8 @@ import pytest
 from msgspec.structs import replace
 
 import reportgen
-from reportgen.archive import prune as pruning
-from reportgen.archive import store
-from reportgen.archive.good_runs import baseline_of
+from reportgen.archive.baseline import baseline_of
+from reportgen.archive.good_runs import in_commit_order
 from reportgen.archive.reader import series_catalog
 from reportgen.archive.records import Acceptance
 from reportgen.core.limits import Limits
@@ -21,6 +20,7 @@ from reportgen.judge import judge
 from reportgen.judge.baseline import Found
 from reportgen.judge.rules import BaselineChoice
 from reportgen.model import NOT_FINITE, Budget, Input, Metric, Work
+from reportgen.pipeline import archiving, pruning
 from reportgen.pipeline.baseline import ThisRun, find_baseline
 from reportgen.wording.summary import budget_items, first_line
 from tests.judge.runs import budget, failed_section, finding, parts, run, section, size, timed
@@ -29,9 +29,10 @@ from tests.support import run_cli, write_config
 LIMIT = budget("max_increase", "10%")
 
 
-class NoPages:
-    def write_pages(self, folder, catalogs, *, redraw=False):
-        pass
+@pytest.fixture(autouse=True)
+def no_pages(monkeypatch):
+    for name in ("write_pages", "_write_run_pages"):
+        monkeypatch.setattr(archiving, name, lambda *_, **__: None)
 
 
 class Nights:
@@ -49,20 +50,23 @@ class Nights:
 
     def add(self, document):
         (path := self.folder.with_name("night.json")).write_bytes(to_json(document))
-        return store.add(NoPages(), self.folder, [path])[0].run
+        return archiving.add(self.folder, path).run
 
     def night(self, *sections, **options):
         return self.add(self.build(*sections, **options))
 
     def accept(self, added, undo=False):
         (now,) = (each for each in series_catalog(self.folder, None).runs if each.id == added.id)
-        store.accept(NoPages(), self.folder, now, None if undo else Acceptance("2026-01-01"))
+        archiving.accept(self.folder, now, None if undo else Acceptance("2026-01-01"))
 
     def prune(self, keep=1):
-        pruning.prune(NoPages(), self.folder, pruning.Policy(keep=keep, spare_baseline=False))
+        pruning.prune(self.folder, pruning.Policy(keep=keep, spare_baseline=False))
 
     def verdicts(self, *values, **options):
         return [self.build(took(value), **options).verdict for value in values]
+
+    def marked(self):
+        return baseline_of(series_catalog(self.folder, None)).commit
 
 
 def took(value, unit="ms", **more):
@@ -91,7 +95,7 @@ def nights(tmp_path):
 def test_an_unrelated_report_is_no_baseline(nights, unrelated):
     nights.night(unrelated, budgets=())
     assert nights.verdicts(900, 100) == ["fail", "pass"]
-    assert baseline_of(series_catalog(nights.folder, None)).commit == "c00001"
+    assert nights.marked() == "c00001"
 
 
 def test_a_run_that_was_built_without_its_baseline_is_no_baseline(nights):
@@ -310,12 +314,14 @@ def test_in_random_histories_only_an_accepted_regression_passes(tmp_path, fuzz_s
             elif action == "prune":
                 nights.prune(rng.choice([1, 2]))
             elif action == "rebuild":
-                store.rebuild(NoPages(), nights.folder)
+                archiving.rebuild(nights.folder)
             else:
                 _random_night(rng, action, nights, model)
             normal = model.normal()
             # A median lies among the last good values, and none of those is above the highest that was allowed.
             allowed = max([model.runs[0]["value"], *(e["value"] or 0 for e in model.runs if e["accepted"])])
+            if any(run.checks for run in in_commit_order(series_catalog(nights.folder, None).runs)[-1:]):
+                assert nights.marked() == nights.build(took(100)).comparison.baseline.commit, seed
             for value in (100, 900, 8100):
                 verdict = nights.verdicts(value)[0]
                 seen.add((value, verdict))
@@ -418,3 +424,64 @@ def test_only_a_slip_in_a_word_makes_a_series_a_typing_mistake(tmp_path, known, 
     Nights(tmp_path).add(run(took(100), series=known))
     with pytest.raises(UsageError) if is_refused else nullcontext():
         find_baseline(BaselineChoice(path="archive"), tmp_path, ThisRun(typed), Limits())
+
+
+def _undirected_gain_after_an_undone_acceptance(nights):
+    def value(number):
+        return section({"time": Metric(number, "ms", None)})
+
+    nights.night(value(100))
+    nights.accept(worse := nights.night(value(900)))
+    nights.night(value(50))
+    nights.accept(worse, undo=True)
+    return value(50), [LIMIT], "c00003"
+
+
+def _new_definition_that_never_passed(nights):
+    revised = section({"time": Metric(900, "ms", "lower", revision=2)}, findings=[finding("x")])
+    nights.night(took(100))
+    nights.night(revised)
+    return revised, [LIMIT], "c00002"
+
+
+def _renamed_section_that_fails(nights):
+    limit = [replace(LIMIT, section="b")]
+    nights.night(took(100))
+    nights.night(took(900, id="b"), budgets=limit)
+    return took(900, id="b"), limit, "c00001"
+
+
+def _budget_that_was_removed(nights):
+    for budgets in ([LIMIT], [LIMIT], [], []):
+        nights.night(took(100), budgets=budgets)
+    return took(100), [], "c00004"
+
+
+@pytest.mark.parametrize(
+    "history",
+    [
+        _undirected_gain_after_an_undone_acceptance,
+        _new_definition_that_never_passed,
+        _renamed_section_that_fails,
+        _budget_that_was_removed,
+    ],
+)
+def test_the_index_marks_the_run_that_the_next_build_takes(tmp_path, history):
+    tonight, budgets, expected = history(nights := Nights(tmp_path))
+    assert (nights.marked(), nights.build(tonight, budgets=budgets).comparison.baseline.commit) == (
+        expected,
+    ) * 2
+
+
+def test_a_new_budget_on_a_part_is_held_to_the_run_before_the_one_that_the_noise_excused(tmp_path):
+    def traced(value):
+        return section({"time": timed(100)}, breakdowns={"ops": parts({"mm1": value}, spreads={"mm1": 12})})
+
+    nights, both = (
+        Nights(tmp_path),
+        [LIMIT, budget("max_increase", "5%", "ops", part="mm*", allow_noise=True)],
+    )
+    nights.night(traced(100))
+    nights.night(traced(120), budgets=both)
+    result = nights.build(traced(140), budgets=both).budgets[1]
+    assert (result.state, result.change.old) == ("broken", 100)

@@ -6,8 +6,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from reportgen.archive.prune import Policy
 from reportgen.pipeline import archiving
+from reportgen.pipeline.pruning import Policy, prune
 from tests.archive.nights import list_runs, save
 
 POLICY = "sandbox allow-same-origin; default-src 'none'; img-src 'self'; style-src 'self';"
@@ -70,6 +70,6 @@ def test_the_page_of_a_json_run_goes_with_the_run_and_comes_back_with_a_rebuild(
     min(drawn).unlink()
     archiving.rebuild(archive)
     assert {path: path.read_bytes() for path in archive.glob("runs/*/*.json.html")} == drawn
-    archiving.prune(archive, Policy(keep=1))
+    prune(archive, Policy(keep=1))
     assert list(archive.glob("runs/*/*.json.html")) == [max(drawn)]
-    assert archiving.verify(archive).problems == []
+    assert archiving.verify(archive)[1] == []

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from reportgen.archive import history, layout
-from reportgen.archive.catalog import created_of, entry_for, keeping, series_of, with_entries
+from reportgen.archive.catalog import catalog_of, created_of, keeping, per_rank, with_entries
 from reportgen.archive.good_runs import rebuilt
-from reportgen.archive.reader import read_series
+from reportgen.archive.reader import series_catalog
 from reportgen.archive.records import Catalog, Run
 from reportgen.core.text import code
 from reportgen.core.units import counted, human
@@ -22,16 +22,15 @@ _CHARTED_RUNS = 90
 
 def history_up_to(folder: Path, document: Document, data_digest: str) -> History:
     """The same whether or not the run has been added yet."""
-    layout.is_archive(folder)
     created = created_of(document, "the report")
     catalog = keeping(
-        read_series(folder, layout.slug(series_of(document))),
+        series_catalog(folder, document.series),
         lambda run: run.created <= created and run.data_digest != data_digest,
     )
     if not catalog.runs:
         return History()
     last = layout.run_id(created, len(catalog.runs), b"")
-    catalog = with_entries(catalog, [entry_for(Run(last, f"{last}.html", created), document)])
+    catalog = per_rank(with_entries(catalog, [catalog_of(Run(last, f"{last}.html", created), document)]))
     measured = {trend.name: trend for trend in catalog.trends.values() if trend.values[-1] is not None}
     wanted = [
         *(f"{result.budget.section}.{result.budget.metric}" for result in document.budgets if result.failed),

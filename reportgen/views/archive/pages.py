@@ -16,6 +16,7 @@ from reportgen.outputs.templating import environment
 from reportgen.views.archive.series import Extent, Series, SeriesView, overview
 from reportgen.views.kit import Detail
 from reportgen.views.section import ui_macros
+from reportgen.wording.summary import FAIL, MEASURED, PASS
 
 LARGEST_INDEX_BYTES = 1_900_000
 _INDEX = Extent(runs=1200, charts=240, charted_runs=1200, nights=400, links=3000)
@@ -108,11 +109,15 @@ def _page(everything: Sequence[Series], views: Sequence[SeriesView], root: str) 
     shown = [view.series for view in views]
     listed = [*shown, *(each for each in everything if each not in shown)]
     table = overview(listed[:_MOST_LISTED], shown)
+    failing = sum(each.head.verdict != "pass" for each in everything)
+    unchecked = sum(each.head.state.word == MEASURED.word for each in everything)
     page = jinja.get_template("archive/index.html").render(
         page_head(["archive"]),
         views=views,
         everything=everything,
-        failing=sum(each.head.verdict != "pass" for each in everything),
+        failing=failing,
+        unchecked=unchecked,
+        state=FAIL if failing else MEASURED if unchecked else PASS,
         overview=table,
         root=root,
         fingerprint=_fingerprint([each.catalog for each in everything]),

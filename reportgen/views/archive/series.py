@@ -8,8 +8,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from reportgen.archive import history, layout
-from reportgen.archive.catalog import name_of
-from reportgen.archive.good_runs import baseline_of, rebuilt
+from reportgen.archive.baseline import baseline_of
+from reportgen.archive.catalog import name_of, per_rank
+from reportgen.archive.good_runs import rebuilt
 from reportgen.archive.history import Direction, Shift, short_commit, when
 from reportgen.archive.records import Catalog, Run, Trend
 from reportgen.core.text import one_line
@@ -23,6 +24,7 @@ _STRIP_RUNS = 60
 _MOST_MARKS = 8
 _MOST_LINKS = 60
 _CHARTS_IN_A_ROW = 3
+_COLOURS = {"good": palette.GREEN, "error": palette.RED, "warning": palette.ORANGE, "info": palette.GREY}
 
 
 class Extent(NamedTuple):
@@ -70,7 +72,8 @@ class Series:
 
     def __init__(self, catalog: Catalog, drawn: Collection[str] = ()) -> None:
         """`drawn` holds the paths of the pages of its JSON runs."""
-        self.catalog, self._drawn = catalog, drawn
+        self.catalog, self._drawn = per_rank(catalog), drawn
+        self.baseline = baseline_of(catalog)
         self.slug = layout.slug(catalog.series)
         self.head = history.head(catalog.runs)
         self.sections = len({each.section for each in catalog.trends.values()})
@@ -128,10 +131,6 @@ class SeriesView:
             and len(self.series.catalog.trends) <= self.extent.charts
             and len(self.series.nights) <= self.extent.nights
         )
-
-    @cached_property
-    def baseline(self) -> Run | None:
-        return baseline_of(self.series.catalog)
 
     @property
     def charted(self) -> Sequence[Run]:
@@ -210,9 +209,8 @@ class SeriesView:
         return [(date, _tip(run), self.href(run)) for date, run in zip(dates, self.charted, strict=True)]
 
     def strip(self) -> svg.Child:
-        colours = {"pass": palette.GREEN, "fail": palette.RED, None: palette.GREY}
         cells = [
-            Cell(_tip(run), self.href(run), colours[run.verdict], run.verdict != "pass")
+            Cell(_tip(run), self.href(run), _COLOURS[run.state.tone], run.verdict != "pass")
             for run in self.recent
         ]
         return strip(cells, "The verdicts of the latest runs, oldest first")
@@ -238,7 +236,7 @@ class SeriesView:
 
     def _summary(self, run: Run) -> str:
         parts = [] if run.has_report else ["Its report was pruned" if run.pruned else "Its report is missing"]
-        if run is self.baseline:
+        if run is self.series.baseline:
             parts.append("The baseline")
         if run.accepted:
             parts.append(": ".join(filter(None, ["Accepted", one_line(run.accepted.reason, 200)])))
@@ -253,9 +251,8 @@ def _group(section: str, panels: list[Panel]) -> Group:
 
 
 def verdict_cell(run: Run) -> Text:
-    if run.verdict is None:
-        return Text("Unreadable", "warning")
-    return Text("✓\u00a0Pass", "good") if run.verdict == "pass" else Text("✕\u00a0Fail", "error")
+    word, tone = state = run.state
+    return Text(f"{state.sign}\u00a0{word}".lstrip(), "" if tone == "info" else tone)
 
 
 def overview(everything: Sequence[Series], linked: Sequence[Series]) -> Table[Series]:
@@ -278,5 +275,4 @@ def overview(everything: Sequence[Series], linked: Sequence[Series]) -> Table[Se
 
 
 def _tip(run: Run) -> str:
-    verdict = {"pass": "passed", "fail": "failed", None: "unreadable"}[run.verdict]
-    return " · ".join(filter(None, [when(run), run.commit and short_commit(run.commit), verdict]))
+    return " · ".join(filter(None, [when(run), run.commit and short_commit(run.commit), run.state.word]))

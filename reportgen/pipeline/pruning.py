@@ -1,5 +1,6 @@
 """Deletes old reports from an archive. Their metrics and verdicts stay."""
 
+import errno
 from collections.abc import Collection, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -7,12 +8,27 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from reportgen.archive import layout, store
-from reportgen.archive.good_runs import baseline_of
-from reportgen.archive.reader import find_run, is_intact, select_series
+import msgspec
+from msgspec.structs import replace
+
+from reportgen.archive import layout
+from reportgen.archive.baseline import baseline_of
+from reportgen.archive.catalog import keeping
+from reportgen.archive.reader import (
+    by_slug,
+    find_run,
+    is_intact,
+    judged_sections,
+    require_archive,
+    select_series,
+)
 from reportgen.archive.records import Catalog, Run
+from reportgen.core.stored import read_bytes
 from reportgen.core.text import one_line
-from reportgen.errors import UsageError
+from reportgen.errors import ReportgenError, UsageError
+from reportgen.files import write_atomically
+from reportgen.judge.baseline import for_verdicts
+from reportgen.pipeline.archiving import delete, locked, publish
 
 
 @dataclass(frozen=True)
@@ -41,11 +57,9 @@ class Expired(NamedTuple):
     """Why it stays all the same. Empty if it goes."""
 
 
-def prune(
-    pages: store.Pages, folder: Path, policy: Policy, series: str | None = None, *, dry_run: bool = False
-) -> list[Expired]:
-    store.require_archive(folder)
-    with nullcontext() if dry_run else store.locked(folder):
+def prune(folder: Path, policy: Policy, series: str | None = None, *, dry_run: bool = False) -> list[Expired]:
+    require_archive(folder)
+    with nullcontext() if dry_run else locked(folder):
         catalogs = select_series(folder, series)
         named = {run.path for reference in policy.spare for run in _named(catalogs, reference)}
         expired, forgotten = [], []
@@ -56,9 +70,10 @@ def prune(
             if policy.drops_series(catalog):
                 forgotten += [*going, *(run for run in catalog.runs if run.pruned)]
             elif not dry_run:
-                store.drop_reports(folder, catalog, going)
+                for run in going:
+                    _drop_report(folder, catalog, run)
         if not dry_run:
-            store.remove(pages, folder, forgotten)
+            publish(folder, by_slug(folder), forgotten)
     return expired
 
 
@@ -84,3 +99,35 @@ def _expired(folder: Path, catalog: Catalog, policy: Policy, named: set[str]) ->
             yield Expired(run, "it is not the file that the archive stored")
         else:
             yield Expired(run, "")
+
+
+def _drop_report(folder: Path, catalog: Catalog, run: Run) -> None:
+    """Replaces it with a small file of all that trends and verdicts need."""
+    readable = run.verdict and not run.missing
+    sections = tuple(map(for_verdicts, judged_sections(folder, run))) if readable else ()
+    report, path = folder / run.path, folder / (run.path + layout.PRUNED)
+    content = msgspec.json.encode(replace(keeping(catalog, lambda each: each is run), sections=sections))
+    try:
+        write_atomically(path, content)
+    except ReportgenError as error:
+        if not _is_room_for(report, error):
+            raise
+        _write_in_room_of(report, path, content)
+    delete(report)
+
+
+def _is_room_for(report: Path, error: ReportgenError) -> bool:
+    """Whether the disk is full, and deleting the report would free its blocks. A backup's hard link keeps them."""
+    is_full = getattr(error.__context__, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+    return is_full and report.exists() and report.stat().st_nlink == 1
+
+
+def _write_in_room_of(report: Path, path: Path, content: bytes) -> None:
+    """Until the file is written, the catalog still has the run's metrics."""
+    whole = read_bytes(report, "fix that and try again")
+    delete(report)
+    try:
+        write_atomically(path, content)
+    except ReportgenError:
+        write_atomically(report, whole, durable=False)
+        raise
