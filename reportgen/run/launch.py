@@ -6,14 +6,14 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from reportgen.errors import UsageError, reason
 from reportgen.run.journal import VARIABLE
 
-_SITE = Path(__file__).with_name("site")
+_HERE = Path(__file__).parent
 _PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 
 
@@ -39,31 +39,37 @@ def launch(
 ) -> int:
     """Returns the exit code, which is minus the number of a signal that ended it."""
     environment = os.environ | {
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(_SITE), os.environ.get("PYTHONPATH")])),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(_HERE / "site"), os.environ.get("PYTHONPATH")])),
         VARIABLE: json.dumps({"folder": str(journals), "steps": steps, "stop": stop, "baselines": baselines}),
     }
     try:
         script = subprocess.Popen(command, env=environment, close_fds=False)
     except OSError as error:
         raise UsageError(f"{command[0]}: cannot be started: {reason(error)}") from None
-
-    def pass_on(number: int, _: object) -> None:
-        if not _is_from_terminal(number):
-            script.send_signal(number)
-
-    numbers = [getattr(signal, name) for name in _PASSED_ON if hasattr(signal, name)]
-    handlers = {number: signal.signal(number, pass_on) for number in numbers}
-    try:
+    with _signals_passed_on(script.pid):
         return script.wait()
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
 
 
-def _is_from_terminal(number: int) -> bool:
-    """A terminal sends Ctrl-C to the script too, and a second one would cut its clean-up short."""
-    if sys.platform == "win32":
-        return number == signal.SIGINT
-    with suppress(OSError), Path("/dev/tty").open("rb", buffering=0) as terminal:
-        return number in (signal.SIGINT, signal.SIGQUIT) and os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    return False
+@contextmanager
+def _signals_passed_on(script: int) -> Iterator[None]:
+    with ExitStack() as stack:
+        if sys.platform == "win32":
+            # The console sends Ctrl-C to the script too, and there is no other signal to catch.
+            stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN))
+        else:
+            numbers = [signal.Signals[name] for name in _PASSED_ON]
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+            # Without our name in its command line, `pkill -f reportgen` does not look like a signal to everyone.
+            line = [sys.executable, "-IS", "relay.py", *map(str, [script, *numbers])]
+            relay = stack.enter_context(subprocess.Popen(line, cwd=_HERE, stdin=subprocess.PIPE, bufsize=0))
+            stack.callback(relay.kill)
+
+            def tell(number: int, _: object) -> None:
+                assert relay.stdin
+                with suppress(BrokenPipeError):
+                    relay.stdin.write(bytes([number]))
+
+            for number in numbers:
+                stack.callback(signal.signal, number, signal.signal(number, tell))
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        yield

@@ -91,16 +91,38 @@ def test_running_out_of_memory_is_named_with_its_line_and_the_traceback_is_the_s
     assert build_section({"collector": "run", "path": "kept"}, base=tmp_path).metrics["steps"].value == 17
 
 
+COUNTS_SIGNALS = """\
+import os, signal, sys, time
+{start}
+got = []
+signal.signal(signal.{name}, lambda *_: got.append(1))
+time.sleep(0.3)
+print(flush=True)
+while not got:
+    time.sleep(0.01)
+time.sleep(0.6)
+sys.exit(10 + len(got))
+"""
+
+
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
-@pytest.mark.parametrize("name", ["SIGTERM", "SIGUSR1"])
-def test_a_signal_reaches_the_script(tmp_path, name):
-    script = f"import signal, sys\nsignal.signal(signal.{name}, lambda *_: sys.exit(5))\nprint(flush=True)\ninput()"
-    (tmp_path / "job.py").write_text(script, encoding="utf-8")
+@pytest.mark.parametrize(
+    ("name", "send", "start"),
+    [
+        ("SIGTERM", "kill", ""),
+        ("SIGUSR1", "kill", ""),
+        ("SIGTERM", "killpg", ""),
+        ("SIGINT", "killpg", ""),
+        ("SIGTERM", "killpg", "os.setpgrp()"),
+    ],
+)
+def test_a_signal_to_the_command_or_to_its_group_reaches_the_script_once(tmp_path, name, send, start):
+    (tmp_path / "job.py").write_text(COUNTS_SIGNALS.format(name=name, start=start), encoding="utf-8")
     command = [sys.executable, "-m", "reportgen", "run", "job.py"]
-    with subprocess.Popen(command, cwd=tmp_path, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as running:
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, start_new_session=True) as running:
         running.stdout.readline()
-        running.send_signal(getattr(signal, name))
-        assert running.wait(timeout=120) == 5
+        getattr(os, send)(running.pid, getattr(signal, name))
+        assert running.wait(timeout=120) == 10 + 1
     assert reportgen.load(tmp_path / "report.html").verdict == "fail"
 
 
