@@ -2,6 +2,7 @@
 
 import mmap
 import tempfile
+import threading
 
 import numpy as np
 import pytest
@@ -23,12 +24,29 @@ def test_columns_on_disk_give_the_same_facts(tmp_path, monkeypatch):
     assert [read(path) for path in paths] == in_memory
 
 
+def test_a_second_thread_gives_the_same_facts_and_is_not_used_with_columns_on_disk(tmp_path, monkeypatch):
+    paths, threads, detail = [EXAMPLE, save(tmp_path, everything())], [], tasks.detail
+    alone = [read(path) for path in paths]
+
+    def watched(rank, bars):
+        threads.append(threading.current_thread())
+        return detail(rank, bars)
+
+    monkeypatch.setattr(tasks, "_WORTH_A_THREAD_EVENTS", 0)
+    monkeypatch.setattr(tasks, "detail", watched)
+    assert [read(path, cores=2) for path in paths] == alone
+    assert threads and threading.current_thread() not in threads
+    monkeypatch.setattr(disk, "LARGE_BYTES", 200)
+    read(EXAMPLE, cores=2)
+    assert threads[-1] is threading.current_thread()
+
+
 def test_what_the_analysis_keeps_goes_to_disk_and_no_file_outlives_it(monkeypatch):
     monkeypatch.setattr(disk, "LARGE_BYTES", 200)
     bases, summarise = [], tasks.summarise
 
-    def watched(rank, bars):
-        summary = summarise(rank, bars)
+    def watched(rank, *others):
+        summary = summarise(rank, *others)
         kept = (rank.trace.host.start, rank.run.host_step, rank.run.host_called, rank.busy.start)
         bases.extend(type(column.base) for column in kept)
         return summary

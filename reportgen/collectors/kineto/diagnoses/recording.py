@@ -30,7 +30,7 @@ def _time(nanoseconds: int) -> str:
 
 
 def _has_no_work(file: File) -> bool:
-    return not (file.totals["cpu_ops"].whole or file.row.idle)
+    return not (file.has_operators or file.row.idle)
 
 
 def lacks_many_kernels(file: File) -> bool:

@@ -82,10 +82,10 @@ def _merged(options: KinetoOptions, job: Job) -> tuple[list[Task], Merged, dict[
     for done, result in enumerate(summaries(tasks, job), 1):
         if isinstance(result, Unreadable):
             merged.unreadable.append(result)
-        for file, parts, drawing in () if isinstance(result, Unreadable) else result:
-            merged.add(file, parts)
+        for file, totals, parts, drawing in () if isinstance(result, Unreadable) else result:
+            merged.add(file, totals, parts)
             # A timeline holds step numbers, so it does not serve for a file whose steps were numbered anew.
-            if drawing and merged.files[-1] is file and len(drawings) < MOST_DRAWN_RANKS:
+            if drawing and merged.files[-1].steps is file.steps and len(drawings) < MOST_DRAWN_RANKS:
                 drawings[file.row.file] = drawing
         if len(tasks) > 1:
             job.progress(f"{done} of {len(tasks)} traces")
@@ -123,5 +123,5 @@ def _drawings(
     for result in summaries(again, job):
         if isinstance(result, Unreadable):
             raise InputError(f"{result.name} changed while it was being read; run again once it is whole")
-        known = known | {file.row.file: drawing for file, _, drawing in result if drawing}
+        known = known | {file.row.file: drawing for file, *_, drawing in result if drawing}
     return [known[file.row.file] for file in files]

@@ -175,7 +175,7 @@ def assemble(
         rank_count=len(merged.by_rank),
         step_count=len(across.numbers),
         samples=merged.samples,
-        cpu_self_us=round(sum(file.totals["cpu_self_us"].whole for file in merged.files), 3),
+        cpu_self_us=round(merged.totals["cpu_self_us"].whole, 3),
         device_us=round(sum(kernel.total_us for kernel in merged[KERNELS]), 3),
         split=split_of(np.sum([file.steps.split_us.sum(axis=0) for file in merged.files], axis=0)),
         idle=Idle(*np.sum(idles, axis=0).round(3).tolist()) if idles else None,

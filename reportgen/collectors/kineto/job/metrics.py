@@ -1,7 +1,6 @@
 """What a comparison of runs needs: metrics with their spread, breakdowns and conditions."""
 
 import math
-from collections import defaultdict
 from dataclasses import replace
 from hashlib import sha256
 from operator import attrgetter
@@ -128,22 +127,16 @@ def specs(merged: Merged, facts: KinetoFacts) -> dict[str, MetricSpec]:
 
 
 def _totals(merged: Merged, facts: KinetoFacts) -> dict[str, Sampled]:
-    found = {}
-    for name in dict.fromkeys(name for file in merged.files for name in file.totals):
-        totals = [(file.steps.numbers, file.totals[name]) for file in merged.files if name in file.totals]
-        by_step: dict[int, float] = defaultdict(float)
-        for numbers, total in totals:
-            for step, value in zip(numbers, total.by_step.tolist(), strict=False):
-                by_step[step] += value
-        outside = sum(total.whole - float(total.by_step.sum()) for _, total in totals)
-        found[name] = Sampled(
-            round(sum(total.whole for _, total in totals), 3),
+    return {
+        name: Sampled(
+            round(total.whole, 3),
             steps=facts.step_count or None,
-            spread=_spread(list(by_step.values())),
+            spread=_spread(list(total.by_step.values())),
             total=True,
-            outside_steps=round(outside, 3) if facts.step_count else 0,
+            outside_steps=round(total.outside_steps, 3) if facts.step_count else 0,
         )
-    return found
+        for name, total in merged.totals.items()
+    }
 
 
 def _unprofiled(merged: Merged, across: RankComparison, step_us: float | None) -> float | Sampled | None:

@@ -214,8 +214,8 @@ def _pipeline(merged: Merged) -> Pipeline | None:
 def _activities(files: list[File]) -> dict[str, float]:
     mean: dict[str, float] = Counter()  # type: ignore[assignment]
     for file in files:
-        for name, time in file.activities.items():
-            mean[name] += time / len(files)
+        for name, time in zip(*file.activities, strict=True):
+            mean[name] += float(time) / len(files)
     return mean
 
 

@@ -18,7 +18,7 @@ from reportgen.collectors.kineto.read import ranks_in, read_trace
 from reportgen.collectors.kineto.read.disk import set_aside, uses_disk
 from reportgen.collectors.kineto.tables import TABLES
 from reportgen.collectors.kineto.tables.detail import detail
-from reportgen.collectors.kineto.tables.files import File, Unreadable, file_of
+from reportgen.collectors.kineto.tables.files import File, Total, Unreadable, file_of, totals_of
 from reportgen.collectors.kineto.tables.table import Part
 from reportgen.core.garbage import no_cycle_search
 from reportgen.core.limits import Limits
@@ -56,6 +56,7 @@ class Drawing(NamedTuple):
 
 class Summary(NamedTuple):
     file: File
+    totals: dict[str, Total]
     parts: dict[str, Part]
     """By table."""
     drawing: Drawing | None
@@ -144,8 +145,8 @@ def summarise(rank: RankModel, bars: int, cores: int = 1) -> Summary:
     def draw() -> Drawing | None:
         return Drawing(stage(partial(detail, bars=bars)), stage(plan_for)) if bars else None
 
-    def tabulate() -> tuple[File, dict[str, Part]]:
-        return stage(file_of), {table.name: stage(table.of) for table in ALL_TABLES}
+    def tabulate() -> tuple[File, dict[str, Total], dict[str, Part]]:
+        return stage(file_of), stage(totals_of), {table.name: stage(table.of) for table in ALL_TABLES}
 
     # With columns on disk, only one stage at a time may hold its own in memory.
     if cores < 2 or rank.trace.tallies.events < _WORTH_A_THREAD_EVENTS or uses_disk():

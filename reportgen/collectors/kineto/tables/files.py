@@ -4,7 +4,7 @@ import re
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -65,6 +65,27 @@ class Total(NamedTuple):
     by_step: Array
 
 
+@dataclass
+class JobTotal:
+    """Of all files."""
+
+    whole: float = 0
+    outside_steps: float = 0
+    by_step: Counter[int] = field(default_factory=Counter)
+
+    def add(self, total: Total, steps: list[int]) -> None:
+        self.whole += total.whole
+        self.outside_steps += total.whole - float(total.by_step.sum())
+        self.by_step.update(dict(zip(steps, total.by_step.tolist(), strict=False)))
+
+
+class Activities(NamedTuple):
+    """The time per step of a file's largest operators, kernels and annotations."""
+
+    names: tuple[str, ...]
+    times_us: Array
+
+
 class MissingKernels(NamedTuple):
     lost: int
     launches: int
@@ -74,15 +95,16 @@ class MissingKernels(NamedTuple):
 
 @dataclass(frozen=True)
 class File:
+    """This is all that grows with the number of ranks, so it is kept small."""
+
     row: Rank
     source: Source
     header: Header
     steps: StepTable
     whole: Split
     """From its first device event to its last, summed over its devices."""
-    totals: dict[str, Total]
-    activities: dict[str, float]
-    """The time per step of its largest operators, kernels and annotations."""
+    has_operators: bool
+    activities: Activities
     waits: Waits
     outside_us: float
     """The wait of its first step for earlier device work that is not in the file."""
@@ -105,6 +127,7 @@ class Merged(Tables):
         super().__init__(tables)
         self.files: list[File] = []
         self.by_rank: dict[int, list[File]] = {}
+        self.totals: dict[str, JobTotal] = defaultdict(JobTotal)
         self.unreadable: list[Unreadable] = []
         self.skipped: list[tuple[str, Role]] = []
         """Files that are no rank of the job, and were not read."""
@@ -115,7 +138,7 @@ class Merged(Tables):
     def samples(self) -> int:
         return sum(len(file.steps.wall_us) for file in self.files)
 
-    def add(self, file: File, parts: Mapping[str, Part]) -> None:
+    def add(self, file: File, totals: Mapping[str, Total], parts: Mapping[str, Part]) -> None:
         earlier = self.by_rank.setdefault(file.row.rank, [])
         if not all(_is_another_cycle(file, each) for each in earlier):
             self.duplicates.append(file.row)
@@ -125,9 +148,11 @@ class Merged(Tables):
             # Steps that are only counted go on from those of the rank's earlier files.
             numbers, marked = ([before + number for number in each] for each in (steps.numbers, steps.marked))
             file = replace(file, steps=replace(steps, numbers=numbers, marked=frozenset(marked)))
+        for name, total in totals.items():
+            self.totals[name].add(total, file.steps.numbers)
         # Every rank has much the same long kernel names, and each arrives as a copy.
-        for name in list(file.activities):
-            file.activities[sys.intern(name)] = file.activities.pop(name)
+        names, times = file.activities
+        file = replace(file, activities=Activities(tuple(map(sys.intern, names)), times))
         self.files.append(file)
         earlier.append(file)
         for name, part in parts.items():
@@ -156,12 +181,14 @@ def file_of(rank: RankModel) -> File:
         header=trace.header,
         steps=steps,
         whole=Split(*map(us, np.sum([use.whole for use in rank.uses], axis=0))),
-        totals=_totals(rank),
-        activities=dict(largest_us),
+        has_operators=bool(run.is_operator.any()),
+        activities=Activities(tuple(largest_us), np.fromiter(largest_us.values(), float)),
         waits=waits(run, rank.uses),
         outside_us=max(run.outside_end - found.start[0], 0) / 1000 if found.numbers else 0,
         cut_off=trace.cut_off,
-        tallies=replace(trace.tallies, unread=unread, arguments={}, counters={}, thread_names={}),
+        tallies=replace(
+            trace.tallies, categories=Counter(), unread=unread, arguments={}, counters={}, thread_names={}
+        ),
         corrections=rank.corrections,
         missing=_missing_kernels(run, rank.corrections.untimed),
     )
@@ -195,7 +222,7 @@ def _launches(run: Linked) -> Launches | None:
     )
 
 
-def _totals(rank: RankModel) -> dict[str, Total]:
+def totals_of(rank: RankModel) -> dict[str, Total]:
     """By metric. Those that this trace cannot measure are missing."""
     run, uses, gaps, work, turns = rank.run, rank.uses, rank.gaps, rank.trace.work, rank.run.step_turns
 
