@@ -226,3 +226,55 @@ def test_frozen_parameters_cost_the_optimiser_nothing():
     model = nn.Sequential(nn.Linear(64, 64, bias=False).requires_grad_(False), nn.Linear(64, 16, bias=False))
     at_peak = partition(model, meta(1, 64), mode="train", optimizer="adam").memory.at_peak
     assert (at_peak["optimizer"], at_peak["temporaries"]) == (2 * 64 * 16 * 4, 64 * 16 * 4)
+
+
+def _with_a_queue(model, x):
+    y = model.linear(x)
+    return (y @ torch.cat([y, model.queue]).T).exp()
+
+
+GROWING = {
+    "pairs with a queue of keys": (_with_a_queue, 8),
+    "pairs": (lambda model, x: (model.linear(x) @ x.T).exp(), 1),
+    "half of the batch": (lambda model, x: model.linear(x[: len(x) // 2]).repeat(1, 50).exp(), 8),
+    "half of an odd batch": (lambda model, x: model.linear(x[: len(x) // 2]).repeat(1, 50).exp(), 3),
+    "a padded batch": (lambda model, x: model.linear(F.pad(x, (0, 0, 0, -len(x) % 8))).exp(), 12),
+    "two views of each sample": (lambda model, x: torch.mul(*model.linear(x).chunk(2)).exp(), 8),
+}
+
+
+@pytest.mark.parametrize("name", GROWING)
+def test_the_largest_batch_fills_the_memory_when_it_is_captured(name):
+    forward, given = GROWING[name]
+    model = Fn(forward, linear=nn.Linear(64, 64), queue=torch.zeros(16, 64))
+
+    def memory(batch):
+        return partition(model, meta(batch, 64), mode="train", device_memory="4 MiB").memory
+
+    found = memory(given).batch
+    assert found.exact and memory(found.largest // 2 * 2).peak_bytes == pytest.approx(2**22, rel=0.01)
+
+
+def test_a_model_that_takes_few_more_samples_still_gets_a_largest_batch():
+    model = Fn(lambda model, x: x + model.rows[: len(x)], rows=torch.zeros(9, 64))
+    assert (
+        partition(model, meta(8, 64), device_memory="1 MiB").memory.batch.largest == (2**20 - 9 * 256) // 512
+    )
+
+
+@pytest.mark.parametrize("mode", ["eval", "train"])
+def test_a_table_in_a_plain_attribute_takes_as_much_memory_as_in_a_buffer(mode):
+    def peak(is_buffer):
+        model = Fn(lambda model, x: model.linear(x) * model.table[: len(x)], linear=nn.Linear(64, 64))
+        (model.register_buffer if is_buffer else model.__setattr__)("table", torch.zeros(4096, 64))
+        return partition(model, meta(8, 64), mode=mode).memory.peak_bytes
+
+    assert peak(False) == peak(True)
+
+
+def test_an_example_that_is_a_slice_does_not_bend_the_growth():
+    whole, part = (
+        partition(nn.Tanh(), x, device_memory="1 MiB").memory.batch
+        for x in (meta(3, 64), meta(3, 256)[:, :64])
+    )
+    assert part == whole and part.largest == 2**20 // 512

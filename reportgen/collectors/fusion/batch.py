@@ -1,4 +1,4 @@
-"""The largest batch that fits in a device's memory, from runs at two small batches."""
+"""The largest batch that fits in a device's memory, from runs at a few small batches."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
@@ -15,7 +15,10 @@ from reportgen.collectors.fusion.trace import Allocation, Trace
 from reportgen.errors import InputError
 
 Shape = tuple[int, ...]
+TraceAt = Callable[[Sequence[Shape]], Trace | None]
+"""Runs the model on inputs of other shapes, and gives None if that fails."""
 _LARGEST = 2**40
+_LONGEST_STEP = 8
 _ROLES_OF_ANY_BATCH = ("weights", "optimizer", "gradients")
 
 
@@ -31,12 +34,9 @@ class _Growth(NamedTuple):
 
 
 def find_largest_batch(
-    trace: Trace,
-    shapes: Sequence[Shape],
-    trace_at: Callable[[Sequence[Shape]], Trace | None],
-    options: FusionOptions,
+    trace: Trace, shapes: Sequence[Shape], trace_at: TraceAt, options: FusionOptions
 ) -> None:
-    """Notes it in `trace`. `trace_at` runs the model on inputs of other shapes, and gives None if that fails."""
+    """Notes it in `trace`. It stays unknown if the model takes no other batch."""
     capacity, shape = memory_bytes_of(options.hardware, options), next(filter(None, shapes), ())
     if options.batch_dim is not None and options.batch_dim >= len(shape):
         raise InputError(
@@ -44,8 +44,17 @@ def find_largest_batch(
         )
     if not capacity or not shape:
         return
-    growth = cache(lambda dim: _growth(trace, shapes, dim, trace_at, options))
     allocations = allocations_of(trace, options)
+
+    @cache
+    def growth(dim: int) -> _Growth | None:
+        # Models halve their batch or round it up, and a power of two as the step keeps the remainder.
+        step = min(2 ** max(shape[dim].bit_length() - 1, 0), _LONGEST_STEP)
+        tries = (
+            _growth(allocations, shapes, dim, each, trace_at, options) for each in dict.fromkeys((step, 1))
+        )
+        return next(filter(None, tries), None)
+
     usable = capacity - allowed_bytes(capacity, allocations, options)
     fixed = [
         each for each in allocations if each.role in _ROLES_OF_ANY_BATCH or each.born == len(trace.calls)
@@ -90,28 +99,34 @@ def _sequences(trace: Trace) -> set[tuple[int, int]]:
 
 
 def _growth(
-    trace: Trace,
+    allocations: Sequence[Allocation],
     shapes: Sequence[Shape],
     dim: int,
-    trace_at: Callable[[Sequence[Shape]], Trace | None],
+    step: int,
+    trace_at: TraceAt,
     options: FusionOptions,
 ) -> _Growth | None:
-    """None if the model does not run at another size."""
-    given = next(filter(None, shapes))[dim]
-    earlier, found = allocations_of(trace, options), None
-    # A batch of one often takes a shorter way, such as a reshape that copies nothing.
-    for size in (given + 1, given + 2) if given == 1 else (given + 1,):
+    """None if the model does not run at a larger size."""
+    size = given = next(filter(None, shapes))[dim]
+    runs = [allocations]
+    while True:
+        size += step
         # Other inputs may have the batch elsewhere, as the state of a recurrent layer and a padding mask do.
         ways = dict.fromkeys(
             tuple(_resized(each, dims, given, size) for each in shapes) for dims in ([dim], [dim, 0, 1])
         )
         if (larger := next(filter(None, map(trace_at, ways)), None)) is None:
             return None
-        later, found = allocations_of(larger, options), _Growth(larger, size)
-        if [(each.born, each.died) for each in earlier] == [(each.born, each.died) for each in later]:
-            return _with_peaks(found, earlier, later)
-        earlier = later
-    return found
+        later = allocations_of(larger, options)
+        is_alike = [(each.born, each.died) for each in runs[-1]] == [(each.born, each.died) for each in later]
+        runs.append(later)
+        if is_alike and (fitted := _fitted(_Growth(larger, size), step, runs)):
+            return fitted
+        if not is_alike and size != 2:
+            return _Growth(larger, size)
+        if size == given + step:
+            # The given run can be the odd one: a batch of one takes shorter ways, and an input may be a slice.
+            del runs[0]
 
 
 def _resized(shape: Shape, dims: Sequence[int], given: int, size: int) -> Shape:
@@ -120,18 +135,21 @@ def _resized(shape: Shape, dims: Sequence[int], given: int, size: int) -> Shape:
     return shape if dim is None else (*shape[:dim], size, *shape[dim + 1 :])
 
 
-def _with_peaks(growth: _Growth, earlier: Sequence[Allocation], later: Sequence[Allocation]) -> _Growth:
-    """`later` are the allocations of the larger run, and `earlier` the same ones at one sample fewer."""
-    batch, calls = growth.size, len(growth.larger.calls)
-    before, after = (np.array([each.size_bytes for each in run], np.float64) for run in (earlier, later))
-    # Each grows in a straight line, or with the square of the batch, as a matrix of all pairs does.
-    square = (after * (batch - 1) ** 2 == before * batch**2) & (after > 0)
-    per_pair = alive_bytes(later, calls, np.where(square, after / batch**2, 0))
-    per_sample = alive_bytes(later, calls, np.where(square, 0, after - before))
-    at_batch = alive_bytes(later, calls, np.where(square, 0, after))
-    return growth._replace(
-        peak_at=lambda size: float(
-            (at_batch + per_sample * (size - batch) + per_pair * float(size) ** 2).max()
-        ),
-        is_linear=not square.any(),
-    )
+def _fitted(growth: _Growth, step: int, runs: Sequence[Sequence[Allocation]]) -> _Growth | None:
+    """`runs` hold the same allocations at sizes `step` apart, up to that of `growth`. None asks for a third."""
+    sizes = np.array([[each.size_bytes for each in run] for run in runs], np.float64)
+    first, last = sizes[0], sizes[-1]
+    # Two runs show only what stays as it is and what grows in proportion.
+    if len(runs) == 2 and not np.all((last == first) | (last * (growth.size - step) == first * growth.size)):
+        return None
+    slope, bend = (last - first) / (len(runs) - 1), np.diff(sizes, 2, axis=0).sum(axis=0)
+    # A matrix of all pairs of samples bends upwards. If anything bends downwards, the cause is rounding.
+    is_linear = not bend.any() or bend.min() < 0
+    parts = (last, slope, 0 * bend) if is_linear else (last, slope + bend, bend / 2)
+    alive, rise, curve = (alive_bytes(runs[-1], len(growth.larger.calls), each) for each in parts)
+
+    def peak_at(size: int) -> float:
+        steps = (size - growth.size) / step
+        return float((alive + rise * steps + curve * steps**2).max())
+
+    return growth._replace(peak_at=peak_at, is_linear=is_linear)

@@ -113,7 +113,11 @@ class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
         if result is NotImplemented or self._is_opened(func, named, cost):
             with self, sdpa_kernel(SDPBackend.MATH):
                 return func.decompose(*args, **kwargs)
+        allocated = len(self.trace.allocations)
         outputs = self._outputs(func, args, kwargs, held, result, place)
+        if args and _stays_real(args[0], func) and aten.is_view(Call(str(func), named, outputs)):
+            # The fake view of a real tensor has memory of its own, which a real one would not take.
+            del self.trace.allocations[allocated:]
         if outputs or aten.works_without_result(str(func), named):
             self._append(str(func), named, outputs, place, cost)
         return result
@@ -264,6 +268,11 @@ def _given(origin: Origin, held: Held, trace: Trace) -> Content:
         return held.holding(assumed_input(name, held.value) if is_input else held.real())
 
     return Content(Basis.ASSUMED, assumed)
+
+
+def _stays_real(argument: object, func: Any) -> bool:
+    """A tensor in a plain attribute or a global, and not one that `torch.tensor` hands over to become fake."""
+    return type(argument) is torch.Tensor and not is_sparse(argument) and "lift_fresh" not in str(func)
 
 
 def _is_float(tensor: torch.Tensor) -> bool:
