@@ -43,6 +43,17 @@ def broken():
 def quits():
     raise SystemExit(0)
 
+def tied(way):
+    # Reading a value rules out a build on the meta device.
+    size = int(torch.tensor([4, 4]).sum())
+    model = nn.Sequential(*(nn.Linear(size, size, bias=False) for _ in range(3)))
+    weight = nn.Parameter(torch.zeros(size, size))
+    view = weight.T if way == "viewed" else None
+    model[0].weight = weight
+    model[1].weight = nn.Parameter(weight.data) if way == "memory" else weight
+    weight.requires_grad = way != "frozen"
+    return model
+
 number = 3
 """
 
@@ -208,3 +219,10 @@ def test_what_cannot_be_captured_is_refused_by_name():
             partition(model, torch.zeros(4))
     with pytest.raises(ReportgenError, match="strategy"):
         partition(nn.Tanh(), torch.zeros(4), strategy="best")
+
+
+@pytest.mark.parametrize("way", ["object", "memory", "viewed", "frozen"])
+def test_weights_stay_tied_and_frozen_in_a_model_that_needs_real_constants(folder, way):
+    metrics = collected("net.py:tied", folder, args=[way], inputs=INPUTS, mode="train").metrics
+    # Three products forward. Backward, one for each trained weight and each input that leads to one.
+    assert (metrics["parameters"], metrics["macs"]) == (2 * 64, (4 if way == "frozen" else 8) * 4 * 64)

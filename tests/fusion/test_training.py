@@ -253,3 +253,24 @@ def test_inference_frees_each_activation_after_its_reader():
     for given in ((model, X), (torch.export.export(model, (X,)),)):
         memory = partition(*given).memory
         assert (memory.at_peak, memory.peak_name) == (expected, "1")
+
+
+class _FrozenBackbone(nn.Sequential):
+    def train(self, mode=True):
+        super().train(mode)
+        self[0].eval().requires_grad_(False)
+        return self
+
+
+def test_a_model_that_keeps_a_part_frozen_in_its_own_train_method_is_followed():
+    backbone = nn.Sequential(nn.Conv2d(4, 16, 3), nn.BatchNorm2d(16), nn.Dropout())
+    model, x = _FrozenBackbone(backbone, nn.Conv2d(16, 2, 1)), torch.zeros(2, 4, 16, 16)
+    result = partition(model, x, mode="train", hardware="xeon-8480")
+    assert backbone.training and backbone[0].weight.requires_grad
+    assert result.totals.macs == counted_training_macs(model, x)
+    assert not any(each.phase == "backward" for each in result.operators if each.module.startswith("0."))
+
+
+def test_a_train_method_that_is_a_training_loop_is_not_needed():
+    model = type("Learner", (nn.Dropout,), {"train": lambda self, loader, epochs: None})()
+    assert len(partition(nn.Sequential(model, nn.ReLU()), torch.zeros(4)).operators) == 1

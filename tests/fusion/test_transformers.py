@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from reportgen.errors import ReportgenError
@@ -163,3 +165,18 @@ def test_decode_does_not_depend_on_routing_every_prompt(monkeypatch):
         cache = model(tokens(16, 40)).past_key_values
     assert result.totals.macs == counted_macs(model, input_ids=tokens(16, 1), past_key_values=cache)
     assert (result.totals, result.memory.peak_bytes) == (whole.totals, whole.memory.peak_bytes)
+
+
+class _Recurrent(torch.nn.Linear):
+    """Keeps its state in float32, as state-space models do."""
+
+    config = SimpleNamespace(use_cache=True)
+
+    def forward(self, input_ids, use_cache, cache_params=None):
+        new = self.weight[input_ids].sum(1).float()
+        return {"cache_params": new if cache_params is None else cache_params + new}
+
+
+def test_a_cache_keeps_the_dtype_that_the_model_gave_it():
+    result = partition(_Recurrent(4, 8), decode={"batch": 2, "context": 3}, dtype="bfloat16")
+    assert result.facts.capture.inputs == ("int64[2, 1]", "float32[2, 4]")

@@ -78,12 +78,14 @@ class FakeCopy:
         self._owners: defaultdict[object, list[torch.Tensor]] = defaultdict(list)
         self._tied: set[int] = set()
         self.model = self._copied(model)
-        for module in self.model.modules():
-            # Not train(), which the module of an exported program refuses.
-            module.training = self._training
+        self._set_mode()
         self._given = example.tensors()
         sized = zip(self._given, shapes or example.shapes, strict=True)
-        self.example = example.with_tensors([self._fake(tensor, shape) for (_, tensor), shape in sized])
+        # A cache has the dtypes that the model gave it, such as float32 for a recurrent state.
+        dtype = None if options.decode else self._dtype
+        self.example = example.with_tensors(
+            [self._fake(tensor, shape, dtype) for (_, tensor), shape in sized]
+        )
 
     @property
     def inputs(self) -> list[torch.Tensor]:
@@ -108,6 +110,16 @@ class FakeCopy:
             yield fake, Origin("input", keyword, original)
         yield from self._origins
 
+    def _set_mode(self) -> None:
+        """By the model's own `train`, which may keep a part frozen or merge weights."""
+        try:
+            with self.mode:
+                self.model.train(self._training)
+        except Exception:
+            # The module of an exported program refuses, and another may use the name for its training loop.
+            for module in self.model.modules():
+                module.training = self._training
+
     def _copied(self, model: nn.Module) -> nn.Module:
         for path, module in model.named_modules():
             if quantised := float_twin(module):
@@ -127,7 +139,7 @@ class FakeCopy:
         if id(tensor) in self._memo:
             return
         part, is_parameter = self._part_of_another(tensor), isinstance(tensor, nn.Parameter)
-        fake = self._fake(tensor, tensor.shape) if part is None else part
+        fake = self._fake(tensor, tensor.shape, self._dtype) if part is None else part
         if is_parameter:
             with torch.inference_mode(not self._training) if is_sparse(fake) else self.mode:
                 fake = nn.Parameter(fake, self._training and tensor.requires_grad and not stored_as)
@@ -152,10 +164,10 @@ class FakeCopy:
                 return part
         return None
 
-    def _fake(self, tensor: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    def _fake(self, tensor: torch.Tensor, shape: Sequence[int], dtype: torch.dtype | None) -> torch.Tensor:
         # 8-bit floats are quantised weights, which a cast of the model leaves as they are.
-        casts = self._dtype and tensor.is_floating_point() and tensor.element_size() > 1
-        dtype = self._dtype if casts else tensor.dtype
+        if not (dtype and tensor.is_floating_point() and tensor.element_size() > 1):
+            dtype = tensor.dtype
         if is_sparse(tensor):
             # A fake one would have no entries, and these decide its cost.
             with torch.inference_mode(not self._training):

@@ -5,12 +5,13 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, redirect_stdout
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout, suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import nn
@@ -26,7 +27,7 @@ from reportgen.collectors.fusion.eager.kernels import StayingPut
 from reportgen.collectors.fusion.exported import read_program
 from reportgen.collectors.fusion.fake_copy import Example, loose_tensors
 from reportgen.collectors.fusion.options import FusionOptions, model_files
-from reportgen.collectors.fusion.tensors import stored_bytes
+from reportgen.collectors.fusion.tensors import is_sparse, stored_bytes
 from reportgen.collectors.fusion.trace import Trace
 from reportgen.errors import InputError, did_you_mean
 
@@ -148,11 +149,23 @@ def _blamed(step: str, job: Job) -> Iterator[None]:
 
 def _dropping_parameters() -> AbstractContextManager[object]:
     """Each parameter turns into a meta tensor as it is registered, before it is initialised."""
+    on_meta: WeakKeyDictionary[torch.UntypedStorage, torch.UntypedStorage] = WeakKeyDictionary()
 
     def to_meta(module: nn.Module, name: str, parameter: nn.Parameter) -> Any:
         if parameter.is_meta or nn.parameter.is_lazy(parameter):
             return None
-        return nn.Parameter(parameter.to("meta"), parameter.requires_grad)
+        empty = parameter.detach().to("meta")
+        if type(empty) is torch.Tensor and not is_sparse(empty):
+            # Parameters that are made of one tensor still share their memory.
+            real = parameter.untyped_storage()
+            memory = on_meta.setdefault(real, torch.UntypedStorage(real.nbytes(), device="meta"))  # type: ignore[no-untyped-call]
+            empty.set_(memory, parameter.storage_offset(), parameter.shape, parameter.stride())
+        dropped = nn.Parameter(empty, parameter.requires_grad)
+        # The model's code may still tie or freeze the object that it holds. torch swaps none that has views.
+        with suppress(RuntimeError):
+            torch.utils.swap_tensors(parameter, dropped)  # type: ignore[no-untyped-call]
+            return None
+        return dropped
 
     return register_module_parameter_registration_hook(to_meta)
 

@@ -30,7 +30,7 @@ class InputSpec(Options, frozen=True):
         tuple[Annotated[int, Meta(ge=0, le=2**40)], ...], Meta(description="The size of each dimension.")
     ]
     dtype: Annotated[
-        DtypeName | None, Meta(description="By default the section's `dtype`, or else float32.")
+        DtypeName | None, Meta(description="By default float32. The section's `dtype` casts any float.")
     ] = None
     name: Annotated[str | None, Meta(description="Passes it as this keyword, not by position.")] = None
 
