@@ -5,7 +5,8 @@ import pytest
 
 import reportgen
 from reportgen.collectors.fusion import trim
-from reportgen.fusion import partition
+from reportgen.collectors.fusion.facts import Measurement
+from reportgen.fusion import Partition, partition
 from reportgen.judge.ranking import ranked_changes
 from reportgen.views.fusion.dataflow import dataflow_chart
 from reportgen.views.fusion.repeats import Stretch, stretches
@@ -139,3 +140,21 @@ def test_names_stay_text(open_page, resnet_archive, tmp_path):
     page.get_by_role("button", name="Split").first.click()
     assert HOSTILE[0] in page.locator(".fusion-list").inner_text()
     assert overflow_px(page) == 0
+
+
+def test_a_subgraph_that_an_excerpt_cuts_short_gets_no_measured_time(monkeypatch):
+    # The first chain ends with the last operator, and two others start before that.
+    def forward(model, x):
+        first, others = x.sin(), (x.cos(), x.exp())
+        return others, first.tanh()
+
+    facts = partition(Fn(forward), torch.zeros(64)).facts
+    graph = msgspec.structs.replace(
+        facts.graph,
+        operators=[msgspec.structs.replace(each, measured_us=1.0) for each in facts.graph.operators],
+    )
+    monkeypatch.setattr(trim, "MOST_OPERATORS", 3)
+    report = reportgen.quick(
+        Partition(msgspec.structs.replace(facts, graph=graph, measurement=Measurement("CPU", 7, 4.0, 0.0)))
+    )
+    assert [row["Pattern"] for row in report.table(report.sections[0].id, "measured-table")] == ["Cos", "Exp"]

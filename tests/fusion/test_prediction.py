@@ -196,3 +196,4 @@ def test_the_page_tells_free_fusions_from_hand_written_ones(resnet_archive):
     )
     assert "BN_Add_ReLU" in free and "Conv" not in free
     assert "Conv + BN_Add_ReLU" in by_hand
+    assert "GPU back end" in html and "CPU back end" not in html

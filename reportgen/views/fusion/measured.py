@@ -54,9 +54,11 @@ def _timed(facts: FusionFacts, operators_us: Sequence[float | None]) -> list[_Ti
     """Only subgraphs of which every operator was measured. Those that are alike give their mean."""
     times: defaultdict[object, list[float]] = defaultdict(list)
     unfused = {}
-    for subgraph in facts.subgraphs if facts.complete else facts.subgraphs[:-1]:
+    # In an excerpt, a subgraph can lack its last operators.
+    sizes = {alike.first.likeness: alike.size for alike in facts.costliest}
+    for subgraph in facts.subgraphs:
         known = [time for index in subgraph.operators if (time := operators_us[index]) is not None]
-        if len(known) == len(subgraph.operators):
+        if len(known) == sizes.get(subgraph.likeness):
             times[subgraph.likeness].append(sum(known))
             operators = (facts.graph.operators[index] for index in subgraph.operators)
             unfused[subgraph.likeness] = sum(facts.hardware.operator_us(each) for each in operators)
