@@ -1,7 +1,10 @@
 """One quantity has one value on a page, and a headline speaks of the whole."""
 
+import msgspec
 import pytest
 
+from reportgen.collectors.kineto.facts import KinetoFacts
+from reportgen.collectors.kineto.upgrades import UPGRADES
 from reportgen.views.kineto import device, roofline
 from tests.kineto.writing import NCCL, annotation, by_name, finding, launch, op, read, step, values
 
@@ -38,6 +41,21 @@ def test_idle_time_before_the_first_event_counts(collected_ranks):
         [[step(1, 0, 1000), launch("gemm", late, late, 1000 - late)] for late in (10, 600)]
     ).facts
     assert [(sum(rank.split.parts), rank.idle.host_us) for rank in facts.ranks] == [(1000, 10), (1000, 600)]
+
+
+@pytest.mark.parametrize(
+    ("gaps_us", "lead"),
+    [
+        (1200, "600 µs a step"),
+        (0, "0 µs between its first and last"),
+        (9000, "9 ms between its first and last"),
+    ],
+)
+def test_the_gaps_of_an_old_report_do_not_pass_for_the_idle_time_of_a_step(collected, gaps_us, lead):
+    events = [[step(n, 1000 * n, 1000), launch("gemm", 1000 * n + 600, 1000 * n + 600, 400)] for n in (0, 1)]
+    old = msgspec.to_builtins(collected(events).facts) | {"idle": {"host_us": gaps_us}}
+    del old["efficiency"]
+    assert lead in device.view(msgspec.convert(UPGRADES[0](old), KinetoFacts))["idle_lead"]
 
 
 def test_a_range_inside_another_of_its_name_counts_its_time_once(collected):
@@ -80,7 +98,7 @@ def test_the_operator_that_loses_most_is_summed_over_its_shapes(real):
     }
     worst = max(lost, key=lost.get)
     assert worst != max(facts.roofline, key=lambda row: row.lost_us or 0).op
-    assert roofline.view(facts)["roofline"].lead.startswith(f"`{worst}` loses most time")
+    assert roofline.view(facts)["roofline_lead"].startswith(f"`{worst}` loses most time")
 
 
 def test_no_range_takes_longer_than_the_step_that_it_is_blamed_for(collected):

@@ -139,7 +139,7 @@ def test_a_collective_that_states_its_size_gets_a_bandwidth(collected):
     events = [launch(NCCL, 0, 10, 100, args=stated), launch(NCCL, 4, 200, 300, args=stated)]
     (only,) = collected(events).facts.collectives
     assert (only.name, only.count, only.size_bytes, only.group_size) == ("allreduce", 2, 2_000_000, 4)
-    rates = (only.bytes_per_second, only.best_bytes_per_second, only.bus_bytes_per_second)
+    rates = (only.mean_bytes_per_s, only.best_bytes_per_s, only.bus_bytes_per_s)
     assert rates == pytest.approx((10e9, 20e9, 30e9))
 
 

@@ -181,14 +181,14 @@ def test_calls_are_grouped_by_shape_type_and_strides(collected):
         ("float[4, 8], float[8, 2]", 1, (1,), ""),
         ("half[4, 8], half[8, 2]", 1, (), ""),
     ]
-    assert facts.products[0].flops_per_second == pytest.approx(2 * (2 * 4 * 8 * 2) / 64e-6)
+    assert facts.products[0].flops_per_s == pytest.approx(2 * (2 * 4 * 8 * 2) / 64e-6)
 
 
 def test_flop_rates_use_device_time_where_there_is_some(collected):
     facts = collected(
         [op("aten::mm", 0, 10, args=inputs([100, 50], [50, 20])), launch("gemm", 1, 5, 400)]
     ).facts
-    assert facts.products[0].flops_per_second == pytest.approx(2 * 100 * 50 * 20 / 400e-6)
+    assert facts.products[0].flops_per_s == pytest.approx(2 * 100 * 50 * 20 / 400e-6)
 
 
 def test_a_convolution_without_its_strides_has_no_flops(collected):

@@ -46,6 +46,10 @@ Sizes = tuple[int | tuple[int, ...], ...]
 """Those of one tensor, or of each tensor in a list."""
 
 
+def _per_second(amount: float | None, time_us: float) -> int | None:
+    return round(amount / time_us * 1e6) if amount and time_us else None
+
+
 class Split(Record, frozen=True):
     """Disjoint parts of a stretch of device time. Without a device, operators count as compute."""
 
@@ -61,6 +65,10 @@ class Split(Record, frozen=True):
     def parts(self) -> tuple[float, ...]:
         return (self.compute_us, self.overlapped_us, self.exposed_us, self.copy_us, self.idle_us)
 
+    @property
+    def total_us(self) -> float:
+        return sum(self.parts)
+
 
 class Idle(Record, frozen=True):
     """Idle time, by what the event after it waited for."""
@@ -68,6 +76,10 @@ class Idle(Record, frozen=True):
     host_us: float = 0
     kernel_us: float = 0
     other_us: float = 0
+
+    @property
+    def total_us(self) -> float:
+        return self.host_us + self.kernel_us + self.other_us
 
 
 class Share(Record, frozen=True):
@@ -298,9 +310,12 @@ class Shape(Record, frozen=True):
     record_ids: str = ""
 
     @property
-    def flops_per_second(self) -> float | None:
-        time_us = self.device_us or self.host_us
-        return self.flops / time_us * 1e6 if self.flops and time_us else None
+    def time_us(self) -> float:
+        return self.device_us or self.host_us
+
+    @property
+    def flops_per_s(self) -> int | None:
+        return _per_second(self.flops, self.time_us)
 
 
 class Collective(Record, frozen=True):
@@ -315,25 +330,29 @@ class Collective(Record, frozen=True):
     """The call with the least waiting for other ranks in it."""
 
     @property
-    def bytes_per_second(self) -> float | None:
-        return (
-            self.size_bytes * self.count / self.total_us * 1e6 if self.size_bytes and self.total_us else None
+    def sent_bytes(self) -> float:
+        """By each rank in one call. An all-reduce sends each byte twice, and a rank keeps its own part."""
+        name, size, others = (
+            self.name.lower().replace("_", ""),
+            self.size_bytes or 0,
+            1 - 1 / (self.group_size or 1),
         )
-
-    @property
-    def best_bytes_per_second(self) -> float | None:
-        return self.size_bytes / self.fastest_us * 1e6 if self.size_bytes and self.fastest_us else None
-
-    @property
-    def bus_bytes_per_second(self) -> float | None:
-        """What the links carried at best. An all-reduce sends each byte twice, and a rank keeps its own part."""
-        best, name = self.best_bytes_per_second, self.name.lower().replace("_", "")
-        if not best or not self.group_size:
-            return None
-        sent = 1 - 1 / self.group_size
         if "allreduce" in name:
-            return best * 2 * sent
-        return best * sent if any(word in name for word in ("gather", "scatter", "alltoall")) else best
+            return 2 * size * others
+        return size * others if any(word in name for word in ("gather", "scatter", "alltoall")) else size
+
+    @property
+    def mean_bytes_per_s(self) -> int | None:
+        return _per_second((self.size_bytes or 0) * self.count, self.total_us)
+
+    @property
+    def best_bytes_per_s(self) -> int | None:
+        return _per_second(self.size_bytes, self.fastest_us)
+
+    @property
+    def bus_bytes_per_s(self) -> int | None:
+        """What the links carried at best."""
+        return _per_second(self.sent_bytes, self.fastest_us) if self.group_size else None
 
 
 class Counter(Record, frozen=True):
@@ -534,8 +553,21 @@ class RooflineRow(Record, frozen=True):
     source: str = ""
 
     @property
+    def at_roof_us(self) -> float | None:
+        """Of all calls."""
+        return self.roof_us and self.roof_us * self.calls
+
+    @property
     def lost_us(self) -> float | None:
-        return None if self.roof_us is None else max(self.device_us - self.roof_us * self.calls, 0)
+        return None if self.at_roof_us is None else max(self.device_us - self.at_roof_us, 0)
+
+    @property
+    def flops_per_s(self) -> float:
+        return (self.flops or 0) * self.calls / self.device_us * 1e6
+
+    @property
+    def bytes_per_s(self) -> float:
+        return (self.bytes or 0) * self.calls / self.device_us * 1e6
 
 
 class KindTime(Record, frozen=True):
@@ -663,6 +695,10 @@ class Efficiency(Record, frozen=True):
     graphs: GraphCapture | None = None
     outlook: Outlook | None = None
 
+    @property
+    def total_us(self) -> float:
+        return sum(each.time_us for each in self.kinds)
+
 
 class Compilation(Record, frozen=True):
     """The time that `torch.compile` spent compiling in one step of one rank."""
@@ -760,7 +796,7 @@ class WorkFacts(Record, frozen=True):
     compile_causes: tuple[CompileCause, ...] = ()
 
 
-class KinetoFacts(Record, frozen=True):
+class KinetoFacts(Record, frozen=True, kw_only=True):
     device_kind: DeviceKind
     capture: Capture
     ranks: tuple[Rank, ...]
@@ -807,10 +843,12 @@ class KinetoFacts(Record, frozen=True):
     """What the host was doing while the device waited for it."""
     details: tuple[Detail, ...] = ()
     idle: Idle | None = None
+    idle_ignores_steps: bool = False
+    """`idle` and `idle_during` are of each device's first event to its last, as they are without steps."""
     roofline: tuple[RooflineRow, ...] = ()
     """The most time first."""
-    efficiency: Efficiency | None = None
-    work: WorkFacts | None = None
+    efficiency: Efficiency
+    work: WorkFacts
     unprofiled_step_us: float | None = None
     phases: tuple[Share, ...] = ()
     """Of one step: the device's time in each phase, and then its waits for `input`, for the `host` and in `gaps`."""

@@ -1,6 +1,7 @@
 """From each version of the stored facts to the next, oldest first. A released one never changes."""
 
 from collections import Counter
+from math import isclose
 from statistics import median
 from typing import Any
 
@@ -41,7 +42,12 @@ def _with_steps_and_origins(facts: dict[str, Any]) -> dict[str, Any]:
         for lane in detail["timeline"]["lanes"]:
             for column in ("origins", "steps"):
                 lane.setdefault(column, [-1] * len(lane["rows"]))
-    if outlook := (facts.get("efficiency") or {}).get("outlook"):
+    if "idle" in facts and facts["step_count"]:
+        # Idle time was counted between a device's first event and its last, whether in a step or not.
+        in_steps_us = facts.get("split", {}).get("idle_us", 0)
+        facts["idle_ignores_steps"] = not isclose(sum(facts["idle"].values()), in_steps_us, rel_tol=0.1)
+    facts.setdefault("work", {})
+    if outlook := facts.setdefault("efficiency", {"peaks": None}).get("outlook"):
         _name_actions(outlook)
     return facts
 

@@ -30,7 +30,7 @@ def _hardware(facts: KinetoFacts) -> str:
 
 
 def _waiting(facts: KinetoFacts) -> str:
-    split, whole = facts.split, sum(facts.split.parts)
+    split, whole = facts.split, facts.split.total_us
     is_cpu = facts.device_kind == "cpu"
     time, what = max(
         (split.idle_us, "runs no operator" if is_cpu else "is idle"),
@@ -43,7 +43,7 @@ def _waiting(facts: KinetoFacts) -> str:
 
 
 def _prospect(facts: KinetoFacts) -> str:
-    outlook = facts.efficiency.outlook if facts.efficiency else None
+    outlook = facts.efficiency.outlook
     # The timed step is the real one, even where the trace is too unlike it to predict from.
     if facts.unprofiled_step_us and not (outlook and outlook.traced_us):
         traced = f", and {human(facts.step_times[0].pace_us, 'us')} with it" if facts.step_times else ""

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from reportgen.collectors.kineto.facts import Argument, Counter, Feature, KinetoFacts
-from reportgen.views.kineto.common import named, table, total_rows
+from reportgen.collectors.kineto.facts import Counter, Feature, KinetoFacts
+from reportgen.views.kineto.common import name_column, stored, table
 from reportgen.views.kit import Column, Table
 
 
@@ -40,61 +40,47 @@ _ADDITIONS: dict[Feature, _Addition] = {
     ),
 }
 _OVERHEAD = {"minimal": "1–3%", "standard": "5–10%", "maximal": "15–60%"}
+_MISSING = (
+    Column("Missing view", field="views"),
+    Column("Argument of torch.profiler.profile", field="argument", code=True),
+    Column("Cost", field="cost"),
+)
+_CATEGORIES = (Column("Category", code=True), Column("Events", "count", bar=True))
+_FAULTS = (
+    Column("File", field="file", code=True),
+    Column("State", field="state"),
+    Column("Events", "count", field="events"),
+    Column("Left out", "count", field="lost", help="They could not be read, or have no valid time."),
+    Column("Repaired", "count", field="repaired"),
+    Column("Duration cut", "count", field="overlong"),
+    Column("Kernel missing", "count", field="missing_kernels", help="Launches without a kernel."),
+    Column("Before launch", "count", field="early", help="GPU events that start before their launch."),
+    Column("Unknown kind", "count", field="unknown", help="Events of no category that reportgen knows."),
+)
+_COUNTERS: list[Column[Counter]] = [
+    Column("Counter", field="counter", code=True),
+    name_column("Operator or kernel", "owner"),
+    Column("Calls", "count", field="count"),
+    Column("Total", "count", field="total"),
+    Column("Per call", "count", field=lambda each: round(each.total / each.count, 3)),
+]
+_ARGUMENTS = (
+    Column("Key", field="key", code=True),
+    Column("Category", field="category", code=True),
+    Column("Events", "count", field="count"),
+    Column("First values", field="values", code=True),
+    name_column("First seen on", "example", 50),
+)
 
 
 def view(facts: KinetoFacts) -> dict[str, object]:
     capture = facts.capture
     missing = [each for feature, each in _ADDITIONS.items() if feature not in capture.features]
-    columns = [
-        Column("Missing view", field="views"),
-        Column("Argument of torch.profiler.profile", field="argument", code=True),
-        Column("Cost", field="cost"),
-    ]
     return {
         "overhead": _OVERHEAD[capture.level],
-        "missing": Table(columns, missing) if missing else None,
-        "category-table": Table(
-            [Column("Category", code=True), Column("Events", "count", bar=True)],
-            list(capture.categories.items()),
-        ),
-        "file-table": _file_faults(facts) if facts.faults else None,
-        "counter-table": _counters(facts) if facts.counters else None,
-        "argument-table": _arguments(facts) if facts.arguments else None,
+        "missing": table(_MISSING, missing),
+        "category-table": Table(_CATEGORIES, list(capture.categories.items())),
+        "file-table": stored(facts, "faults", _FAULTS),
+        "counter-table": stored(facts, "counters", _COUNTERS),
+        "argument-table": stored(facts, "arguments", _ARGUMENTS),
     }
-
-
-def _file_faults(facts: KinetoFacts) -> Table:
-    columns = [
-        Column("File", field="file", code=True),
-        Column("State", field="state"),
-        Column("Events", "count", field="events"),
-        Column("Left out", "count", field="lost", help="They could not be read, or have no valid time."),
-        Column("Repaired", "count", field="repaired"),
-        Column("Duration cut", "count", field="overlong"),
-        Column("Kernel missing", "count", field="missing_kernels", help="Launches without a kernel."),
-        Column("Before launch", "count", field="early", help="GPU events that start before their launch."),
-        Column("Unknown kind", "count", field="unknown", help="Events of no category that reportgen knows."),
-    ]
-    return table(columns, facts.faults, total_rows(facts, "faults"))
-
-
-def _counters(facts: KinetoFacts) -> Table:
-    columns: list[Column[Counter]] = [
-        Column("Counter", field="counter", code=True),
-        Column("Operator or kernel", field=lambda each: named(each.owner), code=True),
-        Column("Calls", "count", field="count"),
-        Column("Total", "count", field="total"),
-        Column("Per call", "count", field=lambda each: round(each.total / each.count, 3)),
-    ]
-    return Table(columns, facts.counters, total_rows(facts, "counters"))
-
-
-def _arguments(facts: KinetoFacts) -> Table:
-    columns: list[Column[Argument]] = [
-        Column("Key", field="key", code=True),
-        Column("Category", field="category", code=True),
-        Column("Events", "count", field="count"),
-        Column("First values", field="values", code=True),
-        Column("First seen on", field=lambda each: named(each.example, 50), code=True),
-    ]
-    return table(columns, facts.arguments, total_rows(facts, "arguments"))

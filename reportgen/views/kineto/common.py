@@ -2,15 +2,17 @@
 
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
-from reportgen.collectors.kineto.facts import LONGEST_BAR_NAME, KinetoFacts
+from reportgen.collectors.kineto.facts import LONGEST_BAR_NAME, KinetoFacts, Split
 from reportgen.core.text import shorten
+from reportgen.core.units import human
 from reportgen.renderers import palette
 from reportgen.renderers.svg import Kind
 from reportgen.roofline.kinds import Family
-from reportgen.views.kit import Column, Row, Table, Text
+from reportgen.views.kit import Cell, Column, Row, Table, Text
 
 COMPUTE, COMMUNICATION, COPY, HOST = palette.BLUE, palette.ORANGE, palette.GREEN, palette.PURPLE
 SPLIT_KINDS = (
@@ -45,11 +47,8 @@ def split_kinds(facts: KinetoFacts) -> Sequence[Kind]:
 
 def split_columns(facts: KinetoFacts) -> list[Column]:
     """For rows that have a `split`."""
-    parts = ("compute_us", "overlapped_us", "exposed_us", "copy_us", "idle_us")
-    return [
-        Column(kind.label, "us", field=f"split.{part}")
-        for kind, part in zip(split_kinds(facts), parts, strict=True)
-    ]
+    parts = zip(split_kinds(facts), Split.__struct_fields__, strict=True)
+    return [Column(kind.label, "us", field=f"split.{part}") for kind, part in parts]
 
 
 def brief(name: str, limit: int = 70) -> str:
@@ -63,6 +62,25 @@ def named(name: str, limit: int = 70) -> Text | None:
     return Text(shown, full=name if shown != name else "") if name else None
 
 
+def name_column(header: str, field: str, limit: int = 70, help: str = "") -> Column:
+    """For a field that holds a name from the trace, which can be of any length."""
+    return Column(header, field=lambda row: named(getattr(row, field), limit), code=True, help=help)
+
+
+def unless_empty(field: str) -> Callable[[Any], Cell]:
+    """For a field in which 0 or an empty text means that there is none."""
+    return lambda row: getattr(row, field) or None
+
+
+def rounded(value: float | None) -> float | None:
+    return None if value is None else round(value, 3)
+
+
+def per_step(facts: KinetoFacts, field: str) -> Callable[[Any], float | None]:
+    """The part of a row's total that falls in one step of one rank."""
+    return lambda row: None if (total := getattr(row, field)) is None else round(facts.per_step(total), 3)
+
+
 def key(name: str) -> str:
     return f"{zlib.crc32(shorten(name, LONGEST_BAR_NAME).encode('utf-8', 'replace')):x}"
 
@@ -71,26 +89,27 @@ def share(part: float, whole: float) -> float | None:
     return round(100 * part / whole, 3) if whole else None
 
 
-def rounded(value: float | None) -> float | None:
-    return None if value is None else round(value, 3)
-
-
-def a_step(facts: KinetoFacts, total: float) -> float | None:
-    """The part of a total that falls in one step of one rank. None where there are no steps."""
-    return rounded(facts.per_step(total)) if facts.step_count else None
+def percent(part: float, whole: float) -> str:
+    return human(share(part, whole) or 0, "percent")
 
 
 def table(
     columns: Sequence[Column[Row]], rows: Sequence[Row], total: int | None = None, *, lit_by: str = ""
-) -> Table:
-    """Without the columns that are empty or zero throughout.
+) -> Table | None:
+    """Without the columns that are empty or zero throughout. Without rows there is no table.
 
     `lit_by` is the field that holds a row's name. Choosing the row lights that name in the timeline.
     """
     first, *others = columns
     keys = [key(getattr(row, lit_by)) for row in rows] if lit_by else []
-    return Table([first, *(replace(each, optional=True) for each in others)], rows, total, keys)
+    shown = [first, *(replace(each, optional=True) for each in others)]
+    return Table(shown, rows, total, keys) if rows else None
 
 
 def total_rows(facts: KinetoFacts, field: str) -> int:
     return len(getattr(facts, field)) + facts.left_out.get(field, 0)
+
+
+def stored(facts: KinetoFacts, field: str, columns: Sequence[Column], lit_by: str = "") -> Table | None:
+    """The table of all the rows that a field of the facts holds."""
+    return table(columns, getattr(facts, field), total_rows(facts, field), lit_by=lit_by)

@@ -1,11 +1,11 @@
 """Device time by phase and by kind, and what a graph capture adds to it."""
 
-from reportgen.collectors.kineto.facts import Efficiency, GraphCapture, KindTime, KinetoFacts
+from reportgen.collectors.kineto.facts import GraphCapture, KindTime, KinetoFacts
 from reportgen.core.units import counted, human
 from reportgen.renderers import palette
 from reportgen.renderers.charts import Row, stacked_bars
 from reportgen.renderers.svg import Chart, Kind
-from reportgen.views.kineto.common import FAMILY_KINDS, share, table
+from reportgen.views.kineto.common import FAMILY_KINDS, per_step, percent, share, table
 from reportgen.views.kit import Column, Table
 
 _PHASES = {
@@ -19,71 +19,42 @@ _PHASES = {
 
 
 def view(facts: KinetoFacts) -> dict[str, object]:
-    efficiency = facts.efficiency
-    note = _graphs(efficiency.graphs) if efficiency else ""
-    variables: dict[str, object] = {"graph_note": note, "phases": _phases(facts) if facts.phases else None}
-    if efficiency and efficiency.kinds:
-        variables |= {
-            "kinds_lead": _kinds_lead(efficiency),
-            "kinds_chart": _kinds(facts, efficiency),
-            "kind-table": _kind_table(facts, efficiency),
-        }
-    return variables
-
-
-def _phases(facts: KinetoFacts) -> tuple[str, Chart]:
-    kinds, times = [_PHASES[each.name] for each in facts.phases], [each.time_us for each in facts.phases]
-    parts = [
-        f"{kind.label[0].lower()}{kind.label[1:]} {human(time, 'us')}"
-        for kind, time in zip(kinds, times, strict=True)
-    ]
+    phases = {_PHASES[each.name]: each.time_us for each in facts.phases}
+    kinds = {FAMILY_KINDS[each.kind]: facts.per_step(each.time_us) for each in facts.efficiency.kinds}
+    said = [f"{kind.label[0].lower()}{kind.label[1:]} {human(time, 'us')}" for kind, time in phases.items()]
+    largest = [f"{kind.label.lower()} {percent(time, sum(kinds.values()))}" for kind, time in kinds.items()]
     whose = "the operators" if facts.device_kind == "cpu" else "the GPU"
-    lead = f"For {whose}, in {'a traced step' if facts.step_count else 'the trace'}: {', '.join(parts)}."
-    return lead, stacked_bars(
-        [Row("A step" if facts.step_count else "The trace", times)], kinds, "us", "Time by phase"
-    )
+    return {
+        "phase_lead": f"For {whose}, in {'a traced step' if facts.step_count else 'the trace'}: {', '.join(said)}.",
+        "phase_chart": _one_bar(facts, phases, "Time by phase"),
+        "kinds_lead": f"The largest: {', '.join(largest[:3])}.",
+        "kinds_chart": _one_bar(facts, kinds, "Time by kind of work"),
+        "kind-table": _kind_table(facts),
+        "graph_note": _graphs(facts.efficiency.graphs),
+    }
 
 
-def percent_of_all(efficiency: Efficiency, time_us: float) -> str:
-    return human(share(time_us, sum(each.time_us for each in efficiency.kinds)), "percent")
+def _one_bar(facts: KinetoFacts, times: dict[Kind, float], title: str) -> Chart | None:
+    row = Row("A step" if facts.step_count else "The trace", list(times.values()))
+    return stacked_bars([row], list(times), "us", title) if times else None
 
 
-def _kinds_lead(efficiency: Efficiency) -> str:
-    parts = [
-        f"{FAMILY_KINDS[each.kind].label.lower()} {percent_of_all(efficiency, each.time_us)}"
-        for each in efficiency.kinds[:3]
-    ]
-    return f"The largest: {', '.join(parts)}."
-
-
-def _kinds(facts: KinetoFacts, efficiency: Efficiency) -> Chart:
-    kinds = [FAMILY_KINDS[each.kind] for each in efficiency.kinds]
-    row = Row(
-        "A step" if facts.step_count else "The trace",
-        [facts.per_step(each.time_us) for each in efficiency.kinds],
-    )
-    return stacked_bars([row], kinds, "us", "Time by kind of work")
-
-
-def _kind_table(facts: KinetoFacts, efficiency: Efficiency) -> Table:
-    def per_step(time_us: float) -> float:
-        return round(facts.per_step(time_us), 3)
-
-    whole = sum(each.time_us for each in efficiency.kinds)
+def _kind_table(facts: KinetoFacts) -> Table | None:
+    lost, unjudged = per_step(facts, "lost_us"), per_step(facts, "unjudged_us")
     columns: list[Column[KindTime]] = [
         Column("Kind", field=lambda each: FAMILY_KINDS[each.kind].label),
-        Column("Time", "us", field=lambda each: per_step(each.time_us), bar=True),
-        Column("Share", "percent", field=lambda each: share(each.time_us, whole)),
+        Column("Time", "us", field=per_step(facts, "time_us"), bar=True),
+        Column("Share", "percent", field=lambda each: share(each.time_us, facts.efficiency.total_us)),
         Column(
             "Lost to the roof",
             "us",
-            field=lambda each: per_step(each.lost_us) or None,
+            field=lambda each: lost(each) or None,
             bar=True,
             help="The time beyond what its operators need at their roofs.",
         ),
-        Column("Without a roof", "us", field=lambda each: per_step(each.unjudged_us) or None),
+        Column("Without a roof", "us", field=lambda each: unjudged(each) or None),
     ]
-    return table(columns, efficiency.kinds)
+    return table(columns, facts.efficiency.kinds)
 
 
 def _graphs(graphs: GraphCapture | None) -> str:

@@ -1,41 +1,50 @@
 """How much faster the step could be: from today's step down to the hardware's floor, action by action."""
 
-from typing import NamedTuple
-
 from reportgen.collectors.kineto.facts import Gain, KinetoFacts, Outlook, Place
 from reportgen.core.text import code
 from reportgen.core.units import human
 from reportgen.renderers import palette
 from reportgen.renderers.charts import Row, stacked_bars
 from reportgen.renderers.svg import Chart, Kind
-from reportgen.views.kineto.common import brief, named, table
+from reportgen.views.kineto.common import brief, name_column, table, unless_empty
 from reportgen.views.kit import Column, Table, Text
 
-_BARS = (
-    Kind("Measured", palette.BLUE),
-    Kind("Predicted", palette.SKY),
-    Kind("Work with a roof, at that roof", palette.GREEN),
-    Kind("Work without a known roof, as measured", palette.PURPLE),
-    Kind("Waiting for work outside the file", palette.GREY),
-)
-_MEASURED, _PREDICTED, _AT_ROOF, _UNJUDGED, _OUTSIDE = range(5)
+_MEASURED = Kind("Measured", palette.BLUE)
+_PREDICTED = Kind("Predicted", palette.SKY)
+_AT_ROOF = Kind("Work with a roof, at that roof", palette.GREEN)
+_UNJUDGED = Kind("Work without a known roof, as measured", palette.PURPLE)
+_OUTSIDE = Kind("Waiting for work outside the file", palette.GREY)
 _WORTH_A_BAR = 0.005
-
-
-class Drawn(NamedTuple):
-    lead: str
-    chart: Chart | None
-    caption: str
+_PLACES: list[Column[Place]] = [
+    name_column("Work", "what", 80),
+    name_column("Module", "module", 40),
+    Column("Source", field=lambda place: _file_name(place.source), code=True),
+    Column("Times", "count", field="count", help="How often it occurs, over all layers."),
+    Column("Kernels", "count", field="kernels"),
+    Column("Time", "us", field="time_us"),
+    Column(
+        "Time saved",
+        "us",
+        field=lambda place: round(place.saved_us, 3),
+        bar=True,
+        help="In these kernels. The step gains less if it waits for something else.",
+    ),
+    Column("Traffic", "bytes", field=lambda place: place.size_bytes and round(place.size_bytes)),
+    Column("Traffic saved", "bytes", field=lambda place: place.size_bytes and round(place.saved_bytes)),
+    Column("Why", field=unless_empty("reason")),
+]
 
 
 def view(facts: KinetoFacts) -> dict[str, object]:
-    outlook = facts.efficiency.outlook if facts.efficiency else None
+    outlook = facts.efficiency.outlook
     if outlook is None or not (outlook.gains or outlook.places or outlook.floor_us or outlook.outside_us):
-        return {"outlook": None}
+        return {"outlook_lead": ""}
     return {
-        "outlook": Drawn(_lead(facts, outlook), _chart(outlook), _caption(facts, outlook)),
-        "gains": _gains(outlook) if outlook.gains else None,
-        **{f"places-{name}": _places(places) for name, places in outlook.places.items()},
+        "outlook_lead": _lead(facts, outlook),
+        "outlook_chart": _chart(outlook),
+        "outlook_caption": _caption(facts, outlook),
+        "gains": _gains(outlook),
+        **{f"places-{name}": table(_PLACES, places) for name, places in outlook.places.items()},
     }
 
 
@@ -61,7 +70,7 @@ def _lead(facts: KinetoFacts, outlook: Outlook) -> str:
         sentences.append("No known fix would shorten it noticeably.")
     if outlook.floor_us:
         sentences.append(f"The hardware's floor is {human(outlook.floor_us, 'us')}.")
-        unknown = facts.efficiency.uncosted if facts.efficiency else ()
+        unknown = facts.efficiency.uncosted
         if unknown and facts.per_step(unknown[0].time_us) > outlook.floor_us / 4:
             time = human(facts.per_step(unknown[0].time_us), "us")
             sentences.append(
@@ -91,42 +100,27 @@ def _useful(outlook: Outlook) -> list[tuple[Gain, float]]:
     return [(gain, saved_us) for gain, saved_us in added if saved_us >= _WORTH_A_BAR * outlook.step_us]
 
 
-def _row(label: str, parts: dict[int, float]) -> Row:
-    return Row(label, [parts.get(kind, 0) for kind in range(len(_BARS))])
-
-
 def _chart(outlook: Outlook) -> Chart | None:
-    rows = [_row("Today", {_MEASURED: outlook.step_us})]
+    today = {_MEASURED: outlook.step_us}
+    bars = {"Today": today}
     # A wait that is much longer than the step would leave no room for the other bars.
     if 0 < outlook.outside_us < 2 * outlook.step_us:
-        rows = [
-            _row("As recorded", {_MEASURED: outlook.step_us, _OUTSIDE: outlook.outside_us}),
-            rows[0]._replace(label="The step itself"),
-        ]
+        bars = {"As recorded": today | {_OUTSIDE: outlook.outside_us}, "The step itself": today}
     for gain, saved_us in _useful(outlook):
-        rows.append(_row(f"{gain.label} (−{human(saved_us, 'us')})", {_PREDICTED: gain.together_us}))
+        bars[f"{gain.label} (−{human(saved_us, 'us')})"] = {_PREDICTED: gain.together_us}
     if outlook.floor_us:
         unjudged_us = min(outlook.unjudged_us, outlook.floor_us)
         unjudged_us *= unjudged_us >= _WORTH_A_BAR * outlook.step_us
-        rows.append(
-            _row("The hardware's floor", {_AT_ROOF: outlook.floor_us - unjudged_us, _UNJUDGED: unjudged_us})
-        )
-    return (
-        stacked_bars(rows, _BARS, "us", "From today's step to the hardware's floor")
-        if len(rows) > 1
-        else None
-    )
+        bars["The hardware's floor"] = {_AT_ROOF: outlook.floor_us - unjudged_us, _UNJUDGED: unjudged_us}
+    kinds = (_MEASURED, _PREDICTED, _AT_ROOF, _UNJUDGED, _OUTSIDE)
+    rows = [Row(label, [parts.get(kind, 0) for kind in kinds]) for label, parts in bars.items()]
+    return stacked_bars(rows, kinds, "us", "From today's step to the hardware's floor") if rows[1:] else None
 
 
 def _caption(facts: KinetoFacts, outlook: Outlook) -> str:
-    steps = outlook.steps
-    what = (
-        "the trace"
-        if not steps
-        else f"step {steps[0]}"
-        if len(steps) == 1
-        else f"steps {steps[0]} to {steps[-1]}"
-    )
+    what, steps = "the trace", outlook.steps
+    if steps:
+        what = f"steps {steps[0]} to {steps[-1]}" if steps[1:] else f"step {steps[0]}"
     rank = f" of rank {outlook.rank}" if facts.rank_count > 1 else ""
     sentences = [
         "Each bar includes the changes above it." if len(_useful(outlook)) > 1 else "",
@@ -138,7 +132,7 @@ def _caption(facts: KinetoFacts, outlook: Outlook) -> str:
     return " ".join(filter(None, sentences))
 
 
-def _gains(outlook: Outlook) -> Table:
+def _gains(outlook: Outlook) -> Table | None:
     def shorter(gain: Gain) -> str:
         least, most = (max(round(each), 0) for each in outlook.percents(gain))
         return ("at best " if gain.at_best else "") + (f"{least} to {most}%" if least < most else f"{most}%")
@@ -146,36 +140,12 @@ def _gains(outlook: Outlook) -> Table:
     columns: list[Column[Gain]] = [
         Column("Action", field="label"),
         Column("Shorter by", field=shorter, help="With only this action."),
-        Column("Write", field=lambda gain: gain.line or None, code=True),
+        Column("Write", field=unless_empty("line"), code=True),
         Column("Where", field=lambda gain: gain.where.replace("`", "") or None),
         Column("It assumes that", field=lambda gain: gain.assumes.replace("`", "")),
     ]
     return table(columns, outlook.gains)
 
 
-def _places(places: tuple[Place, ...]) -> Table:
-    def source(place: Place) -> Text | None:
-        return Text(place.source.rpartition("/")[2], full=place.source) if place.source else None
-
-    def saved_bytes(place: Place) -> float | None:
-        return place.size_bytes and round(place.size_bytes - (place.fixed_bytes or 0))
-
-    columns: list[Column[Place]] = [
-        Column("Work", field=lambda place: named(place.what, 80), code=True),
-        Column("Module", field=lambda place: named(place.module, 40), code=True),
-        Column("Source", field=source, code=True),
-        Column("Times", "count", field="count", help="How often it occurs, over all layers."),
-        Column("Kernels", "count", field="kernels"),
-        Column("Time", "us", field="time_us"),
-        Column(
-            "Time saved",
-            "us",
-            field=lambda place: round(place.saved_us, 3),
-            bar=True,
-            help="In these kernels. The step gains less if it waits for something else.",
-        ),
-        Column("Traffic", "bytes", field=lambda place: place.size_bytes and round(place.size_bytes)),
-        Column("Traffic saved", "bytes", field=saved_bytes),
-        Column("Why", field=lambda place: place.reason or None),
-    ]
-    return table(columns, places)
+def _file_name(source: str) -> Text | None:
+    return Text(source.rpartition("/")[2], full=source) if source else None

@@ -1,11 +1,14 @@
 """The ranks side by side: which one is late, and in what."""
 
+from collections import defaultdict
+from collections.abc import Callable
+
 from reportgen.collectors.kineto.facts import KinetoFacts, Rank, Split, StepGrid
 from reportgen.core.units import human
 from reportgen.renderers import svg
 from reportgen.renderers.charts import Row, heat_map, stacked_bars
 from reportgen.renderers.svg import Chart
-from reportgen.views.kineto.common import named, rounded, share, split_columns, split_kinds, table, total_rows
+from reportgen.views.kineto.common import name_column, percent, split_columns, split_kinds, stored
 from reportgen.views.kit import Column, Table, Text
 
 _MOST_BARS = 12
@@ -30,7 +33,7 @@ def view(facts: KinetoFacts) -> dict[str, object]:
 def _lead(facts: KinetoFacts) -> str:
     said = []
     if facts.pipeline:
-        bubble = human(share(facts.pipeline.bubble_us, sum(facts.split.parts)) or 0, "percent")
+        bubble = percent(facts.pipeline.bubble_us, facts.split.total_us)
         said.append(f"The ranks form a pipeline, and its bubble takes {bubble} of the time.")
     which = "a" if facts.further_stragglers else "the"
     for late in facts.stragglers:
@@ -43,7 +46,7 @@ def _lead(facts: KinetoFacts) -> str:
     return " ".join(said) or "These traces are cycles or stages of one rank."
 
 
-def _rank_table(facts: KinetoFacts) -> Table:
+def _rank_table(facts: KinetoFacts) -> Table | None:
     def name(rank: Rank) -> Text:
         if any(rank.rank == late.rank for late in facts.stragglers):
             return Text(f"{rank.rank} (straggler)", "warning", also=[f"Rank {rank.rank}"])
@@ -68,30 +71,27 @@ def _rank_table(facts: KinetoFacts) -> Table:
         ),
         *split_columns(facts),
     ]
-    return table(columns, facts.ranks, total_rows(facts, "ranks"))
+    return stored(facts, "ranks", columns)
 
 
 def _rank_bars(facts: KinetoFacts) -> Chart:
-    parts: dict[int, list[float]] = {}
-    for rank in facts.ranks:
-        before = parts.get(rank.rank, Split().parts)
-        parts[rank.rank] = [sum(pair) for pair in zip(before, rank.split.parts, strict=True)]
-    rows = [Row(f"Rank {rank}", times) for rank, times in parts.items()]
+    files: dict[int, list[tuple[float, ...]]] = defaultdict(list)
+    for each in facts.ranks:
+        files[each.rank].append(each.split.parts)
+    rows = [Row(f"Rank {rank}", list(map(sum, zip(*parts, strict=True)))) for rank, parts in files.items()]
     return stacked_bars(rows, split_kinds(facts), "us", "How each rank's time divides")
 
 
 def _heat_maps(facts: KinetoFacts, grid: StepGrid) -> list[tuple[str, Chart]]:
-    def in_collectives(split: Split | None) -> float | None:
-        return rounded(split.overlapped_us + split.exposed_us) if split else None
+    def cells(time_us: Callable[[Split], float]) -> list[list[float | None]]:
+        return [[round(time_us(split), 3) if split else None for split in row] for row in grid.splits]
 
-    waits = [[in_collectives(split) for split in row] for row in grid.splits]
+    waits = cells(lambda split: split.overlapped_us + split.exposed_us)
     of_waits = (
         "Time in communication" if facts.pipeline else "Time in collectives: the last to arrive waits least"
     )
     maps = {of_waits: waits} if any(map(any, waits)) else {}
-    maps["Step time"] = [
-        [rounded(sum(split.parts)) if split else None for split in row] for row in grid.splits
-    ]
+    maps["Step time"] = cells(lambda split: split.total_us)
     ranks, steps = [f"Rank {rank}" for rank in grid.ranks], [f"Step {step}" for step in grid.steps]
     width = svg.HALF if len(maps) > 1 else svg.WIDE
     return [
@@ -103,7 +103,7 @@ def _causes(facts: KinetoFacts) -> Table | None:
     if not facts.straggler or not facts.straggler.causes:
         return None
     columns = [
-        Column("In", field=lambda each: named(each.name), code=True),
+        name_column("In", "name"),
         Column(f"Rank {facts.straggler.rank}", "us", field="time_us"),
         Column("Median of the others", "us", field="usual_us"),
     ]

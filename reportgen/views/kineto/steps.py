@@ -11,7 +11,7 @@ from reportgen.renderers.axes import Axis, Spot
 from reportgen.renderers.charts import Row, stacked_bars
 from reportgen.renderers.plots import Series, from_zero, plot
 from reportgen.renderers.svg import Chart
-from reportgen.views.kineto.common import share, split_columns, split_kinds, table
+from reportgen.views.kineto.common import percent, split_columns, split_kinds, table
 from reportgen.views.kit import Column, Table
 
 _MOST_BARS = 12
@@ -19,6 +19,12 @@ _MOST_STEP_ROWS = 48
 _NOTABLE_OVERLAP = 1.05
 _PACE = "From the end of the step before to its own end."
 _LATENCY = Column("Latency", "us", field="wall_us", help="From its start on the CPU until its GPU work ends.")
+_PHASES = (
+    Column("Phase", field="phase"),
+    Column("Steps", "count", field="count"),
+    Column("Step time", "us", field="pace_us", bar=True, help=_PACE),
+    _LATENCY,
+)
 _MARKS = {
     "config": "The steps are the ranges {name}, as `step_range` says.",
     "profiler": "The steps are the profiler's own ranges, {name}.",
@@ -37,17 +43,17 @@ def view(facts: KinetoFacts) -> dict[str, object]:
         "step_marks": _marks(facts),
         "step_bars": _bars(facts, each=not many),
         "step_plot": _plot(facts) if many else None,
-        "step-table": _step_table(facts) if facts.steps else None,
-        "phase-table": _phase_table(facts) if len(facts.step_times) > 2 else None,
+        "step-table": _step_table(facts),
+        "phase-table": Table(_PHASES, facts.step_times[1:]) if len(facts.step_times) > 2 else None,
     }
 
 
 def _pace(step: Step) -> float:
-    return round(sum(step.split.parts), 3)
+    return round(step.split.total_us, 3)
 
 
 def _lead(facts: KinetoFacts) -> str:
-    split, whole, times = facts.split, sum(facts.split.parts), next(iter(facts.step_times), None)
+    split, whole, times = facts.split, facts.split.total_us, next(iter(facts.step_times), None)
     if not whole:
         return "The trace has no operator and no GPU work."
     on_host = facts.device_kind == "cpu"
@@ -57,7 +63,7 @@ def _lead(facts: KinetoFacts) -> str:
         "copies": split.copy_us,
         "is outside any operator" if on_host else "is idle": split.idle_us,
     }
-    said = [f"{what} for {human(share(time, whole), 'percent')}" for what, time in parts.items() if time]
+    said = [f"{what} for {percent(time, whole)}" for what, time in parts.items() if time]
     listed = and_more(said, len(said))
     span = "Of a step" if facts.step_count else "From its first event to its last"
     mean = ", as the mean of the ranks" if facts.rank_count > 1 else ""
@@ -79,14 +85,10 @@ def _marks(facts: KinetoFacts) -> str:
 
 
 def _bars(facts: KinetoFacts, each: bool) -> Chart:
-    rows = [
-        Row(
-            f"Step {step.number}" + (f", {step.phase}" if step.phase else ""),
-            step.split.parts,
-            f"Step {step.number}",
-        )
-        for step in (facts.steps if each else ())
-    ]
+    rows = []
+    for step in facts.steps if each else ():
+        name = f"Step {step.number}"
+        rows.append(Row(f"{name}, {step.phase}" if step.phase else name, step.split.parts, name))
     mean = Row(
         "Mean step" if facts.steps else "Whole trace", [facts.per_step(part) for part in facts.split.parts]
     )
@@ -106,17 +108,7 @@ def _plot(facts: KinetoFacts) -> Chart:
     return plot(lines, steps, from_zero(max(pace), "us"), "Time of each step", spots=spots)
 
 
-def _phase_table(facts: KinetoFacts) -> Table:
-    columns = [
-        Column("Phase", field="phase"),
-        Column("Steps", "count", field="count"),
-        Column("Step time", "us", field="pace_us", bar=True, help=_PACE),
-        _LATENCY,
-    ]
-    return Table(columns, facts.step_times[1:])
-
-
-def _step_table(facts: KinetoFacts) -> Table:
+def _step_table(facts: KinetoFacts) -> Table | None:
     grid, steps = facts.grid, facts.steps
     each_rank = _steps_of_each_rank(facts, grid) if grid else []
     columns: list[Column[Step]] = [

@@ -3,17 +3,17 @@
 from functools import partial
 from typing import NamedTuple
 
-from reportgen.collectors.kineto.facts import CriticalPath, Detail, KinetoFacts, PathPart, Timeline
+from reportgen.collectors.kineto.facts import CriticalPath, Detail, KinetoFacts, PathKind, PathPart, Timeline
 from reportgen.core.units import counted, human
 from reportgen.renderers import palette
 from reportgen.renderers.axes import Axis
 from reportgen.renderers.charts import Row, stacked_bars
 from reportgen.renderers.svg import Chart, Kind
-from reportgen.views.kineto.common import COMMUNICATION, COMPUTE, COPY, HOST, named, share, table
+from reportgen.views.kineto.common import COMMUNICATION, COMPUTE, COPY, HOST, name_column, share, table
 from reportgen.views.kineto.timeline_chart import timeline_chart
 from reportgen.views.kit import Column, Table
 
-_PATH = {
+_PATH: dict[PathKind, Kind] = {
     "host": Kind("CPU", HOST),
     "launch": Kind("Launch delay", palette.YELLOW),
     "compute": Kind("Compute", COMPUTE),
@@ -26,7 +26,7 @@ _PATH_ROWS = 12
 
 
 class DrawnRank(NamedTuple):
-    detail: Detail
+    number: int
     title: str
     chart: partial[Chart]
     caption: str
@@ -35,29 +35,27 @@ class DrawnRank(NamedTuple):
 
 def view(facts: KinetoFacts) -> dict[str, object]:
     paths = {detail.rank: detail.critical_path for detail in facts.details}
+    whole = "the median step" if facts.step_count else "the trace"
     return {
         "drawn": [_drawn(facts, detail) for detail in facts.details],
-        "path_lead": _path_lead(facts),
+        "path_lead": f"The chain of events that set the length of {whole}. "
+        "Only work on this chain can make it shorter.",
         **{f"path-table-{rank}": _path_table(path) for rank, path in paths.items() if path},
     }
 
 
 def _drawn(facts: KinetoFacts, detail: Detail) -> DrawnRank:
     late = " (the straggler)" if facts.straggler and facts.straggler.rank == detail.rank else ""
-    path = detail.critical_path
+    # One axis for all ranks, so that they can zoom together.
+    timelines = [each.timeline for each in facts.details]
+    time = Axis(min(each.start_us for each in timelines), max(each.end_us for each in timelines), "us")
     return DrawnRank(
-        detail,
+        detail.rank,
         f"Rank {detail.rank}{late}" if facts.rank_count > 1 else "",
-        partial(timeline_chart, detail.timeline, _shared_time(facts), _ALONE // len(facts.details)),
+        partial(timeline_chart, detail.timeline, time, _ALONE // len(timelines)),
         _caption(detail.timeline),
-        _path_chart(path) if path else None,
+        _path_chart(detail.critical_path) if detail.critical_path else None,
     )
-
-
-def _shared_time(facts: KinetoFacts) -> Axis:
-    """One axis for all ranks, so that they can zoom together."""
-    timelines = [detail.timeline for detail in facts.details]
-    return Axis(min(each.start_us for each in timelines), max(each.end_us for each in timelines), "us")
 
 
 def _caption(timeline: Timeline) -> str:
@@ -69,36 +67,24 @@ def _caption(timeline: Timeline) -> str:
             f" {timeline.merged:,} of at most {human(timeline.longest_merged_us, 'us')} stay merged in runs."
         )
     if hidden := timeline.events - timeline.single - timeline.merged:
-        lanes = (
-            f", or on one of {counted(timeline.lanes_left_out, 'quieter lane')}"
-            if timeline.lanes_left_out
-            else ""
-        )
         why = "too short or too deeply nested" if timeline.merged else "too deeply nested"
-        text += f" {hidden:,} are not drawn, being {why}{lanes}."
-    return (
-        f"{text} Runs are the thin bars. Narrow it with `steps:` or `ranks:` to reach more."
-        if timeline.merged
-        else text
-    )
-
-
-def _path_lead(facts: KinetoFacts) -> str:
-    whole = "the median step" if facts.step_count else "the trace"
-    return f"The chain of events that set the length of {whole}. Only work on this chain can make it shorter."
+        if timeline.lanes_left_out:
+            why += f", or on one of {counted(timeline.lanes_left_out, 'quieter lane')}"
+        text += f" {hidden:,} are not drawn, being {why}."
+    if timeline.merged:
+        text += " Runs are the thin bars. Narrow it with `steps:` or `ranks:` to reach more."
+    return text
 
 
 def _path_chart(path: CriticalPath) -> Chart:
-    times = {str(kind): time for kind, time in path.by_kind.items()}
-    row = Row(
-        "Whole trace" if path.step is None else f"Step {path.step}", [times.get(kind, 0) for kind in _PATH]
-    )
+    label = "Whole trace" if path.step is None else f"Step {path.step}"
+    row = Row(label, [path.by_kind.get(kind, 0) for kind in _PATH])
     return stacked_bars([row], list(_PATH.values()), "us", "What the critical path consists of")
 
 
-def _path_table(path: CriticalPath) -> Table:
+def _path_table(path: CriticalPath) -> Table | None:
     columns: list[Column[PathPart]] = [
-        Column("On the path", field=lambda part: named(part.name), code=True),
+        name_column("On the path", "name"),
         Column("Kind", field=lambda part: _PATH[part.kind].label),
         Column("Time", "us", field="time_us", bar=True),
         Column("Share", "percent", field=lambda part: share(part.time_us, path.length_us)),

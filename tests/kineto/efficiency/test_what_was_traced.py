@@ -136,10 +136,10 @@ def test_passes_that_grow_by_a_token_have_no_cache(collected, tmp_path):
     check_evidence(report_of(save(tmp_path, events, **H100)))
 
 
-def reducing(times):
+def reducing(times, name="allreduce"):
     """All-reduces of 40 MB among four ranks, each of which sends 60 MB."""
     sizes = {
-        "Collective name": "allreduce",
+        "Collective name": name,
         "In msg nelems": 10**7,
         "Out msg nelems": 10**7,
         "dtype": "Float",
@@ -161,6 +161,12 @@ def test_collectives_far_below_any_link_are_named(collected, tmp_path):
     assert "1.33 GB/s" in finding(found, "slow_collective").message and "faster_link" in actions(found)
     assert outlook_of(found).gain("faster_link").alone_us == pytest.approx(1004 + 60e6 / 55e3, rel=0.02)
     check_evidence(report_of(save(tmp_path, reducing([30_000] * 3), **H100)))
+
+
+@pytest.mark.parametrize(("time", "is_slow"), [(7900, False), (8100, True)])
+def test_a_broadcast_sends_all_its_bytes(collected, time, is_slow):
+    found = collected(reducing([time] * 3, "broadcast"), H100)
+    assert ("slow_collective" in codes(found)) == is_slow
 
 
 def test_one_fast_call_shows_that_the_link_is_sound(collected):

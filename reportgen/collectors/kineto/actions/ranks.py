@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from reportgen.collectors.kineto.diagnoses.ranks import sent_bytes, slow_collectives
+from reportgen.collectors.kineto.diagnoses.ranks import slow_collectives
 from reportgen.collectors.kineto.facts import KinetoFacts
 from reportgen.collectors.kineto.model.linked import COMMUNICATION
 from reportgen.collectors.kineto.replay import Change, HostFactors
@@ -32,7 +32,7 @@ def faster_link(steps: Replayed) -> Proposal | None:
         return None
     is_local = all((each.group_size or 0) <= _RANKS_IN_A_MACHINE for each in slow)
     rate = link_gb_per_s(steps.peaks.name if steps.peaks else "") if is_local else _NETWORK_GB_PER_S
-    left = sum(sent_bytes(each) * each.count / rate for each in slow) / sum(
+    left = sum(each.sent_bytes * each.count / rate for each in slow) / sum(
         1000 * each.total_us for each in slow
     )
     # The trace may lack the size of some, which are then known by being as slow.

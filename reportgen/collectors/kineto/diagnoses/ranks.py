@@ -11,6 +11,7 @@ from reportgen.collectors.kineto.diagnoses.evidence import (
     some,
 )
 from reportgen.collectors.kineto.facts import Collective
+from reportgen.collectors.kineto.tables.collectives import COLLECTIVES
 from reportgen.core.units import human
 
 _LARGE_BYTES = 2**20
@@ -91,12 +92,9 @@ def exposed_communication(evidence: Evidence) -> Iterator[Symptom]:
 
 
 def slow_collective(evidence: Evidence) -> Iterator[Symptom]:
-    if evidence.facts.device_kind == "gpu" and (slow := slow_collectives(evidence.facts.collectives)):
+    if evidence.facts.device_kind == "gpu" and (slow := slow_collectives(evidence.merged[COLLECTIVES].top())):
         worst = slow[0]
-        rate, stake = (
-            human((worst.size_bytes or 0) / worst.fastest_us * 1e6, "bytes/s"),
-            sum(each.total_us for each in slow),
-        )
+        rate, stake = human(worst.best_bytes_per_s, "bytes/s"), sum(each.total_us for each in slow)
         yield evidence.timed(
             stake,
             "collectives",
@@ -115,11 +113,5 @@ def slow_collectives(collectives: Sequence[Collective]) -> list[Collective]:
     large = [
         each for each in collectives if (each.size_bytes or 0) >= _LARGE_BYTES and (each.group_size or 0) > 1
     ]
-    is_slow = all(sent_bytes(each) < _SLOWEST_LINK_BYTES_PER_US * each.fastest_us for each in large)
+    is_slow = all(each.sent_bytes < _SLOWEST_LINK_BYTES_PER_US * each.fastest_us for each in large)
     return large if is_slow else []
-
-
-def sent_bytes(collective: Collective) -> float:
-    """By each rank in one call. In a ring, an all-reduce sends each part twice."""
-    ranks, is_all_reduce = collective.group_size or 1, "allreduce" in collective.name.lower().replace("_", "")
-    return (collective.size_bytes or 0) * (ranks - 1) / ranks * (1 + is_all_reduce)

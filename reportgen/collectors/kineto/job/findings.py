@@ -75,7 +75,7 @@ def conclude(
     faults = _faults(merged, findings)
     facts = replace(
         facts,
-        efficiency=facts.efficiency and replace(facts.efficiency, outlook=outlook),
+        efficiency=replace(facts.efficiency, outlook=outlook),
         faults=faults[:_MOST_FAULTS],
         left_out=facts.left_out
         | ({"faults": len(faults) - _MOST_FAULTS} if len(faults) > _MOST_FAULTS else {}),
@@ -166,7 +166,7 @@ def _opportunities(outlook: Outlook, facts: KinetoFacts, leads: Mapping[str, str
         for gain in outlook.gains
         if (percent := _percent(outlook, gain)) >= 100 * MENTIONED_SHARE
     ]
-    if found or facts.device_kind != "gpu" or not facts.efficiency:
+    if found or facts.device_kind != "gpu":
         return found
     sentence = f"No known fix would shorten {_unit(facts)} by {MENTIONED_SHARE:.0%} or more."
     unknown = [each for each in facts.efficiency.uncosted if each.why != "no shapes"]
