@@ -13,7 +13,7 @@ from reportgen.archive.records import Catalog, Check, Run, Trend
 from reportgen.core.text import one_line, stored_name
 from reportgen.errors import InputError
 from reportgen.model import Better, Bound, BudgetResult, Document, Metric, Section
-from reportgen.wording.summary import summarise
+from reportgen.wording.summary import Summary
 
 _LARGEST_VALUE = 1e24
 _FREE: dict[Bound, Better] = {"max_increase": "lower", "max_decrease": "higher"}
@@ -35,7 +35,7 @@ def created_of(document: Document, name: str) -> str:
 
 def catalog_of(run: Run, document: Document) -> Catalog:
     """Of this one run."""
-    summary = summarise(document)
+    summary = Summary(document)
     relative = defaultdict(list)
     for result in document.budgets:
         if result.budget.needs_baseline:

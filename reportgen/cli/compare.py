@@ -11,6 +11,7 @@ from reportgen.cli.options import output_options
 from reportgen.cli.verdict import print_verdict
 from reportgen.errors import ReportgenError, UsageError
 from reportgen.files import check_targets
+from reportgen.wording.summary import Summary
 
 
 @click.command("compare")
@@ -39,7 +40,8 @@ def command(
         samples_per_step=_numbers(samples_per_step, "--samples-per-step"),
         tokens_per_step=_numbers(tokens_per_step, "--tokens-per-step"),
     )
-    print_verdict(report.document, output, write_report(report.document, output, extras))
+    summary = Summary(report.document)
+    print_verdict(summary, output, write_report(summary, output, extras))
     if report.exit_code == 3:
         raise ReportgenError("a variant could not be read, so the comparison lacks it")
 

@@ -13,12 +13,12 @@ from reportgen.config import Config
 from reportgen.core.stored import file_content, to_json
 from reportgen.core.text import one_line
 from reportgen.files import check_targets, resolve, write_all_atomically
-from reportgen.model import Document
 from reportgen.pipeline.baseline import with_overwritten
 from reportgen.pipeline.build import build_document
 from reportgen.pipeline.collect import HeadStart, files_read
 from reportgen.pipeline.head_start import prepare_drawing
 from reportgen.pipeline.process import Worker
+from reportgen.wording.summary import Summary
 
 
 class Extras(NamedTuple):
@@ -27,14 +27,6 @@ class Extras(NamedTuple):
     json: Path | None
     markdown: Path | None
     junit: Path | None
-
-    def contents(self, document: Document) -> dict[Path, bytes]:
-        writers = (
-            to_json,
-            lazy("reportgen.outputs.markdown:to_markdown"),
-            lazy("reportgen.outputs.junit:to_junit"),
-        )
-        return {path: write(document) for path, write in zip(self, writers, strict=True) if path}
 
 
 def deliver(
@@ -62,9 +54,7 @@ def deliver(
     # What the imports made stays to the end, so the garbage collector need not search it while drawing.
     gc.freeze()
     drawn = draw_within(document, config.settings.max_size, config.templates)
-    page = file_content(output, drawn.document, lambda: drawn.html)
-    write_all_atomically({output: page, **extras.contents(drawn.document)})
-    print_verdict(drawn.document, output, len(page))
+    print_verdict(drawn.summary, output, write_report(drawn.summary, output, extras, drawn.html))
     if config.archive:
         from reportgen.pipeline.archiving import add_page
 
@@ -90,12 +80,17 @@ def checked(
     return config, output
 
 
-def write_report(document: Document, output: Path | None, extras: Extras) -> int:
-    """Writes a document that is already judged, and returns the size of `output`."""
-    from reportgen.pipeline.draw import draw_again
-
-    contents = {}
+def write_report(summary: Summary, output: Path | None, extras: Extras, page: str = "") -> int:
+    """Returns the size of `output`. Without `page`, the document is drawn as a stored one."""
+    document, contents = summary.document, {}
     if output:
-        contents[output] = file_content(output, document, lambda: draw_again(document))
-    write_all_atomically(contents | extras.contents(document))
+        draw_again = lazy("reportgen.pipeline.draw:draw_again")
+        contents[output] = file_content(output, document, lambda: page or draw_again(document))
+    if extras.json:
+        contents[extras.json] = to_json(document)
+    if extras.markdown:
+        contents[extras.markdown] = lazy("reportgen.outputs.markdown:to_markdown")(summary)
+    if extras.junit:
+        contents[extras.junit] = lazy("reportgen.outputs.junit:to_junit")(summary)
+    write_all_atomically(contents)
     return len(contents[output]) if output else 0

@@ -9,6 +9,7 @@ from reportgen.cli.deliver import Extras, write_report
 from reportgen.cli.options import output_options
 from reportgen.cli.verdict import print_comparison, print_verdict
 from reportgen.files import check_targets
+from reportgen.wording.summary import Summary
 
 _RUN = click.Path(readable=False, path_type=Path)
 
@@ -26,7 +27,7 @@ def command(old: Path, new: Path, output: Path | None, **extra_paths: Path | Non
     """
     extras = Extras(**extra_paths)
     check_targets([output, *extras], dict.fromkeys([old, new], "one of the two reports"))
-    document = diff(old, new).document
-    size_bytes = write_report(document, output, extras)
-    print_comparison(document)
-    print_verdict(document, output, size_bytes, changes=False)
+    summary = Summary(diff(old, new).document)
+    size_bytes = write_report(summary, output, extras)
+    print_comparison(summary)
+    print_verdict(summary, output, size_bytes, changes=False)

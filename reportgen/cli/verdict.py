@@ -13,12 +13,11 @@ from reportgen.core.deltas import a_step, amount, brief, copies, from_to, moveme
 from reportgen.core.text import one_line
 from reportgen.core.units import counted, human
 from reportgen.judge.baseline import WORK
-from reportgen.judge.ranking import changed_work, news, notable_changes, ranked_changes
-from reportgen.judge.variants import members
-from reportgen.model import Change, Document
+from reportgen.judge.ranking import changed_work, news
+from reportgen.model import Change
 from reportgen.wording.changes import cause_clause, describe_baseline, steps_note
-from reportgen.wording.summary import Item, State, budget_items, fixed_items, other_findings, summarise
-from reportgen.wording.variants import conclusions, reasons, text_table
+from reportgen.wording.summary import Item, State, Summary, budget_items
+from reportgen.wording.variants import reasons, text_table
 
 _MOST_LINES = 10
 _MOST_CHANGES = 3
@@ -27,25 +26,25 @@ _COLOURS = {"error": "red", "worse": "red", "warning": "yellow", "good": "green"
 _WIDTH = 7
 
 
-def print_verdict(document: Document, output: Path | None, size_bytes: int, *, changes: bool = True) -> None:
-    summary = summarise(document)
+def print_verdict(summary: Summary, output: Path | None, size_bytes: int, *, changes: bool = True) -> None:
+    document = summary.document
     click.echo(one_line(f"Summary: {summary.lead} {summary.aside}".rstrip(), 900))
     _print_items(
         [Item(State("In", "info"), each.line, section=each.section.id) for each in summary.measured], 600
     )
     _print_items(summary.to_do, with_remedies=True)
-    _print_variants(document, summary.lead)
-    items = other_findings(document, summary)
+    _print_variants(summary)
+    items = summary.other_findings
     _print_items([item for item in items if not item.source], 2000)
     if not any(result.failed and result.budget.metric == WORK for result in document.budgets):
         lines = [(each.id, line) for each, work in changed_work(document) for line in work.sentences]
         _print_items([Item(State("Work", "info"), line, section=section_id) for section_id, line in lines])
     if changes:
-        _print_items(_moved(document), most=_MOST_CHANGES)
+        _print_items(_moved(summary), most=_MOST_CHANGES)
     budgets = [item for item in budget_items(document) if item.state.tone != "good"]
     _print_items([Item(item.state, f"{item.message} {item.remedy}") for item in budgets], 1000)
     _print_items([item for item in items if item.source and not item.accepted_because])
-    _print_items(fixed_items(document), most=_MOST_CHANGES)
+    _print_items(summary.fixed, most=_MOST_CHANGES)
     click.echo(f"{_styled(summary.state.word.upper(), summary.state.tone, 0)}: {summary.tally}")
     if output:
         place, here = output.resolve(), Path.cwd().resolve()
@@ -53,46 +52,44 @@ def print_verdict(document: Document, output: Path | None, size_bytes: int, *, c
         click.echo(f"Report: {one_line(str(shown))} ({human(size_bytes, 'bytes')})")
 
 
-def _print_variants(document: Document, lead: str) -> None:
-    for conclusion in conclusions(document):
-        if conclusion not in lead:
-            click.echo(one_line(f"Variants: {conclusion}"))
-    for group in document.variants:
-        variants = members(document, group)
-        rows = [[one_line(cell, 48) for cell in row] for row in text_table(variants)]
+def _print_variants(summary: Summary) -> None:
+    for conclusion in summary.other_conclusions:
+        click.echo(one_line(f"Variants: {conclusion}"))
+    for group in summary.groups:
+        rows = [[one_line(cell, 48) for cell in row] for row in text_table(group)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for row in rows:
             click.echo("| " + "   ".join(map(str.ljust, row, widths)).rstrip())
-        for label, reason in reasons(variants, group):
+        for label, reason in reasons(group):
             click.echo(one_line(f"In {label}: {reason}"))
         click.echo()
 
 
-def _moved(document: Document) -> list[Item]:
+def _moved(summary: Summary) -> list[Item]:
     """The metrics that got worse or may have, except those that a broken budget already reports."""
-    told = {result.budget.key for result in document.budgets if result.failed}
-    worse = [moved for moved in notable_changes(document) if moved.change.outcome == "worse"]
+    told = {result.budget.key for result in summary.document.budgets if result.failed}
+    worse = [moved for moved in summary.notable if moved.change.outcome == "worse"]
     return [
         Item(
             State("Worse", "error") if change.outcome == "worse" else State("Changed", "warning"),
             f"{change.label} {movement(change)}. {cause_clause(changes, name)}",
             section=section.id,
         )
-        for section, changes, name, change in [*worse[:2], *news(document), *worse[2:]]
+        for section, changes, name, change in [*worse[:2], *news(summary.document), *worse[2:]]
         if f"{section.id}.{name}" not in told
     ]
 
 
-def print_comparison(document: Document) -> None:
-    assert document.comparison
-    click.echo(f"Against {describe_baseline(document.comparison.baseline)}\n")
-    ranked = ranked_changes(document)
-    for section_id, changes in document.comparison.sections.items():
-        listed = [moved.change for moved in ranked if moved.changes is changes]
+def print_comparison(summary: Summary) -> None:
+    comparison = summary.document.comparison
+    assert comparison
+    click.echo(f"Against {describe_baseline(comparison.baseline)}\n")
+    for section_id, changes in comparison.sections.items():
+        listed = [moved.change for moved in summary.moved if moved.changes is changes]
         listed += [change for change in changes.metrics.values() if change.outcome in ("unknown", "noise")]
         same = counted(len(changes.metrics) - len(listed), "metric")
         click.echo(f"Section {one_line(section_id)}: {same} unchanged. {steps_note(changes)}".rstrip())
-        _print_changes([(change, _metric_remark(change)) for change in listed])
+        _print_changes([(change, brief(change).removesuffix(", within noise")) for change in listed])
         for explanation in changes.explanations.values():
             parts = explanation.parts[:_MOST_PARTS]
             click.echo(
@@ -100,10 +97,6 @@ def print_comparison(document: Document) -> None:
             )
             _print_changes([(part, _part_remark(part)) for part in parts])
         click.echo()
-
-
-def _metric_remark(change: Change) -> str:
-    return brief(change).removesuffix(", within noise")
 
 
 def _part_remark(part: Change) -> str:

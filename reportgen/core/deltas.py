@@ -33,6 +33,11 @@ def a_step(change: Change) -> str:
     return " a step" if change.per_step else ""
 
 
+def labelled(change: Change) -> str:
+    """`GPU busy, a step`."""
+    return change.label + (f",{a_step(change)}" if a_step(change) else "")
+
+
 def bounded(figure: str, only: Only) -> str:
     """`at most 3.31 GiB`."""
     return f"{only.replace('_', ' ')} {figure}" if only else figure
@@ -57,13 +62,8 @@ def brief(change: Change) -> str:
 
 def from_to(change: Change) -> tuple[str, str]:
     """Both values, with more digits where rounding would make them look equal."""
-    old, new = distinct(change.old, change.new, change.unit)
+    old, new = told_apart([change.old, change.new], change.unit)
     return bounded(old, change.old_only), bounded(new, change.new_only)
-
-
-def distinct(first: float | None, second: float | None, unit: str) -> tuple[str, str]:
-    old, new = told_apart([first, second], unit)
-    return old, new
 
 
 def told_apart(values: Sequence[float | None], unit: str) -> list[str]:

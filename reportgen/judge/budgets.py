@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from reportgen.core.deltas import a_step, bounded, distinct, in_full, movement
+from reportgen.core.deltas import a_step, bounded, in_full, movement, told_apart
 from reportgen.core.text import code
 from reportgen.core.units import exact, human, is_timed
 from reportgen.judge.baseline import WORK, has_value
@@ -225,7 +225,7 @@ def _absolute(budget: Budget, measured: _Measured) -> BudgetResult:
     broken = _exceeds(change.new, limit) if upper else _exceeds(limit, change.new)
     if not _is_sure(change, is_above=broken == upper):
         raise _only_a_bound(measured)
-    value, allowed = distinct(change.new, limit, change.unit)
+    value, allowed = told_apart([change.new, limit], change.unit)
     if allowed == human(limit, change.unit):
         allowed = in_full(limit, change.unit)
     relation = ("over" if upper else "under") if broken else ("within" if upper else "not under")

@@ -2,7 +2,10 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from reportgen.model import (
     SEVERITIES,
@@ -32,6 +35,16 @@ class Moved(NamedTuple):
 class Located(NamedTuple):
     section: Section | None
     finding: Finding
+
+
+def compared(document: Document) -> Iterator[tuple[Section, SectionChanges]]:
+    return ((each, changes) for each in document.sections if (changes := document.changes(each.id)))
+
+
+def metric_moves(document: Document) -> Iterator[Moved]:
+    """Every metric of the compared sections, whether it moved or not."""
+    for section, changes in compared(document):
+        yield from (Moved(section, changes, *named) for named in changes.metrics.items())
 
 
 def ranked_findings(document: Document) -> list[Located]:
@@ -65,12 +78,7 @@ def failing_findings(document: Document) -> list[Located]:
 
 
 def fixed_findings(document: Document) -> list[Located]:
-    return [
-        Located(section, finding)
-        for section in document.sections
-        if (changes := document.changes(section.id))
-        for finding in changes.fixed
-    ]
+    return [Located(section, finding) for section, changes in compared(document) for finding in changes.fixed]
 
 
 def ranked_budgets(document: Document) -> list[BudgetResult]:
@@ -78,35 +86,31 @@ def ranked_budgets(document: Document) -> list[BudgetResult]:
     return sorted(document.budgets, key=lambda result: order.index(result.status))
 
 
-def ranked_changes(document: Document) -> list[Moved]:
+def ranked_changes(document: Document, only: Section | None = None) -> list[Moved]:
     """The metrics that moved beyond their noise, worse before better. A card's metrics lead, and among large
     moves the order on the card decides, as the collector knows which matters most."""
     budgeted = {(result.budget.section, result.budget.metric) for result in document.budgets if result.failed}
+    sections = (only,) if only else document.sections
+    on_card = {
+        (section.id, name): place
+        for section in sections
+        for place, name in enumerate(name for name, metric in section.metrics.items() if metric.key)
+    }
 
     def rank(moved: Moved) -> tuple[bool, int, bool, bool, float, float]:
-        card = [name for name, metric in moved.section.metrics.items() if metric.key]
+        key = moved.section.id, moved.name
         size = math.inf if moved.change.percent is None else abs(moved.change.percent)
         return (
-            not is_notable(moved.change) and (moved.section.id, moved.name) not in budgeted,
+            not is_notable(moved.change) and key not in budgeted,
             _OUTCOMES.index(moved.change.outcome),
-            (moved.section.id, moved.name) not in budgeted,
-            moved.name not in card,
-            card.index(moved.name) if moved.name in card and size >= _LARGE_PERCENT else math.inf,
+            key not in budgeted,
+            key not in on_card,
+            on_card.get(key, math.inf) if size >= _LARGE_PERCENT else math.inf,
             -size,
         )
 
-    found = [
-        Moved(section, changes, name, change)
-        for section in document.sections
-        if (changes := document.changes(section.id))
-        for name, change in changes.metrics.items()
-        if change.moved
-    ]
-    return sorted(found, key=rank)
-
-
-def notable_changes(document: Document) -> list[Moved]:
-    return [moved for moved in ranked_changes(document) if is_notable(moved.change)]
+    moves = metric_moves(replace(document, sections=sections))
+    return sorted((each for each in moves if each.change.moved), key=rank)
 
 
 def is_notable(change: Change) -> bool:
@@ -124,21 +128,11 @@ def is_news(section: Section, change: Change) -> bool:
 
 def news(document: Document) -> list[Moved]:
     """What is gone comes first, and then the largest change."""
-    found = [
-        Moved(section, changes, name, change)
-        for section in document.sections
-        if (changes := document.changes(section.id))
-        for name, change in changes.metrics.items()
-        if is_news(section, change)
-    ]
     return sorted(
-        found, key=lambda each: (each.change.new is not None, -abs(each.change.percent or math.inf))
+        (each for each in metric_moves(document) if is_news(each.section, each.change)),
+        key=lambda each: (each.change.new is not None, -abs(each.change.percent or math.inf)),
     )
 
 
 def changed_work(document: Document) -> list[tuple[Section, WorkChanges]]:
-    return [
-        (section, changes.work)
-        for section in document.sections
-        if (changes := document.changes(section.id)) and changes.work and not changes.work.same
-    ]
+    return [(section, each.work) for section, each in compared(document) if each.work and not each.work.same]

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from reportgen.judge.compare import metric_changes, section_changes
 from reportgen.judge.ranking import is_news, is_notable
-from reportgen.model import Change, Document, Metric, Section, Variants
+from reportgen.model import Change, Document, Metric, Section, SectionChanges, Variants
 
 MOST_VARIANTS = 12
 
@@ -16,8 +17,10 @@ MOST_VARIANTS = 12
 class Variant(NamedTuple):
     label: str
     section: Section
-    changes: dict[str, Change]
+    changes: SectionChanges
     """Against the first variant. Empty for the first, and where one of the two could not be collected."""
+    fault: str = ""
+    """The message of a budget that it broke, or of an error."""
 
 
 class Figure(NamedTuple):
@@ -39,7 +42,66 @@ class Weighed(NamedTuple):
     """What is worse, missing, not comparable, or changed in a direction that nobody has called good."""
     slight_losses: list[Figure]
     fault: str
-    """The message of a budget that it broke, or of an error."""
+
+    @property
+    def all_losses(self) -> list[Figure]:
+        return [*self.losses, *self.slight_losses]
+
+
+class Group:
+    """One of a document's `variants`, with its sections at hand."""
+
+    def __init__(self, document: Document, stored: Variants) -> None:
+        self.title = stored.title
+        self.variants = [
+            Variant(
+                label,
+                section,
+                stored.changes.get(name, SectionChanges({})),
+                _fault(document, stored, section),
+            )
+            for label, name in zip(stored.labels, stored.sections, strict=False)
+            if (section := document.section(name))
+        ]
+
+    @property
+    def first(self) -> Section:
+        return self.variants[0].section
+
+    @cached_property
+    def metrics(self) -> dict[str, Metric]:
+        """Every metric that a variant has, those on a card first."""
+        found: dict[str, Metric] = {}
+        for variant in self.variants:
+            for name, metric in variant.section.metrics.items():
+                found.setdefault(name, metric)
+        return dict(sorted(found.items(), key=lambda item: not item[1].key))
+
+    def changes(self, name: str) -> list[Change]:
+        return [change for each in self.variants if (change := each.changes.metrics.get(name))]
+
+    @cached_property
+    def deciding(self) -> str:
+        """The metric that best tells the variants apart: the first on the card that differs. It can be empty."""
+        ranked = [
+            name
+            for name, metric in self.metrics.items()
+            if metric.better and any(each.outcome != "unknown" for each in self.changes(name))
+        ]
+        if self.first.names_from_input:
+            ranked.sort(
+                key=lambda name: (-max(size_of(c) if c.moved else 0 for c in self.changes(name)), name)
+            )
+        # "changed" is a figure of a step that processes more, which is neither better nor worse.
+        telling = (
+            name
+            for name in ranked
+            if any(
+                each.outcome in ("better", "worse", "noise") and is_notable(each)
+                for each in self.changes(name)
+            )
+        )
+        return next(telling, ranked[0] if ranked else "")
 
 
 def with_variants(document: Document, groups: Sequence[Variants]) -> Document:
@@ -47,23 +109,32 @@ def with_variants(document: Document, groups: Sequence[Variants]) -> Document:
     return replace(document, variants=tuple(_compared(document, group) for group in groups))
 
 
-def _compared(document: Document, group: Variants) -> Variants:
-    first, *others = (variant.section for variant in members(document, group))
+def _compared(document: Document, stored: Variants) -> Variants:
+    first, *others = (variant.section for variant in Group(document, stored).variants)
     changes = {
         other.id: replace(section_changes(first, other), fixed=(), curves={})
         for other in others
         if first.status == other.status == "ok"
     }
-    return replace(group, changes=changes)
+    return replace(stored, changes=changes)
 
 
-def contests(document: Document) -> list[list[Variants]]:
+def groups_of(document: Document) -> list[Group]:
+    return [group for stored in document.variants if (group := Group(document, stored)).variants]
+
+
+def variant_ids(document: Document) -> set[str]:
+    return {section_id for group in document.variants for section_id in group.sections}
+
+
+def contests(groups: Sequence[Group]) -> list[list[Group]]:
     """The groups that are sections of the same variants, and so get one verdict."""
-    found: list[list[Variants]] = []
-    for group in document.variants:
+    found: list[list[Group]] = []
+    for group in groups:
+        ids = {variant.section.id for variant in group.variants}
         for contest in found:
-            taken = {section_id for each in contest for section_id in each.sections}
-            if group.labels[:1] == contest[0].labels[:1] and taken.isdisjoint(group.sections):
+            taken = (variant.section.id for each in contest for variant in each.variants)
+            if group.variants[0].label == contest[0].variants[0].label and ids.isdisjoint(taken):
                 contest.append(group)
                 break
         else:
@@ -71,73 +142,59 @@ def contests(document: Document) -> list[list[Variants]]:
     return found
 
 
-def weigh(document: Document, groups: Sequence[Variants]) -> list[Weighed]:
+def weigh(groups: Sequence[Group]) -> list[Weighed]:
     """Every variant, the first one first."""
-    labels = dict.fromkeys(label for group in groups for label in group.labels)
-    return [_weighed(document, groups, label) for label in labels]
+    labels = dict.fromkeys(variant.label for group in groups for variant in group.variants)
+    return [_weighed(groups, label) for label in labels]
 
 
-def _weighed(document: Document, groups: Sequence[Variants], label: str) -> Weighed:
+def _weighed(groups: Sequence[Group], label: str) -> Weighed:
     gains: list[Figure] = []
     losses: list[Figure] = []
-    faults: list[str] = []
+    fault = ""
     for group in groups:
-        if not (variants := members(document, group)):
-            continue
-        first = variants[0].section
-        # A variant that lacks a whole section lacks each of its metrics.
-        lacking = replace(first, metrics={}, findings=(), id="")
-        own = next((each for each in variants if each.label == label), None)
-        own = own or Variant(label, lacking, metric_changes(first, lacking))
-        deciding = deciding_metric(variants)
-        for name, change in own.changes.items():
-            figure, metric = Figure(own, name, change, name == deciding), first.metrics.get(name)
+        first = group.first
+        if not (own := next((each for each in group.variants if each.label == label), None)):
+            # A variant that lacks a whole section lacks each of its metrics.
+            lacking = replace(first, metrics={})
+            own = Variant(label, lacking, SectionChanges(metric_changes(first, lacking)))
+        for name, change in own.changes.metrics.items():
+            figure, metric = Figure(own, name, change, name == group.deciding), first.metrics.get(name)
             if not metric or not (metric.key or first.names_from_input):
                 continue
-            if change.outcome == "better" and (is_notable(change) or first.names_from_input):
+            if change.outcome == "better":
                 # A collector knows which of its metrics matters most. The order of a file's keys says nothing.
-                gains += [figure] if first.names_from_input or figure.decides else []
+                gains += [figure] if first.names_from_input or (figure.decides and is_notable(change)) else []
             elif (
                 is_news(first, change)
                 or (change.measured_differently and first.names_from_input)
-                or (change.outcome == "worse" and _is_a_cost(first, name, deciding))
+                or (change.outcome == "worse" and _is_a_cost(group, name))
             ):
                 losses.append(figure)
-        faults += _faults(document, group, own.section)
+        fault = fault or own.fault
     gains, losses = (sorted(each, key=_weight) for each in (gains, losses))
     slight = [each for each in losses if not is_notable(each.change)]
     losses = [each for each in losses if is_notable(each.change)]
     # A gain in the last digit is no lead for a variant that really loses something.
     gains = [each for each in gains if is_notable(each.change) or not losses]
-    return Weighed(label, gains, losses, slight, "".join(faults[:1]))
+    return Weighed(label, gains, losses, slight, fault)
 
 
-def unweighed(document: Document, groups: Sequence[Variants]) -> list[str]:
-    """The user's own numbers that the first variant lacks, so that nothing is known of their loss."""
-    return [
-        metric.label or name
-        for group in groups
-        if (variants := members(document, group)) and variants[0].section.names_from_input
-        for name, metric in metrics_of(variants).items()
-        if name not in variants[0].section.metrics
-    ]
-
-
-def _is_a_cost(section: Section, name: str, deciding: str | None) -> bool:
+def _is_a_cost(group: Group, name: str) -> bool:
     """Of a collector's metrics, a share or a second time only explains the one that decides. Memory is a cost."""
-    main = section.metrics.get(deciding or "")
-    is_other_kind = section.metrics[name].unit not in ("percent", main and main.unit)
-    return section.names_from_input or name == deciding or is_other_kind
+    main = group.first.metrics.get(group.deciding)
+    is_other_kind = group.first.metrics[name].unit not in ("percent", main and main.unit)
+    return group.first.names_from_input or name == group.deciding or is_other_kind
 
 
-def _faults(document: Document, group: Variants, section: Section) -> list[str]:
+def _fault(document: Document, stored: Variants, section: Section) -> str:
     found = [
-        group.broken.get(section.id),
+        stored.broken.get(section.id),
         *(each.message for each in document.budgets if each.failed and each.budget.section == section.id),
         section.error,
         *(each.message for each in section.findings if each.severity == "error" and each.ignored is None),
     ]
-    return [message for message in found if message]
+    return next(filter(None, found), "")
 
 
 def _weight(figure: Figure) -> tuple[bool, float, str]:
@@ -155,54 +212,6 @@ def is_tied(one: Figure, other: Figure) -> bool:
     if one.name != other.name:
         return False
     return metric_changes(one.variant.section, other.variant.section)[one.name].outcome in ("noise", "same")
-
-
-def members(document: Document, group: Variants) -> list[Variant]:
-    return [
-        Variant(label, section, changes.metrics if (changes := group.changes.get(section.id)) else {})
-        for label, section_id in zip(group.labels, group.sections, strict=False)
-        if (section := document.section(section_id))
-    ]
-
-
-def metrics_of(variants: Sequence[Variant]) -> dict[str, Metric]:
-    """Every metric that a variant has, those on a card first."""
-    found: dict[str, Metric] = {}
-    for variant in variants:
-        for name, metric in variant.section.metrics.items():
-            found.setdefault(name, metric)
-    return dict(sorted(found.items(), key=lambda item: not item[1].key))
-
-
-def deciding_metric(variants: Sequence[Variant]) -> str | None:
-    """The metric that best tells one section's variants apart: the first on the card that differs."""
-    ranked = [
-        name
-        for name, metric in metrics_of(variants).items()
-        if metric.better
-        and any(name in each.changes and each.changes[name].outcome != "unknown" for each in variants)
-    ]
-    if variants and variants[0].section.names_from_input:
-        moves = {
-            name: max(
-                (size_of(c) for each in variants if (c := each.changes.get(name)) and c.moved), default=0
-            )
-            for name in ranked
-        }
-        ranked.sort(key=lambda name: (-moves[name], name))
-
-    def tells_apart(name: str) -> bool:
-        changes = (each.changes[name] for each in variants if name in each.changes)
-        # "changed" is a figure of a step that processes more, which is neither better nor worse.
-        return any(
-            change.outcome in ("better", "worse", "noise") and is_notable(change) for change in changes
-        )
-
-    return next(filter(tells_apart, ranked), ranked[0] if ranked else None)
-
-
-def variant_ids(document: Document) -> set[str]:
-    return {section_id for group in document.variants for section_id in group.sections}
 
 
 def ratio_of(change: Change) -> float | None:

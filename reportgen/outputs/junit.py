@@ -7,13 +7,15 @@ from reportgen.core.deltas import brief, shown
 from reportgen.core.text import one_line
 from reportgen.judge.ranking import failing_findings
 from reportgen.model import BudgetResult, Document, Finding, Section
-from reportgen.wording.summary import budget_cause, summarise
+from reportgen.wording.changes import budget_cause
+from reportgen.wording.summary import Summary
 
 _MOST_FINDINGS = 100
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
-def to_junit(document: Document) -> bytes:
+def to_junit(summary: Summary) -> bytes:
+    document = summary.document
     root = Element("testsuites", name=one_line(document.title))
     sections = _suite(root, "sections", document)
     failing = failing_findings(document)
@@ -23,8 +25,8 @@ def to_junit(document: Document) -> bytes:
         )
     if document.findings:
         run = _case(_suite(root, "run", document), "baseline and report")
-        if caveat := summarise(document).not_compared:
-            SubElement(run, "skipped", message=_plain(caveat))
+        if summary.not_compared:
+            SubElement(run, "skipped", message=_plain(summary.not_compared))
         _report_findings(run, document.findings, [each.finding for each in failing if each.section is None])
     if document.budgets:
         budgets = _suite(root, "budgets", document)

@@ -5,20 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from reportgen.core.deltas import a_step, amount, brief, copies, from_to, presence
 from reportgen.core.text import code, one_line
-from reportgen.judge.ranking import changed_work, ranked_changes
-from reportgen.judge.variants import members
+from reportgen.judge.ranking import changed_work
 from reportgen.model import Document, Explanation
-from reportgen.wording.changes import cause_cell, describe_baseline
-from reportgen.wording.summary import (
-    Item,
-    State,
-    Summary,
-    budget_items,
-    fixed_items,
-    other_findings,
-    summarise,
-)
-from reportgen.wording.variants import conclusions, reasons, text_table
+from reportgen.wording.changes import cause_cell, describe_baseline, none_moved
+from reportgen.wording.summary import Item, State, Summary, budget_items
+from reportgen.wording.variants import reasons, text_table
 
 LARGEST_BYTES = 64_000
 """GitHub refuses a comment over 65,536 characters. This leaves room for a line of the job's own."""
@@ -37,16 +28,16 @@ _MARKS = {"error": "❌", "warning": "⚠️", "info": "ℹ️", "good": "✅"}
 _OUTCOME_MARKS = {"worse": "🔺 worse", "better": "🟢 better"}
 
 
-def to_markdown(document: Document) -> bytes:
-    summary = summarise(document)
+def to_markdown(summary: Summary) -> bytes:
     for most in _ROW_LIMITS:
-        content = ("\n\n".join(_blocks(document, summary, most)) + "\n").encode("utf-8")
+        content = ("\n\n".join(_blocks(summary, most)) + "\n").encode("utf-8")
         if len(content) <= LARGEST_BYTES:
             break
     return content
 
 
-def _blocks(document: Document, summary: Summary, most: int) -> Iterator[str]:
+def _blocks(summary: Summary, most: int) -> Iterator[str]:
+    document = summary.document
     verdict = _marked(summary.state) + (", not compared" if summary.not_compared else "")
     yield f"## {verdict}: {_text(document.title, 200)}"
     yield f"**Summary:** {_prose(summary.lead, _LONGEST_LEAD)} {summary.aside}".rstrip()
@@ -54,10 +45,12 @@ def _blocks(document: Document, summary: Summary, most: int) -> Iterator[str]:
         [f"- {code(each.section.id)}: {_text(each.line, _LONGEST_LEAD)}" for each in summary.measured], most
     )
     yield " · ".join([f"Found: {summary.counts}", *_byline(document)])
-    yield from _budgets(document, most)
-    yield from _changes(document, most)
-    yield from _variants(document, summary.lead, most)
-    yield from _to_do_and_findings(document, summary, most)
+    if document.budgets:
+        yield "### Budgets"
+        yield from _capped([_item(item._replace(source="")) for item in budget_items(document)], most)
+    yield from _changes(summary, most)
+    yield from _variants(summary, most)
+    yield from _to_do_and_findings(summary, most)
 
 
 def _byline(document: Document) -> Iterator[str]:
@@ -86,18 +79,12 @@ def _item(item: Item) -> str:
     )
 
 
-def _budgets(document: Document, most: int) -> Iterator[str]:
-    if rows := [_item(item._replace(source="")) for item in budget_items(document)]:
-        yield "### Budgets"
-        yield from _capped(rows, most)
-
-
-def _changes(document: Document, most: int) -> Iterator[str]:
+def _changes(summary: Summary, most: int) -> Iterator[str]:
+    document = summary.document
     if not document.comparison:
         return
     yield "### What changed"
-    moved = ranked_changes(document)
-    steady = "" if moved or not document.comparison.sections else " No metric moved beyond its noise."
+    steady = "" if summary.moved else f" {none_moved(document)}"
     yield f"Against {_prose(describe_baseline(document.comparison.baseline))}.{steady}"
     yield from _capped(
         [
@@ -115,7 +102,7 @@ def _changes(document: Document, most: int) -> Iterator[str]:
             f"{_text(brief(each.change))} {_OUTCOME_MARKS.get(each.change.outcome, '')}",
             _prose(cause_cell(each.changes, each.name)),
         ]
-        for each in moved
+        for each in summary.moved
     ]
     yield from _table(
         ["Section", "Metric", ">Baseline", ">This run", ">Change", "Largest cause"],
@@ -136,16 +123,13 @@ def _changes(document: Document, most: int) -> Iterator[str]:
         yield "</details>"
 
 
-def _variants(document: Document, lead: str, most: int) -> Iterator[str]:
-    yield from (_prose(each, _LONGEST_LEAD) for each in conclusions(document)[:most] if each not in lead)
-    for group in document.variants[:most]:
-        variants = members(document, group)
-        header, *rows = ([_text(cell) for cell in row] for row in text_table(variants))
+def _variants(summary: Summary, most: int) -> Iterator[str]:
+    yield from (_prose(each, _LONGEST_LEAD) for each in summary.other_conclusions[:most])
+    for group in summary.groups[:most]:
+        header, *rows = ([_text(cell) for cell in row] for row in text_table(group))
         yield f"### {_text(group.title)}"
         yield from _table([header[0], *(f">{label}" for label in header[1:])], rows, most)
-        yield from _capped(
-            [f"- {code(label)}: {_prose(why)}" for label, why in reasons(variants, group)], most
-        )
+        yield from _capped([f"- {code(label)}: {_prose(why)}" for label, why in reasons(group)], most)
 
 
 def _parts(explanation: Explanation, most: int) -> Iterator[str]:
@@ -161,9 +145,9 @@ def _parts(explanation: Explanation, most: int) -> Iterator[str]:
     yield from _left_out(explanation.moved - len(rows))
 
 
-def _to_do_and_findings(document: Document, summary: Summary, most: int) -> Iterator[str]:
+def _to_do_and_findings(summary: Summary, most: int) -> Iterator[str]:
     """Each action is followed by the finding that is its reason, which then needs no remedy of its own."""
-    others, entries = other_findings(document, summary), []
+    others, entries = summary.other_findings, []
     for item in summary.to_do:
         causes = [
             each for each in others if each.finding == item.finding and each.message not in summary.lead
@@ -173,7 +157,7 @@ def _to_do_and_findings(document: Document, summary: Summary, most: int) -> Iter
     if entries:
         yield "### What to do"
         yield from _capped(entries, most)
-    rows, fixed = [*map(_item, others)], [*map(_item, fixed_items(document))]
+    rows, fixed = [*map(_item, others)], [*map(_item, summary.fixed)]
     if rows or fixed:
         yield "### Findings"
         yield from _capped(rows, most)

@@ -21,7 +21,7 @@ from reportgen.outputs.templating import environment
 from reportgen.views.kit import Detail, Page
 from reportgen.views.overview import page_variables
 from reportgen.views.section import Outline, section_body, ui_macros
-from reportgen.wording.summary import leading_section
+from reportgen.wording.summary import Summary, leading_section
 
 # What `max_size` gives up, in order. Each step keeps the losses of those before it.
 _SHEDDING = (
@@ -33,9 +33,13 @@ _SHEDDING = (
 
 
 class Drawn(NamedTuple):
-    document: Document
-    """As it is embedded in the page."""
+    summary: Summary
     html: str
+
+    @property
+    def document(self) -> Document:
+        """As it is embedded in the page."""
+        return self.summary.document
 
 
 def draw_within(document: Document, max_size: int | None = None, templates: Path | None = None) -> Drawn:
@@ -118,9 +122,14 @@ def _draw(
             else:
                 fault = Finding("error", "report.not_drawn", section.id, message, remedy)
                 document = _with_finding(document, fault)
-    variables = page_variables(jinja, detail) | {"bodies": bodies, "outlines": outlines, "shed": shed}
+    summary = Summary(document)
+    variables = page_variables(jinja, detail, summary) | {
+        "bodies": bodies,
+        "outlines": outlines,
+        "shed": shed,
+    }
     try:
-        return Drawn(document, render_page(document, jinja, variables))
+        return Drawn(summary, render_page(document, jinja, variables))
     except Exception as error:
         if not templates:
             raise

@@ -12,7 +12,8 @@ from reportgen.views.kit import Detail, Page, Table
 from reportgen.views.overview import inputs_table
 from reportgen.views.records import Records, budget_records, finding_records, metric_records, table_records
 from reportgen.views.section import section_tables
-from reportgen.views.variants.page import variant_views
+from reportgen.views.variants import variant_views
+from reportgen.wording.summary import Summary
 
 COMMON_TABLES = ("metrics", "findings", "budgets")
 _NO_PICTURES = Detail(zoom_data=False, table_rows=0, charts=False)
@@ -60,7 +61,7 @@ class Tables:
 
 
 def _of_report(document: Document) -> dict[str, Table]:
-    views = variant_views(document)
+    views = variant_views(Summary(document))
     found = {f"{view.anchor}--{name}": table for view in views for name, table in view.tables.items()}
     return found | {"inputs": inputs_table(document)}
 

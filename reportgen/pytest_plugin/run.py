@@ -24,7 +24,7 @@ from reportgen.pipeline.collect import files_read
 from reportgen.pipeline.draw import draw_within
 from reportgen.pytest_plugin.recorder import RECORDER, Measured
 from reportgen.pytest_plugin.sections import outcomes_of
-from reportgen.wording.summary import budget_items, finding_items, summarise
+from reportgen.wording.summary import Summary, budget_items, finding_items
 
 _MOST_LINES = 10
 _SO_MISSING = "so what it measures is missing or may be wrong."
@@ -154,7 +154,7 @@ def _failure(node_id: str, message: str) -> Finding:
 
 def _summary(document: Document, output: Path) -> list[str]:
     """Each line starts with a word of ours, so that a name is never taken for a CI runner's command."""
-    summary = summarise(document)
+    summary = Summary(document)
     failing = {"error"} | ({"warning"} if document.fail_on == "warning" else set())
     items = [
         *(item for item in budget_items(document) if item.state.tone != "good"),

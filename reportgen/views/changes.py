@@ -1,12 +1,25 @@
 """A comparison on the page: each section's story for the top, and its tables for the section itself."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
-from reportgen.core.deltas import a_step, amount, brief, copies, from_to, presence
+from reportgen.core.deltas import (
+    amount,
+    bounded,
+    brief,
+    copies,
+    from_to,
+    labelled,
+    presence,
+    told_apart,
+)
 from reportgen.core.units import counted, human
 from reportgen.judge.causes import Cause, cause
-from reportgen.judge.ranking import Moved, ranked_changes
+from reportgen.judge.ranking import Moved, compared, ranked_changes
+from reportgen.judge.rules import read_limit
 from reportgen.model import (
+    BudgetResult,
     Change,
     Document,
     Explanation,
@@ -33,9 +46,9 @@ class Story(NamedTuple):
     untold: int
 
 
-def stories(document: Document) -> list[Story]:
+def stories(ranked: Sequence[Moved]) -> list[Story]:
     by_section: dict[str, list[Moved]] = {}
-    for moved in ranked_changes(document):
+    for moved in ranked:
         by_section.setdefault(moved.section.id, []).append(moved)
     return [
         Story(
@@ -51,9 +64,8 @@ def stories(document: Document) -> list[Story]:
 def steady_sections(document: Document) -> list[Section]:
     return [
         section
-        for section in document.sections
-        if (changes := document.changes(section.id))
-        and not any(
+        for section, changes in compared(document)
+        if not any(
             change.moved or (change.old is not None and change.outcome == "unknown")
             for change in changes.metrics.values()
         )
@@ -83,14 +95,10 @@ def quantity(value: float | None, unit: str) -> Quantity | None:
     return None if value is None else Quantity(value, unit)
 
 
-def moved_metrics(document: Document, section: Section) -> Table[Change]:
-    changes = document.changes(section.id)
-    assert changes
-    listed = [moved.change for moved in ranked_changes(document) if moved.section.id == section.id]
-    listed += [change for change in changes.metrics.values() if change.outcome == "unknown"]
+def _metrics_table(listed: Sequence[Change]) -> Table[Change]:
     return Table(
         [
-            Column("Metric", field=lambda each: each.label + ("," + a_step(each) if a_step(each) else "")),
+            Column("Metric", field=labelled),
             Column("Baseline", "", field=lambda each: _figure(each, 0)),
             Column("This run", "", field=lambda each: _figure(each, 1)),
             Column("Change", "", field=_difference),
@@ -118,28 +126,47 @@ def figure(text: str, value: float | None, unit: str) -> Cell:
     return number if not number or text == human(value, unit) else Text(text, number=number)
 
 
-def explanations(document: Document, section: Section) -> list[tuple[str, Explanation, bool]]:
-    """Each with its key and whether it stands open, as the one behind the section's main change does."""
-    changes = document.changes(section.id)
-    assert changes
-    causes = (cause(changes, moved.name) for moved in ranked_changes(document) if moved.changes is changes)
-    main = next((found.key for found in causes if found), None)
-    listed = [(key, explanation, key == main) for key, explanation in changes.explanations.items()]
-    return sorted(listed, key=lambda each: not each[2])
-
-
 def tables(document: Document, section: Section) -> dict[str, Table]:
     """Those of a section's block of changes, by id."""
     changes = document.changes(section.id)
     if not changes or not has_news(changes):
         return {}
-    work, moved = changes.work, moved_metrics(document, section)
-    explained = [each for _, each, _ in explanations(document, section) if each.parts]
+    work, explained = changes.work, explanations(document, section)
+    listed = [moved.change for moved in ranked_changes(document, section)]
+    listed += [change for change in changes.metrics.values() if change.outcome == "unknown"]
     return {
         **({"_work-table": work_table(work)} if work and not work.same and work.operations else {}),
-        **{f"_parts-{number}": parts_table(each) for number, each in enumerate(explained, 1)},
-        **({"_moved-table": moved} if moved.rows else {}),
+        **{f"_parts-{number}": parts_table(each) for number, (each, _) in enumerate(explained, 1)},
+        **({"_moved-table": _metrics_table(listed)} if listed else {}),
     }
+
+
+def explanations(document: Document, section: Section) -> list[tuple[Explanation, bool]]:
+    """Each with whether it stands first and open, as the one behind the section's main change does."""
+    changes = document.changes(section.id)
+    assert changes
+    causes = (cause(changes, moved.name) for moved in ranked_changes(document, section))
+    main = next((found.key for found in causes if found), None)
+    listed = [(each, key == main) for key, each in changes.explanations.items() if each.parts]
+    return sorted(listed, key=lambda each: not each[1])
+
+
+def metrics_tally(changes: SectionChanges) -> str:
+    """`3 of 20 metrics moved, and 2 could not be compared`."""
+    moved = sum(change.moved for change in changes.metrics.values())
+    unknown = sum(change.outcome == "unknown" for change in changes.metrics.values())
+    if not (moved or unknown):
+        return "No metric moved beyond its noise"
+    rest = f", and {unknown:,} could not be compared" if unknown else ""
+    return f"{moved:,} of {counted(len(changes.metrics), 'metric')} moved{rest}"
+
+
+def limited_value(result: BudgetResult, change: Change) -> str:
+    """The value that a `max` or `min` judged, with enough digits to be told from the limit."""
+    limit = None
+    with suppress(ValueError):
+        limit = read_limit(result.budget.limit, result.budget.bound, change.unit).number
+    return bounded(told_apart([change.new, limit], change.unit)[0], change.new_only)
 
 
 def parts_table(explanation: Explanation) -> Table[Change]:

@@ -11,22 +11,22 @@ from reportgen.model import Document, Input, Section
 from reportgen.views import changes
 from reportgen.views.kit import Cell, Column, Detail, Quantity, Table, Text
 from reportgen.views.section import ui_macros
-from reportgen.views.variants.page import variant_views
+from reportgen.views.variants import variant_views
 from reportgen.wording import changes as change_sentences
-from reportgen.wording import summary, work
+from reportgen.wording import summary
 
 _MOST_INPUTS = 50
 
 
-def page_variables(jinja: Environment, detail: Detail) -> dict[str, object]:
+def page_variables(jinja: Environment, detail: Detail, told: summary.Summary) -> dict[str, object]:
     """For templates/parts/. Macros that are asked for `whole` ignore `max_size`, which never sheds metrics."""
     return {
         "ui_for": lambda prefix, whole=False: ui_macros(jinja, prefix, Detail() if whole else detail),
+        "told": told,
         "summary": summary,
         "ranking": ranking,
         "deltas": deltas,
         "sentences": change_sentences,
-        "work_sentences": work,
         "compared": changes,
         "variant_views": variant_views,
         "variant_ids": variant_ids,

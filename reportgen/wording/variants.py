@@ -6,23 +6,9 @@ from reportgen.core.deltas import a_step, bounded, from_to, told_apart
 from reportgen.core.text import and_more, code, one_line
 from reportgen.core.units import human
 from reportgen.judge.ranking import NOTABLE_PERCENT, is_notable
-from reportgen.judge.variants import (
-    Figure,
-    Variant,
-    Weighed,
-    contests,
-    deciding_metric,
-    is_tied,
-    members,
-    metrics_of,
-    ratio_of,
-    size_of,
-    unweighed,
-    weigh,
-)
-from reportgen.model import Change, Document, SectionChanges, Variants
-from reportgen.wording.changes import cause_clause
-from reportgen.wording.work import same_work_clause, work_clause
+from reportgen.judge.variants import Figure, Group, Weighed, is_tied, ratio_of, size_of, weigh
+from reportgen.model import Change, SectionChanges
+from reportgen.wording.changes import cause_clause, joined, same_work_clause, work_clause
 
 _MOST_LOSSES = 2
 _MOST_FAULTS = 2
@@ -51,18 +37,18 @@ def against_first(change: Change) -> str:
     )
 
 
-def conclusions(document: Document) -> list[str]:
-    """One for each set of variants, with names in backticks."""
-    return [" ".join(filter(None, _conclusion(document, groups))) for groups in contests(document)]
+def conclusion(groups: Sequence[Group]) -> str:
+    """Of the groups of one contest, with names in backticks."""
+    return joined(*_sentences(groups))
 
 
-def _conclusion(document: Document, groups: Sequence[Variants]) -> Iterator[str]:
+def _sentences(groups: Sequence[Group]) -> Iterator[str]:
     """Which variant leads, what it loses, which is the best that loses nothing, and which have a fault."""
-    first, *others = weighed = weigh(document, groups)
+    first, *others = weighed = weigh(groups)
     ranked = sorted((each for each in others if each.gains), key=lambda each: -size_of(each.gains[0].change))
     sound = [each for each in ranked if not (each.losses or each.fault)]
     if not ranked:
-        yield _no_gain(document, groups, first, others)
+        yield _only_losses(first.label, others) or _all_alike(groups, first.label)
     else:
         leader = ranked[0]
         tied = [each for each in ranked[1:] if is_tied(leader.gains[0], each.gains[0])]
@@ -73,7 +59,13 @@ def _conclusion(document: Document, groups: Sequence[Variants]) -> Iterator[str]
         if leader not in sound and len(others) > 1:
             yield _best_without_loss(sound, first.label)
         yield _other_lead(ranked, told=[leader, *sound[:1]])
-    if lacking := unweighed(document, groups):
+    # Nothing is known of the loss in one of the user's own numbers that the first variant lacks.
+    if lacking := [
+        metric.label or name
+        for group in groups
+        for name, metric in group.metrics.items()
+        if group.first.names_from_input and name not in group.first.metrics
+    ]:
         yield f"{code(first.label)} lacks {and_more(lacking, _MOST_LOSSES)}, which the verdict leaves out."
     for each in [each for each in weighed if each.fault][:_MOST_FAULTS]:
         yield f"{code(each.label)} fails: {one_line(each.fault, 200)}"
@@ -85,7 +77,7 @@ def _lead(leader: Weighed, first: str, rivals: Sequence[str]) -> str:
     where = code(leader.label)
     if rivals:
         where = f"{and_more([where, *rivals], 4)}, which differ only within the noise"
-    losses = _losses([*leader.losses, *leader.slight_losses])
+    losses = _losses(leader.all_losses)
     but = f", but {f'in {code(leader.label)} ' if rivals else ''}{losses}" if losses else ""
     return f"{change.label} is {word} in {where}: {_against(change, first)}{but}."
 
@@ -102,7 +94,7 @@ def _other_lead(ranked: Sequence[Weighed], told: Sequence[Weighed]) -> str:
     known = {figure.change.label for each in told for figure in each.gains}
     for each in ranked:
         if each.gains[0].change.label not in known and is_notable(each.gains[0].change):
-            losses = _losses([*each.losses, *each.slight_losses])
+            losses = _losses(each.all_losses)
             return f"In {code(each.label)}, {_told(each.gains[0].change)}{losses and f', but {losses}'}."
     return ""
 
@@ -131,40 +123,40 @@ def _best_without_loss(sound: Sequence[Weighed], first: str) -> str:
     return f"Of those that lose nothing, {code(best.label)} is best: {gain}."
 
 
-def _no_gain(
-    document: Document, groups: Sequence[Variants], first: Weighed, others: Sequence[Weighed]
-) -> str:
-    losers = [(each, lost) for each in others if (lost := [*each.losses, *each.slight_losses])]
-    losers.sort(key=lambda pair: -size_of(pair[1][0].change))
-    told = [f"In {code(each.label)}, {_losses(lost)}." for each, lost in losers]
-    worse = [figure for _, lost in losers for figure in lost if figure.change.outcome == "worse"]
-    if worse:
+def _only_losses(first: str, others: Sequence[Weighed]) -> str:
+    losers = sorted(
+        (each for each in others if each.all_losses), key=lambda each: -size_of(each.all_losses[0].change)
+    )
+    lead = ""
+    if worse := [figure for each in losers for figure in each.all_losses if figure.change.outcome == "worse"]:
         # The first variant leads by the metric that its collector puts first, or else by the largest gap.
         main = next((each for each in worse if each.decides), worse[0])
         alike = [each for each in worse if (each.name, each.change.old) == (main.name, main.change.old)]
-        rest = [
-            text for text, (_, lost) in zip(told, losers, strict=True) if lost[1:] or lost[0] not in alike
-        ]
-        return " ".join([_first_leads(first.label, alike, len(others)), *rest[:_MOST_LOSSES]])
-    if told:
-        return " ".join(told[:_MOST_LOSSES])
+        lead = _first_leads(first, alike, len(others))
+        losers = [each for each in losers if each.all_losses[1:] or each.all_losses[0] not in alike]
+    return joined(
+        lead, *(f"In {code(each.label)}, {_losses(each.all_losses)}." for each in losers[:_MOST_LOSSES])
+    )
+
+
+def _all_alike(groups: Sequence[Group], first: str) -> str:
     for group in groups:
-        if name := deciding_metric(variants := members(document, group)):
-            changes = [each.changes[name] for each in variants if name in each.changes]
-            metric = variants[0].section.metrics.get(name) or metrics_of(variants)[name]
-            outcomes = {change.outcome for change in changes}
-            if "unknown" in outcomes:
-                continue
-            same = "differs only within the noise" if "noise" in outcomes else "is the same"
-            if any(change.moved for change in changes):
-                same = "is about the same"
-            values = told_apart([changes[0].old, *(change.new for change in changes)], metric.unit)
-            if outcomes == {"same"}:
-                return f"{metric.label or name} {same} in the variants, and is {values[0]} in {code(first.label)}."
-            return (
-                f"{metric.label or name} {same} in the variants: {and_more(values, 4)}{a_step(changes[0])}."
-            )
-    return f"No metric of {code(first.label)} says which variant is better."
+        changes = group.changes(group.deciding)
+        outcomes = {change.outcome for change in changes}
+        if not changes or "unknown" in outcomes:
+            continue
+        metric = group.metrics[group.deciding]
+        label = metric.label or group.deciding
+        values = told_apart([changes[0].old, *(change.new for change in changes)], metric.unit)
+        if outcomes == {"same"}:
+            return f"{label} is the same in the variants, and is {values[0]} in {code(first)}."
+        how = (
+            "is about the same"
+            if any(change.moved for change in changes)
+            else "differs only within the noise"
+        )
+        return f"{label} {how} in the variants: {and_more(values, 4)}{a_step(changes[0])}."
+    return f"No metric of {code(first)} says which variant is better."
 
 
 def _first_leads(first: str, worse: Sequence[Figure], others: int) -> str:
@@ -181,44 +173,38 @@ def _first_leads(first: str, worse: Sequence[Figure], others: int) -> str:
     )
 
 
-def is_per_step(variants: Sequence[Variant], name: str) -> bool:
-    return any(change.per_step for each in variants if (change := each.changes.get(name)))
+def is_per_step(group: Group, name: str) -> bool:
+    return any(change.per_step for change in group.changes(name))
 
 
-def shown_values(variants: Sequence[Variant], name: str) -> list[str]:
-    """Each variant's value of one metric, with enough digits to tell them apart."""
-    metrics = [variant.section.metrics.get(name) for variant in variants]
-    unit = next(metric.unit for metric in metrics if metric)
-    per_step = is_per_step(variants, name)
+def row_label(group: Group, name: str) -> str:
+    return (group.metrics[name].label or name) + ", a step" * is_per_step(group, name)
+
+
+def shown_values(group: Group, name: str) -> list[tuple[float | None, str]]:
+    """Each variant's value of one metric, and its text with enough digits to tell it from the others."""
+    metrics = [variant.section.metrics.get(name) for variant in group.variants]
+    unit, per_step = group.metrics[name].unit, is_per_step(group, name)
     values = [(metric.per_step if per_step else metric.value) if metric else None for metric in metrics]
-    alike = told_apart(values, unit)
     return [
-        bounded(text if metric.unit == unit else human(value, metric.unit), metric.only) if metric else text
-        for text, value, metric in zip(alike, values, metrics, strict=True)
+        (
+            value,
+            bounded(text if metric.unit == unit else human(value, metric.unit), metric.only)
+            if metric
+            else text,
+        )
+        for text, value, metric in zip(told_apart(values, unit), values, metrics, strict=True)
     ]
 
 
-def reasons(variants: Sequence[Variant], group: Variants) -> list[tuple[str, str]]:
+def reasons(group: Group) -> list[tuple[str, str]]:
     """For each variant after the first that has one, its label and the cause of its difference."""
-    name = deciding_metric(variants) or ""
-    found = (
-        (
-            variant.label,
-            " ".join(
-                filter(
-                    None,
-                    [
-                        work_clause(changes, 3),
-                        same_work_clause(changes, name) or _conditions(changes),
-                        cause_clause(changes, name),
-                    ],
-                )
-            ),
-        )
-        for variant in variants
-        if (changes := group.changes.get(variant.section.id))
-    )
-    return [(label, sentence) for label, sentence in found if sentence]
+    return [
+        (label, reason)
+        for label, _, changes, _ in group.variants
+        for unlike in [same_work_clause(changes, group.deciding) or _conditions(changes)]
+        if (reason := joined(work_clause(changes, 3), unlike, cause_clause(changes, group.deciding)))
+    ]
 
 
 def _conditions(changes: SectionChanges) -> str:
@@ -228,21 +214,18 @@ def _conditions(changes: SectionChanges) -> str:
     return f"It has {'; '.join(listed)}." if listed else ""
 
 
-def text_table(variants: Sequence[Variant]) -> list[list[str]]:
+def text_table(group: Group) -> list[list[str]]:
     """A header, and a row for each metric on a card: every variant's value, with its ratio to the first."""
 
     def cells(name: str) -> Iterator[str]:
-        for variant, value in zip(variants, shown_values(variants, name), strict=True):
-            remark = against_first(change) if (change := variant.changes.get(name)) else ""
+        for variant, (_, value) in zip(group.variants, shown_values(group, name), strict=True):
+            remark = against_first(change) if (change := variant.changes.metrics.get(name)) else ""
             yield f"{value} ({remark})" if remark else value
 
-    metrics = metrics_of(variants)
-    moved = {name for each in variants for name, change in each.changes.items() if change.outcome != "same"}
-    is_own = variants[0].section.names_from_input
-    shown = [name for name, metric in metrics.items() if metric.key or (is_own and name in moved)] or list(
-        metrics
-    )
-    if len(shown) > _MOST_ROWS:
+    moved = {name for name in group.metrics if any(each.outcome != "same" for each in group.changes(name))}
+    is_own = group.first.names_from_input
+    shown = [name for name, each in group.metrics.items() if each.key or (is_own and name in moved)]
+    if len(shown := shown or list(group.metrics)) > _MOST_ROWS:
         shown.sort(key=lambda name: name not in moved)
-    rows = [[metrics[name].label or name, *cells(name)] for name in shown[:_MOST_ROWS]]
-    return [["Metric", *(variant.label for variant in variants)], *rows]
+    rows = [[row_label(group, name), *cells(name)] for name in shown[:_MOST_ROWS]]
+    return [["Metric", *(variant.label for variant in group.variants)], *rows]

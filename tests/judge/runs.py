@@ -8,6 +8,7 @@ from reportgen.judge.baseline import BaselineRun, Found
 from reportgen.judge.rules import IgnoreRule
 from reportgen.model import FORMAT, Baseline, Breakdown, Budget, Document, Finding, Metric, Section
 from reportgen.pipeline import archiving
+from reportgen.wording.summary import Summary
 from tests.support import ROOT
 
 SAMPLES = ROOT / "configs" / "inputs"
@@ -98,3 +99,7 @@ def eventful(text="conv1", count=1):
     ]
     baseline = Found(BaselineRun(Baseline(text, "the pinned run", text, text), old))
     return judge(new, baseline, budgets * count, [IgnoreRule(code=text, reason=text)])
+
+
+def first_line(document):
+    return Summary(document).first_line

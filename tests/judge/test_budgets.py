@@ -3,8 +3,8 @@ import pytest
 from reportgen.core.text import matches
 from reportgen.judge.rules import IgnoreRule
 from reportgen.model import Metric
-from reportgen.wording.summary import first_line, headline
-from tests.judge.runs import budget, failed_section, finding, judged, parts, section, size, timed
+from reportgen.wording.summary import headline
+from tests.judge.runs import budget, failed_section, finding, first_line, judged, parts, section, size, timed
 
 
 def result(old, new, bound, limit, **more):

@@ -8,8 +8,7 @@ import pytest
 import reportgen
 from reportgen.core.deltas import presence
 from reportgen.judge.causes import cause
-from reportgen.wording.summary import first_line
-from tests.judge.runs import SAMPLES
+from tests.judge.runs import SAMPLES, first_line
 from tests.support import build_report, check_page
 
 

@@ -10,8 +10,19 @@ from reportgen.judge.causes import cause
 from reportgen.judge.ranking import ranked_changes
 from reportgen.model import Change, Metric
 from reportgen.wording.changes import cause_clause
-from reportgen.wording.summary import first_line, headline
-from tests.judge.runs import as_baseline, failed_section, finding, judged, parts, run, section, size, timed
+from reportgen.wording.summary import headline
+from tests.judge.runs import (
+    as_baseline,
+    failed_section,
+    finding,
+    first_line,
+    judged,
+    parts,
+    run,
+    section,
+    size,
+    timed,
+)
 
 
 def change(old, new):

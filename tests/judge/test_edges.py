@@ -13,8 +13,7 @@ from reportgen.judge.ranking import ranked_changes
 from reportgen.judge.throughput import with_throughput
 from reportgen.judge.work import compare_work
 from reportgen.model import Breakdown, Metric, Operation, Work, WorkChanges
-from reportgen.wording.summary import first_line
-from tests.judge.runs import finding, judged, parts, run, section, size, timed
+from tests.judge.runs import finding, first_line, judged, parts, run, section, size, timed
 
 
 def test_the_scatter_between_nights_is_restated_for_one_step():

@@ -16,6 +16,7 @@ from reportgen.judge.rules import BOUNDS
 from reportgen.model import Breakdown, Metric
 from reportgen.outputs.junit import to_junit
 from reportgen.outputs.markdown import to_markdown
+from reportgen.wording.summary import Summary
 from tests.judge.runs import as_baseline, budget, failed_section, finding, run, section
 
 NUMBERS = (
@@ -84,10 +85,10 @@ def test_any_two_stored_runs_compare_and_draw(fuzz_seeds):
         stored = decode_document(to_json(document), f"seed {seed}")
         assert stored == document, seed
         assert msgspec.json.encode(judge_again(stored, baseline)) == msgspec.json.encode(document), seed
-        ElementTree.fromstring(to_junit(stored))
-        assert to_markdown(stored) and "report.not_drawn" not in reportgen.Report(stored).html()
-        print_comparison(stored)
-        print_verdict(stored, None, 0)
+        ElementTree.fromstring(to_junit(Summary(stored)))
+        assert to_markdown(Summary(stored)) and "report.not_drawn" not in reportgen.Report(stored).html()
+        print_comparison(Summary(stored))
+        print_verdict(Summary(stored), None, 0)
 
 
 def test_patterns_agree_with_fnmatch(fuzz_seeds):

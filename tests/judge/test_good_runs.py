@@ -22,8 +22,8 @@ from reportgen.judge.rules import BaselineChoice
 from reportgen.model import NOT_FINITE, Budget, Input, Metric, Work
 from reportgen.pipeline import archiving, pruning
 from reportgen.pipeline.baseline import ThisRun, find_baseline
-from reportgen.wording.summary import budget_items, first_line
-from tests.judge.runs import budget, failed_section, finding, parts, run, section, size, timed
+from reportgen.wording.summary import budget_items
+from tests.judge.runs import budget, failed_section, finding, first_line, parts, run, section, size, timed
 from tests.support import run_cli, write_config
 
 LIMIT = budget("max_increase", "10%")

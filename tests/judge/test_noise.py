@@ -14,8 +14,8 @@ from reportgen.model import Metric
 from reportgen.outputs.junit import to_junit
 from reportgen.outputs.markdown import to_markdown
 from reportgen.wording.changes import cause_clause
-from reportgen.wording.summary import first_line
-from tests.judge.runs import budget, judged, parts, section, size, timed
+from reportgen.wording.summary import Summary
+from tests.judge.runs import budget, first_line, judged, parts, section, size, timed
 from tests.support import build_report, check_page
 
 
@@ -88,9 +88,15 @@ def test_a_budget_narrower_than_the_noise_is_not_said_to_hold(new, limit, state)
 
 def test_every_output_says_too_noisy():
     document = _against(1100, allow_noise=True)
-    outputs = first_line(document), to_markdown(document).decode(), check_page(reportgen.Report(document))
+    outputs = (
+        first_line(document),
+        to_markdown(Summary(document)).decode(),
+        check_page(reportgen.Report(document)),
+    )
     assert all("too noisy to tell" in text.lower() for text in outputs) and ">Held<" not in outputs[2]
-    assert "too noisy" in ElementTree.fromstring(to_junit(document)).find(".//skipped").get("message")
+    assert "too noisy" in ElementTree.fromstring(to_junit(Summary(document))).find(".//skipped").get(
+        "message"
+    )
 
 
 def test_a_budget_on_the_bare_value_holds_and_warns_of_the_noise():

@@ -11,6 +11,7 @@ from reportgen.judge.baseline import Found
 from reportgen.model import Finding
 from reportgen.outputs.junit import to_junit
 from reportgen.outputs.markdown import to_markdown
+from reportgen.wording.summary import Summary
 from tests.judge.runs import (
     budget,
     eventful,
@@ -42,7 +43,7 @@ TEXTS = [pytest.param(text, id=ascii(text[:20])) for text in (*HOSTILE, *MARKDOW
 
 def rendered(document):
     """By GitHub's own parser, with raw HTML let through so that none can hide."""
-    return github_flavored_markdown_to_html(to_markdown(document).decode(), Options.CMARK_OPT_UNSAFE)
+    return github_flavored_markdown_to_html(to_markdown(Summary(document)).decode(), Options.CMARK_OPT_UNSAFE)
 
 
 def structure(page):
@@ -63,7 +64,7 @@ def regression():
 
 
 def test_markdown_opens_with_the_verdict_and_its_cause():
-    lines = to_markdown(regression()).decode().splitlines()
+    lines = to_markdown(Summary(regression())).decode().splitlines()
     assert lines[0] == "## ❌ Fail: Nightly"
     assert lines[2] == (
         "**Summary:** Step time in `a` rose 50%, from 1 ms to 1.5 ms; its budget is +5%. "
@@ -76,7 +77,7 @@ def test_markdown_opens_with_the_verdict_and_its_cause():
 @pytest.mark.parametrize("text", TEXTS)
 def test_text_adds_no_markup_to_markdown(text):
     assert structure(rendered(eventful(text))) == structure(rendered(eventful()))
-    assert not re.search("[\x00-\x08\x0b-\x1f\u202e]", to_markdown(eventful(text)).decode())
+    assert not re.search("[\x00-\x08\x0b-\x1f\u202e]", to_markdown(Summary(eventful(text))).decode())
 
 
 @pytest.mark.parametrize("name", ["a|b\\|c\\\\|d", "<b>*x*</b> &amp;", "ends with \\"])
@@ -91,14 +92,14 @@ def test_markdown_mentions_nobody():
 
 
 def test_markdown_fits_a_comment_however_large_the_run():
-    content = to_markdown(eventful("𝕏*" * 3000, count=60))
+    content = to_markdown(Summary(eventful("𝕏*" * 3000, count=60)))
     assert len(content) <= 64_000
     text = content.decode()
     assert text.count("<details>") == text.count("</details>") and "more.*" in text and "❌ Broken" in text
 
 
 def cases(document):
-    root = ElementTree.fromstring(to_junit(document))
+    root = ElementTree.fromstring(to_junit(Summary(document)))
     found = {
         case.get("name"): next((child.tag for child in case if child.tag != "system-out"), "passed")
         for case in root.iter("testcase")
@@ -147,12 +148,17 @@ def test_junit_fails_on_a_damaged_baseline():
 
 
 def test_a_junit_failure_names_the_cause():
-    assert "Largest cause: aten::mm" in ElementTree.fromstring(to_junit(regression())).find(".//failure").text
+    assert (
+        "Largest cause: aten::mm"
+        in ElementTree.fromstring(to_junit(Summary(regression()))).find(".//failure").text
+    )
 
 
 @pytest.mark.parametrize("text", TEXTS)
 def test_text_adds_no_markup_to_junit(text):
-    hostile, plain = (ElementTree.fromstring(to_junit(document)) for document in (eventful(text), eventful()))
+    hostile, plain = (
+        ElementTree.fromstring(to_junit(Summary(document))) for document in (eventful(text), eventful())
+    )
     assert [element.tag for element in hostile.iter()] == [element.tag for element in plain.iter()]
-    assert len(to_junit(eventful(text))) < 100_000
+    assert len(to_junit(Summary(eventful(text)))) < 100_000
     assert "[[ATTACHMENT" not in "".join(hostile.itertext())

@@ -4,8 +4,7 @@ from msgspec.structs import replace
 
 import reportgen
 from reportgen.judge.median import median_section
-from reportgen.wording.summary import first_line
-from tests.judge.runs import budget, judged, parts, section, size
+from tests.judge.runs import budget, first_line, judged, parts, section, size
 from tests.support import check_page
 
 OLD = section({"time": size(0), "other": size(5)}, breakdowns={"ops": parts({"a": 1})})

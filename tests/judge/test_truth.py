@@ -13,9 +13,9 @@ from reportgen.judge.baseline import Found
 from reportgen.model import Curve, Metric, Operation, Work
 from reportgen.outputs.junit import to_junit
 from reportgen.outputs.markdown import to_markdown
-from reportgen.wording.summary import first_line
+from reportgen.wording.summary import Summary
 from tests.email.reading import written
-from tests.judge.runs import budget, finding, judged, parts, run, section, size, timed
+from tests.judge.runs import budget, finding, first_line, judged, parts, run, section, size, timed
 from tests.support import check_page
 
 GIB = 1 << 30
@@ -72,7 +72,7 @@ def test_a_bound_decides_only_on_its_own_side(only, bound, limit, expected):
     document = judged(None, section({"time": replace(size(3 * GIB), only=only)}), budget(bound, limit))
     words = f"{only.replace('_', ' ')} 3 GiB"
     assert document.budgets[0].status == expected and words in document.budgets[0].message
-    assert f"`a`: Size {words}\n" in to_markdown(document).decode()
+    assert f"`a`: Size {words}\n" in to_markdown(Summary(document)).decode()
 
 
 def test_two_estimates_that_are_the_same_kind_of_bound_still_compare():
@@ -134,11 +134,13 @@ def test_a_short_name_means_a_number_of_a_log_and_nothing_else():
 def test_every_output_of_a_first_night_leads_with_not_compared(tmp_path, capsys):
     report = reportgen.quick({"loss": 1.0}, baseline=tmp_path / "archive")
     document, lead = report.document, "Not compared. There is no baseline yet"
-    print_verdict(document, None, 0)
+    print_verdict(Summary(document), None, 0)
     assert report.exit_code == 0 and capsys.readouterr().out.startswith(f"Summary: {lead}")
-    assert to_markdown(document).decode().startswith("## ⚠️ Measured, not compared")
+    assert to_markdown(Summary(document)).decode().startswith("## ⚠️ Measured, not compared")
     assert lead in written(report.save(tmp_path / "r.html"))["Subject"]
-    assert ElementTree.fromstring(to_junit(document)).find(".//skipped").get("message").startswith(lead)
+    assert (
+        ElementTree.fromstring(to_junit(Summary(document))).find(".//skipped").get("message").startswith(lead)
+    )
     assert f'<div class="verdict warning">\n<strong>? Measured</strong>\n<div>\n<p>{lead}' in check_page(
         report
     )
@@ -163,7 +165,7 @@ def test_a_run_that_was_not_meant_to_be_compared_does_not_say_so():
 def test_a_change_without_a_direction_and_a_metric_that_is_gone_are_said(new, words, capsys):
     document = reportgen.diff({"mmlu": 0.6, "accuracy": 0.9, "latency_ms": 10}, new).document
     assert words in first_line(document) and "No metric got worse" not in first_line(document)
-    print_verdict(document, None, 0)
+    print_verdict(Summary(document), None, 0)
     assert words.replace(" in metrics", "") in capsys.readouterr().out
 
 
@@ -270,7 +272,7 @@ def test_a_lead_within_the_noise_is_no_lead():
 def test_variants_have_the_digits_that_tell_them_apart():
     report = reportgen.compare({"top1": 76.13}, {"top1": 76.08})
     assert "76.13, against 76.08" in first_line(report.document)
-    assert "| top1 | 76.13 | 76.08 (0.999×, worse) |" in to_markdown(report.document).decode()
+    assert "| top1 | 76.13 | 76.08 (0.999×, worse) |" in to_markdown(Summary(report.document)).decode()
     assert ">76.08<" in check_page(report)
 
 
@@ -312,3 +314,15 @@ def test_the_machine_is_not_blamed_for_a_part_that_appeared(slower, is_said):
 def test_a_cause_that_grew_over_its_threshold_is_a_new_finding():
     new = section(findings=[finding("x", "warning")])
     assert judged(section(lingering=("probe.found",)), new).sections[0].findings[0].history == "new"
+
+
+@pytest.mark.parametrize(
+    ("others", "words"),
+    [({}, "No metric could be compared."), ({"b": size(1)}, "No metric that could be compared moved")],
+)
+def test_a_metric_that_was_measured_differently_is_called_neither_steady_nor_moved(others, words):
+    document = judged(
+        section({"a": size(1), **others}), section({"a": replace(size(9), revision=2), **others})
+    )
+    assert words in to_markdown(Summary(document)).decode()
+    assert "moved, and 1 could not be compared" in reportgen.Report(document).html()

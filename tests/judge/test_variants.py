@@ -10,13 +10,14 @@ import reportgen
 from reportgen.errors import ConfigError, UsageError
 from reportgen.judge.throughput import with_throughput
 from reportgen.outputs.markdown import to_markdown
-from reportgen.wording.summary import first_line
+from reportgen.wording.summary import Summary
 from tests.judge.runs import (
     SAMPLES,
     SEGMENTER,
     WORSE_SEGMENTER,
     budget,
     failed_section,
+    first_line,
     judged,
     parts,
     run,
@@ -125,7 +126,7 @@ def test_the_parts_that_differ_have_a_column_for_each_variant():
     assert table(report, "metrics-table")[0][:6] == ["Step time", 1000, 1400, 1.4, 600, 0.6]
     assert (
         "| Step time | 1 ms | 1.4 ms (1.40×, worse) | 600 µs (0.60×, better) |"
-        in to_markdown(report.document).decode()
+        in to_markdown(Summary(report.document)).decode()
     )
 
 

@@ -13,8 +13,8 @@ from reportgen.judge import judge
 from reportgen.model import Budget
 from reportgen.outputs.markdown import to_markdown
 from reportgen.pipeline.worker import stored_result
-from reportgen.wording.summary import first_line
-from tests.judge.runs import as_baseline, run
+from reportgen.wording.summary import Summary
+from tests.judge.runs import as_baseline, first_line, run
 from tests.kineto.writing import (
     NCCL,
     allocation,
@@ -56,7 +56,7 @@ def test_a_planted_change_or_a_case_from_the_field_gives_its_known_answers(case)
         document = against(old, replace(report.sections[0], id="step"))
         assert document.budgets[0].status == ("held" if case["same_work"] else "broken")
         for budgets in (document.budgets, ()):
-            summary = to_markdown(replace(document, budgets=budgets)).decode()[:1500]
+            summary = to_markdown(Summary(replace(document, budgets=budgets))).decode()[:1500]
             assert all(re.search(pattern, summary) for pattern in case.get("names", [])), summary
         check_page(reportgen.Report(document))
 

@@ -15,7 +15,7 @@ from reportgen.judge import judge
 from reportgen.judge.baseline import Found
 from reportgen.model import Metric, Opportunity
 from reportgen.outputs.markdown import to_markdown
-from reportgen.wording.summary import summarise
+from reportgen.wording.summary import Summary
 from tests.email.reading import body, written
 from tests.judge.runs import SAMPLES, budget, finding, judged, run, section, size
 from tests.support import ROOT, build_report, check_page
@@ -75,12 +75,12 @@ def with_brief(monkeypatch, brief):
     ids=["nothing", "held", "skipped", "steady", "worse", "worse but held", "an error that does not fail"],
 )
 def test_pass_is_said_only_where_something_passed(document, word):
-    assert (summarise(document).state.word, document.verdict, document.exit_code) == (word, "pass", 0)
+    assert (Summary(document).state.word, document.verdict, document.exit_code) == (word, "pass", 0)
 
 
 def test_a_check_of_correctness_passes_only_if_it_covers_the_whole_report():
     def word(*paths):
-        return summarise(reportgen.quick(*(SAMPLES / path for path in paths)).document).state.word
+        return Summary(reportgen.quick(*(SAMPLES / path for path in paths)).document).state.word
 
     assert word(INPUTS["tree"], INPUTS["mlir"]) == "Pass"
     assert word(INPUTS["tree"], INPUTS["metrics"]) == "Measured"
@@ -90,32 +90,32 @@ def test_a_check_that_could_not_run_is_no_pass():
     document = reportgen.quick(SAMPLES / INPUTS["tree"]).document
     (tree,) = document.sections
     for lacking in ({"checked": tree.data["checked"] | {"mask": 0}}, {"incomplete": "rank 1 is missing"}):
-        told = summarise(replace(document, sections=(replace(tree, data=tree.data | lacking),)))
+        told = Summary(replace(document, sections=(replace(tree, data=tree.data | lacking),)))
         assert told.state.word == "Measured" and "As far as it can be checked" in told.lead
 
 
 def test_the_largest_gain_comes_first_and_answers_its_own_warning():
-    told = summarise(advised())
+    told = Summary(advised())
     assert [item.message for item in told.to_do] == [COMPILE.sentence, PIN.sentence, "Found `odd`."]
     assert told.to_do[0].finding.finding.subject == "slow"
 
 
 def test_an_error_comes_before_any_gain_and_is_not_said_twice():
     errors = [finding("first"), replace(finding("second"), remedy="Mend it.")]
-    told = summarise(judged(None, sized(findings=errors, opportunities=(PIN,))))
+    told = Summary(judged(None, sized(findings=errors, opportunities=(PIN,))))
     assert told.lead == "Found `first`."
     assert [item.message for item in told.to_do] == ["Look at it.", "Found `second`.", PIN.sentence]
 
 
 def test_a_long_list_is_cut_to_what_can_be_read_at_a_glance():
     wordy = [replace(finding(str(n), "warning"), remedy=f"Step {n}. " + "word " * 40) for n in range(9)]
-    assert len(summarise(judged(None, sized(findings=wordy))).to_do) == 2
+    assert len(Summary(judged(None, sized(findings=wordy))).to_do) == 2
 
 
 def test_a_wordy_new_warning_does_not_push_out_the_largest_gain():
     wordy = replace(finding("odd", "warning", "probe.odd"), remedy="word " * 200)
     new = sized(findings=[wordy, finding("slow", "warning", "probe.slow")], opportunities=(PIN, COMPILE))
-    assert [item.message for item in summarise(judged(sized(), new)).to_do] == [
+    assert [item.message for item in Summary(judged(sized(), new)).to_do] == [
         "Found `odd`.",
         COMPILE.sentence,
     ]
@@ -123,16 +123,16 @@ def test_a_wordy_new_warning_does_not_push_out_the_largest_gain():
 
 def test_the_answer_gives_the_timed_step_even_if_the_trace_does_not_fit_it():
     section = {"collector": "kineto", "path": INPUTS["kineto"], "unprofiled_step": "1 ms"}
-    lead = summarise(build_report(section, base=SAMPLES).document).lead
+    lead = Summary(build_report(section, base=SAMPLES).document).lead
     assert lead.startswith("A step takes 1 ms without the profiler, and ")
 
 
 def test_every_output_starts_with_the_same_lines(tmp_path, capsys):
     report = reportgen.Report(advised())
-    print_verdict(report.document, None, 0)
+    print_verdict(Summary(report.document), None, 0)
     mail = written(report.save(tmp_path / "r.html"))
     page = check_page(report).partition('id="_top"')[2]
-    texts = [capsys.readouterr().out, to_markdown(report.document).decode(), body(mail, "plain")]
+    texts = [capsys.readouterr().out, to_markdown(Summary(report.document)).decode(), body(mail, "plain")]
     texts += [re.sub(r"<[^>]*>", "", each) for each in (page, body(mail, "html"))]
     lines = ["Size 1 B", COMPILE.sentence, COMPILE.line, COMPILE.where, PIN.sentence, "Found aside"]
     for text in texts:
@@ -153,19 +153,19 @@ def test_a_failing_variant_is_named():
     report = reportgen.compare(
         {"latency": 40, "loss": 0.7}, {"latency": 10, "loss": float("nan")}, names=["a", "b"]
     )
-    assert report.verdict == "fail" and "`b` fails" in summarise(report.document).lead
+    assert report.verdict == "fail" and "`b` fails" in Summary(report.document).lead
 
 
 def test_a_longer_run_is_no_news():
     old, new = (section({"time": size(1), "steps": Metric(n, "count", None, "Steps")}) for n in (3, 6))
-    assert summarise(judged(old, new)).lead == "No metric got worse."
+    assert Summary(judged(old, new)).lead == "No metric got worse."
 
 
 def test_a_plug_in_words_its_own_first_screen(probe, monkeypatch):
     with_brief(
         monkeypatch, lambda facts: Brief(facts.names[1], ("absent", "size_bytes"), "It is `fine`.", True)
     )
-    told = summarise(build_report({"collector": "probe"}).document)
+    told = Summary(build_report({"collector": "probe"}).document)
     assert (told.state.word, told.lead, told.measured[0].line) == (
         "Pass",
         "It is `fine`.",
@@ -184,7 +184,7 @@ def test_a_report_of_an_earlier_release_gets_todays_first_screen():
     stored = reportgen.load(ROOT / "tests" / "formats" / "format1" / "report.html").document
     for each in stored.sections:
         if each.status == "ok" and each.collector != "metrics":
-            (measured,) = summarise(judge(run(each), Found(), ())).measured
+            (measured,) = Summary(judge(run(each), Found(), ())).measured
             assert measured.brief.subject and measured.brief.answer and measured.figures, each.id
 
 

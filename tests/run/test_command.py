@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import reportgen
-from reportgen.wording.summary import main_cause
+from reportgen.wording.summary import Summary
 from tests.support import build_section, check_page, run_cli
 
 
@@ -59,7 +59,7 @@ def test_a_failure_leads_the_report_and_its_exit_code_is_passed_on(run, tmp_path
     (tmp_path / "b.yaml").write_text(config, encoding="utf-8")
     done, report = run(script, "--config", "b.yaml")
     assert (done.returncode, report.verdict) == (exit_code, "fail")
-    assert main_cause(report.document).startswith(lead)
+    assert Summary(report.document).lead.startswith(lead)
 
 
 CRASH = """\
@@ -84,7 +84,7 @@ def test_running_out_of_memory_is_named_with_its_line_and_the_traceback_is_the_s
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8", check=False)
     assert done.returncode == 1 and "line 6, in forward" in done.stderr and "hooks.py" not in done.stderr
     report = reportgen.load(tmp_path / "report.html")
-    lead = main_cause(report.document)
+    lead = Summary(report.document).lead
     assert lead.startswith("The script ran out of memory after 17 steps") and "job.py(6): forward" in lead
     assert report.section("kineto").status == "ok"
     assert sorted(path.name for path in (tmp_path / "kept").iterdir()) == ["rank0.json.gz", "run.json"]

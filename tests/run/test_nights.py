@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import reportgen
-from reportgen.wording.summary import main_cause
+from reportgen.wording.summary import Summary
 from tests.support import check_page, run_cli
 
 pytest.importorskip("torch")
@@ -67,7 +67,7 @@ def test_a_plain_loop_prints_the_same_and_its_new_graph_break_is_named(night, tm
         "        if fault and hidden.sum() < 0:"
     )
     assert done.returncode == 1
-    assert f"Graph breaks went from 0 to 1, in `plain.py:{line}`" in main_cause(report.document)
+    assert f"Graph breaks went from 0 to 1, in `plain.py:{line}`" in Summary(report.document).lead
 
 
 def test_a_trainer_job_whose_learning_rate_fell(night):
@@ -82,7 +82,7 @@ def test_a_trainer_job_whose_learning_rate_fell(night):
     ]
 
     report, done = night("with_trainer.py", "--lr", "0.002", budgets=budgets)
-    lead = main_cause(report.document)
+    lead = Summary(report.document).lead
     assert done.returncode == 1
     assert "loss in `metrics` rose" in lead and "`learning rate` fell 10-fold" in lead
     assert lead.count("10-fold") == 1
@@ -98,7 +98,7 @@ def test_a_lightning_fit_whose_loader_became_slow(night):
 
     budgets += ", {metric: run.step_pace_us, max_increase: 100 ms}"
     report, done = night("-m", "with_lightning", budgets=budgets, fault="1")
-    assert done.returncode == 1 and "DataLoader" in main_cause(report.document)
+    assert done.returncode == 1 and "DataLoader" in Summary(report.document).lead
 
 
 def test_two_ranks_record_the_same_steps_and_a_new_item_is_named(night):
@@ -119,4 +119,4 @@ def test_two_ranks_record_the_same_steps_and_a_new_item_is_named(night):
     assert [each["steps"] for each in report.section("run").data["ranks"]] == [22, 22]
 
     report, done = night(*command, fault="1")
-    assert done.returncode == 1 and "`aten::item`" in main_cause(report.document)
+    assert done.returncode == 1 and "`aten::item`" in Summary(report.document).lead

@@ -1,22 +1,20 @@
 """What an email says about a report. The plain body and the HTML body are both written from this."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from hashlib import sha256
 from typing import NamedTuple
 
-from reportgen.core.deltas import amount, copies, from_to, part_movement, relative
+from reportgen.core.deltas import amount, copies, from_to, labelled, part_movement, relative
 from reportgen.core.text import code, one_line
 from reportgen.core.units import human
 from reportgen.judge import ranking
 from reportgen.judge.causes import Cause, cause
-from reportgen.judge.variants import members
-from reportgen.model import Breakdown, Document, Section, Variants
+from reportgen.model import Breakdown, Document, Section
 from reportgen.renderers import palette
 from reportgen.renderers.raster import BarRow, Png, bars_png
 from reportgen.renderers.trend import OUTCOME_COLOURS
-from reportgen.wording import changes, summary
-from reportgen.wording.summary import Item, Summary
+from reportgen.wording import changes
+from reportgen.wording.summary import Summary, budget_items
 from reportgen.wording.variants import reasons, text_table
 
 _MOST_CHARTS = 2
@@ -54,62 +52,31 @@ class ChangeRow(NamedTuple):
     cause: str
 
 
-class VariantTable(NamedTuple):
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    reasons: list[tuple[str, str]]
-
-
-@dataclass(frozen=True)
 class Content:
-    document: Document
-    summary: Summary
-    first_line: str
-    baseline: str
-    unlike: list[str]
-    budgets: list[Item]
-    held: int
-    changes: list[ChangeRow]
-    findings: list[Item]
-    variants: list[VariantTable]
-    figures: list[Figure]
-    explained: bool
-    """Whether the figures show the causes of changes, or else what the sections are made of."""
-    history: History
+    """What the bodies need besides the summary."""
 
-
-def content_of(document: Document, history: History) -> Content:
-    moved = ranking.ranked_changes(document)
-    causes = _cause_figures(moved)
-    comparison, told = document.comparison, summary.summarise(document)
-    return Content(
-        document=document,
-        summary=told,
-        first_line=summary.first_line(document),
-        baseline=changes.describe_baseline(comparison.baseline) if comparison else "",
-        unlike=[*_changed_work(document), *_unlike(document)],
-        budgets=[item for item in summary.budget_items(document) if item.state.tone != "good"],
-        held=sum(result.status == "held" for result in document.budgets),
-        changes=list(_change_rows(moved)),
-        findings=[*summary.other_findings(document, told), *summary.fixed_items(document)],
-        variants=[_variant_table(document, group) for group in document.variants],
-        figures=causes or _composition_figures(document),
-        explained=bool(causes),
-        history=history,
-    )
-
-
-def _changed_work(document: Document) -> Iterator[str]:
-    for section, work in ranking.changed_work(document):
-        yield f"The work of {code(section.id)} changed. {work.summary(4)}"
+    def __init__(self, summary: Summary, history: History) -> None:
+        document, causes = summary.document, _cause_figures(summary.moved)
+        self.history = history
+        self.baseline = changes.describe_baseline(document.comparison.baseline) if document.comparison else ""
+        self.unlike = list(_unlike(document))
+        self.budgets = [item for item in budget_items(document) if item.state.tone != "good"]
+        self.held = len(document.budgets) - len(self.budgets)
+        self.changes, self.none_moved = list(_change_rows(summary.moved)), changes.none_moved(document)
+        self.findings = [*summary.other_findings, *summary.fixed]
+        self.variants = [(group.title, text_table(group), reasons(group)) for group in summary.groups]
+        self.figures = causes or _composition_figures(document)
+        self.explained = bool(causes)
+        """Whether the figures show the causes of changes, or else what the sections are made of."""
 
 
 def _unlike(document: Document) -> Iterator[str]:
-    for section_id, each in document.comparison.sections.items() if document.comparison else ():
+    for section, work in ranking.changed_work(document):
+        yield f"The work of {code(section.id)} changed. {work.summary(4)}"
+    for section, each in ranking.compared(document):
         for difference in each.unlike:
             yield (
-                f"The runs of {code(section_id)} are not alike: {one_line(difference.name, 60)} was "
+                f"The runs of {code(section.id)} are not alike: {one_line(difference.name, 60)} was "
                 f"{code(difference.old)} and is {code(difference.new)}."
             )
 
@@ -120,7 +87,7 @@ def _change_rows(moved: Sequence[ranking.Moved]) -> Iterator[ChangeRow]:
         # Several metrics often have one cause, which is said once.
         cause = changes.cause_clause(each.changes, each.name)
         yield ChangeRow(
-            each.change.label + (", per step" if each.change.per_step else ""),
+            labelled(each.change),
             each.section.id,
             *from_to(each.change),
             relative(each.change),
@@ -128,12 +95,6 @@ def _change_rows(moved: Sequence[ranking.Moved]) -> Iterator[ChangeRow]:
             "" if (each.section.id, cause) in told else cause,
         )
         told.add((each.section.id, cause))
-
-
-def _variant_table(document: Document, group: Variants) -> VariantTable:
-    variants = members(document, group)
-    header, *rows = text_table(variants)
-    return VariantTable(group.title, header, rows, reasons(variants, group))
 
 
 def _cause_figures(moved: Sequence[ranking.Moved]) -> list[Figure]:
@@ -183,10 +144,11 @@ def _composition_figures(document: Document) -> list[Figure]:
         if (breakdown := next((each for each in section.breakdowns.values() if each.values), None))
     ]
     return [
-        _bars(
+        Figure(
             f"{breakdown.label} in {code(section_id)}",
             "The largest parts, per step." if breakdown.steps else "The largest parts.",
-            _largest(breakdown),
+            _alt(_largest(breakdown)),
+            bars_png(_largest(breakdown)),
         )
         for section_id, breakdown in firsts[:_MOST_CHARTS]
     ]
@@ -195,10 +157,6 @@ def _composition_figures(document: Document) -> list[Figure]:
 def _largest(breakdown: Breakdown) -> list[BarRow]:
     parts = sorted(breakdown.values.items(), key=lambda part: -part[1])[:_MOST_BARS]
     return [BarRow(name, value, human(value, breakdown.unit)) for name, value in parts]
-
-
-def _bars(title: str, caption: str, rows: list[BarRow]) -> Figure:
-    return Figure(title, caption, _alt(rows), bars_png(rows))
 
 
 def _alt(rows: list[BarRow]) -> str:

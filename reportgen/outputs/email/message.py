@@ -17,8 +17,9 @@ from typing import NamedTuple
 
 from reportgen.core.text import one_line
 from reportgen.model import Document
-from reportgen.outputs.email.content import Content, History, content_of
+from reportgen.outputs.email.content import Content, History
 from reportgen.outputs.templating import environment
+from reportgen.wording.summary import Summary
 
 LARGEST_BODY_BYTES = 95_000
 """The size as it is sent, in quoted-printable. Gmail cuts off a message at 102,400 bytes."""
@@ -59,9 +60,10 @@ def write_email(
     link: str | None = None,
 ) -> bytes:
     """The same arguments give the same bytes."""
-    content = content_of(document, history or History())
+    summary = Summary(document)
+    content = Content(summary, history or History())
     name = (re.sub(r"[^A-Za-z0-9._-]+", "-", report.name.removesuffix(".html")).strip("-.") or "report")[:50]
-    for body in _ever_shorter(content, f"{name}.html", link):
+    for body in _ever_shorter(summary, content, f"{name}.html", link):
         if sum(len(part.as_bytes()) for part in body.iter_parts()) <= LARGEST_BODY_BYTES:
             break
     page = list(body.iter_parts())[-1]
@@ -76,7 +78,7 @@ def write_email(
     attached.set_content(report.content, "text", "html", filename=f"{name}.html", params={"charset": "utf-8"})
 
     message = EmailMessage(_POLICY)
-    for header, value in _headers(content, envelope, report):
+    for header, value in _headers(summary, envelope, report):
         message.set_raw(header, value)
     message.make_mixed()
     message.attach(body)  # type: ignore[arg-type]
@@ -89,12 +91,15 @@ def write_email(
     return message.as_bytes()
 
 
-def _ever_shorter(content: Content, attachment: str, link: str | None) -> Iterator[MIMEPart]:
+def _ever_shorter(
+    summary: Summary, content: Content, attachment: str, link: str | None
+) -> Iterator[MIMEPart]:
     jinja = environment()
     for limits in _BODY_LIMITS:
         variables = {
             "mail": content,
-            "document": content.document,
+            "told": summary,
+            "document": summary.document,
             "most": limits.rows,
             "clip": partial(one_line, limit=limits.characters),
             "name": partial(one_line, limit=min(limits.characters, 100)),
@@ -120,12 +125,11 @@ def _wrapped(text: str, lead: str = "") -> str:
     )
 
 
-def _headers(content: Content, envelope: Envelope, report: Attachment) -> list[tuple[str, str]]:
-    document = content.document
-    subject = envelope.subject
+def _headers(summary: Summary, envelope: Envelope, report: Attachment) -> list[tuple[str, str]]:
+    document, subject = summary.document, envelope.subject
     if subject is None:
-        lead = one_line(content.summary.lead.replace("`", ""), 400)
-        subject = f"[{content.summary.state.word.upper()}] {one_line(document.title, 60)}: {lead}"
+        lead = one_line(summary.lead.replace("`", ""), 400)
+        subject = f"[{summary.state.word.upper()}] {one_line(document.title, 60)}: {lead}"
         if len(subject) > _LONGEST_SUBJECT:
             subject = f"{subject[: _LONGEST_SUBJECT - 1].rstrip()}…"
     headers = [

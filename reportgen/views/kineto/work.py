@@ -1,9 +1,10 @@
 """What a typical step does, when it compiles, and the memory that it keeps."""
 
 from reportgen.collectors.kineto.facts import Compilation, CompileCause, GraphBreak, KinetoFacts, MemoryGrowth
+from reportgen.core.units import counted
+from reportgen.model import Work
 from reportgen.views.kineto.common import unless_empty
 from reportgen.views.kit import Column, Page, Table
-from reportgen.wording.work import describe
 
 _MOST_OPERATIONS = 200
 _OPERATIONS = (
@@ -58,7 +59,7 @@ def view(facts: KinetoFacts, page: Page) -> dict[str, object]:
     found, work, growth = facts.work, page.section.work, facts.work.growth
     operations = work.operations if work else ()
     return {
-        "work_lead": describe(work) if work else "",
+        "work_lead": _described(work) if work else "",
         "work-table": Table(_OPERATIONS, operations[:_MOST_OPERATIONS], len(operations)),
         "compilation-table": Table(_COMPILATIONS, found.compilations),
         "cause-table": Table(_CAUSES, found.compile_causes),
@@ -66,3 +67,13 @@ def view(facts: KinetoFacts, page: Page) -> dict[str, object]:
         "growth-table": Table(_GROWTH, [growth]) if growth and growth.step_bytes > 0 else None,
         "kept-table": Table(_KEPT, growth.kept) if growth and growth.kept else None,
     }
+
+
+def _described(work: Work) -> str:
+    calls = counted(sum(work.calls.values()), "call")
+    if not work.steps:
+        return f"{calls} in the whole trace, which has no steps."
+    alike, steps = work.steps
+    if alike == steps:
+        return f"{calls}, the same in every step." if steps > 1 else f"{calls} in the only step."
+    return f"{calls} in a typical step. {alike:,} of the {steps:,} steps {'does' if alike == 1 else 'do'} exactly this."

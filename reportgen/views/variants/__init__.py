@@ -1,1 +1,0 @@
-"""Variants side by side: one table of their metrics, the parts that differ, and overlaid charts."""
