@@ -70,8 +70,8 @@ def outcomes_of_report(report: Report) -> list[Outcome]:
 
 def numbers_outcome(data: object, rules: Rules, name: str) -> Outcome:
     from reportgen.collectors.metrics.collect import summed_up
-    from reportgen.collectors.metrics.reading.formats import read_data
     from reportgen.collectors.metrics.reading.readings import Readings
+    from reportgen.collectors.metrics.reading.tools import read_data
 
     if isinstance(data, Mapping) and isinstance(data.get("sections"), list):
         raise UsageError("this dict is a config, not a dict of numbers; pass it to reportgen.build")

@@ -4,7 +4,6 @@ from reportgen.collector import Collector, lazy
 from reportgen.collectors.metrics import sniff
 from reportgen.collectors.metrics.facts import MetricsFacts
 from reportgen.collectors.metrics.options import MetricsOptions
-from reportgen.collectors.metrics.upgrades import UPGRADES
 from reportgen.files import find_files
 from reportgen.model import NOT_FINITE
 
@@ -12,7 +11,6 @@ COLLECTOR = Collector(
     title="Results",
     options=MetricsOptions,
     facts=MetricsFacts,
-    upgrades=UPGRADES,
     metrics={},
     names_from_input=True,
     findings={

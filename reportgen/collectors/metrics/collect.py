@@ -12,18 +12,17 @@ import numpy as np
 
 from reportgen.collector import Collected, Job
 from reportgen.collectors.metrics import findings as checks
-from reportgen.collectors.metrics.facts import LeftOut, MetricsFacts, Number, Source
-from reportgen.collectors.metrics.merging import Sourced, merged
+from reportgen.collectors.metrics.facts import LeftOut, MetricsFacts, Source
+from reportgen.collectors.metrics.merging import merged
 from reportgen.collectors.metrics.metrics import (
     Reduced,
     curve_of,
     has_curve,
     reduced,
-    rule_for,
     without_harmless_overflows,
 )
 from reportgen.collectors.metrics.names import is_loss, is_setting
-from reportgen.collectors.metrics.options import MetricRule, MetricsOptions
+from reportgen.collectors.metrics.options import MetricsOptions
 from reportgen.collectors.metrics.reading.formats import read_file
 from reportgen.collectors.metrics.reading.readings import Reading, Readings, single
 from reportgen.collectors.metrics.reading.tensorboard import read_events
@@ -71,25 +70,13 @@ def summed_up(inputs: Sequence[Readings], options: MetricsOptions) -> Collected[
     wanted = _chosen(everything, inputs, options)
     settings = _settings(wanted, inputs, options)
     chosen = {
-        name: Sourced(without_harmless_overflows(name, reading), source)
-        for name, (reading, source) in wanted.items()
-        if name not in settings
+        name: without_harmless_overflows(name, each) for name, each in wanted.items() if name not in settings
     }
-    rules = {name: rule_for(name, options.metrics) for name in chosen}
-    numbers = {name: _reduced(name, each, rules[name], inputs) for name, each in chosen.items()}
-    problems = {name: checks.not_finite_values(each.reading) for name, each in chosen.items()}
-    order = _most_important_first(chosen, numbers, rules)
-    key = _key_names(order, numbers, rules)
-    with_curves = [name for name in order if has_curve(numbers[name])]
-    with_curves.sort(key=lambda name: not problems[name].text)
+    metrics = {name: _reduced(name, each, inputs[each.source]) for name, each in chosen.items()}
+    metrics = dict(sorted(metrics.items(), key=lambda item: _importance(item[1])))
+    with_curves = sorted(filter(has_curve, metrics.values()), key=lambda each: not each.number.problem)
     findings = [
-        *(
-            each
-            for name in order
-            for each in checks.about_number(
-                name, chosen[name].reading, rules[name], numbers[name], problems[name].text
-            )
-        ),
+        *(finding for each in metrics.values() for finding in checks.about_number(each)),
         *(each for found in inputs for each in found.findings if _concerns(each, found, options)),
         *checks.unused_patterns(options, everything),
     ]
@@ -97,40 +84,36 @@ def summed_up(inputs: Sequence[Readings], options: MetricsOptions) -> Collected[
         name: why for found in inputs for name, why in found.left_out.items() if name not in everything
     }
     left_out |= {name: "`include` or `exclude` leaves it out." for name in everything if name not in wanted}
-    left_out |= {name: f"It is a setting: {_setting_text(each)}." for name, each in settings.items()}
+    left_out |= {name: f"It is a setting: {text}." for name, text in settings.items()}
     counts = Counter(each.source for each in chosen.values())
     facts = MetricsFacts(
         sources=tuple(
             Source(found.name, found.format, len(found.by_name) if options.repeats else counts[index])
             for index, found in enumerate(inputs)
         ),
-        numbers=tuple(_number(name, numbers[name], chosen[name].source, problems[name]) for name in order),
+        numbers=tuple(each.number for each in metrics.values()),
         left_out=tuple(
             LeftOut(one_line(name, 200), why) for name, why in islice(left_out.items(), _MOST_LEFT_OUT)
         ),
         left_out_count=len(left_out),
         curves=len(with_curves),
     )
-    conditions = [
-        *_last_steps(chosen.values()).items(),
-        *(condition for found in inputs for condition in found.conditions.items()),
-        *((name, _setting_text(reading)) for name, reading in settings.items()),
-    ]
+    stated = (condition for found in inputs for condition in found.conditions.items())
+    conditions = [*_last_steps(chosen.values()).items(), *stated, *settings.items()]
+    key = _key_names(metrics)
     # The judge keeps a setting among the metrics only if a budget names it.
-    numbers |= {
-        name: reduced(name, replace(reading, layout="repeats"), rule_for(name, options.metrics))
-        for name, reading in settings.items()
-    }
+    for name in settings:
+        metrics[name] = reduced(name, replace(wanted[name], layout="repeats"), options.metrics)
     return Collected(
         facts,
-        metrics={name: numbers[name].sample for name in (*order, *settings)},
+        metrics={name: each.sample for name, each in metrics.items()},
         findings=findings,
         conditions=dict(islice(conditions, _MOST_CONDITIONS)),
         specs={
-            name: replace(numbers[name].spec, key=name in key, is_setting=name in settings)
-            for name in (*order, *settings)
+            name: replace(each.spec, key=name in key, is_setting=name in settings)
+            for name, each in metrics.items()
         },
-        curves={name: curve_of(numbers[name]) for name in with_curves[:_MOST_CURVES]},
+        curves={each.number.name: curve_of(each) for each in with_curves[:_MOST_CURVES]},
     )
 
 
@@ -141,17 +124,14 @@ def _add_lost_losses(found: Readings) -> None:
             found.add(name, Reading(single(math.nan), has_empty_cells=True))
 
 
-def _reduced(name: str, number: Sourced, rule: MetricRule, inputs: Sequence[Readings]) -> Reduced:
+def _reduced(name: str, reading: Reading, found: Readings) -> Reduced:
     try:
-        return reduced(name, number.reading, rule)
+        return reduced(name, reading, found.options.metrics)
     except InputError as error:
-        found = inputs[number.source]
         # Numbers from Python have no section to set options in.
-        is_sweep_in_python = found.format == "Python" and number.reading.layout == "sweep"
-        advice = (
-            ". In Python, make those columns the index of a DataFrame, or set `take`" * is_sweep_in_python
-        )
-        raise found.error(f"{error}{advice}") from None
+        is_sweep_in_python = found.format == "Python" and reading.layout == "sweep"
+        advice = ". In Python, make those columns the index of a DataFrame, or set `take`"
+        raise found.error(f"{error}{advice * is_sweep_in_python}") from None
 
 
 def _holds_settings(found: Readings) -> bool:
@@ -160,12 +140,12 @@ def _holds_settings(found: Readings) -> bool:
 
 
 def _settings(
-    numbers: Mapping[str, Sourced], inputs: Sequence[Readings], options: MetricsOptions
-) -> dict[str, Reading]:
+    numbers: Mapping[str, Reading], inputs: Sequence[Readings], options: MetricsOptions
+) -> dict[str, str]:
     """A number that the config names in full is a metric, and so are all numbers if there are only settings."""
     asked = {*options.include, *(rule.name for rule in options.metrics)}
     settings = {
-        name: each.reading
+        name: _setting_text(each)
         for name, each in numbers.items()
         if name not in asked and (is_setting(name) or _holds_settings(inputs[each.source]))
     }
@@ -177,10 +157,10 @@ def _setting_text(reading: Reading) -> str:
     return f"{np.fmax.reduce(np.concatenate([run.values for run in reading.runs])):.10g}"
 
 
-def _last_steps(numbers: Iterable[Sourced]) -> dict[str, str]:
+def _last_steps(numbers: Iterable[Reading]) -> dict[str, str]:
     """The last values of a run that stopped early do not compare with those of a whole run."""
     last: dict[str, float] = {}
-    for reading, _ in numbers:
+    for reading in numbers:
         # An axis of time ends elsewhere in every run.
         for run in () if re.search(r"time(?!.*steps)", reading.step_name.lower()) else reading.runs:
             if run.steps is not None:
@@ -199,8 +179,8 @@ def _concerns(finding: Finding, found: Readings, options: MetricsOptions) -> boo
 
 
 def _chosen(
-    everything: Mapping[str, Sourced], inputs: Sequence[Readings], options: MetricsOptions
-) -> dict[str, Sourced]:
+    everything: Mapping[str, Reading], inputs: Sequence[Readings], options: MetricsOptions
+) -> dict[str, Reading]:
     chosen = {name: each for name, each in everything.items() if _is_wanted(name, options)}
     where = inputs[0].name + (" and the other files" if inputs[1:] else "")
     if not everything:
@@ -217,25 +197,14 @@ def _chosen(
     return chosen
 
 
-def _most_important_first(
-    chosen: Mapping[str, Sourced], numbers: Mapping[str, Reduced], rules: Mapping[str, MetricRule]
-) -> list[str]:
-    """Otherwise the order is that of the input."""
-
-    def rank(name: str) -> tuple[bool, int, bool]:
-        return not rules[name].key, -chosen[name].reading.prominence, numbers[name].spec.better is None
-
-    return sorted(chosen, key=rank)
+def _importance(metric: Reduced) -> tuple[bool, int, bool]:
+    """The most important sorts first. Otherwise the order is that of the input."""
+    return not metric.rule.key, -metric.reading.prominence, metric.spec.better is None
 
 
-def _key_names(
-    order: list[str], numbers: Mapping[str, Reduced], rules: Mapping[str, MetricRule]
-) -> list[str]:
-    marked = [name for name in order if rules[name].key]
+def _key_names(metrics: Mapping[str, Reduced]) -> list[str]:
+    marked = [name for name, each in metrics.items() if each.rule.key]
     return (
-        marked or [name for name in order if rules[name].key is None and numbers[name].sample][:_KEY_METRICS]
+        marked
+        or [name for name, each in metrics.items() if each.rule.key is None and each.sample][:_KEY_METRICS]
     )
-
-
-def _number(name: str, number: Reduced, source: int, problem: checks.NotFinite) -> Number:
-    return Number(name, source, number.method, number.lowest, number.highest, number.at_step, *problem)

@@ -1,17 +1,15 @@
 """What can be wrong with a team's numbers. The readers report what is wrong with the files."""
 
-import math
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from reportgen.collector import not_finite_finding, not_finite_word
+from reportgen.collector import not_finite_finding
 from reportgen.collectors.metrics.metrics import WIDEST_REPEATS, Reduced, has_trend
 from reportgen.collectors.metrics.names import is_setting
 from reportgen.collectors.metrics.options import MetricRule, MetricsOptions
-from reportgen.collectors.metrics.reading.readings import Reading, are_finite
+from reportgen.collectors.metrics.reading.readings import Reading
 from reportgen.core.text import and_more, code, matches, one_line
 from reportgen.core.units import exact, human
 from reportgen.errors import did_you_mean
@@ -24,33 +22,10 @@ _SAME_LENGTH = 0.9
 _EMPTY_IS_NAN = "A value was due there, and pandas and others write NaN as an empty cell or as null."
 
 
-class NotFinite(NamedTuple):
-    text: str = ""
-    """Such as "NaN at step 40". It is empty if all values are finite."""
-    step: float | None = None
-
-
-def not_finite_values(reading: Reading) -> NotFinite:
-    wrong = [(run, np.flatnonzero(~are_finite(run.values))) for run in reading.runs]
-    if not (count := sum(len(positions) for _, positions in wrong)):
-        return NotFinite()
-    run, index = next((run, positions[0]) for run, positions in wrong if len(positions))
-    text = not_finite_word(run.values[index])
-    if reading.has_empty_cells and math.isnan(run.values[index]):
-        text = "missing"
-    step = None if run.steps is None else float(run.steps[index])
-    if step is not None:
-        text += f" at {one_line(reading.step_name, 60)} {exact(step)}"
-    if (total := sum(len(each.values) for each in reading.runs)) > 1:
-        text += f" ({count:,} of its {total:,} values {'are' if count > 1 else 'is'} not finite)"
-    return NotFinite(text, step)
-
-
-def about_number(
-    name: str, reading: Reading, rule: MetricRule, number: Reduced, problem: str
-) -> Iterator[Finding]:
-    is_unclear = number.sample and number.sample.doubt
-    if problem:
+def about_number(metric: Reduced) -> Iterator[Finding]:
+    name, reading, rule = metric.number.name, metric.reading, metric.rule
+    is_unclear = metric.sample and metric.sample.doubt
+    if problem := metric.number.problem:
         finding = not_finite_finding(name, problem, evidence="numbers")
         remedy = f"{_EMPTY_IS_NAN} {finding.remedy}" if reading.has_empty_cells else finding.remedy
         yield replace(finding, about=(name,), figure=problem.partition(" (")[0], remedy=remedy)

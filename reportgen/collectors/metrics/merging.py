@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import NamedTuple
 
 from reportgen.collectors.metrics.names import spelled
 from reportgen.collectors.metrics.reading.readings import Reading, Readings, joined
@@ -16,28 +15,23 @@ _ERROR_ENDINGS = ("_stderr", "_sem", ".stderr", ".sem")
 _COUNT_KEYS = ("n", "count", "runs", "rounds", "repeats")
 
 
-class Sourced(NamedTuple):
-    reading: Reading
-    source: int
-
-
-def merged(inputs: Sequence[Readings], *, as_repeats: bool) -> dict[str, Sourced]:
+def merged(inputs: Sequence[Readings], *, as_repeats: bool) -> dict[str, Reading]:
     """A name that several files have starts with each file's name, unless the files are repeats."""
     if as_repeats:
         return _as_repeats(inputs)
     counts = Counter(name for found in inputs for name in found.by_name)
     prefixes = _short_names([found.name for found in inputs])
-    numbers: dict[str, Sourced] = {}
+    numbers: dict[str, Reading] = {}
     for source, found in enumerate(inputs):
-        for name, reading in with_stated_spreads(found.by_name).items():
+        for name, reading in _with_stated_spreads(found.by_name).items():
             full_name = name if counts[name] == 1 else joined(prefixes[source], name)
             if full_name in numbers:
                 raise found.error(f"another file also gives the name {code(full_name)}; give each a section")
-            numbers[full_name] = Sourced(reading, source)
+            numbers[full_name] = replace(reading, source=source)
     return numbers
 
 
-def with_stated_spreads(readings: dict[str, Reading]) -> dict[str, Reading]:
+def _with_stated_spreads(readings: dict[str, Reading]) -> dict[str, Reading]:
     """`time_std` is the spread of `time` or `time_mean`, and `time.std` that of `time.mean`."""
 
     def only_value(name: str) -> float | None:
@@ -61,24 +55,23 @@ def with_stated_spreads(readings: dict[str, Reading]) -> dict[str, Reading]:
     return found
 
 
-def _as_repeats(inputs: Sequence[Readings]) -> dict[str, Sourced]:
-    numbers: dict[str, Sourced] = {}
+def _as_repeats(inputs: Sequence[Readings]) -> dict[str, Reading]:
+    numbers: dict[str, Reading] = {}
     for source, found in enumerate(inputs):
         for name, reading in found.by_name.items():
-            first, first_source = numbers.get(name, Sourced(replace(reading, runs=[]), source))
+            first = numbers.get(name) or replace(reading, runs=[], source=source)
             factor = conversion(spelled(reading.unit), spelled(first.unit))
             if factor is None or bool(first.step_name) != bool(reading.step_name):
-                other = inputs[first_source].name
+                other = inputs[first.source].name
                 raise found.error(
                     f"{code(name)} differs from {other} in its unit or steps, so they are no repeats"
                 )
-            runs = [replace(run, values=run.values * factor) for run in reading.runs]
-            lost_from = reading.lost_from if first.lost_from is None else first.lost_from
-            has_empty_cells = first.has_empty_cells or reading.has_empty_cells
-            whole = replace(
-                first, runs=[*first.runs, *runs], lost_from=lost_from, has_empty_cells=has_empty_cells
+            numbers[name] = replace(
+                first,
+                runs=[*first.runs, *(replace(run, values=run.values * factor) for run in reading.runs)],
+                lost_from=reading.lost_from if first.lost_from is None else first.lost_from,
+                has_empty_cells=first.has_empty_cells or reading.has_empty_cells,
             )
-            numbers[name] = Sourced(whole, first_source)
     for found in inputs:
         if lacking := [name for name in numbers if name not in found.by_name]:
             message = (

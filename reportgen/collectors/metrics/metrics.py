@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from operator import itemgetter
 from statistics import fmean
-from typing import Any, NamedTuple, get_args
+from typing import Any, get_args
 
 import numpy as np
 
-from reportgen.collector import MetricSpec, Sampled
+from reportgen.collector import MetricSpec, Sampled, not_finite_word
+from reportgen.collectors.metrics.facts import Number
 from reportgen.collectors.metrics.names import (
     direction_of,
     is_best_so_far,
@@ -38,33 +39,32 @@ _MOST_POINTS_PASSED_ON = 10_000
 
 @dataclass(frozen=True)
 class Reduced:
+    """All that is known of one name."""
+
+    reading: Reading
+    rule: MetricRule
+    number: Number
     spec: MetricSpec
     sample: Sampled | None
     """None if the value is not finite."""
-    method: str
-    lowest: float | None = None
-    highest: float | None = None
-    at_step: float | None = None
-    runs: Sequence[Run] = ()
+    runs: Sequence[Run]
     """In the metric's unit. They have steps if they make a curve."""
-    step_name: str = ""
 
 
-class _Taken(NamedTuple):
-    value: float
-    at_step: float | None = None
-
-
-def rule_for(name: str, rules: Sequence[MetricRule]) -> MetricRule:
+def _rule_for(name: str, reading: Reading, rules: Sequence[MetricRule]) -> tuple[MetricRule, Better]:
     """Each key comes from the first matching rule that sets it."""
     matching = [rule for rule in rules if matches(rule.name, name)]
     keys: dict[str, Any] = {
         key: next((value for rule in matching if (value := getattr(rule, key)) is not None), None)
         for key in ("unit", "better", "take", "label", "key")
     }
-    if keys["better"] == "neither" and keys["take"] == "best":
-        raise _no_direction(name)
-    return MetricRule(name=name.replace("*", ""), **keys)
+    better = None if keys["better"] == "neither" else keys["better"] or reading.better or direction_of(name)
+    if keys["take"] == "best" and better is None:
+        raise InputError(
+            f'`take: best` needs to know which direction is good for "{one_line(name, 80)}"; '
+            "add `better: lower` or `better: higher` to its entry in `metrics`"
+        )
+    return MetricRule(name=name.replace("*", ""), **keys), better
 
 
 def without_harmless_overflows(name: str, reading: Reading) -> Reading:
@@ -85,32 +85,23 @@ def without_harmless_overflows(name: str, reading: Reading) -> Reading:
     return replace(reading, runs=[cleaned(run) for run in reading.runs])
 
 
-def reduced(name: str, reading: Reading, rule: MetricRule) -> Reduced:
-    better = None if rule.better == "neither" else rule.better or reading.better or direction_of(name)
+def reduced(name: str, reading: Reading, rules: Sequence[MetricRule]) -> Reduced:
+    rule, better = _rule_for(name, reading, rules)
     take = rule.take or ("last" if reading.step_name else "mean")
-    if take == "best" and better is None:
-        raise _no_direction(name)
     unit, factor = _unit(name, reading, rule)
     runs = [_prepared(run, factor, as_curve=take in ("last", "best")) for run in reading.runs]
     finite = np.concatenate([run.values[are_finite(run.values)] for run in runs])
-    taken = [_taken(run, take, better) for run in runs]
 
     if len(runs) > 1:
-        sample, at_step = _mean_of(np.array([each.value for each in taken])), None
+        sample, at_step = _mean_of(np.array([_taken(run, take, better)[0].value for run in runs])), None
         is_plain = all(len(run.values) == 1 for run in runs)
         method = f"mean of {counted(len(runs), 'run')}" + ("" if is_plain else f", the {take} of each")
     else:
-        (value, at_step), values = taken[0], runs[0].values
-        method = reading.method if len(values) == 1 else f"{take} of {len(values):,}"
+        (sample, at_step), count = _taken(runs[0], take, better), len(runs[0].values)
+        method = reading.method if count == 1 else f"{take} of {count:,}"
         if at_step is not None and reading.step_name:
             method = f"{method}{', ' if method else ''}at {reading.step_name} {exact(at_step)}"
-        if len(values) > 1 and take in ("mean", "median") and is_finite(value):
-            sample = _mean_of(values) if take == "mean" else Sampled.median_of(values.tolist())
-        else:
-            is_stated = reading.spread is not None and reading.spread >= 0 and is_finite(reading.spread)
-            spread = (reading.spread or 0) * factor if is_stated else None
-            exactly = reading.whole if reading.whole is not None and factor == 1 else _plain(value)
-            sample = Sampled(exactly, reading.repeats, spread, is_median=reading.is_median)
+        sample = sample if sample.steps else _as_stated(sample.value, reading, factor)
 
     # The best of a curve cannot be compared with a baseline that took the last.
     usual = "last" if reading.step_name and not reading.has_implied_steps else "mean"
@@ -118,10 +109,37 @@ def reduced(name: str, reading: Reading, rule: MetricRule) -> Reduced:
     label, help_text = one_line(rule.label or name, 200), _help(method, better)
     spec = MetricSpec(label, unit, better, help_text, revision=revision, take=rule.take or "default")
     lowest, highest = (_plain(finite.min()), _plain(finite.max())) if len(finite) > 1 else (None, None)
-    sound = None
-    if is_finite(sample.value):
-        sound = replace(sample, doubt=None if rule.take else _doubt(name, reading, runs, unit))
-    return Reduced(spec, sound, method, lowest, highest, at_step, runs, reading.step_name or "position")
+    number = Number(name, reading.source, method, lowest, highest, at_step, *_first_not_finite(reading))
+    doubt = _doubt(name, reading, runs, unit) if is_finite(sample.value) and not rule.take else None
+    sound = replace(sample, doubt=doubt) if is_finite(sample.value) else None
+    return Reduced(reading, rule, number, spec, sound, runs)
+
+
+def _as_stated(value: float, reading: Reading, factor: float) -> Sampled:
+    """One value, with what the input says of it."""
+    spread = reading.spread
+    return Sampled(
+        reading.whole if reading.whole is not None and factor == 1 else _plain(value),
+        reading.repeats,
+        spread * factor if spread is not None and spread >= 0 and is_finite(spread) else None,
+        is_median=reading.is_median,
+    )
+
+
+def _first_not_finite(reading: Reading) -> tuple[str, float | None]:
+    """Such as "NaN at step 40", and that step. The text is empty if all values are finite."""
+    wrong = [(run, np.flatnonzero(~are_finite(run.values))) for run in reading.runs]
+    if not (count := sum(len(positions) for _, positions in wrong)):
+        return "", None
+    run, index = next((run, positions[0]) for run, positions in wrong if len(positions))
+    is_missing = reading.has_empty_cells and math.isnan(run.values[index])
+    text = "missing" if is_missing else not_finite_word(run.values[index])
+    step = None if run.steps is None else float(run.steps[index])
+    if step is not None:
+        text += f" at {one_line(reading.step_name, 60)} {exact(step)}"
+    if (total := sum(len(each.values) for each in reading.runs)) > 1:
+        text += f" ({count:,} of its {total:,} values {'are' if count > 1 else 'is'} not finite)"
+    return text, step
 
 
 def _doubt(name: str, reading: Reading, runs: Sequence[Run], unit: str) -> Doubt | None:
@@ -135,12 +153,8 @@ def _doubt(name: str, reading: Reading, runs: Sequence[Run], unit: str) -> Doubt
     if reading.step_name or reading.layout == "repeats" or not any(np.ptp(run.values) for run in runs):
         return None
     layout, values = reading.layout, runs[0].values
-    if (
-        layout == "variants"
-        and len(values) >= _FEWEST_TO_RULE_OUT_A_TREND
-        and np.ptp(values)
-        and not has_trend(values)
-    ):
+    is_long = len(values) >= _FEWEST_TO_RULE_OUT_A_TREND
+    if layout == "variants" and is_long and np.ptp(values) and not has_trend(values):
         # The values do not follow the column, so it only counts them.
         layout = "variants" if any(map(is_setting, reading.differs_in)) else "unstated"
     if layout == "unstated" and (is_sampled(name) or is_timed(unit)):
@@ -173,26 +187,23 @@ def has_trend(values: Numbers) -> bool:
     return bool(agreement > max(_LEAST_AGREEMENT, 3 / math.sqrt(len(values) - 1)))
 
 
-def has_curve(number: Reduced) -> bool:
-    return number.lowest is not None and any(
-        run.steps is not None and np.ptp(run.steps) for run in number.runs
-    )
+def has_curve(metric: Reduced) -> bool:
+    moves = any(run.steps is not None and np.ptp(run.steps) for run in metric.runs)
+    return moves and metric.number.lowest is not None
 
 
-def curve_of(number: Reduced) -> Curve:
+def curve_of(metric: Reduced) -> Curve:
     """With several runs, their mean at each step."""
-    runs = [run for run in number.runs if run.steps is not None]
-    x = np.concatenate([run.steps for run in runs if run.steps is not None])
-    y = np.concatenate([run.values for run in runs])
+    x, y = np.concatenate([(run.steps, run.values) for run in metric.runs if run.steps is not None], axis=1)
     x, y = x[are_finite(y)], y[are_finite(y)]
-    if len(number.runs) > 1:
+    if len(metric.runs) > 1:
         x, step_of_point = np.unique(x, return_inverse=True)
         y = np.bincount(step_of_point, y) / np.bincount(step_of_point)
     kept = extremes(y.tolist(), _MOST_POINTS_PASSED_ON)
     return Curve(
-        number.spec.label,
-        number.spec.unit,
-        one_line(number.step_name, 60),
+        metric.spec.label,
+        metric.spec.unit,
+        one_line(metric.reading.step_name or "position", 60),
         tuple(map(_plain, x[kept].tolist())),
         tuple(map(_plain, y[kept].tolist())),
         points=len(x) if len(kept) < len(x) else 0,
@@ -202,13 +213,6 @@ def curve_of(number: Reduced) -> Curve:
 def _plain(number: float) -> int | float:
     """Python's own number, and a whole one without its point."""
     return int(number) if abs(number) <= 2**53 and number == int(number) else float(number)
-
-
-def _no_direction(name: str) -> InputError:
-    return InputError(
-        f'`take: best` needs to know which direction is good for "{one_line(name, 80)}"; '
-        "add `better: lower` or `better: higher` to its entry in `metrics`"
-    )
 
 
 def _unit(name: str, reading: Reading, rule: MetricRule) -> tuple[str, float]:
@@ -239,17 +243,17 @@ def _mean_of(values: Numbers) -> Sampled:
     return Sampled(fmean(values.tolist()), len(values), float(values.std(ddof=1)))
 
 
-def _taken(run: Run, take: Take, better: Better) -> _Taken:
+def _taken(run: Run, take: Take, better: Better) -> tuple[Sampled, float | None]:
+    """The value that counts, and its step if it is one of the run's values."""
     values, finite = run.values, are_finite(run.values)
     if take in ("mean", "median") and len(values) > 1:
-        if not finite.all():
-            return _Taken(math.nan)
-        return _Taken(fmean(values.tolist()) if take == "mean" else float(np.median(values)))
+        is_median = take == "median" and finite.all()
+        return Sampled.median_of(values.tolist()) if is_median else _mean_of(values), None
     index = len(values) - 1
     if take in ("best", "min", "max") and finite.any():
         sign = 1 if take == "min" or (take == "best" and better == "lower") else -1
         index = int(np.where(finite, sign * values, math.inf).argmin())
-    return _Taken(float(values[index]), None if run.steps is None else _plain(run.steps[index]))
+    return Sampled(float(values[index])), None if run.steps is None else _plain(run.steps[index])
 
 
 def _help(method: str, better: Better) -> str:

@@ -8,11 +8,11 @@ from typing import Any
 
 import yaml
 
-from reportgen.collectors.metrics.reading import tools
 from reportgen.collectors.metrics.reading.nested import read_nested, read_records
 from reportgen.collectors.metrics.reading.readings import Readings
 from reportgen.collectors.metrics.reading.rows import read_rows
 from reportgen.collectors.metrics.reading.spreadsheet import spreadsheet_table
+from reportgen.collectors.metrics.reading.tools import read_data
 from reportgen.collectors.metrics.sniff import LINES_SUFFIXES, TABLE_SUFFIXES, YAML_SUFFIXES, other_kind
 from reportgen.core.decoding import decode_text
 from reportgen.core.text import code, one_line
@@ -55,19 +55,6 @@ def _packed(content: bytes, path: Path) -> str | None:
     return wrapper_problem_in(content, path.name) or (
         "it is compressed; unpack it with `gunzip`" if is_gzip else None
     )
-
-
-def read_data(data: Any, found: Readings) -> None:
-    if tools.is_pytest_benchmark(data):
-        tools.read_pytest_benchmark(data, found)
-    elif tools.is_lm_eval(data):
-        tools.read_lm_eval(data, found)
-    elif tools.is_google_benchmark(data):
-        tools.read_google_benchmark(data, found)
-    elif tools.is_hyperfine(data):
-        tools.read_hyperfine(data, found)
-    else:
-        read_nested(data, found)
 
 
 def _read_json(text: str, found: Readings) -> None:

@@ -1,9 +1,9 @@
 """Reads the dicts and lists of JSON, YAML or Python. Nested keys are joined by dots."""
 
-import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,13 +16,12 @@ from reportgen.collectors.metrics.names import (
     named,
     plain_name,
 )
-from reportgen.collectors.metrics.reading.cells import Value, WithUnit, read_text_value
+from reportgen.collectors.metrics.reading.cells import Value, read_text_value
 from reportgen.collectors.metrics.reading.gaps import is_logged_now_and_then
 from reportgen.collectors.metrics.reading.readings import Reading, Readings, Run, joined
 from reportgen.collectors.metrics.reading.roles import LABEL_NAMES, STEP_NAMES, SWEPT_NAMES, is_repeat
 from reportgen.collectors.metrics.reading.rows import read_rows
-from reportgen.collectors.metrics.reading.table import GrowingTable, Numbers, Table, as_float
-from reportgen.core.text import code
+from reportgen.collectors.metrics.reading.table import MISSING, GrowingTable, Numbers, Table, column_of
 
 _SERVER_KEYS = ("server_info", "server_args")
 """SGLang adds its server's whole state to each result, with ports and seeds that differ in every run."""
@@ -30,6 +29,7 @@ _WANDB_KEYS = {"path", "sha256", "count", "bins", "packedBins", "ncols", "filena
 _AS_LONG_BY_CHANCE = 4
 _MOST_POSITIONS = 100
 """A longer list in a row is not given a name for each item."""
+_LONG_LIST = "It is a long list in a row, and its name does not say that it holds samples."
 
 Records = Iterable[tuple[int, dict[Any, Any]]]
 
@@ -175,45 +175,34 @@ def read_records(records: Records, found: Readings, prefix: str = "", place: str
 
 
 def _table(records: Records, found: Readings, place: str) -> Table:
-    table, names = GrowingTable(), _Names()
+    table = GrowingTable()
+    # Every row repeats the same keys, so each name is joined only once.
+    columns, name_of = table.columns, cache(joined)
+
+    def add_cells(row: int, record: Any, prefix: str, depth: int) -> None:
+        for key, value in record.items() if isinstance(record, dict) else enumerate(record):
+            name = name_of(prefix, key)
+            if type(value) is float:  # Most cells of a long log are, so they take the shortest way.
+                columns[name].add(row, value)
+            elif not isinstance(value, dict | list):
+                columns[name].add(row, _value(value))
+            elif isinstance(value, list) and _holds_samples(name, value, record):
+                columns[name].add(row, "a list" if (samples := _samples(value)) is None else samples)
+            elif _why_no_numbers(name, value):
+                columns[name].add(row, "an object")
+            elif isinstance(value, list) and len(value) > _MOST_POSITIONS:
+                found.left_out[name] = _LONG_LIST
+            else:
+                found.limits.check("nesting", depth + 1, f"{found.name}: its nesting")
+                add_cells(row, value, name, depth + 1)
+
     for row, (number, record) in enumerate(records):
         table.places.append(number)
-        for name, value in _cells(record, found, names, "", 1):
-            try:
-                table.columns[name].add(row, value)
-            except KeyError:
-                raise found.error(f"two numbers get the name {code(name)}; rename one of them") from None
-    return table.finished(place, is_grid=False)
-
-
-class _Names(dict[tuple[str, Any], str]):
-    """Every row repeats the same keys, so each name is joined only once."""
-
-    def __missing__(self, parts: tuple[str, Any]) -> str:
-        name = self[parts] = joined(*parts)
-        return name
-
-
-def _cells(
-    record: Any, found: Readings, names: _Names, prefix: str, depth: int
-) -> Iterator[tuple[str, Value | Numbers]]:
-    for key, value in record.items() if isinstance(record, dict) else enumerate(record):
-        name = names[prefix, key]
-        if not isinstance(value, dict | list):
-            yield name, _value(value)
-            continue
-        found.limits.check("nesting", depth + 1, f"{found.name}: its nesting")
-        if isinstance(value, list) and _holds_samples(name, value, record):
-            samples = _samples(value)
-            yield name, "a list" if samples is None else samples
-        elif _why_no_numbers(name, value):
-            yield name, "an object"
-        elif isinstance(value, list) and len(value) > _MOST_POSITIONS:
-            found.left_out[name] = (
-                "It is a long list in a row, and its name does not say that it holds samples."
-            )
-        else:
-            yield from _cells(value, found, names, name, depth + 1)
+        add_cells(row, record, "", 1)
+    for name, column in (whole := table.finished(place, is_grid=False)).columns.items():
+        if not np.diff(column.rows).all():
+            raise found.same_name(name)
+    return whole
 
 
 def _holds_samples(name: str, items: list[Any], record: Any) -> bool:
@@ -229,10 +218,9 @@ def _holds_samples(name: str, items: list[Any], record: Any) -> bool:
 
 def _samples(items: list[Any]) -> Numbers | None:
     """The numbers of a list, or of a list of lists. None unless it holds plain numbers, and only those."""
-    values = [_value(each) for item in items for each in (item if isinstance(item, list) else [item])]
-    if any(isinstance(value, str | WithUnit) for value in values) or all(value is None for value in values):
-        return None
-    return np.array([as_float(value) if isinstance(value, int | float) else math.nan for value in values])
+    flat = [each for item in items for each in (item if isinstance(item, list) else [item])]
+    column = column_of(map(_value, flat))
+    return column.on_all_rows(len(flat))[0] if column and not column.words else None
 
 
 def _value(item: Any) -> Value:
@@ -245,36 +233,20 @@ def _value(item: Any) -> Value:
 
 def _read_values(items: list[Any], found: Readings, name: str, unit_beside: str) -> None:
     """One number, or a list of measurements. A `null` in the list is a NaN, unless it has a rhythm."""
-    values = [_value(item) for item in items]
-    present = [value for value in values if value is not None]
-    units = {value.unit if isinstance(value, WithUnit) else "" for value in present}
+    column = column_of(map(_value, items))
     if is_clock(name):
         found.left_out[name] = "It tells the time."
     elif not items:
         found.left_out[name] = "It is an empty list."
-    elif not present:
+    elif not column:
         found.add_empty(name)
-    elif all(isinstance(value, str) for value in present):
+    elif column.texts == len(column):
         found.left_out[name] = "It is text."
-    elif len(units) > 1 or any(isinstance(value, str) for value in present):
+    elif np.ptp(column.tags):
         found.left_out[name] = "Its list mixes numbers with text or with other units."
     else:
-        if len(present) < len(values) and is_logged_now_and_then(
-            np.array([each is not None for each in values])
-        ):
-            values = list(present)
-        run = Run(np.array([_number(value) for value in values], float))
-        whole = values[0] if len(values) == 1 and isinstance(values[0], int) else None
-        found.add(
-            name, Reading([run], whole=whole, unit=units.pop() or unit_beside, has_empty_cells=None in values)
-        )
-
-
-def _number(value: Value) -> float:
-    return (
-        value.value
-        if isinstance(value, WithUnit)
-        else as_float(value)
-        if isinstance(value, int | float)
-        else math.nan
-    )
+        numbers, tags = column.on_all_rows(len(items))
+        has_gaps = len(column) < len(items) and not is_logged_now_and_then(tags != MISSING)
+        whole = first if len(items) == 1 and isinstance(first := _value(items[0]), int) else None
+        run, unit = Run(numbers if has_gaps else column.numbers), column.words.get(column.tags[0])
+        found.add(name, Reading([run], whole=whole, unit=unit or unit_beside, has_empty_cells=has_gaps))

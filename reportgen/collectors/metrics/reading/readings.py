@@ -58,6 +58,8 @@ class Reading:
     """The step from which it has no value, although its rows go on."""
     prominence: int = 0
     """The tool's main results have a higher one, and its details a lower one."""
+    source: int = 0
+    """Which of the section's inputs it is from."""
 
 
 def is_finite(value: float) -> bool:
@@ -108,7 +110,7 @@ class Readings:
                 f'the name {code(name)} is not UTF-8; save the file as UTF-8 ("CSV UTF-8" in Excel)'
             )
         if name in self.by_name:
-            raise self.error(f"two numbers get the name {code(name)}; rename one of them")
+            raise self.same_name(name)
         self.by_name[name] = reading
 
     def add_empty(self, name: str) -> None:
@@ -131,6 +133,9 @@ class Readings:
         is_new = (kind, step_name) not in self._reported
         self._reported.add((kind, step_name))
         return is_new
+
+    def same_name(self, name: str) -> InputError:
+        return self.error(f"two numbers get the name {code(name)}; rename one of them")
 
     def error(self, problem: str, line: int | None = None) -> InputError:
         return InputError(f"{self.name}{'' if line is None else f':{line}'}: {problem}")

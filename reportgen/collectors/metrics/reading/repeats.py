@@ -14,9 +14,9 @@ from reportgen.collectors.metrics.names import (
     plain_name,
     unit_in,
 )
-from reportgen.collectors.metrics.reading.readings import Layout, Readings
+from reportgen.collectors.metrics.reading.readings import Layout, Readings, are_finite
 from reportgen.collectors.metrics.reading.roles import STEP_NAMES, Roles, is_repeat, is_row_number
-from reportgen.collectors.metrics.reading.table import MISSING, Column, Numbers, Positions, Table
+from reportgen.collectors.metrics.reading.table import MISSING, Column, Numbers, Positions, Table, is_sorted
 from reportgen.core.text import code
 
 _SUMMARY = re.compile(
@@ -68,7 +68,7 @@ def _other_summaries(table: Table, counter: str, known: set[int], found: Reading
 
 def _sums_up(column: Column, row: int, above: Positions) -> bool:
     index = np.flatnonzero((column.rows == row) & (column.tags <= MISSING))
-    values = column.numbers[np.isin(column.rows, above) & (np.abs(column.numbers) < 1e100)]
+    values = column.numbers[np.isin(column.rows, above) & are_finite(column.numbers)]
     if not len(index) or len(values) < 2:
         return not len(index)
     deviation = values.std(ddof=1)
@@ -78,47 +78,29 @@ def _sums_up(column: Column, row: int, above: Positions) -> bool:
 
 def layout_of(table: Table, roles: Roles, rows: Positions) -> tuple[Layout, tuple[str, ...]]:
     """What several rows of one name are, and the columns that show it."""
-    if roles.repeats and len(np.unique(_cells(table, roles.repeats, rows), axis=0)) == len(rows):
+    if roles.repeats and table.distinct(roles.repeats, rows) == len(rows):
         return "repeats", ()
     axes = dict(_axes(table, roles, rows))
     chosen = [name for name, numbers in axes.items() if is_setting(name) or _are_sizes(numbers)]
     if chosen:
-        sizes = np.unique(_cells(table, chosen, rows), axis=0, return_counts=True)[1]
+        sizes = np.bincount(table.groups(chosen, rows))
         # A plan runs each combination equally often, and one setting in order.
-        if sizes.min() == sizes.max() and (
-            chosen[1:] or _is_sorted(axes[chosen[0]]) or is_setting(chosen[0])
-        ):
+        if sizes.min() == sizes.max() and (chosen[1:] or is_sorted(axes[chosen[0]]) or is_setting(chosen[0])):
             return "sweep", tuple(chosen)
-    if history := [name for name in roles.history if len(np.unique(_cells(table, [name], rows))) > 1]:
+    if history := [name for name in roles.history if table.distinct([name], rows) > 1]:
         return "history", tuple(history[:1])
-    likely = [name for name, numbers in axes.items() if name in chosen or _is_sorted(numbers)]
+    likely = [name for name, numbers in axes.items() if name in chosen or is_sorted(numbers)]
     return ("variants", tuple(likely)) if likely else ("unstated", ())
-
-
-def _cells(table: Table, names: list[str], rows: Positions) -> Positions:
-    """For each row and column, a number that equal cells share."""
-
-    def codes(column: Column) -> Positions:
-        index = np.searchsorted(column.rows, rows.astype(np.intc)).clip(max=len(column) - 1)
-        return np.where(column.rows[index] == rows, column.codes[index], -1)
-
-    return np.column_stack([codes(table.columns[name]) for name in names])
 
 
 def _axes(table: Table, roles: Roles, rows: Positions) -> Iterator[tuple[str, Numbers]]:
     """The columns that may have been set, not measured: their names say nothing else, and they vary widely."""
-    own_rows = rows.astype(np.intc)
     for name in roles.values if roles.values[1:] else ():
         if table.is_from_lists and "shape" in name.lower():
             continue  # It is as long as the other lists by chance.
         column = table.columns[name]
-        index = np.searchsorted(column.rows, own_rows).clip(max=len(column) - 1)
-        numbers = column.numbers[index]
-        if (
-            (column.rows[index] != rows).any()
-            or not np.isfinite(numbers).all()
-            or numbers.min() == numbers.max()
-        ):
+        numbers = column.at(rows, column.numbers, np.nan)
+        if not np.isfinite(numbers).all() or numbers.min() == numbers.max():
             continue
         is_measured = (
             direction_of(name) or is_sampled(name) or column.samples or unit_in(name) not in ("", "bytes")
@@ -138,8 +120,3 @@ def _are_sizes(numbers: Numbers) -> bool:
         (distinct % 32 == 0) | (distinct % 10 == 0) | np.isin(distinct, [1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 48])
     )
     return bool(distinct[0] > 0 and is_round.all() and (np.diff(distinct) > 1).any())
-
-
-def _is_sorted(numbers: Numbers) -> bool:
-    moves = np.diff(numbers)
-    return bool((moves >= 0).all() or (moves <= 0).all())

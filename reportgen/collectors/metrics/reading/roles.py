@@ -8,7 +8,7 @@ import numpy as np
 
 from reportgen.collectors.metrics.names import LOAD_SETTINGS, is_clock, named, plain_name
 from reportgen.collectors.metrics.reading.readings import Readings
-from reportgen.collectors.metrics.reading.table import MISSING, Column, Table
+from reportgen.collectors.metrics.reading.table import MISSING, Column, Numbers, Table, is_sorted
 from reportgen.core.text import one_line
 from reportgen.errors import did_you_mean
 
@@ -147,7 +147,7 @@ def _labels(table: Table, candidates: list[str], steps: list[str]) -> list[str]:
             name
             for name in varying
             if repeated or not _is_unique(columns[name]) or plain_name(name) in _VARIANTS
-        ] or (varying[:1] if not metric and not _is_in_order(columns[steps[0]]) else [])
+        ] or (varying[:1] if not metric and not _is_in_order(columns[steps[0]].numbers) else [])
         # A batch size that grows during a run is a schedule. It is a label only if it tells rows of one step apart.
         settings = [name for name in settings if repeated and _tells_rows_apart(name, steps[0], table)]
         return [*varying, *settings, *metric]
@@ -190,14 +190,13 @@ def _is_unique(column: Column) -> bool:
     return column.distinct == len(column)
 
 
-def _is_in_order(steps: Column) -> bool:
-    moves = np.diff(steps.numbers[np.isfinite(steps.numbers)])
-    return bool((moves >= 0).all() or (moves <= 0).all())
+def _is_in_order(steps: Numbers) -> bool:
+    return is_sorted(steps[np.isfinite(steps)])
 
 
 def _groups(table: Table, labels: list[str]) -> int:
     first = table.columns[labels[0]]
-    return len(np.unique(table.group_of_rows(labels)[np.concatenate([first.rows, first.nulls])]))
+    return table.distinct(labels, np.concatenate([first.rows, first.nulls]))
 
 
 def _why_unused(column: Column) -> str:

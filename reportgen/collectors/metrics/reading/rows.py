@@ -35,7 +35,7 @@ def read_rows(table: Table, found: Readings, prefix: str = "") -> None:
     for name in table.columns:
         if name and not table.columns[name]:
             found.add_empty(joined(prefix, name))
-    groups = split(np.delete(np.arange(len(table)), summaries), table.group_of_rows(roles.labels))
+    groups = split(np.delete(np.arange(len(table)), summaries), table.groups(roles.labels))
     if len(groups) * len(roles.values) > _MOST_NAMES_READ and roles.labels:
         raise LimitError(
             f"{found.name}: {code(roles.labels[0])} gives its rows {len(groups):,} names; "
@@ -95,7 +95,7 @@ class _Reader:
     def __init__(self, table: Table, roles: Roles, found: Readings) -> None:
         self._table, self._roles, self._found = table, roles, found
         self._kinds = RowKinds(table, roles.values)
-        self._repeat_of_row = table.group_of_rows(roles.repeats)
+        self._repeat_of_row = table.groups(roles.repeats)
         self._layouts: dict[int, tuple[Layout, tuple[str, ...]]] = {}
         steps = {name: table.columns[name].on_all_rows(len(table))[0] for name in roles.steps}
         self._steps = {name: np.where(are_finite(each), each, math.nan) for name, each in steps.items()}

@@ -2,9 +2,11 @@
 
 import math
 from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,11 +48,18 @@ class Column:
         """A column of numbers may have a few words in it, such as `OOM`."""
         return 2 * self.texts > len(self)
 
+    def at(self, rows: Positions, values: NDArray[Any], missing: float) -> NDArray[Any]:
+        """Of `values`, which has one for each cell, those of these rows."""
+        if not len(self):
+            return np.full(len(rows), missing)
+        cells = np.searchsorted(self.rows, rows.astype(np.intc)).clip(max=len(self) - 1)
+        return np.where(self.rows[cells] == rows, values[cells], missing)
+
     def value(self, row: int) -> Value:
-        index = int(np.searchsorted(self.rows, np.intc(row)))
-        if index == len(self) or self.rows[index] != row:
+        cell = int(np.searchsorted(self.rows, np.intc(row)))
+        if cell == len(self) or self.rows[cell] != row:
             return None
-        tag, number = int(self.tags[index]), float(self.numbers[index])
+        tag, number = int(self.tags[cell]), float(self.numbers[cell])
         return self.words[tag] if tag > MISSING else WithUnit(number, self.words[tag]) if tag else number
 
     def on_all_rows(self, count: int) -> tuple[Numbers, NDArray[np.intc]]:
@@ -92,14 +101,17 @@ class Table:
     def __len__(self) -> int:
         return len(self.places)
 
-    def group_of_rows(self, names: Iterable[str]) -> Positions:
-        """For each row, a number from 0 that rows share if they are equal in these columns."""
-        groups = np.zeros(len(self), np.intp)
+    def groups(self, names: Iterable[str], rows: Positions | None = None) -> Positions:
+        """For each of the rows, or of all, a number from 0 that rows share if they are equal in these columns."""
+        rows = np.arange(len(self)) if rows is None else rows
+        groups = np.zeros(len(rows), np.intp)
         for column in (self.columns[name] for name in names):
-            groups *= column.distinct + 1
-            groups[column.rows] += column.codes + 1
-            groups = np.unique(groups, return_inverse=True)[1]
+            combined = groups * (len(column) + 1) + column.at(rows, column.codes, -1)
+            groups = np.unique(combined, return_inverse=True)[1]
         return groups
+
+    def distinct(self, names: Iterable[str], rows: Positions) -> int:
+        return int(self.groups(names, rows).max(initial=-1)) + 1
 
     def row_name(self, row: int) -> str:
         return f"{self.place} {self.places[row]:,}"
@@ -112,6 +124,12 @@ def split(rows: Positions, groups: Positions) -> list[Positions]:
         return [rows] if len(own) else []
     order = np.argsort(own, kind="stable")
     return sorted(np.split(rows[order], np.flatnonzero(np.diff(own[order])) + 1), key=lambda each: each[0])
+
+
+def is_sorted(numbers: Numbers) -> bool:
+    """Up or down."""
+    moves = np.diff(numbers)
+    return bool((moves >= 0).all() or (moves <= 0).all())
 
 
 def as_float(number: float) -> float:
@@ -145,8 +163,6 @@ class _GrowingColumn:
         else:
             self.samples[row] = value
             number, tag = sum(value.tolist()) / len(value), NUMBER
-        if self.rows and self.rows[-1] == row:
-            raise KeyError(row)
         self.rows.append(row)
         self.numbers.append(number)
         self.tags.append(tag)
@@ -163,17 +179,19 @@ class _GrowingColumn:
         return Column(rows, np.asarray(self.numbers), tags, words, nulls, self.samples, self.has_fractions)
 
 
-class _GrowingColumns(dict[str, _GrowingColumn]):
-    def __missing__(self, name: str) -> _GrowingColumn:
-        return self.setdefault(name, _GrowingColumn())
+def column_of(values: Iterable[Value]) -> Column:
+    column = _GrowingColumn()
+    for row, value in enumerate(values):
+        column.add(row, value)
+    return column.finished()
 
 
 @dataclass
 class GrowingTable:
-    """A reader adds each row's place, and its cells. A second value for one cell raises `KeyError`."""
+    """A reader adds each row's place, and its cells."""
 
     places: "array[int]" = field(default_factory=lambda: array("i"))
-    columns: _GrowingColumns = field(default_factory=_GrowingColumns)
+    columns: dict[str, _GrowingColumn] = field(default_factory=lambda: defaultdict(_GrowingColumn))
 
     def finished(self, place: str, *, is_grid: bool) -> Table:
         return Table(

@@ -1,5 +1,6 @@
 """The result files of pytest-benchmark, Google Benchmark, hyperfine and lm-evaluation-harness."""
 
+from collections import Counter
 from dataclasses import replace
 from itertools import product
 from typing import Any, TypeGuard
@@ -31,21 +32,31 @@ _DIRECTIONS: dict[object, Better] = {True: "higher", False: "lower"}
 _LM_EVAL_COUNTS = ("samples", "sample_len")
 
 
-def is_pytest_benchmark(data: Any) -> bool:
+def read_data(data: Any, found: Readings) -> None:
+    """Parsed JSON, or the same from Python."""
+    for tool, is_its_file, read in (
+        ("pytest-benchmark", _is_pytest_benchmark, _read_pytest_benchmark),
+        ("lm-evaluation-harness", _is_lm_eval, _read_lm_eval),
+        ("Google Benchmark", _is_google_benchmark, _read_google_benchmark),
+        ("hyperfine", _is_hyperfine, _read_hyperfine),
+    ):
+        if is_its_file(data):
+            found.format = tool
+            return read(data, found)
+    return read_nested(data, found)
+
+
+def _is_pytest_benchmark(data: Any) -> bool:
     return isinstance(_at(data, "benchmarks"), list) and isinstance(_at(data, "machine_info"), dict)
 
 
-def read_pytest_benchmark(data: dict[str, Any], found: Readings) -> None:
-    found.format = "pytest-benchmark"
-    names = [str(_at(each, "name")) for each in data["benchmarks"]]
-    repeated = {
-        name for name, following in zip(sorted(names), sorted(names)[1:], strict=False) if name == following
-    }
-    for name, benchmark in zip(names, data["benchmarks"], strict=True):
+def _read_pytest_benchmark(data: dict[str, Any], found: Readings) -> None:
+    uses = Counter(str(_at(each, "name")) for each in data["benchmarks"])
+    for benchmark in data["benchmarks"]:
         # Tests of the same name in two files differ in their full names.
-        name = joined(_at(benchmark, "fullname") if name in repeated else name)
+        name = joined(_at(benchmark, "fullname" if uses[str(_at(benchmark, "name"))] > 1 else "name"))
         rounds = _at(benchmark, "stats", "rounds")
-        repeats = rounds if isinstance(rounds, int) and 1 < rounds < 2**53 else None
+        repeats = rounds if _is_count(rounds) else None
         for statistic in ("median", "mean", "min"):
             if not _is_number(seconds := _at(benchmark, "stats", statistic)):
                 raise found.error(f'the benchmark "{one_line(name, 80)}" has no {statistic}; run it again')
@@ -80,15 +91,14 @@ def _microseconds(seconds: float) -> float:
     return seconds * _US_PER_SECOND if is_finite(seconds) else seconds
 
 
-def is_google_benchmark(data: Any) -> bool:
+def _is_google_benchmark(data: Any) -> bool:
     rows = _at(data, "benchmarks")
     is_table = isinstance(rows, list) and all(isinstance(row, dict) for row in rows)
     return is_table and isinstance(_at(data, "context"), dict) and any("time_unit" in row for row in rows)
 
 
-def read_google_benchmark(data: dict[str, Any], found: Readings) -> None:
+def _read_google_benchmark(data: dict[str, Any], found: Readings) -> None:
     """Its rows of deviations are no times, and become the spread of its rows of means and medians."""
-    found.format = "Google Benchmark"
     rows = []
     for number, row in enumerate(data["benchmarks"], 1):
         if row.get("error_occurred"):
@@ -100,44 +110,33 @@ def read_google_benchmark(data: dict[str, Any], found: Readings) -> None:
             )
     read_records(rows, found, "benchmarks")
     for row in data["benchmarks"]:
-        if row.get("aggregate_name") == "stddev" and isinstance(repeats := row.get("repetitions"), int):
-            for statistic, key in product(("mean", "median"), row):
+        repeats = row.get("repetitions")
+        if row.get("aggregate_name") == "stddev" and _is_count(repeats):
+            for statistic, key in product(("mean", "median"), row.keys() - {"iterations"}):
                 name = joined("benchmarks", f"{row.get('run_name')}_{statistic}", key)
-                if (
-                    name in found.by_name
-                    and key != "iterations"
-                    and _is_sound(row[key])
-                    and 1 < repeats < 2**53
-                ):
+                if name in found.by_name and _is_sound(row[key]):
                     found.by_name[name] = replace(found.by_name[name], spread=row[key], repeats=repeats)
     _note(found, "processors", _at(data, "context", "num_cpus"))
     _note(found, "build type", _at(data, "context", "library_build_type"))
 
 
-def is_hyperfine(data: Any) -> bool:
+def _is_hyperfine(data: Any) -> bool:
     rows = _at(data, "results")
     return (
         isinstance(rows, list) and bool(rows) and all(_at(row, "command") and "system" in row for row in rows)
     )
 
 
-def read_hyperfine(data: dict[str, Any], found: Readings) -> None:
+def _read_hyperfine(data: dict[str, Any], found: Readings) -> None:
     """It is a plain table, but does not say that its times are in seconds."""
-    found.format = "hyperfine"
     read_nested(data, found)
     for name, reading in list(found.by_name.items()):
         command, _, statistic = name.rpartition(".")
         if statistic not in _HYPERFINE_TIMES:
             continue
         timed = replace(reading, unit="s", better=None if statistic == "stddev" else "lower")
-        runs = found.by_name.get(f"{command}.times")
-        times = runs.runs[0].values if runs else None
-        if (
-            statistic in ("mean", "median")
-            and times is not None
-            and len(times) > 1
-            and are_finite(times).all()
-        ):
+        runs = found.by_name.get(f"{command}.times") if statistic in ("mean", "median") else None
+        if runs and len(times := runs.runs[0].values) > 1 and are_finite(times).all():
             is_median = statistic == "median"
             spread = Sampled.median_of(times.tolist()).spread if is_median else float(times.std(ddof=1))
             method = f"{statistic} of {counted(len(times), 'run')}"
@@ -147,7 +146,7 @@ def read_hyperfine(data: dict[str, Any], found: Readings) -> None:
         found.by_name[name] = timed
 
 
-def is_lm_eval(data: Any) -> bool:
+def _is_lm_eval(data: Any) -> bool:
     """Current versions write keys such as `acc,none`. Those before 0.4 write `acc`, and list `versions`."""
     results = _at(data, "results")
     if not isinstance(results, dict) or not all(isinstance(task, dict) for task in results.values()):
@@ -156,8 +155,7 @@ def is_lm_eval(data: Any) -> bool:
     return has_filters or (isinstance(data.get("versions"), dict) and "config" in data)
 
 
-def read_lm_eval(data: dict[str, Any], found: Readings) -> None:
-    found.format = "lm-evaluation-harness"
+def _read_lm_eval(data: dict[str, Any], found: Readings) -> None:
     groups = data.get("group_subtasks")
     lists = groups.values() if isinstance(groups, dict) else ()
     subtasks = {str(task) for tasks in lists if isinstance(tasks, list) for task in tasks}
@@ -200,6 +198,10 @@ def _is_number(value: Any) -> TypeGuard[float]:
 
 def _is_sound(value: Any) -> TypeGuard[float]:
     return _is_number(value) and is_finite(value)
+
+
+def _is_count(repeats: Any) -> bool:
+    return isinstance(repeats, int) and 1 < repeats < 2**53
 
 
 def _note(found: Readings, condition: str, value: Any) -> None:
