@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from reportgen.api.live import Rules, has_named_parts, live_outcomes, outcomes_of_report
+from reportgen.api.live import Rules, is_named_tuple, live_outcomes, outcomes_of_report
 from reportgen.api.report import Report
 from reportgen.archive.layout import RUNS
 from reportgen.config import Config, config_from_mapping
@@ -179,8 +179,8 @@ def _flattened(inputs: Sequence[object]) -> Iterator[object]:
 
 
 def _holds_numbers(items: Sequence[object]) -> bool:
-    is_row = (isinstance(row, Mapping) or (isinstance(row, tuple) and has_named_parts(row)) for row in items)
-    return has_named_parts(items) or (bool(items) and all(is_row))
+    are_rows = all(isinstance(row, Mapping) or is_named_tuple(row) for row in items)
+    return is_named_tuple(items) or (bool(items) and are_rows)
 
 
 def with_free_ids(outcomes: Sequence[Outcome], taken: set[str]) -> list[Outcome]:

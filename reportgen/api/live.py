@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import math
 import numbers
 import sys
 import tempfile
@@ -30,6 +31,7 @@ from reportgen.pipeline.worker import SectionResult, stored_result
 Rules = Sequence[Mapping[str, Any]]
 """The entries of `metrics` in a section of that collector."""
 
+_PLAIN_TYPES = {float, int, str, bool, type(None)}
 # torch lets a trace be exported only once, and a profiler is often used again, as in `diff(before, after)`.
 _READ_PROFILERS: "weakref.WeakKeyDictionary[Any, Outcome]" = weakref.WeakKeyDictionary()
 
@@ -39,7 +41,7 @@ def live_outcomes(source: object, rules: Rules = ()) -> list[Outcome]:
         return outcomes_of_report(source)
     if isinstance(source, Mapping | list | tuple):
         return [numbers_outcome(source, rules, "the dict" if isinstance(source, Mapping) else "the list")]
-    if has_named_parts(source):
+    if _is_from_pandas(source):
         return [numbers_outcome(source, rules, f"the {type(source).__name__}")]
     if isinstance(source, Recording):
         ranks = source.ranks if source.ranks > 1 else None
@@ -86,40 +88,39 @@ def numbers_outcome(data: object, rules: Rules, name: str) -> Outcome:
 
 def plain_data(data: Any) -> Any:
     """Dicts, lists, text and Python's own numbers, in place of tensors, arrays and their scalars."""
+    if type(data) in _PLAIN_TYPES:
+        return data
     if isinstance(data, Mapping):
         return {str(key): plain_data(value) for key, value in data.items()}
-    if has_named_parts(data) or dataclasses.is_dataclass(type(data)):
-        return plain_data(_named_parts(data))
+    # As a list, these would lose their names, and an accuracy would be averaged with a loss.
+    if is_named_tuple(data):
+        return plain_data(data._asdict())
+    if dataclasses.is_dataclass(type(data)):
+        return {field.name: plain_data(getattr(data, field.name)) for field in dataclasses.fields(data)}
+    if _is_from_pandas(data):
+        from reportgen.collectors.metrics.reading.frames import parts_of, records_of
+
+        return plain_data(parts_of(data) if data.ndim == 1 else records_of(data))
     if isinstance(data, list | tuple | range | deque):
         return [plain_data(item) for item in data]
+    # numpy would give a date or a duration as a count of nanoseconds.
+    if getattr(getattr(data, "dtype", None), "kind", "") in ("m", "M"):
+        return "a date or a duration"
     if hasattr(data, "tolist"):
         return data.tolist()
-    if data is None or isinstance(data, str | int | float):
+    if isinstance(data, str | int | float):
         return data
+    if data is getattr(sys.modules.get("pandas"), "NA", None):
+        return math.nan
     return float(data) if isinstance(data, numbers.Real | Decimal) else f"a {type(data).__name__}"
 
 
-def has_named_parts(data: object) -> bool:
-    """As a list, these would lose their names, and an accuracy would be averaged with a loss."""
-    if _is_a(data, "pandas", "Series"):
-        return any(isinstance(label, str | tuple) for label in cast(Any, data).index)
-    return _is_a(data, "pandas", "DataFrame") or (isinstance(data, tuple) and hasattr(data, "_asdict"))
+def is_named_tuple(data: object) -> bool:
+    return isinstance(data, tuple) and hasattr(data, "_asdict")
 
 
-def _named_parts(data: Any) -> Any:
-    if isinstance(data, tuple):
-        return cast(Any, data)._asdict()
-    if dataclasses.is_dataclass(data):
-        return {field.name: getattr(data, field.name) for field in dataclasses.fields(data)}
-    if _is_a(data, "pandas", "Series"):
-        return {_dotted(label): value for label, value in data.items()}
-    from reportgen.collectors.metrics.reading.frames import records_of
-
-    return records_of(data)
-
-
-def _dotted(label: object) -> str:
-    return ".".join(filter(None, map(str, label))) if isinstance(label, tuple) else str(label)
+def _is_from_pandas(data: object) -> bool:
+    return _is_a(data, "pandas", "DataFrame") or _is_a(data, "pandas", "Series")
 
 
 def files_outcome(collector: str, files: Sequence[Path], **options: object) -> Outcome:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from reportgen.api.inputs import with_free_ids
 from reportgen.api.live import numbers_outcome
-from reportgen.collectors.metrics.reading.readings import joined
+from reportgen.collectors.metrics.names import joined
 from reportgen.core.redaction import redacted_text
 from reportgen.core.text import code, one_line
 from reportgen.errors import UsageError

@@ -4,10 +4,11 @@ from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 
 import reportgen
-from tests.metrics.reading import values
+from tests.metrics.reading import codes, values
 
 
 class Scores(NamedTuple):
@@ -39,6 +40,23 @@ def test_a_data_frame_is_a_table_and_a_series_keeps_its_names():
     assert values(reportgen.quick({"loss": log["loss"]})) == {"loss": 3}
     models = pandas.DataFrame({"acc": [0.25, 0.5]}, index=["small", "large"])
     assert values(reportgen.quick(models)) == {"small.acc": 0.25, "large.acc": 0.5}
+
+
+def test_no_value_of_pandas_is_lost_or_averaged_with_strangers():
+    pandas = pytest.importorskip("pandas")
+    runs = pandas.DataFrame({"model": ["a", "a", "b"], "batch_size": [1, 8, 64], "acc": [1.0, 3.0, 5.0]})
+    assert values(reportgen.quick(runs.set_index("model")["acc"])) == {"a": 2, "b": 5}
+    swept = reportgen.quick({"acc": runs.set_index("batch_size")["acc"]})
+    assert values(swept) == {"acc.batch_size=1": 1, "acc.batch_size=8": 3, "acc.batch_size=64": 5}
+    with pytest.raises(reportgen.InputError, match="named `acc`"):
+        reportgen.quick(runs[["acc", "acc"]])
+    missing = reportgen.quick({"acc": pandas.Series([0.5, None], dtype="Float64"), "n": 1})
+    assert codes(missing) == [("not_finite", "acc")]
+
+
+def test_a_date_or_duration_of_numpy_is_no_number():
+    times = {"began": np.datetime64("2026-01-31T02:00", "ns"), "time": np.timedelta64(5, "ns")}
+    assert values(reportgen.quick(times | {"acc": 1})) == {"acc": 1}
 
 
 def test_the_paths_of_a_glob_are_inputs(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 from reportgen import ConfigError, InputError
 from reportgen.collectors.metrics.names import direction_of
-from tests.metrics.reading import codes, values
+from tests.metrics.reading import codes, report_of, values
 from tests.support import check_evidence
 
 LOG = "step,loss,acc\n1,4,0.25\n2,1,0.75\n3,2,0.5\n"
@@ -170,6 +170,9 @@ def test_include_and_exclude_choose_numbers_and_a_name_that_matches_nothing_is_r
     ("better", "names"),
     [
         ("lower", ["loss", "train/val_loss", "latency.p95", "wordPerplexity", "top1_error", "ms_per_step"]),
+        ("lower", ["latency_whisper_s", "Time/s", "time/sec_per_batch", "perf/ms_per_step", "fwd/ms"]),
+        ("higher", ["tokens_per_ms", "ops/ms", "imgpersec", "time/tokens_per_second", "tokens/s/gpu"]),
+        (None, ["num_papers", "train/sec_per_step", "train/s/it"]),
         (
             "higher",
             [
@@ -191,3 +194,43 @@ def test_include_and_exclude_choose_numbers_and_a_name_that_matches_nothing_is_r
 )
 def test_a_name_gives_a_direction_only_if_it_is_clear(better, names):
     assert {name: direction_of(name) for name in names} == dict.fromkeys(names, better)
+
+
+def test_a_log_with_the_newest_row_on_top_ends_at_its_highest_step(read):
+    report = read("log.csv", "step,loss\n3,1\n2,4\n2,5\n1,9\n")
+    assert (values(report), report.sections[0].curves["loss"].y) == ({"loss": 1}, (9, 4, 1))
+    shorter_last_epoch = read("log.csv", "epoch,step,loss\n1,50,9\n2,50,4\n3,20,1\n")
+    assert values(shorter_last_epoch) == {"loss": 1}
+
+
+def test_a_negative_step_is_no_early_end(read):
+    assert codes(read("log.csv", "step,loss\n-1,5\n")) == []
+
+
+def test_samples_take_the_unit_of_their_row(read):
+    report = read("r.jsonl", '{"time": [1, 3], "unit": "ms"}\n{"time": [1, 3], "unit": "s"}\n')
+    assert values(report) == {"time": 1001}
+
+
+def test_an_empty_loss_in_a_table_of_names_and_values_was_nan(read):
+    assert codes(read("r.csv", "metric,value\nloss,\nacc,0.5\n")) == [("not_finite", "loss")]
+    assert codes(read("r.csv", "metric,value\nloss,1\nacc,\n")) == []
+
+
+def test_labels_that_differ_invisibly_are_one_name(read):
+    assert values(read("r.csv", "model,seed,acc\n\u00e9,1,1\ne\u0301,2,3\nb,1,5\n")) == {
+        "é.acc": 2,
+        "b.acc": 5,
+    }
+
+
+@pytest.mark.parametrize(("chosen", "found"), [("include", [("unreadable", "a.loss")]), ("exclude", [])])
+def test_a_fault_counts_if_its_number_is_chosen_by_the_name_of_its_file(tmp_path, chosen, found):
+    files = {"a.csv": "step,loss\n1,2.5\n2,1.5\n3,OOM\n", "b.csv": "step,loss\n1,2\n2,1\n"}
+    assert codes(report_of(tmp_path, files, **{chosen: ["a.*"]})) == found
+
+
+def test_repeats_may_differ_in_numbers_that_are_left_out(tmp_path):
+    files = {"a.json": '{"acc": 1, "x": 1, "y": "1 ms"}', "b.json": '{"acc": 3, "y": 1}'}
+    report = report_of(tmp_path, files, repeats=True, include=["acc"])
+    assert (values(report), codes(report)) == ({"acc": 2}, [])

@@ -27,7 +27,7 @@ from reportgen.collectors.metrics.reading.formats import read_file
 from reportgen.collectors.metrics.reading.readings import Reading, Readings, single
 from reportgen.collectors.metrics.reading.tensorboard import read_events
 from reportgen.collectors.metrics.sniff import is_event_file, logs_among
-from reportgen.core.text import matches, one_line
+from reportgen.core.text import one_line
 from reportgen.core.units import exact
 from reportgen.errors import InputError, LimitError
 from reportgen.model import Finding
@@ -66,7 +66,7 @@ def summed_up(inputs: Sequence[Readings], options: MetricsOptions) -> Collected[
     """Also for numbers that come from Python rather than from files."""
     for found in inputs:
         _add_lost_losses(found)
-    everything = merged(inputs, as_repeats=options.repeats)
+    everything = merged(inputs, options)
     wanted = _chosen(everything, inputs, options)
     settings = _settings(wanted, inputs, options)
     chosen = {
@@ -77,7 +77,7 @@ def summed_up(inputs: Sequence[Readings], options: MetricsOptions) -> Collected[
     with_curves = sorted(filter(has_curve, metrics.values()), key=lambda each: not each.number.problem)
     findings = [
         *(finding for each in metrics.values() for finding in checks.about_number(each)),
-        *(each for found in inputs for each in found.findings if _concerns(each, found, options)),
+        *(each for found in inputs for each in found.findings if _matters(each, found)),
         *checks.unused_patterns(options, everything),
     ]
     left_out = {
@@ -168,20 +168,15 @@ def _last_steps(numbers: Iterable[Reading]) -> dict[str, str]:
     return {f"last {one_line(name, 60)}": exact(step) for name, step in last.items()}
 
 
-def _is_wanted(name: str, options: MetricsOptions) -> bool:
-    is_included = not options.include or any(matches(pattern, name) for pattern in options.include)
-    return is_included and not any(matches(pattern, name) for pattern in options.exclude)
-
-
-def _concerns(finding: Finding, found: Readings, options: MetricsOptions) -> bool:
-    """A fault in a number that the config leaves out does not matter."""
-    return finding.subject == found.name or _is_wanted(finding.subject, options)
+def _matters(finding: Finding, found: Readings) -> bool:
+    """A fault in a number that the config leaves out does not."""
+    return finding.subject == found.name or found.options.wants(finding.subject)
 
 
 def _chosen(
     everything: Mapping[str, Reading], inputs: Sequence[Readings], options: MetricsOptions
 ) -> dict[str, Reading]:
-    chosen = {name: each for name, each in everything.items() if _is_wanted(name, options)}
+    chosen = {name: each for name, each in everything.items() if options.wants(name)}
     where = inputs[0].name + (" and the other files" if inputs[1:] else "")
     if not everything:
         why = next((finding.message for found in inputs for finding in found.findings), "")

@@ -66,7 +66,7 @@ def _early_end(reading: Reading) -> tuple[str, str] | None:
         rest = ", although the rows go on. The metric is an earlier value."
         return f"has no value from {step} {exact(reading.lost_from)}", rest
     ends = [run.steps[-1] for run in reading.runs if run.steps is not None]
-    if ends and min(ends) < _SAME_LENGTH * max(ends):
+    if ends and min(ends) < min(_SAME_LENGTH * max(ends), max(ends)):
         rest = f" in one repeat, and at {exact(max(ends))} in another. The metric is the mean of their last values."
         return f"ends at {step} {exact(min(ends))}", rest
     return None

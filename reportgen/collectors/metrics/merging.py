@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from reportgen.collectors.metrics.names import spelled
-from reportgen.collectors.metrics.reading.readings import Reading, Readings, joined
+from msgspec import structs
+
+from reportgen.collectors.metrics.names import joined, spelled
+from reportgen.collectors.metrics.options import MetricsOptions
+from reportgen.collectors.metrics.reading.readings import Reading, Readings
 from reportgen.core.text import and_more, code
 from reportgen.core.units import conversion
 
@@ -15,17 +18,20 @@ _ERROR_ENDINGS = ("_stderr", "_sem", ".stderr", ".sem")
 _COUNT_KEYS = ("n", "count", "runs", "rounds", "repeats")
 
 
-def merged(inputs: Sequence[Readings], *, as_repeats: bool) -> dict[str, Reading]:
+def merged(inputs: Sequence[Readings], options: MetricsOptions) -> dict[str, Reading]:
     """A name that several files have starts with each file's name, unless the files are repeats."""
-    if as_repeats:
-        return _as_repeats(inputs)
+    if options.repeats:
+        return _as_repeats(inputs, options)
     counts = Counter(name for found in inputs for name in found.by_name)
     prefixes = _short_names([found.name for found in inputs])
     numbers: dict[str, Reading] = {}
     for source, found in enumerate(inputs):
+        shared = {name: joined(prefixes[source], name) for name in found.by_name if counts[name] > 1}
+        found.findings = [
+            structs.replace(each, subject=shared.get(each.subject, each.subject)) for each in found.findings
+        ]
         for name, reading in _with_stated_spreads(found.by_name).items():
-            full_name = name if counts[name] == 1 else joined(prefixes[source], name)
-            if full_name in numbers:
+            if (full_name := shared.get(name, name)) in numbers:
                 raise found.error(f"another file also gives the name {code(full_name)}; give each a section")
             numbers[full_name] = replace(reading, source=source)
     return numbers
@@ -55,10 +61,12 @@ def _with_stated_spreads(readings: dict[str, Reading]) -> dict[str, Reading]:
     return found
 
 
-def _as_repeats(inputs: Sequence[Readings]) -> dict[str, Reading]:
+def _as_repeats(inputs: Sequence[Readings], options: MetricsOptions) -> dict[str, Reading]:
     numbers: dict[str, Reading] = {}
     for source, found in enumerate(inputs):
         for name, reading in found.by_name.items():
+            if name in numbers and not options.wants(name):
+                continue
             first = numbers.get(name) or replace(reading, runs=[], source=source)
             factor = conversion(spelled(reading.unit), spelled(first.unit))
             if factor is None or bool(first.step_name) != bool(reading.step_name):
@@ -73,7 +81,7 @@ def _as_repeats(inputs: Sequence[Readings]) -> dict[str, Reading]:
                 has_empty_cells=first.has_empty_cells or reading.has_empty_cells,
             )
     for found in inputs:
-        if lacking := [name for name in numbers if name not in found.by_name]:
+        if lacking := [name for name in numbers if name not in found.by_name and options.wants(name)]:
             message = (
                 f"{code(found.name)} lacks {and_more(list(map(code, lacking)), 1)}, which other repeats have."
             )

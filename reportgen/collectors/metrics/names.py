@@ -1,6 +1,7 @@
 """What the words in a name say about a number: its good direction, its unit, and what kind of number it is."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -38,7 +39,14 @@ _NEITHER = {
 }
 _STATISTIC = re.compile(r"mean|avg|median|min|max|values?|p\d+|\d+")
 _SPREAD = re.compile(r"std|stdev|stddev|stderr|sem")
-_RATE = re.compile(r"(per[ _-]?|/)(s|sec|second)(?![a-z])")
+# `whisper_s` is no rate. A slash also parts a group from a name, so `ops/ms` is one, and `fwd/ms` is not.
+_RATE = re.compile(
+    r"(((?<![a-z])per[ _-]?|per(?=sec)|/)(s|sec|second)|((?<![a-z])per[ _-]|[^s]s/)[mun]s)(?![a-z])"
+)
+# `Time/s` and `train/sec_per_step` only look like rates.
+_TIME_AFTER_SLASH = re.compile(
+    r"(time|timings|latency|duration) ?/([mun]?s|sec|second)\W*$|/([mun]?s|sec|second)([ _-]per[ _-]|/(it|step))"
+)
 _SHARE_RIGHT = re.compile(r"exact[ _-]match|pass(@|_at_)")
 _SAMPLES = {
     *(
@@ -97,6 +105,18 @@ _AMONG_SETTINGS = re.compile(r"(^|\.)(config|args|hparams|hyperparameters|settin
 _CLOCK = re.compile(r"(wall|unix|start|end|date)_?times?|timestamps?|date|created_at")
 
 
+def tidy(text: str) -> str:
+    """Without the invisible differences that copying and pasting leaves."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text).replace("\u200b", "").replace("\ufeff", "")
+    return " ".join(text.split())
+
+
+def joined(*parts: object) -> str:
+    """A name from its parts, with dots between them."""
+    return ".".join(text for part in parts if (text := tidy(str(part))))
+
+
 def plain_name(name: str) -> str:
     """`Global Step`, `global-step` and `_global_step` all become `global_step`."""
     return re.sub(r"[\W_]+", "_", name.lower()).strip("_")
@@ -127,7 +147,7 @@ def _words(name: str) -> frozenset[str]:
 
 def direction_of(name: str) -> Better:
     part, words = _last_part(name), _words(name)
-    if _RATE.search(part) or _SHARE_RIGHT.search(part):
+    if (_RATE.search(part) and not _TIME_AFTER_SLASH.search(part)) or _SHARE_RIGHT.search(part):
         return None if words & (_NEITHER - {"steps"} | {"errors", "error"}) else "higher"
     if words & _NEITHER:
         return None

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from reportgen.core.text import matches
 from reportgen.options import Options, Paths
 
 Take = Literal["last", "best", "mean", "median", "min", "max"]
@@ -58,3 +59,7 @@ class MetricsOptions(Options, frozen=True):
     decimal: Annotated[
         DecimalMark | None, Meta(description="The decimal mark of a CSV file, if the file does not show it.")
     ] = None
+
+    def wants(self, name: str) -> bool:
+        is_included = not self.include or any(matches(pattern, name) for pattern in self.include)
+        return is_included and not any(matches(pattern, name) for pattern in self.exclude)

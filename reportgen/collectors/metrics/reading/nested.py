@@ -13,12 +13,13 @@ from reportgen.collectors.metrics.names import (
     is_sampled,
     is_training_loss,
     is_unit_of,
+    joined,
     named,
     plain_name,
 )
 from reportgen.collectors.metrics.reading.cells import Value, read_text_value
 from reportgen.collectors.metrics.reading.gaps import is_logged_now_and_then
-from reportgen.collectors.metrics.reading.readings import Reading, Readings, Run, joined
+from reportgen.collectors.metrics.reading.readings import Reading, Readings, Run
 from reportgen.collectors.metrics.reading.roles import LABEL_NAMES, STEP_NAMES, SWEPT_NAMES, is_repeat
 from reportgen.collectors.metrics.reading.rows import read_rows
 from reportgen.collectors.metrics.reading.table import MISSING, GrowingTable, Numbers, Table, column_of

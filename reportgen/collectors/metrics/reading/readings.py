@@ -1,6 +1,5 @@
 """The values that an input holds under each name, before they are reduced to one metric."""
 
-import unicodedata
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -72,18 +71,6 @@ def are_finite(values: Numbers) -> Mask:
 
 def single(value: float) -> list[Run]:
     return [Run(np.array([as_float(value)]))]
-
-
-def joined(*parts: object) -> str:
-    """A name from its parts, with dots between them."""
-    return ".".join(text for part in parts if (text := tidy(str(part))))
-
-
-def tidy(text: str) -> str:
-    """Without the invisible differences that copying and pasting leaves."""
-    if not text.isascii():
-        text = unicodedata.normalize("NFC", text).replace("\u200b", "").replace("\ufeff", "")
-    return " ".join(text.split())
 
 
 @dataclass

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from reportgen.collectors.metrics.names import is_unit_of, named, plain_name, spelled
+from reportgen.collectors.metrics.names import is_unit_of, joined, named, plain_name, spelled
 from reportgen.collectors.metrics.reading.cells import Value, WithUnit
 from reportgen.collectors.metrics.reading.gaps import Cells, RowKinds, due_on_curve, due_without_steps
-from reportgen.collectors.metrics.reading.readings import Layout, Reading, Readings, Run, are_finite, joined
+from reportgen.collectors.metrics.reading.readings import Layout, Reading, Readings, Run, are_finite
 from reportgen.collectors.metrics.reading.repeats import layout_of, without_summaries
 from reportgen.collectors.metrics.reading.roles import (
     STEP_NAMES,
@@ -51,7 +51,7 @@ def read_rows(table: Table, found: Readings, prefix: str = "") -> None:
         own_name = "" if roles.labels and plain_name(column) == "value" else column
         reader.choose(column)
         for label, rows in zip(labels, groups, strict=True):
-            reader.add(joined(prefix, label, own_name), rows, may_be_text=not own_name)
+            reader.add(joined(prefix, label, own_name), rows, is_entry=not own_name)
 
 
 def _label_text(column: str, value: Value) -> str:
@@ -129,10 +129,12 @@ class _Reader:
         )
         self._units = next((self._table.columns[each] for each in units), None)
 
-    def add(self, name: str, rows: Positions, *, may_be_text: bool) -> None:
-        """`may_be_text` marks the column of a table of names and values."""
+    def add(self, name: str, rows: Positions, *, is_entry: bool) -> None:
+        """`is_entry` marks a table of names and values, whose entries may be empty or text like those of a dict."""
         filled = rows[self._tags[rows] != MISSING]
-        if may_be_text and len(filled) and (self._tags[filled] > MISSING).all():
+        if is_entry and not len(filled):
+            self._found.add_empty(name)
+        elif is_entry and (self._tags[filled] > MISSING).all():
             self._found.left_out[name] = "It is text."
             return
         sound, unit = self._readable(name, filled)
@@ -188,7 +190,7 @@ class _Reader:
             # A column such as `round` that changes with every step marks no repeats.
             repeats = [rows]
         runs, lost_from, has_empty_cells = [], None, False
-        for each in repeats:
+        for each in (self._oldest_first(steps, rows) for rows in repeats):
             due, lost = self._due(name, each, steps)
             if len(kept := each[np.isin(each, sound) | np.isin(each, due)]):
                 runs.append(curve(self._counted_on(steps, kept), self._numbers[kept], step_name, self._found))
@@ -206,17 +208,20 @@ class _Reader:
         """The rows of one run whose value is missing, and the step from which it may be."""
         if not self._cells:
             return rows[:0], None
-        if (np.diff(steps[rows]) < 0).all():
-            rows = rows[::-1]
         cells = self._cells.of(rows)
         if not cells.has_value.any():
             return rows[cells.is_alike & cells.is_empty], None
         due, lost = due_on_curve(name, cells, steps[rows])
         return rows[due], None if lost is None else float(steps[rows[lost]])
 
+    def _oldest_first(self, steps: Numbers, rows: Positions) -> Positions:
+        """Steps that only go down are no restarts: the newest row is on top."""
+        moves = np.diff(self._counted_on(steps, rows))
+        return rows[::-1] if (moves <= 0).all() and moves.any() else rows
+
     def _counted_on(self, steps: Numbers, rows: Positions) -> Numbers:
         """The rows' steps. If they start again in each epoch, the count goes on across the epochs."""
-        own = steps if len(rows) == len(steps) else steps[rows]
+        own = steps[rows]
         if self._epochs is None:
             return own
         starts_again = (np.diff(own) < 0) & (np.diff(self._epochs[rows]) > 0)
@@ -260,12 +265,14 @@ class _Reader:
             return ""
         units = [spelled(str(self._units.value(row) or "")) for row in rows]
         factors = {each: conversion(each, units[0]) for each in set(units)}
-        if odd := [each for each in units if factors[each] is None]:
-            raise self._found.error(
-                f"the rows of {code(name)} have the units {code(units[0])} and {code(odd[0])}; use one unit for all"
-            )
-        if len(factors) > 1:
-            self._numbers[rows] *= np.array([factors[each] for each in units], float)
+        for row, unit in zip(rows.tolist(), units, strict=True) if len(factors) > 1 else ():
+            if (factor := factors[unit]) is None:
+                raise self._found.error(
+                    f"the rows of {code(name)} have the units {code(units[0])} and {code(unit)}; use one unit for all"
+                )
+            self._numbers[row] *= factor
+            if row in self._column.samples:
+                self._column.samples[row] *= factor
         return units[0]
 
     def _place(self, row: int) -> str:

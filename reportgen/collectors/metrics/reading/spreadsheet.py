@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reportgen.collectors.metrics.names import direction_of, is_known_unit, named
+from reportgen.collectors.metrics.names import direction_of, is_known_unit, named, tidy
 from reportgen.collectors.metrics.options import DecimalMark
 from reportgen.collectors.metrics.reading.cells import (
     AmbiguousNumberError,
@@ -20,7 +20,7 @@ from reportgen.collectors.metrics.reading.cells import (
     decimal_mark_shown,
     read_cell,
 )
-from reportgen.collectors.metrics.reading.readings import Readings, are_finite, tidy
+from reportgen.collectors.metrics.reading.readings import Readings, are_finite
 from reportgen.collectors.metrics.reading.roles import STEP_NAMES
 from reportgen.collectors.metrics.reading.table import GrowingTable, Table
 from reportgen.core.text import code, one_line
@@ -226,7 +226,9 @@ def _plain_numbers(cells: Sequence[str], decimal: DecimalMark) -> "tuple[array[f
     except ValueError:
         return None
     return (
-        (numbers, "." in text or "e" in text) if numbers and are_finite(np.asarray(numbers)).all() else None
+        (numbers, "." in text or "e" in text.lower())
+        if numbers and are_finite(np.asarray(numbers)).all()
+        else None
     )
 
 

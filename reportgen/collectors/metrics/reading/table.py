@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from reportgen.collectors.metrics.names import tidy
 from reportgen.collectors.metrics.reading.cells import Value, WithUnit
 
 Numbers = NDArray[np.float64]
@@ -156,7 +157,7 @@ class _GrowingColumn:
         elif isinstance(value, int):
             number, tag = as_float(value), NUMBER
         elif isinstance(value, str):
-            number, tag = math.nan, self._texts.setdefault(value, MISSING + 1 + len(self._texts))
+            number, tag = math.nan, self._texts.setdefault(tidy(value), MISSING + 1 + len(self._texts))
         elif isinstance(value, WithUnit):
             number, tag = value.value, self._units.setdefault(value.unit, -1 - len(self._units))
             self.has_fractions = True

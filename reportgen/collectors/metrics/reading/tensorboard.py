@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from reportgen.collectors.metrics.names import joined
 from reportgen.collectors.metrics.options import MetricsOptions
-from reportgen.collectors.metrics.reading.readings import Reading, Readings, joined
+from reportgen.collectors.metrics.reading.readings import Reading, Readings
 from reportgen.collectors.metrics.reading.rows import curve
 from reportgen.core.limits import default_limits
 from reportgen.core.text import code

@@ -6,16 +6,9 @@ from itertools import product
 from typing import Any, TypeGuard
 
 from reportgen.collector import Sampled
-from reportgen.collectors.metrics.names import direction_of
+from reportgen.collectors.metrics.names import direction_of, joined
 from reportgen.collectors.metrics.reading.nested import read_nested, read_records
-from reportgen.collectors.metrics.reading.readings import (
-    Reading,
-    Readings,
-    are_finite,
-    is_finite,
-    joined,
-    single,
-)
+from reportgen.collectors.metrics.reading.readings import Reading, Readings, are_finite, is_finite, single
 from reportgen.core.text import code, one_line
 from reportgen.core.units import counted
 from reportgen.model import Better
