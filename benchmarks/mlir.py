@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.measure import REPORTGEN, Run, machine, measure
-from reportgen.collectors.mlir.analysis import analyse
+from reportgen.collectors.mlir.analysis import Analysis
 from reportgen.collectors.mlir.modules import read_modules
 from reportgen.collectors.mlir.options import MlirOptions
 from reportgen.core.limits import default_limits
@@ -124,9 +124,9 @@ def generate(folder: Path, ops: int = 20_000) -> Path:
     text = _without_reuse(ops)
     path.write_text(text, encoding="utf-8")
     (module,) = read_modules(path, path.name, default_limits())
-    replayed = analyse(module, MlirOptions(path=(path.name,), search_steps=0)).replayed
+    replayed = Analysis(module, MlirOptions(path=(path.name,), search_steps=0)).replayed
     old = sorted(
-        (tensor for tensors in replayed.members for tensor in tensors), key=lambda tensor: tensor.index
+        (tensor for block in replayed.blocks for tensor in block.tensors), key=lambda tensor: tensor.index
     )
     new = {str(was.address): str(now.address) for was, now in zip(old, replayed.moved, strict=True)}
     text = re.sub(r"(?<=f32, )[0-9]+", lambda found: new.get(found[0], found[0]), text)

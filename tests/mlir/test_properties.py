@@ -1,9 +1,12 @@
 """The fast algorithms against plain ones, on random modules."""
 
 import random
+import re
 from itertools import combinations
 
-from reportgen.collectors.mlir.analysis import analyse
+from reportgen.collectors.mlir.allocators import Block, birth_order, conflicts, first_fit
+from reportgen.collectors.mlir.analysis import Analysis
+from reportgen.collectors.mlir.faults import find_overlaps
 from reportgen.collectors.mlir.modules import read_modules
 from reportgen.collectors.mlir.occupancy import Box, occupancy
 from reportgen.collectors.mlir.options import MlirOptions
@@ -125,23 +128,67 @@ def test_every_strategy_gives_a_sound_placement_and_the_search_never_loses(tmp_p
     for seed in fuzz_seeds:
         text, made = random_module(seed, reuse=False)
         (parsed,) = read_modules(save(tmp_path, text), "final.mlir", Limits())
-        analysis = analyse(parsed, MlirOptions(path=("final.mlir",), search_steps=30, seed=seed))
+        analysis = Analysis(parsed, MlirOptions(path=("final.mlir",), search_steps=30, seed=seed))
         replayed = analysis.replayed
         for strategy in ("first_fit", "largest_first", "search"):
             moved = {}
-            for tensors, old, new in zip(
-                replayed.members, replayed.offsets["real"], replayed.offsets[strategy], strict=True
+            for block, old, new in zip(
+                replayed.blocks, replayed.offsets["real"], replayed.offsets[strategy], strict=True
             ):
-                for tensor in tensors:
+                for tensor in block.tensors:
                     first, last, pages, shows = made[tensor.name]
                     start = (tensor.address - START - old + new) // PAGE
                     moved[tensor.name] = [first, last, range(start, start + len(pages)), shows]
             assert moved.keys() == made.keys() and clashes(moved) == 0, (seed, strategy)
             assert PAGE * max(each[2].stop for each in moved.values()) <= replayed.size_bytes[strategy]
-        assert replayed.verified
+        assert find_overlaps(replayed.moved) == (0, [])
         assert (
             analysis.allocation.lower_bound_bytes <= replayed.size_bytes["search"] <= replayed.compiler_bytes
         )
+
+
+def first_fit_by_snapshots(blocks, by_birth):
+    """As the compiler does it: it keeps the whole memory after each birth, and then goes back through them."""
+    memory, history = [], []
+    for index in by_birth:
+        born, size = blocks[index].first_step, blocks[index].size_bytes
+        # Each entry is a block, or None for a hole of one byte.
+        memory = [
+            each
+            for old in memory
+            for each in (
+                [old] if old is None or blocks[old].last_step >= born else [None] * blocks[old].size_bytes
+            )
+        ]
+        while memory and memory[-1] is None:
+            memory.pop()
+        holes = re.finditer("h+", "".join("h" if each is None else "b" for each in memory))
+        start, stop = max(
+            (hole.span() for hole in holes), key=lambda at: at[1] - at[0], default=[len(memory)] * 2
+        )
+        memory[start : min(stop, start + size)] = [index]
+        history.append(memory)
+    offsets = {}
+    for memory in reversed(history):
+        top = 0
+        for each in memory:
+            top = (
+                top + 1 if each is None else max(top, offsets.setdefault(each, top)) + blocks[each].size_bytes
+            )
+    return [offsets[index] for index in range(len(blocks))]
+
+
+def test_first_fit_and_the_conflicts_agree_with_plain_versions():
+    generator = random.Random(0)
+    for _ in range(300):
+        lives = [sorted(generator.choices(range(12), k=2)) for _ in range(generator.randrange(25))]
+        blocks = [Block(first, last, generator.randrange(6)) for first, last in lives]
+        by_birth = birth_order(blocks)
+        assert first_fit(blocks, by_birth) == first_fit_by_snapshots(blocks, by_birth)
+        assert list(map(sorted, conflicts(blocks))) == [
+            [n for n, (first, last) in enumerate(lives) if n != own and first <= life[1] and life[0] <= last]
+            for own, life in enumerate(lives)
+        ]
 
 
 def test_the_search_is_seeded_and_bounded_by_steps(shared):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from reportgen.views.mlir import brief
 from tests.mlir.writing import PAGE, START, at, codes, module, only, op, read, report_of, save
 from tests.support import check_evidence, check_page
 
@@ -24,6 +25,13 @@ def test_the_peak_says_what_is_live_at_all_ties(collected, last_pages, ties, nex
     peak = collected(module(*lines, pages=5, returns="d")).facts.modules[0].peak
     assert (peak.step, peak.tie_count, peak.next_bytes) == (2, ties, next_pages * PAGE)
     assert [(share.tensor, share.tied_steps) for share in peak.shares] == [(2, 2), (0, ties), (1, 1)]
+
+
+def test_what_is_live_at_all_ties_counts_the_tensors_that_are_not_listed(tmp_path):
+    inputs = [op(f"i{n}", "top.Input", "arg0", at(2 + n)) for n in range(99)]
+    lines = [op("a", "tpu.Relu", "x", at(1)), op("b", "tpu.Relu", "x", at(1))]
+    html = check_page(report_of(save(tmp_path, module(*inputs, *lines, pages=101, returns="b"))))
+    assert "Only 400 KiB is live at all of them" in html and "and 97 more)" in html
 
 
 def with_input(pages, precision="F32", mode="basic", chip="bm1684x", input_type="1024xf32"):
@@ -85,6 +93,14 @@ def test_over_five_percent_above_the_lower_bound_is_noted(tmp_path, pages, noted
     check_evidence(report)
 
 
+def test_a_region_that_is_declared_but_empty_is_drawn_as_unused(tmp_path):
+    io = f", module.io_addr = {2 * START} : i64, module.io_size = {PAGE} : i64"
+    text = module(pages=4, returns="x", source=f"tensor<4xf32, {2 * START} : i64>", attributes=io)
+    report = report_of(save(tmp_path, text))
+    assert codes(report.sections[0]) == ["mlir.fragmentation"]
+    check_evidence(report)
+
+
 def test_a_family_has_one_label_in_the_map_the_tables_and_the_layouts(tmp_path):
     lines = [op("left", "tpu.Relu", "x", at(1)), op("right", "tpu.Relu", "x", at(2))]
     path = save(
@@ -102,3 +118,39 @@ def test_a_proven_saving_is_offered_as_a_command(shared):
     assert (offer.sentence, round(offer.percent)) == ("Repack the activations: 192 KiB → 128 KiB.", 33)
     assert offer.line == "reportgen repack io_tag_concat.mlir -o repacked_final.mlir"
     assert not read(shared / "mlir" / "resnet18_io_reloc.mlir").opportunities
+
+
+def test_steps_in_the_other_branch_do_not_count_as_live(tmp_path):
+    then = [op(f"t{n}", "tpu.Conv2D", "x", at(2 + n)) for n in range(3)]
+    arms = [
+        [*then, '"tpu.Yield"(%t2) : () -> ()'],
+        [op("e", "tpu.Conv2D", "a", at(2)), '"tpu.Yield"(%e) : () -> ()'],
+    ]
+    regions = ", ".join("{" + "\n".join(arm) + "}" for arm in arms)
+    choice = f'%y = "tpu.If"(%x) ({regions}) : () -> {at(5)} loc("y")'
+    report = report_of(
+        save(tmp_path, module(op("a", "tpu.Conv2D", "x", at(1)), choice, pages=6, returns="y"))
+    )
+    # It is made, is live at the `If`, and is read in the else branch.
+    assert {row["Tensor"]: row["Steps live"] for row in report.table("m", "m0-longest-table")}["a"] == 3
+
+
+def test_the_first_screen_does_not_pass_a_build_with_an_unknown_size_outside_the_activations(collected):
+    def first_screen(described):
+        io = f", module.io_addr = {2 * START} : i64, module.io_size = {PAGE} : i64"
+        output = op("y", "tpu.Relu", "x", f"tensor<{described}, {2 * START} : i64>")
+        return brief(collected(module(output, pages=1, returns="y", attributes=io)).facts)
+
+    assert first_screen("4xf32").is_correct and "No tensor overwrites" in first_screen("4xf32").answer
+    assert not first_screen("?xf32").is_correct and "No tensor overwrites" not in first_screen("?xf32").answer
+
+
+def test_the_first_screen_does_not_deny_a_harmless_overlap(collected):
+    lines = [
+        op("a", "tpu.Conv2D", "x", at(1)),
+        op("b", "tpu.Conv2D", "a", at(0)),
+        op("c", "tpu.Conv2D", "b", at(2)),
+    ]
+    found = collected(module(*lines, pages=3, returns="c"))
+    assert "mlir.input_overwritten" in codes(found)
+    assert brief(found.facts).answer.endswith("No tensor overwrites another that is still needed.")

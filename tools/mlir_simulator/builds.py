@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from reportgen.collectors.mlir.analysis import analyse
+from reportgen.collectors.mlir.analysis import Analysis
 from reportgen.collectors.mlir.modules import read_modules
 from reportgen.collectors.mlir.options import MlirOptions
 from reportgen.collectors.mlir.repack import with_addresses
@@ -40,7 +40,7 @@ class Build:
 
     def analysis(self, variant=COMPILED, **options):
         (module,) = read_modules(self.folder / f"{variant}.mlir", variant, Limits())
-        return analyse(module, MlirOptions(path=(variant,), **options))
+        return Analysis(module, MlirOptions(path=(variant,), **options))
 
     def wrong_outputs(self, variant=COMPILED):
         """Their numbers, or None if the file could not be run.
@@ -62,12 +62,11 @@ class Build:
         """Moves one tensor of the activation region, with its views, onto another or to any page."""
         choose = random.Random(self.settings["seed"])
         analysis = self.analysis(search_steps=0)
-        region, family = analysis.activations, analysis.families.family
+        region = analysis.activations
         for _ in range(100 if region.tensors else 0):
             chosen = choose.choice(region.tensors)
-            members = [
-                each for each in analysis.program.tensors if family[each.index] == family[chosen.index]
-            ]
+            members = [each for each in analysis.program.tensors if each.family == chosen.family]
+            members = [chosen] if chosen.family is None else members
             page = choose.randrange(0, region.declared_bytes, analysis.module.chip.alignment_bytes)
             target = choose.choice(region.tensors).address if choose.random() < 0.7 else region.start + page
             moves = {each: each.address + target - chosen.address for each in members}

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 
-from reportgen.collectors.mlir.faults import Dependents
 from reportgen.collectors.mlir.repack import kind_of
 from tools.mlir_simulator.builds import COMPILED, MOVED, REPACKED, Build
 
@@ -43,13 +42,13 @@ def _outcome(build, variant):
     if outcome == "missed" and variant == COMPILED and control_of(build).wrong_outputs() == wrong:
         outcome = "wrong without reuse too"
     if outcome == "wrong, error" and not analysis.faults.outside:
-        dependents, faults = Dependents(analysis.program), analysis.faults
-        named = {output for pair in faults.harmful.pairs for output in dependents.after(pair)}
+        dependents, faults = analysis.dependents, analysis.faults
+        named = {output for pair in faults.harmful for output in dependents.after(pair)}
         named.update(output for view in faults.misplaced_views for output in dependents.of(view))
         if any(analysis.program.outputs[number] not in named for number in wrong):
             outcome = "wrong, error names too few outputs"
     if outcome not in ("right, no error", "wrong, error"):
-        pairs = [f"{pair.writer.name} over {pair.victim.name}" for pair in analysis.faults.harmful.pairs[:2]]
+        pairs = [f"{pair.writer.name} over {pair.victim.name}" for pair in analysis.faults.harmful[:2]]
         print(f"  {outcome}: {build.folder.name}/{variant}.mlir", *pairs, sep="; ")
     return outcome
 

@@ -141,6 +141,10 @@ class Peak(Record, frozen=True):
     ties: tuple[TiedStep, ...] = ()
     next_bytes: int | None = None
     """The most live bytes at any other step. Shrinking only what is live at the ties gets no lower."""
+    common: tuple[int, ...] = ()
+    """If several steps tie, the ids of the largest tensors that are live at all of them."""
+    common_count: int = 0
+    common_bytes: int = 0
 
 
 class BlockFacts(Record, frozen=True):
@@ -277,6 +281,8 @@ class ModuleFacts(Record, frozen=True):
     """The names of the nets that differ from this one only by their layer's number."""
     shares_weights: bool = False
     """An earlier net has the same weights, so they are not counted again."""
+    unknown_sizes: int = 0
+    """How many tensors no check covers, because their size or address is unknown."""
 
     @property
     def fault_count(self) -> int:
@@ -351,8 +357,8 @@ class Fit(Record, frozen=True):
 class MemoryFacts(Record, frozen=True):
     module_count: int
     modules: tuple[ModuleFacts, ...]
+    device: DeviceMemory
     capacity_bytes: int | None = None
-    device: DeviceMemory | None = None
     left_out: tuple[str, ...] = ()
     """The first of the files that could not be read or used."""
     fits: tuple[Fit, ...] = ()

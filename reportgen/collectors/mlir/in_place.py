@@ -1,11 +1,14 @@
-"""Which tensors share bytes on purpose: those of in-place ops, and a result over an operand that is spent."""
+"""Which tensors share bytes on purpose: those of in-place ops, a result over an operand that is spent, and an
+output on an input because `model_deploy` got `--same_addr`.
+"""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import accumulate
+from typing import NamedTuple
 
+from reportgen.collectors.mlir.attributes import integers
 from reportgen.collectors.mlir.parser import ENDINGS, GROUP, Operation
-from reportgen.collectors.mlir.program import Tensor
+from reportgen.collectors.mlir.program import Program, Span, Tensor
 
 # The compiler's `isInPlaceOp`, the ops with an `InplaceInterface`, and those that split, join or pass on
 # a value between cores, devices and branches. Each is in place only where it shares an operand's bytes.
@@ -32,46 +35,33 @@ _ELEMENTWISE = frozenset(
 _MOVES = frozenset(
     ("tpu.Load", "tpu.Store", "tpu.CoreSplit", "tpu.CoreJoin", "tpu.Split", "tpu.Join", "top.None", *ENDINGS)
 )
+# It shifts a state along and appends to it, and is made to do so in place.
+_UPDATES_STATE = "tpu.ConcatSlice"
 
 
-@dataclass(frozen=True)
-class Families:
-    """Each list has an entry for every tensor, by its index."""
+def join_families(tensors: Sequence[Tensor]) -> None:
+    """Sets `writer`, `family` and `family_name` of the tensors that in-place ops tie together."""
+    parent: dict[int, int] = {}
 
-    family: list[int]
-    """The index of the first tensor that it is tied to by in-place ops."""
-    writer: list[int | None]
-    """The one tensor whose bytes it is, or shows a part of. None for a join of several."""
-    members: list[int]
-    """For the first of a family, how many it has."""
-
-    def shared(self, tensor: Tensor) -> bool:
-        return self.members[self.family[tensor.index]] > 1
-
-
-def families(tensors: Sequence[Tensor]) -> Families:
-    parent = list(range(len(tensors)))
-    writer: list[int | None] = list(parent)
-
-    def first(index: int) -> int:
-        while parent[index] != index:
+    def oldest(index: int) -> int:
+        while parent.setdefault(index, index) != index:
             parent[index] = parent[parent[index]]
             index = parent[index]
         return index
 
     for tensor in tensors:
-        bases = _bases(tensor)
-        for base in bases:
-            older, younger = sorted((first(base.index), first(tensor.index)))
-            parent[younger] = older
-        if bases:
+        if bases := _bases(tensor):
+            for base in bases:
+                older, younger = sorted((oldest(base.index), oldest(tensor.index)))
+                parent[younger] = older
             whole = len(bases) == 1 and bases[0].address <= tensor.address and tensor.end <= bases[0].end
-            writer[tensor.index] = writer[bases[0].index] if whole else None
-    family = [first(index) for index in range(len(tensors))]
-    members = [0] * len(tensors)
-    for index in family:
-        members[index] += 1
-    return Families(family, writer, members)
+            tensor.writer = bases[0].writer if whole else None
+    # A family is named after its largest input or output, or else its largest tensor.
+    members = [tensors[index] for index in parent]
+    names: dict[int, str] = {}
+    for tensor in sorted(members, key=lambda t: (t.role not in ("input", "output"), -t.size_bytes, t.index)):
+        tensor.family = oldest(tensor.index)
+        tensor.family_name = names.setdefault(tensor.family, tensor.name)
 
 
 def is_view(tensor: Tensor) -> bool:
@@ -97,7 +87,7 @@ def elementwise_operands(result: Tensor) -> list[Tensor]:
     """The operands that an elementwise op writes exactly over, at their last use."""
     exact = [
         operand
-        for operand in spent_operands(result)
+        for operand in _spent_operands(result)
         if (operand.address, operand.size_bytes, operand.type.bits)
         == (result.address, result.size_bytes, result.type.bits)
     ]
@@ -109,11 +99,11 @@ def safely_overwritten(result: Tensor) -> list[Tensor]:
     safe = elementwise_operands(result)
     group = result.producer
     if group.name == GROUP and _is_one_slice(group):
-        safe += set(_loaded_before(result)).intersection(spent_operands(result))
+        safe += set(_loaded_before(result)).intersection(_spent_operands(result))
     return safe
 
 
-def spent_operands(result: Tensor) -> list[Tensor]:
+def _spent_operands(result: Tensor) -> list[Tensor]:
     """Those that nothing needs after the step that makes `result`."""
     step = result.first_step
     return [
@@ -131,7 +121,7 @@ def _is_elementwise(operation: Operation) -> bool:
 
 
 def _is_one_slice(group: Operation) -> bool:
-    has_schedule = bool(group.attributes.integers("flow"))
+    has_schedule = bool(integers(group.attributes.raw("flow")))
     return has_schedule and all((group.attributes.integer(f"{axis}secs") or 1) == 1 for axis in "ncdhw")
 
 
@@ -145,3 +135,48 @@ def _loaded_before(result: Tensor) -> Iterator[Tensor]:
     for operand in result.operands:
         if stores and operand.read_at[-1] == result.first_step and operand.last_reader < stores[0]:
             yield operand
+
+
+class SameAddress(NamedTuple):
+    input_number: int
+    output_number: int
+    source: Tensor
+    output: Tensor
+
+
+def replace_inputs(program: Program, declared: Sequence[tuple[int, int]] | None) -> list[SameAddress]:
+    """The declared pairs, or else those that look like it: an output of an input's size at its address.
+
+    The file does not record the option. The input of a pair is live until its output is written, and not to the
+    end. An input that is still needed then really is harmed, so it makes no pair.
+    """
+    if declared is None:
+        at_address = {source.address: number for number, source in enumerate(program.inputs) if source}
+        candidates = [
+            (at_address[output.address], number)
+            for number, output in enumerate(program.outputs)
+            if output and output.address in at_address
+        ]
+    else:
+        candidates = [(i, o) for i, o in declared if i < len(program.inputs) and o < len(program.outputs)]
+    pairs = []
+    for input_number, output_number in candidates:
+        source, output = program.inputs[input_number], program.outputs[output_number]
+        if source and output and _replaces(output, source, is_declared=declared is not None):
+            pairs.append(SameAddress(input_number, output_number, source, output))
+    for pair in pairs:
+        pair.source.last_step = min(pair.source.last_step, pair.output.first_step)
+        pair.source.live = [Span(0, pair.source.last_step)]
+    return pairs
+
+
+def _replaces(output: Tensor, source: Tensor, *, is_declared: bool) -> bool:
+    is_view = output.may_alias and source in output.operands
+    if output.role != "output" or output.address != source.address or is_view:
+        return False
+    last_read = max([source.kept_through, *source.read_at])
+    if is_declared:
+        return last_read <= output.first_step
+    in_place = output.producer.name == _UPDATES_STATE or source in safely_overwritten(output)
+    done_with = last_read < output.first_step or (last_read == output.first_step and in_place)
+    return done_with and output.size_bytes == source.size_bytes and source.last_step >= output.first_step

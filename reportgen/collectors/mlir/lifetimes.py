@@ -8,17 +8,20 @@ memory. The runtime copies such a tensor to its address at the start of each TPU
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from reportgen.collectors.mlir.modules import Module
 from reportgen.collectors.mlir.program import Program, Span, Subnet, Tensor
 
 
-def settle_lifetimes(program: Program, *, inputs_are_reused: bool, copies_between_subnets: bool) -> None:
+def settle_lifetimes(program: Program, module: Module) -> None:
     """Sets each tensor's `live` and `needed`. Before, it lasts from its birth to its last reader."""
     last_step = max(len(program.steps) - 1, 0)
-    copies = copies_between_subnets and len(program.subnets) > 1
+    # Under io_reloc the address of an output stands for the caller's tensor in every subnet.
+    copies = len(program.subnets) > 1 and not module.chip.cv18xx and module.address_mode != "io_reloc"
+    inputs_are_reused = module.address_mode == "in_reuse"
     returned = set(program.outputs)
     for tensor in program.tensors:
-        tensor.first_step = min(tensor.first_step, last_step)
-        tensor.last_step = min(tensor.last_step, last_step)
+        if tensor.last_step > last_step:  # It waits for a merge that no subnet does.
+            tensor.first_step, tensor.last_step = min(tensor.first_step, last_step), last_step
         if tensor.role == "weight" or (tensor.role == "input" and tensor in returned):
             tensor.kept_through = last_step
         elif tensor in returned:
@@ -36,7 +39,7 @@ def settle_lifetimes(program: Program, *, inputs_are_reused: bool, copies_betwee
             tensor.live = [Span(0, last_step)]
         else:
             tensor.live = _on_its_own_paths(live, tensor, program)
-        tensor.needed = tensor.live if needed == tensor.live else _on_its_own_paths(needed, tensor, program)
+        tensor.needed = tensor.live if needed is tensor.live else _on_its_own_paths(needed, tensor, program)
         tensor.last_step = tensor.live[-1].last_step
 
 
@@ -76,7 +79,7 @@ def _on_its_own_paths(spans: Sequence[Span], tensor: Tensor, program: Program) -
 
 
 def _without_other_branches(span: Span, tensor: Tensor, branches: Sequence[range]) -> Iterator[Span]:
-    first, last, written = span
+    first, last, written = span.first_step, span.last_step, span.written
     born_inside = branches[0].start <= tensor.first_step < branches[-1].stop
     for branch in branches:
         if not branch or branch.stop <= first or last < branch.start:

@@ -1,14 +1,13 @@
 """The figures of a section, the parts that explain a change in them, and what must match to compare them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from reportgen.collector import Sampled, largest_parts
-from reportgen.collectors.mlir.analysis import Analysis
 from reportgen.collectors.mlir.facts import DeviceMemory
 from reportgen.collectors.mlir.nets import Net
-from reportgen.collectors.mlir.regions import io_shares, peak_shares
+from reportgen.collectors.mlir.regions import Shares
 from reportgen.core.text import one_line
 from reportgen.model import Breakdown, Only
 
@@ -17,10 +16,10 @@ _OF_ALLOCATION = ("allocated", "peak_live", "lower_bound", "alignment", "fragmen
 _WEIGHT_SOURCES = {"log": "model.log", "upper_bound": "an upper bound"}
 
 
-def metrics(analyses: Sequence[Analysis], device: DeviceMemory) -> dict[str, int | Sampled | None]:
-    values = _values(analyses, device)
+def metrics(nets: Sequence[Net], device: DeviceMemory) -> dict[str, int | Sampled | None]:
+    values = _values(nets, device)
     bounds: dict[str, tuple[Only, str]] = {}
-    if any(analysis.program.unsized or analysis.program.unplaced for analysis in analyses):
+    if any(net.program.unsized or net.program.unplaced for net in nets):
         why = "the size or address of a tensor is unknown"
         bounds |= dict.fromkeys(("overlaps", "out_of_region", "l2_bytes"), ("at_least", why))
     if device.only == "at_most":
@@ -38,67 +37,62 @@ def metrics(analyses: Sequence[Analysis], device: DeviceMemory) -> dict[str, int
     }
 
 
-def _values(analyses: Sequence[Analysis], device: DeviceMemory) -> dict[str, int | None]:
-    declared = max(analysis.declared_bytes for analysis in analyses)
-    groups = [group for analysis in analyses for group, _ in analysis.groups]
-    proven = any(
-        analysis.saving_bytes is not None for analysis in analyses if analysis.declared_bytes == declared
-    )
-    best = max(analysis.declared_bytes - (analysis.saving_bytes or 0) for analysis in analyses)
+def _values(nets: Sequence[Net], device: DeviceMemory) -> dict[str, int | None]:
+    declared = max(net.declared_bytes for net in nets)
+    groups = [group for net in nets for group in net.groups]
+    proven = any(net.saving_bytes is not None for net in nets if net.declared_bytes == declared)
     return {
         "total_bytes": device.total_bytes,
         "declared_bytes": declared,
         **{
-            name: _largest(getattr(analysis.allocation, name, None) for analysis in analyses)
+            name: _if_known(max, [getattr(net.allocation, name, None) for net in nets])
             for name in (f"{part}_bytes" for part in _OF_ALLOCATION)
         },
-        "saving_bytes": declared - best if proven else None,
+        "saving_bytes": declared - max(net.smallest_bytes for net in nets) if proven else None,
         "weight_bytes": device.weight_bytes,
         "io_bytes": device.io_bytes or None,
-        "l2_bytes": max(analysis.l2_bytes for analysis in analyses) or None,
-        "overlaps": sum(analysis.faults.overlap_count for analysis in analyses),
-        "out_of_region": sum(len(analysis.faults.outside) for analysis in analyses),
-        "nets": len({analysis.file for analysis in analyses}),
-        "timesteps": max(len(analysis.program.steps) for analysis in analyses),
+        "l2_bytes": max(net.l2_bytes for net in nets) or None,
+        "overlaps": sum(net.faults.overlap_count for net in nets),
+        "out_of_region": sum(len(net.faults.outside) for net in nets),
+        "nets": len({net.file for net in nets}),
+        "timesteps": max(len(net.program.steps) for net in nets),
         "layer_groups": len(groups),
-        "group_loaded_bytes": _total(group.loaded_bytes for group in groups) if groups else None,
-        "group_stored_bytes": _total(group.stored_bytes for group in groups) if groups else None,
+        "group_loaded_bytes": _if_known(sum, [group.loaded_bytes for group in groups]),
+        "group_stored_bytes": _if_known(sum, [group.stored_bytes for group in groups]),
     }
 
 
 def breakdowns(nets: Sequence[Net], device: DeviceMemory) -> dict[str, Breakdown]:
-    analyses = [net.analysis for net in nets]
     layers = [
         (layer.layer, layer.size_bytes)
         for net in nets
         if not net.shares_weights
-        for layer in net.analysis.layer_weights
+        for layer in net.layer_weights
     ]
-    found = {}
-    found["layer_weights"] = _breakdown("Weights by layer", layers, "weight_bytes", revision=2)
+    found = {"layer_weights": _breakdown("Weights by layer", layers, "weight_bytes", revision=2)}
     if device.total_bytes is not None:
         parts = _breakdown("Parts of the total", device.parts.items(), "total_bytes")
         found["device_memory"] = replace(parts, only=device.only)
     if device.io_bytes:
-        regions = [region for analysis in analyses for region in analysis.regions if region.is_declared_io]
-        tensors = [(tensor.name, own) for region in regions for tensor, own in io_shares(region) if own]
+        regions = [region for net in nets for region in net.regions if region.is_declared_io]
+        tensors = [part for region in regions for part in _by_name(region.shares)]
         if (padding := device.io_bytes - sum(own for _, own in tensors)) > 0:
             tensors.append(("padding", padding))
         found["io_tensors"] = _breakdown("Inputs and outputs in the I/O region", tensors, "io_bytes")
     if device.incomplete:
         return {key: replace(each, only="at_least", complete=False) for key, each in found.items()}
-    return _of_the_largest_net(analyses) | found
+    return _of_the_largest_net(nets) | found
 
 
-def _of_the_largest_net(analyses: Sequence[Analysis]) -> dict[str, Breakdown]:
+def _of_the_largest_net(nets: Sequence[Net]) -> dict[str, Breakdown]:
     found = {}
     sizes = ("declared_bytes", "allocated_bytes")
-    highest = max(analyses, key=lambda analysis: max(analysis.live_bytes))
+    highest = max(nets, key=lambda net: net.activations.peak_bytes)
     if highest.allocation:
-        shares = [(tensor.name, own) for tensor, own in highest.peak_shares if own]
+        shares = _by_name(highest.activations.shares)
         explained = ("peak_live_bytes", "lower_bound_bytes", *sizes)
         found["peak_tensors"] = _breakdown("Tensors live at the peak", shares, *explained, revision=2)
-    largest = max(analyses, key=lambda analysis: analysis.needed_bytes)
+    largest = max(nets, key=lambda net: net.needed_bytes)
     if allocation := largest.allocation:
         parts = {
             "live at the peak": allocation.peak_live_bytes,
@@ -107,24 +101,23 @@ def _of_the_largest_net(analyses: Sequence[Analysis]) -> dict[str, Breakdown]:
             "declared but unused": largest.needed_bytes - allocation.allocated_bytes,
         }
         found["allocation"] = _breakdown("Parts of the activation region", parts.items(), *sizes, revision=2)
-    fullest = max(analyses, key=lambda analysis: analysis.l2_bytes)
+    fullest = max(nets, key=lambda net: net.l2_bytes)
     for region in fullest.regions:
         if region.kind == "l2":
-            shares = [(tensor.name, own) for tensor, own in peak_shares(region) if own]
-            found["l2_tensors"] = _breakdown("Tensors in L2 at its peak", shares, "l2_bytes")
+            found["l2_tensors"] = _breakdown("Tensors in L2 at its peak", _by_name(region.shares), "l2_bytes")
     return found
 
 
-def conditions(analyses: Sequence[Analysis], device: DeviceMemory) -> Mapping[str, str]:
+def conditions(nets: Sequence[Net], device: DeviceMemory) -> Mapping[str, str]:
     def joined(values: Iterable[str]) -> str:
         return one_line(", ".join(dict.fromkeys(filter(None, values))), 200)
 
-    modules = [analysis.module for analysis in analyses]
-    inputs = [tensor for analysis in analyses for tensor in analysis.program.inputs if tensor]
+    modules = [net.module for net in nets]
+    inputs = [tensor for net in nets for tensor in net.program.inputs if tensor]
     found = {
         "chip": joined(module.word("chip") for module in modules),
         "precision": joined(module.word("mode") for module in modules),
-        "address mode": joined(module.word("addr_mode") for module in modules),
+        "address mode": joined(module.address_mode for module in modules),
         "cores": joined(str(module.number("cores") or "") for module in modules),
         "input shapes": joined(tensor.type.shape_text for tensor in inputs),
         "size of the weights": _WEIGHT_SOURCES.get(device.weights_from),
@@ -136,12 +129,11 @@ def _breakdown(label: str, parts: Iterable[tuple[str, int]], *explains: str, rev
     return largest_parts(label, "bytes", parts, *explains, most=_BREAKDOWN_PARTS, revision=revision)
 
 
-def _largest(values: Iterable[int | None]) -> int | None:
-    """Unknown if any value is."""
-    found = list(values)
-    return None if None in found else max(filter(None, found), default=0)
+def _by_name(shares: Shares) -> list[tuple[str, int]]:
+    return [(tensor.name, own) for tensor, own in shares if own]
 
 
-def _total(values: Iterable[int | None]) -> int | None:
-    found = list(values)
-    return None if None in found else sum(filter(None, found))
+def _if_known(combine: Callable[[list[int]], int], values: Sequence[int | None]) -> int | None:
+    """Unknown if there is no value, or if any is."""
+    known = [value for value in values if value is not None]
+    return combine(known) if known and len(known) == len(values) else None

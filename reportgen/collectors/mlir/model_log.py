@@ -21,7 +21,6 @@ _SAME_CHIP = {"cv186x": "bm1688", "bm1686": "bm1688"}
 
 @dataclass(frozen=True)
 class ModelLog:
-    name: str
     chip: str
     input_shapes: dict[str, set[tuple[int, ...]]]
     """By net, over all its stages."""
@@ -29,7 +28,7 @@ class ModelLog:
     instruction_bytes: int | None
 
 
-def parse_log(text: str, name: str) -> ModelLog:
+def parse_log(text: str) -> ModelLog:
     _, *parts = _NET.split(text)
     shapes = {
         net: {tuple(map(int, re.findall("[0-9]{1,18}", shape))) for shape in _INPUT.findall(body)}
@@ -38,7 +37,7 @@ def parse_log(text: str, name: str) -> ModelLog:
     chip, sizes = _CHIP.search(text), _SIZES.findall(text)
     # A build for several devices lists the sizes of each bmodel.
     weights, instructions = (sum(int(each[n]) for each in sizes) if sizes else None for n in (0, 1))
-    return ModelLog(name, chip[1].lower() if chip else "", shapes, weights, instructions)
+    return ModelLog(chip[1].lower() if chip else "", shapes, weights, instructions)
 
 
 def why_unusable(log: ModelLog, analyses: Sequence[Analysis]) -> str:

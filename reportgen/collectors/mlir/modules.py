@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from reportgen.collectors.mlir.attributes import Attributes
+from reportgen.collectors.mlir.attributes import ADDRESS_SPACE, Attributes
 from reportgen.collectors.mlir.inputs import GZIP_MAGIC
-from reportgen.collectors.mlir.parser import FUNCTION, MODULE, Operation, Source, parse
+from reportgen.collectors.mlir.parser import FUNCTION, MODULE, Operation, Source
 from reportgen.core.decoding import decode_text
 from reportgen.core.limits import Limits
 from reportgen.core.text import one_line
@@ -59,8 +59,8 @@ class Module:
 
     def number(self, key: str) -> int | None:
         value = self.attributes.integer(f"module.{key}")
-        if value is not None and not 0 <= value < 1 << 62:
-            self.source.scanner.fail(f"module.{key} cannot be {value}", self.operation.position)
+        if value is not None and not 0 <= value < ADDRESS_SPACE:
+            self.source.fail(f"module.{key} cannot be {value}", self.operation.position)
         return value
 
     def word(self, key: str) -> str:
@@ -69,6 +69,14 @@ class Module:
     @property
     def name(self) -> str:
         return one_line(self.operation.symbol, 80) or self.word("name") or "module"
+
+    @property
+    def address_mode(self) -> str:
+        return self.word("addr_mode")
+
+    @property
+    def device(self) -> int:
+        return self.number("device_id") or 0
 
     @property
     def is_llm(self) -> bool:
@@ -93,7 +101,10 @@ def read_modules(path: Path, name: str, limits: Limits) -> list[Module]:
 
 
 def parse_modules(text: str, name: str, limits: Limits) -> list[Module]:
-    source = parse(text, name, limits)
+    try:
+        source = Source(text, name, limits)
+    except RecursionError:
+        raise InputError(f"{name}: its regions nest too deeply to be read; check that it is intact") from None
     modules = list(_modules(source, source.operations, Attributes()))
     if not modules:
         raise InputError(
@@ -148,7 +159,7 @@ def _no_addresses(module: Module, name: str) -> str:
     if not state:
         return f"{name}: is MLIR, but has no TPU-MLIR addresses; use the *_final.mlir of model_deploy"
     if state == "TPU_ADDRESSED":
-        place = module.source.scanner.place(module.operation.position)
+        place = module.source.place(module.operation.position)
         return f"{place}: this module has no module.neuron_size; use an intact final.mlir"
     if _LOWERED.search(name):
         final = _LOWERED.sub("_final.mlir", name)

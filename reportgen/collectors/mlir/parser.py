@@ -3,19 +3,14 @@
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cache
 from typing import TypeVar
 
 from msgspec import Struct
 
-from reportgen.collectors.mlir.attributes import Attributes
-from reportgen.collectors.mlir.locations import Locations
+from reportgen.collectors.mlir.attributes import Attributes, Locations, TensorType, TensorTypes
 from reportgen.collectors.mlir.scanner import STRING, Scanner, unquote
-from reportgen.collectors.mlir.tensor_types import TensorType, tensor_type
 from reportgen.core.limits import Limits
-from reportgen.core.text import one_line
-from reportgen.errors import InputError
+from reportgen.core.text import one_line, stored_name
 
 MODULE, FUNCTION, CALL, RETURN = "builtin.module", "func.func", "func.call", "func.return"
 GROUP = "tpu.Group"
@@ -27,20 +22,20 @@ T = TypeVar("T")
 # Nearly every line is one of these two, as the compiler prints them, and is read in one match.
 _NAME, _FLAT = r"[\w$.-]++", r'[^"<>(){}\[\]]'
 _ANGLED = rf"<(?:{_FLAT}++|\[{_FLAT}*+\]|<{_FLAT}*+(?:<{_FLAT}*+(?<!-)>)?(?<!-)>)*+(?<!-)>"
-_TENSOR = re.compile(rf"tensor{_ANGLED}")
+# It repeats the type of a result, so it is checked but not read.
+_OPERAND_TYPE = rf"tensor(?=<(?:[0-9]{{1,9}}+x){{0,8}}+[a-z!]){_ANGLED}"
 _OP_LINE = re.compile(
     rf'\s*+(%{_NAME}) = "((?:top|tpu)\.\w++)"\(((?:%{_NAME}(?:\#[0-9]{{1,9}}+)?(?:, (?=%)|(?=\))))*+)\) '
     rf"(?:\{{((?:{_FLAT}++|{STRING}|\[{_FLAT}*+\]|{_ANGLED})*+)\}} )?"
-    rf": \(((?:(?:none|{_TENSOR.pattern})(?:, (?!\))|(?=\))))*+)\) -> ({_TENSOR.pattern}) loc\((\#{_NAME})\)",
+    rf": \((?:(?:none|{_OPERAND_TYPE})(?:, (?!\))|(?=\))))*+\) -> (tensor{_ANGLED}) loc\((\#{_NAME})\)",
     re.ASCII,
 )
 _LOCATION_LINE = re.compile(rf"\s*+(\#{_NAME}) = loc\(({STRING})\)", re.ASCII)
 
 
-@dataclass(slots=True)
-class Region:
-    arguments: list[str] = field(default_factory=list)
-    operations: list["Operation"] = field(default_factory=list)
+class Region(Struct, gc=False):
+    arguments: list[str]
+    operations: list["Operation"]
 
 
 class Operation(Struct, gc=False):
@@ -56,6 +51,8 @@ class Operation(Struct, gc=False):
     regions: Sequence[Region] = ()
     location: str = ""
     """What stands in `loc(…)`."""
+    layer: str = ""
+    """The name that its location gives it. It can be empty."""
     symbol: str = ""
     """The name of a module or function, or the function that a call runs."""
 
@@ -66,57 +63,48 @@ class Operation(Struct, gc=False):
                 yield from operation.nested()
 
 
-@dataclass(frozen=True)
-class Source:
-    operations: list[Operation]
-    locations: Locations
-    scanner: Scanner
-    """For the place of a fault that is found later."""
-    operation_count: int
+class Source(Scanner):
+    """A parsed file. Making it, and `fail` for a fault that is found later, raise `InputError` with the place."""
 
-
-def parse(text: str, name: str, limits: Limits) -> Source:
-    """Raises `InputError` with line and column. `name` is how messages name the file."""
-    try:
-        return _Parser(text, name, limits).file()
-    except RecursionError:
-        raise InputError(f"{name}: its regions nest too deeply to be read; check that it is intact") from None
-
-
-class _Parser(Scanner):
-    def __init__(self, source: str, name: str, limits: Limits) -> None:
-        super().__init__(source, name, limits)
+    def __init__(self, content: str, name: str, limits: Limits) -> None:
+        super().__init__(content, name, limits)
+        self.operations: list[Operation] = []
+        """Those at the top."""
+        self.every_operation: list[Operation] = []
+        self._depth = 0
         self._location_aliases: dict[str, str] = {}
-        self._used_locations: dict[str, int] = {}
+        self.locations = Locations(self._location_aliases)
         self._type_aliases: dict[str, str] = {}
-        self._tensor_types: dict[str, TensorType] = {}
-        # Most ops have the same attributes as many others, which are then stored and split only once.
-        self._shared_attributes = cache(Attributes)
-        self._depth = self._operation_count = 0
-
-    def file(self) -> Source:
-        operations = []
+        self._tensor_types = TensorTypes(self._type_aliases)
         while self.kind != "end":
             if self.kind in ("attribute", "type"):
                 self._alias()
             elif self.kind == "{-#":
                 self._skip_metadata()
             else:
-                operations.append(self._operation())
-        self._check_locations()
-        return Source(operations, Locations(self._location_aliases), self, self._operation_count)
+                self.operations.append(self._operation())
+        self._name_layers()
 
-    def _check_locations(self) -> None:
-        """The table of locations ends the file, so a file that is cut off there is otherwise well formed."""
-        for alias, position in self._used_locations.items():
-            if alias not in self._location_aliases:
+    def _name_layers(self) -> None:
+        for operation in self.every_operation:
+            location = operation.location
+            # The table of locations ends the file, so a file that is cut off there is otherwise well formed.
+            if location not in self._location_aliases and location.startswith("#"):
+                problem = f"{one_line(location, 40)} is not defined, so the file is cut off or damaged"
                 self.fail(
-                    f"{one_line(alias, 40)} is not defined, so the file is cut off or damaged", position
+                    problem,
+                    max(self.content.find(f"({location}", operation.position) + 1, operation.position),
                 )
+            # The compiler's files of 2022 have no locations, and name an op in an attribute.
+            operation.layer = (
+                self.locations.name(location)
+                if location
+                else stored_name(operation.attributes.string("name") or "")
+            )
 
     def _alias(self) -> None:
         position = self.start
-        while line := _LOCATION_LINE.match(self.source, position):
+        while line := _LOCATION_LINE.match(self.content, position):
             self._location_aliases[line[1]], position = line[2], line.end()
         if position > self.start:
             self.jump(position)
@@ -129,41 +117,36 @@ class _Parser(Scanner):
         start = self.start
         self._rest_of_line()
         if alias.startswith("!"):
-            self._type_aliases[alias] = self.source[start : self.previous_end]
+            self._type_aliases[alias] = self.content[start : self.previous_end]
 
     def _skip_metadata(self) -> None:
-        end = self.source.find("#-}", self.end)
+        end = self.content.find("#-}", self.end)
         if end < 0:
             self.fail("the file ends before this '{-#' is closed")
         self.jump(end + 3)
 
-    def _new_operation(self, position: int) -> Operation:
-        self._operation_count += 1
-        if self._operation_count > self.limits.items:
-            self.limits.check("items", self._operation_count, f"{self.name}: its number of operations")
-        return Operation("", self.line(position), position)
+    def _record(self, *operations: Operation) -> None:
+        self.every_operation += operations
+        self.limits.check("items", len(self.every_operation), f"{self.name}: its number of operations")
 
     def _op_lines(self) -> list[Operation]:
         """As many ops as follow in the usual form. `_operation` reads any other, and explains what is wrong."""
         operations, position = [], self.start
-        while line := _OP_LINE.match(self.source, position):
-            result, name, operands, attributes, operand_types, result_type, location = line.groups("")
-            if not all(map(self._tensor_types.__contains__, _TENSOR.findall(operand_types))):
-                break
-            operation = self._new_operation(line.start(1))
-            operation.name, operation.results, operation.location = sys.intern(name), (result,), location
+        while found := _OP_LINE.match(self.content, position):
+            result, name, operands, attributes, result_type, location = found.groups("")
+            start, position = found.start(1), found.end()
+            operation = Operation(sys.intern(name), self.line(start), start, (result,), location=location)
             operation.operands = operands.split(", ") if operands else ()
-            operation.types = (self._tensor_type(result_type, line.start(6)),)
-            operation.attributes = self._shared_attributes(attributes)
-            self._used_locations.setdefault(location, line.start(7))
+            operation.types = (self._tensor_type(result_type, found.start(5)),)
+            operation.attributes = Attributes(attributes)
             operations.append(operation)
-            position = line.end()
         if operations:
+            self._record(*operations)
             self.jump(position)
         return operations
 
     def _operation(self) -> Operation:
-        operation = self._new_operation(self.start)
+        self._record(operation := Operation("", self.line(self.start), self.start))
         declared = self._result_names() if self.kind == "value" else []
         if self.kind == "string":
             self._generic_form(operation)
@@ -261,7 +244,7 @@ class _Parser(Scanner):
     def _region(self) -> Region:
         self._depth += 1
         self.check_nesting(self._depth, self.start)
-        region, start = Region(), self.start
+        region, start = Region([], []), self.start
         self.expect("{")
         while not self.accept("}"):
             if self.kind == "end":
@@ -299,23 +282,17 @@ class _Parser(Scanner):
         return self._tensor_type(text, start) if text.startswith("tensor<") else None
 
     def _tensor_type(self, text: str, start: int) -> TensorType:
-        if text not in self._tensor_types:
-            try:
-                self._tensor_types[text] = tensor_type(text[len("tensor<") : -1], self._type_aliases)
-            except ValueError as error:
-                self.fail(str(error), start)
-        return self._tensor_types[text]
+        try:
+            return self._tensor_types[text[len("tensor<") : -1]]
+        except ValueError as error:
+            self.fail(str(error), start)
 
     def _location(self) -> str:
         if not self.accept("loc"):
             return ""
         if self.kind != "(":
             self.unexpected("'('")
-        start = self.start + 1
-        location = self.bracketed()[1:-1].strip()
-        if location.startswith("#"):
-            self._used_locations.setdefault(location, start)
-        return location
+        return self.bracketed()[1:-1].strip()
 
     def _operand(self) -> str:
         return self.expect("value", "an operand, such as %0")

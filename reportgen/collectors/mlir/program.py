@@ -1,17 +1,17 @@
 """A module as it runs: its steps, and its tensors with their lifetimes."""
 
-from collections.abc import Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from msgspec import Struct
 
+from reportgen.collectors.mlir.attributes import TensorType
 from reportgen.collectors.mlir.facts import Role
 from reportgen.collectors.mlir.parser import Operation
-from reportgen.collectors.mlir.tensor_types import TensorType
 
 
-class Span(NamedTuple):
+class Span(Struct, frozen=True, gc=False):
     """Steps in a row during which a tensor has its bytes."""
 
     first_step: int
@@ -28,11 +28,18 @@ class Tensor(Struct, eq=False, gc=False):
     producer: Operation
     type: TensorType
     address: int
+    end: int
+    """The address after its last byte. It is stored, as it is asked for very often."""
     size_bytes: int
     """Zero when the type does not tell; `Program.unsized` then lists the tensor."""
     role: Role
     first_step: int
     last_step: int
+    writer: int | None
+    """The index of the one tensor whose bytes it is, or shows a part of. None for a join of several."""
+    family: int | None = None
+    """The index of the oldest tensor that in-place ops tie it to. None if it is tied to no other."""
+    family_name: str = ""
     may_alias: bool = False
     """The op that makes it can work in place."""
     operands: Sequence["Tensor"] = ()
@@ -53,18 +60,14 @@ class Tensor(Struct, eq=False, gc=False):
     needed: Sequence[Span] = ()
     """The parts of `live` during which a write to its bytes changes a result."""
 
-    end: int = 0
-    """The address after its last byte. It is stored, as it is asked for very often."""
-
-    def __post_init__(self) -> None:
-        self.end = self.address + self.size_bytes
-
     def shares_bytes(self, other: "Tensor") -> bool:
         in_one_memory = self.in_weight_memory == other.in_weight_memory
         return in_one_memory and max(self.address, other.address) < min(self.end, other.end)
 
-    def is_live_at(self, step: int) -> bool:
-        return any(span.first_step <= step <= span.last_step for span in self.live)
+    def live_among(self, steps: Sequence[int]) -> Iterator[range]:
+        """The places, among these rising steps, of those at which it is live."""
+        for span in self.live:
+            yield range(bisect_left(steps, span.first_step), bisect_right(steps, span.last_step))
 
 
 @dataclass(slots=True, eq=False)
@@ -79,7 +82,6 @@ class Subnet:
 
 class Step(Struct, frozen=True, gc=False):
     operation: Operation
-    name: str
     subnet: Subnet | None = None
 
 
@@ -89,7 +91,7 @@ class Program:
     tensors: list[Tensor] = field(default_factory=list)
     """Weights too, in order of birth."""
     inputs: list[Tensor | None] = field(default_factory=list)
-    outputs: list[Tensor | None] = field(default_factory=list)
+    outputs: Sequence[Tensor | None] = ()
     unsized: list[Tensor] = field(default_factory=list)
     unplaced: list[str] = field(default_factory=list)
     """Names of tensors whose address is in a form that is not understood."""
@@ -103,7 +105,3 @@ class Program:
     has_loop: bool = False
     mentions: dict[int, Sequence[Tensor | None]] = field(default_factory=dict)
     """By position in the file, the tensors whose types a function or a top-level op spells out, in order."""
-
-    @property
-    def has_control_flow(self) -> bool:
-        return self.has_loop or bool(self.choices)

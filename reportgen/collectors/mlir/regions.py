@@ -1,11 +1,11 @@
 """The separate address ranges of a module, and which tensors their bytes belong to."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import chain
 
-from reportgen.collectors.mlir.facts import LayerWeights, RegionKind
-from reportgen.collectors.mlir.in_place import Families
+from reportgen.collectors.mlir.facts import Allocation, LayerWeights, RegionKind
 from reportgen.collectors.mlir.modules import Module
 from reportgen.collectors.mlir.occupancy import Box, Occupancy, occupancy, round_up
 from reportgen.collectors.mlir.program import Program, Tensor
@@ -21,14 +21,14 @@ Shares = list[tuple[Tensor, int]]
 
 @dataclass(eq=False)
 class Region:
+    steps: int
     kind: RegionKind
     name: str
     start: int
     declared_bytes: int | None = None
-    tensors: list[Tensor] = field(default_factory=list)
-    steps: int = 1
     is_tag: bool = False
     """It is not the net's own memory: the runtime points the tag at the caller's tensors."""
+    tensors: list[Tensor] = field(default_factory=list)
 
     def holds(self, address: int) -> bool:
         return self.start <= address < self.start + (self.declared_bytes or 0)
@@ -51,6 +51,31 @@ class Region:
     def over_time(self) -> Occupancy:
         return occupancy(self.boxes, self.steps)
 
+    @cached_property
+    def peak_bytes(self) -> int:
+        return max(self.over_time.live_bytes)
+
+    @cached_property
+    def peak_steps(self) -> list[int]:
+        """All that tie for it."""
+        return [step for step, size in enumerate(self.over_time.live_bytes) if size == self.peak_bytes]
+
+    @cached_property
+    def shares(self) -> Shares:
+        """What is live at its peak. For the I/O region, its inputs and outputs: the others are views of those."""
+        if self.is_declared_io:
+            return shares_of(tensor for tensor in self.tensors if tensor.role in ("input", "output"))
+        return self.shares_at(self.peak_steps[:1])[0]
+
+    def shares_at(self, steps: Sequence[int]) -> list[Shares]:
+        """For each of these rising steps."""
+        live: list[list[Tensor]] = [[] for _ in steps]
+        for tensor in self.tensors:
+            if tensor.first_step <= steps[-1] and steps[0] <= tensor.last_step:
+                for place in chain.from_iterable(tensor.live_among(steps)):
+                    live[place].append(tensor)
+        return list(map(shares_of, live))
+
     def outside(self) -> list[Tensor]:
         if self.declared_bytes is None:
             return []
@@ -61,88 +86,69 @@ class Region:
     def used_bytes(self) -> int:
         return max([self.start, *(tensor.end for tensor in self.tensors)]) - self.start
 
+    def allocation(self, alignment: int) -> Allocation:
+        # Wherever an aligned allocator moves a tensor, it touches as many pages. So the peak of pages is a floor.
+        pages = [
+            Box(
+                box.first_step, box.last_step, box.start - box.start % alignment, round_up(box.end, alignment)
+            )
+            for box in self.boxes
+        ]
+        peak = self.peak_bytes
+        lower_bound = peak if pages == self.boxes else max(occupancy(pages, self.steps).live_bytes)
+        allocated = round_up(self.used_bytes, alignment)
+        return Allocation(allocated, peak, lower_bound - peak, max(allocated - lower_bound, 0))
 
-def regions(module: Module, program: Program, families: Families) -> list[Region]:
+
+def regions(module: Module, program: Program) -> list[Region]:
     """Activations come first and weights last. Other regions are listed where they hold something."""
-    space, tensors = _AddressSpace(module), program.tensors
-    of_weights = {families.family[tensor.index] for tensor in tensors if tensor.role == "weight"}
-    for tensor in tensors:
-        shows_weight = families.family[tensor.index] in of_weights and space.weights.holds(tensor.address)
-        region = space.weights if tensor.role == "weight" or shows_weight else space.region_of(tensor.address)
-        region.tensors.append(tensor)
-    for region in space.undeclared.values():
+    number, new = module.number, partial(Region, max(len(program.steps), 1))
+    weights = new("weights", "Weights", number("coeff_addr") or 0, number("coeff_size"))
+    activations = new("activations", "Activations", number("neuron_addr") or 0, number("neuron_size"))
+    declared = [activations]
+    if number("io_size"):
+        declared.append(new("io", "Inputs and outputs", number("io_addr") or 0, number("io_size")))
+    if module.chip.cv18xx:
+        declared.append(new("private", "Private activations", _CV18XX_PRIVATE, number("private_size")))
+    by_tag = [new("io", f"I/O tag {tag}", 0, is_tag=True) for tag in range(_TAGS)]
+    by_tag[_L2_TAG] = new("l2", "On-chip L2", 0)
+    # The top bits of an address are a tag that names its region. Where they begin shows in the
+    # activations' own address, so a chip that is new to us is read right too.
+    start = activations.start
+    shift = 40 if module.chip.cv18xx or start >= 1 << 40 else 36 if start >= 1 << 39 else None
+
+    def region_of(address: int) -> Region:
+        """An address that no region may hold goes to the one it has most likely strayed from."""
+        for region in declared:
+            if region.holds(address):
+                return region
+        if shift is None:
+            on_chip = address in _UNTAGGED_L2 and address < min(weights.start, start)
+            return by_tag[_L2_TAG] if on_chip else activations
+        tag = address >> shift
+        for region in declared:
+            if region.start >> shift == tag:
+                return region
+        return (
+            by_tag[tag if shift == 40 else tag & 7] if weights.start >> shift < tag < _TAGS else activations
+        )
+
+    of_weights = {tensor.family for tensor in program.tensors if tensor.role == "weight"} - {None}
+    for tensor in program.tensors:
+        is_weight = tensor.role == "weight" or (tensor.family in of_weights and weights.holds(tensor.address))
+        (weights if is_weight else region_of(tensor.address)).tensors.append(tensor)
+    undeclared = [region for region in by_tag if region.tensors]
+    for region in undeclared:
         region.start = min(tensor.address for tensor in region.tensors)
         if region.kind == "l2" and region.start > _BM1690_L2:
             region.start = _BM1690_L2
         ends = [tensor.end for tensor in region.tensors if tensor.role in ("input", "output")]
         if region.is_tag and ends:  # The caller gives room for its inputs and outputs, and no more.
             region.declared_bytes = round_up(max(ends) - region.start, module.chip.alignment_bytes)
-    others = [*space.declared[1:], *(space.undeclared[tag] for tag in sorted(space.undeclared))]
-    found = [space.activations, *(region for region in others if region.tensors), space.weights]
-    return [replace(region, steps=max(len(program.steps), 1)) for region in found]
+    return [activations, *(region for region in declared[1:] if region.tensors), *undeclared, weights]
 
 
-class _AddressSpace:
-    def __init__(self, module: Module) -> None:
-        number = module.number
-        self.weights = Region("weights", "Weights", number("coeff_addr") or 0, number("coeff_size"))
-        self.activations = Region(
-            "activations", "Activations", number("neuron_addr") or 0, number("neuron_size")
-        )
-        self.declared = [self.activations]
-        if number("io_size"):
-            self.declared.append(
-                Region("io", "Inputs and outputs", number("io_addr") or 0, number("io_size"))
-            )
-        if module.chip.cv18xx:
-            self.declared.append(
-                Region("private", "Private activations", _CV18XX_PRIVATE, number("private_size"))
-            )
-        self.undeclared: dict[int, Region] = {}
-        # The top bits of an address are a tag that names its region. Where they begin shows in the
-        # activations' own address, so a chip that is new to us is read right too.
-        start = self.activations.start
-        self.tag_shift = 40 if module.chip.cv18xx or start >= 1 << 40 else 36 if start >= 1 << 39 else None
-
-    def region_of(self, address: int) -> Region:
-        """An address that no region may hold goes to the one it has most likely strayed from."""
-        for region in self.declared:
-            if region.holds(address):
-                return region
-        if self.tag_shift is None:
-            on_chip = address in _UNTAGGED_L2 and address < min(self.weights.start, self.activations.start)
-            return self._undeclared(_L2_TAG) if on_chip else self.activations
-        tag = address >> self.tag_shift
-        for region in self.declared:
-            if region.start >> self.tag_shift == tag:
-                return region
-        if self.weights.start >> self.tag_shift < tag < _TAGS:
-            return self._undeclared(tag if self.tag_shift == 40 else tag & 7)
-        return self.activations
-
-    def _undeclared(self, tag: int) -> Region:
-        if tag not in self.undeclared:
-            on_chip = tag == _L2_TAG
-            self.undeclared[tag] = (
-                Region("l2", "On-chip L2", 0) if on_chip else Region("io", f"I/O tag {tag}", 0, is_tag=True)
-            )
-        return self.undeclared[tag]
-
-
-def shares_at(region: Region, step: int) -> Shares:
-    return _shares(t for t in region.tensors if t.first_step <= step <= t.last_step and t.is_live_at(step))
-
-
-def peak_shares(region: Region) -> Shares:
-    return shares_at(region, region.over_time.peak_step)
-
-
-def io_shares(region: Region) -> Shares:
-    """Its inputs and outputs, at whatever step. Its other tensors are views of those."""
-    return _shares(tensor for tensor in region.tensors if tensor.role in ("input", "output"))
-
-
-def _shares(tensors: Iterable[Tensor]) -> Shares:
+def shares_of(tensors: Iterable[Tensor]) -> Shares:
     shares, top = [], 0
     for tensor in sorted(tensors, key=lambda tensor: (tensor.address, -tensor.size_bytes)):
         shares.append((tensor, max(tensor.end - max(top, tensor.address), 0)))

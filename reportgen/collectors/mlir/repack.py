@@ -6,7 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from reportgen.collectors.mlir.analysis import Analysis, analyse
+from reportgen.collectors.mlir.analysis import Analysis
 from reportgen.collectors.mlir.modules import Module, parse_modules, read_modules
 from reportgen.collectors.mlir.options import MlirOptions
 from reportgen.collectors.mlir.program import Program, Tensor
@@ -65,13 +65,12 @@ def repack(path: Path, options: MlirOptions, limits: Limits) -> Repacked:
     module, *others = read_modules(path, name, limits)
     if others:
         raise InputError(f"{name}: has several modules, and repacking such a file has not been checked")
-    analysis = analyse(module, options)
+    analysis = Analysis(module, options)
     if why := _why_no_saving(analysis) or why_not_offered(analysis):
         raise InputError(f"{name}: was not repacked. {why}.")
-    text = repacked_text(analysis)
-    new_bytes = analysis.declared_bytes - (analysis.saving_bytes or 0)
+    text, new_bytes = repacked_text(analysis), analysis.smallest_bytes
     # The copy is read back, so that a type which is spelled in an unexpected way cannot give a wrong build.
-    copy = analyse(parse_modules(text, name, limits)[0], MlirOptions(path=options.path, search_steps=0))
+    copy = Analysis(parse_modules(text, name, limits)[0], MlirOptions(path=options.path, search_steps=0))
     if copy.faults.count or _addresses(copy) != _new_addresses(analysis) or copy.declared_bytes != new_bytes:
         raise InputError(f"{name}: was not repacked. Its types are not written as model_deploy writes them.")
     model_file = "repacked.cvimodel" if module.chip.cv18xx else "repacked.bmodel"
@@ -88,7 +87,7 @@ def kind_of(analysis: Analysis) -> Kind:
         _DEVICES: (module.number("devices") or 1) > 1,
     }
     present = tuple(name for name, has in features.items() if has)
-    return Kind(module.word("chip").lower(), module.word("addr_mode") or "basic", present)
+    return Kind(module.word("chip").lower(), module.address_mode or "basic", present)
 
 
 def why_not_offered(analysis: Analysis) -> str:
@@ -101,8 +100,7 @@ def why_not_offered(analysis: Analysis) -> str:
 
 def repacked_text(analysis: Analysis) -> str:
     moves = dict(zip(analysis.program.tensors, _new_addresses(analysis), strict=True))
-    new_bytes = analysis.declared_bytes - (analysis.saving_bytes or 0)
-    return with_addresses(analysis.module, analysis.program, moves, new_bytes)
+    return with_addresses(analysis.module, analysis.program, moves, analysis.smallest_bytes)
 
 
 def _why_no_saving(analysis: Analysis) -> str:
@@ -134,7 +132,7 @@ def with_addresses(module: Module, program: Program, moves: Mapping[Tensor, int]
 
     Many tensors have one address over time, so each number is changed by the op that it stands in.
     """
-    text = module.source.scanner.source
+    text = module.source.content
     starts = sorted(program.mentions)
     head = _SIZE.sub(
         lambda found: f"{found['before']}{size_bytes}" if found["before"] else found[0], text[: starts[0]]

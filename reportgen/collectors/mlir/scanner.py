@@ -49,8 +49,8 @@ def unquote(literal: str) -> str:
 class Scanner:
     """Stands on one token: `text`, from `start`. `kind` names its class, or is the punctuation itself."""
 
-    def __init__(self, source: str, name: str, limits: Limits) -> None:
-        self.source = source
+    def __init__(self, content: str, name: str, limits: Limits) -> None:
+        self.content = content
         self.name = name
         self.limits = limits
         self.kind = self.text = ""
@@ -61,7 +61,7 @@ class Scanner:
     def advance(self) -> str:
         """Moves on, and returns the token that was left."""
         left = self.text
-        found = _TOKEN.match(self.source, self.end)
+        found = _TOKEN.match(self.content, self.end)
         assert found and found.lastgroup  # `stray` and `end` leave nothing unmatched.
         kind = found.lastgroup
         self.previous_end = self.end
@@ -89,14 +89,14 @@ class Scanner:
 
     def bracketed(self) -> str:
         """From the bracket it stands on to the one that closes it, checking all that nest between."""
-        source, start = self.source, self.start
+        content, start = self.content, self.start
         opened = [start]
         position = start + 1
         while opened:
-            skipped = _TO_BRACKET.match(source, position)
+            skipped = _TO_BRACKET.match(content, position)
             assert skipped
             position = skipped.end()
-            character, opener = source[position : position + 1], source[opened[-1]]
+            character, opener = content[position : position + 1], content[opened[-1]]
             if character == _CLOSERS[opener]:
                 opened.pop()
             elif character in _CLOSERS:
@@ -106,25 +106,25 @@ class Scanner:
                 self._reject_character(position)
             elif not character:
                 self.fail(f"the file ends before this '{opener}' is closed", opened[-1])
-            elif not source.startswith(">=", position):  # A comparison in an integer set.
-                line = source.count("\n", 0, opened[-1]) + 1
+            elif not content.startswith(">=", position):  # A comparison in an integer set.
+                line = content.count("\n", 0, opened[-1]) + 1
                 self.fail(f"'{character}' does not close the '{opener}' on line {line}", position)
             position += 1
         self.jump(position)
-        return source[start:position]
+        return content[start:position]
 
     def on_new_line(self) -> bool:
-        return self.source.find("\n", self.previous_end, self.start) >= 0
+        return self.content.find("\n", self.previous_end, self.start) >= 0
 
     def line(self, position: int) -> int:
         """For positions in rising order."""
-        self._line += self.source.count("\n", self._line_counted_to, position)
+        self._line += self.content.count("\n", self._line_counted_to, position)
         self._line_counted_to = position
         return self._line
 
     def place(self, position: int) -> str:
-        line = self.source.count("\n", 0, position) + 1
-        column = position - self.source.rfind("\n", 0, position)
+        line = self.content.count("\n", 0, position) + 1
+        column = position - self.content.rfind("\n", 0, position)
         return f"{self.name}:{line}:{column}"
 
     def check_nesting(self, depth: int, position: int) -> None:
@@ -140,7 +140,7 @@ class Scanner:
         raise InputError(f"{place}: {problem}; use an intact final.mlir, as model_deploy wrote it")
 
     def _reject_character(self, position: int) -> NoReturn:
-        character = self.source[position]
+        character = self.content[position]
         if character == '"':
             self.fail("this string is not closed on its line", position)
         self.fail(f"the character {character!a} does not belong here", position)

@@ -3,29 +3,33 @@
 from collections.abc import Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 
+from reportgen.collectors.mlir.attributes import integers
 from reportgen.collectors.mlir.facts import Role
 from reportgen.collectors.mlir.in_place import IN_PLACE_OPS
 from reportgen.collectors.mlir.lifetimes import settle_lifetimes
 from reportgen.collectors.mlir.modules import Module
 from reportgen.collectors.mlir.parser import CALL, ENDINGS, GROUP, Operation, Region
 from reportgen.collectors.mlir.program import Program, Step, Subnet, Tensor
-from reportgen.core.text import one_line, stored_name
+from reportgen.core.text import one_line
 from reportgen.errors import InputError
 
 _SCRATCH = ("tpu.Buffer", "tpu.OutBuffer")
+_ROLES: dict[str, Role] = {"top.Input": "input", "top.Weight": "weight", **dict.fromkeys(_SCRATCH, "scratch")}
 _PASS_ON = ("tpu.Store", "tpu.SliceMerge", "tpu.CoreJoin", "tpu.Join")
 _LOADS = ("tpu.Load", "tpu.LoadToL2M")
 # Up to this many operations, a module may call its functions as often as it likes.
 _SMALL_PROGRAM = 50_000
 
 Scope = dict[str, Tensor | None]
+Values = Sequence[Tensor | None]
+"""None stands for a value that has no address."""
 
 
 def trace(module: Module) -> Program:
     try:
         return _Tracer(module).run()
     except RecursionError:
-        name = module.source.scanner.name
+        name = module.source.name
         raise InputError(
             f"{name}: its calls nest too deeply to be followed; check that it is intact"
         ) from None
@@ -34,9 +38,8 @@ def trace(module: Module) -> Program:
 class _Tracer:
     def __init__(self, module: Module) -> None:
         self.module = module
-        self.locations = module.source.locations
-        self.scanner = module.source.scanner
-        self.batch_in_words = module.chip.batch_in_words
+        self.source = module.source
+        self.chip = module.chip
         self.program = Program()
         self.running: list[str] = []
         self.ranks = _launch_ranks(module.functions)
@@ -48,45 +51,45 @@ class _Tracer:
     def run(self) -> Program:
         program, functions = self.program, self.module.functions
         if "main" not in functions:
-            self.scanner.fail("this module has no function @main", self.module.operation.position)
-        main = functions["main"].regions[0]
-        program.outputs = self._body(main, dict.fromkeys(main.arguments))
+            self.source.fail("this module has no function @main", self.module.operation.position)
+        program.outputs = self._body(functions["main"].regions[0], {})
         program.mentions[functions["main"].position] = program.outputs
-        settle_lifetimes(
-            program,
-            inputs_are_reused=self.module.word("addr_mode") == "in_reuse",
-            # Under io_reloc the address of an output stands for the caller's tensor in every subnet.
-            copies_between_subnets=not self.module.chip.cv18xx
-            and self.module.word("addr_mode") != "io_reloc",
-        )
+        settle_lifetimes(program, self.module)
         return program
 
-    def _body(self, region: Region, scope: Scope, within: Operation | None = None) -> list[Tensor | None]:
+    def _body(
+        self, region: Region, scope: Scope, within: Operation | None = None, given: Values = ()
+    ) -> Values:
         """Runs a region and returns what it yields. `within` is the op whose one step it is part of."""
+        scope.update(dict.fromkeys(region.arguments) | dict(zip(region.arguments, given, strict=False)))
+        self.visited += len(region.operations)
+        if self.visited > max(_SMALL_PROGRAM, 2 * len(self.source.every_operation)):
+            self.source.fail("the functions call each other over and over", region.operations[0].position)
         for operation in _in_launch_order(region.operations, self.ranks):
-            self._count_visit(operation)
             operands = [
                 scope.get(name) or self._look_up(name, scope, operation) for name in operation.operands
             ]
-            results: list[Tensor | None] = []
-            if operation.name == CALL:
+            results: Values
+            if operation.name in ENDINGS:
+                results = ()
+            elif operation.name == CALL:
                 results = self._call(operation, operands, within)
             elif operation.name == "top.None":
                 results = [None] * len(operation.results)
             elif operation.name == "top.Weight":
-                results = self._make(operation, [], 0)
-            elif within and operation.name not in ENDINGS:
+                results = self._make(operation, (), 0)
+            elif within:
                 results = self._inner(operation, operands, scope, within)
-            elif operation.name not in ENDINGS:
+            else:
                 results = self._step(operation, operands, scope)
             if not within:
-                self.program.mentions[operation.position] = operands + results
+                self.program.mentions[operation.position] = (*operands, *results)
             if operation.name in ENDINGS:
                 return operands
             scope.update(zip(operation.results, results, strict=False))
-        return []
+        return ()
 
-    def _step(self, operation: Operation, operands: list[Tensor | None], scope: Scope) -> list[Tensor | None]:
+    def _step(self, operation: Operation, operands: Values, scope: Scope) -> Values:
         mark = len(self.reads)
         self._begin_step(operation)
         self._read(operands, operation)
@@ -102,9 +105,9 @@ class _Tracer:
     def _begin_step(self, operation: Operation) -> None:
         if self.subnet:
             self.subnet.last_step = len(self.program.steps)
-        self.program.steps.append(Step(operation, self._name(operation, operation.location), self.subnet))
+        self.program.steps.append(Step(operation, self.subnet))
 
-    def _results(self, operation: Operation, scope: Scope, mark: int) -> list[Tensor | None]:
+    def _results(self, operation: Operation, scope: Scope, mark: int) -> Values:
         """Runs an op's regions, if any, and makes its results. Its reads began at `mark`."""
         step, tensors = len(self.program.steps) - 1, self.program.tensors
         if not operation.regions:
@@ -114,7 +117,6 @@ class _Tracer:
         yielded: list[Tensor | None] = []
         first_inside = len(tensors)
         for region in operation.regions:
-            scope.update(dict.fromkeys(region.arguments))
             yielded += self._body(region, scope, within=operation)
         inside = {n: tensor for n, tensor in enumerate(yielded) if tensor and tensor.index >= first_inside}
         results = self._make(operation, self.reads[mark:], step, inside)
@@ -123,9 +125,7 @@ class _Tracer:
                 result.inner_op = op
         return results
 
-    def _inner(
-        self, operation: Operation, operands: list[Tensor | None], scope: Scope, within: Operation
-    ) -> list[Tensor | None]:
+    def _inner(self, operation: Operation, operands: Values, scope: Scope, within: Operation) -> Values:
         mark = len(self.reads)
         self._read(operands, operation)
         if operation.name in _LOADS:
@@ -136,12 +136,11 @@ class _Tracer:
         # A group computes in local memory, and the cores of a CoreParallel in parts of its result.
         if within.name in (GROUP, "tpu.CoreParallel") and operation.name not in _SCRATCH:
             for region in operation.regions:
-                scope.update(dict.fromkeys(region.arguments))
                 self._body(region, scope, within)
             return [None] * len(operation.results)
         return self._results(operation, scope, mark)
 
-    def _choice(self, operation: Operation, scope: Scope) -> list[Tensor | None]:
+    def _choice(self, operation: Operation, scope: Scope) -> Values:
         """The ops of each branch take steps of their own. Then a merge copies what was yielded to the results."""
         steps = self.program.steps
         branches: list[range] = []
@@ -150,7 +149,6 @@ class _Tracer:
             self.program.choices.append(branches)
         for region in operation.regions:
             start = len(steps)
-            scope.update(dict.fromkeys(region.arguments))
             yielded += self._body(region, scope)
             branches.append(range(start, len(steps)))
         merge = len(steps)
@@ -161,67 +159,64 @@ class _Tracer:
             tensor.last_step = merge
         return self._make(operation, sources, merge)
 
-    def _loop(self, operation: Operation, operands: list[Tensor | None], scope: Scope) -> list[Tensor | None]:
+    def _loop(self, operation: Operation, operands: Values, scope: Scope) -> Values:
         self.program.has_loop = True
         step, mark = len(self.program.steps) - 1, len(self.reads)
         sources = list(operands)
         for region in operation.regions:
-            scope.update(dict.fromkeys(region.arguments))
-            scope.update(zip(region.arguments, operands, strict=False))
-            sources += self._body(region, scope)
+            sources += self._body(region, scope, given=operands)
         for tensor in self.reads[mark:]:
             if tensor.first_step < step:  # The next round reads it again.
                 tensor.kept_through = len(self.program.steps) - 1
         return self._make(operation, list(filter(None, sources)), step)
 
-    def _call(
-        self, call: Operation, operands: list[Tensor | None], within: Operation | None
-    ) -> list[Tensor | None]:
+    def _call(self, call: Operation, operands: Values, within: Operation | None) -> Values:
         name = f"@{one_line(call.symbol, 60)}"
         if call.symbol not in self.module.functions:
-            self.scanner.fail(f"{name} is called but not defined", call.position)
+            self.source.fail(f"{name} is called but not defined", call.position)
         if call.symbol in self.running:
-            self.scanner.fail(f"{name} calls itself", call.position)
+            self.source.fail(f"{name} calls itself", call.position)
         function = self.module.functions[call.symbol]
         body = function.regions[0]
         if len(body.arguments) != len(operands):
-            self.scanner.fail(
-                f"{name} takes {len(body.arguments)} values, not {len(operands)}", call.position
-            )
+            self.source.fail(f"{name} takes {len(body.arguments)} values, not {len(operands)}", call.position)
         self.running.append(call.symbol)
-        self.scanner.check_nesting(len(self.running), call.position)
+        self.source.check_nesting(len(self.running), call.position)
         caller, step = self.subnet, len(self.program.steps)
         if not within and (mode := function.attributes.nested_word("mode")):
             self.subnet = Subnet(mode, step, step)
             self.program.subnets.append(self.subnet)
-        results = self._body(body, dict(zip(body.arguments, operands, strict=True)), within)
+        results = self._body(body, {}, within, operands)
         self.program.mentions[function.position] = [*operands, *results]
         self.subnet = caller
         self.running.pop()
         if len(results) != len(call.types):
-            self.scanner.fail(f"{name} returns {len(results)} values, not {len(call.types)}", call.position)
+            self.source.fail(f"{name} returns {len(results)} values, not {len(call.types)}", call.position)
         return results
 
-    def _read(self, operands: Sequence[Tensor | None], reader: Operation) -> None:
+    def _read(self, operands: Values, reader: Operation) -> None:
         step = len(self.program.steps) - 1
         for tensor in filter(None, operands):
             tensor.last_step, tensor.last_reader = step, reader.position
             if not tensor.read_at or tensor.read_at[-1] != step:
                 tensor.read_at.append(step)
             if tensor.role == "weight" and not (tensor.layer or reader.regions or reader.name in _LOADS):
-                tensor.layer = self._name(reader, reader.location)
+                tensor.layer = reader.layer
             self.reads.append(tensor)
 
     def _make(
         self, operation: Operation, read: Sequence[Tensor], step: int, inside: dict[int, Tensor] | None = None
-    ) -> list[Tensor | None]:
+    ) -> Values:
         """`inside` holds, by position, what its regions yield: its own results under another name."""
-        role = _role(operation.name)
+        role = _ROLES.get(operation.name, "activation")
         operands = tuple(dict.fromkeys(read))
         results: list[Tensor | None] = []
         for index, (value, kind) in enumerate(zip(operation.results, operation.types, strict=False)):
-            location = self.locations.of_result(operation.location, index, len(operation.results))
-            name = self._name(operation, location) or one_line(value, 60)
+            location, name = operation.location, operation.layer
+            if location and len(operation.results) > 1:
+                location = self.source.locations.of_result(location, index)
+                name = self.source.locations.name(location)
+            name = name or one_line(value, 60)
             if kind is None or kind.address is None:
                 if kind and kind.unread_encoding:
                     self.program.unplaced.append(name)
@@ -232,11 +227,13 @@ class _Tracer:
                 yielded.producer, yielded.location = operation, location
                 results.append(yielded)
                 continue
-            size = kind.size_bytes(self.batch_in_words and role != "weight")
+            size = kind.size_in_words() if self.chip.batch_in_words and role != "weight" else kind.size_bytes
+            number = len(self.program.tensors)
             tensor = Tensor(
-                len(self.program.tensors), name, value, location, operation, kind,
-                kind.address, size or 0, role, step, step, operation.name in IN_PLACE_OPS, operands,
-                role == "weight" and self.module.chip.separate_weights,
+                number, name, value, location, operation, kind,
+                kind.address, kind.address + (size or 0), size or 0, role, step, step,
+                writer=number, may_alias=operation.name in IN_PLACE_OPS, operands=operands,
+                in_weight_memory=role == "weight" and self.chip.separate_weights,
             )  # fmt: skip
             if size is None:
                 self.program.unsized.append(tensor)
@@ -244,31 +241,18 @@ class _Tracer:
             results.append(tensor)
         return results
 
-    def _name(self, operation: Operation, location: str) -> str:
-        """The compiler's files of 2022 have no locations, and name an op in an attribute."""
-        return (
-            self.locations.name(location)
-            if location
-            else stored_name(operation.attributes.string("name") or "")
-        )
-
     def _look_up(self, name: str, scope: Scope, user: Operation) -> Tensor | None:
         # `%5` and `%5#0` are the same value.
         if name not in scope:
             other = name.removesuffix("#0") if "#" in name else f"{name}#0"
             if other not in scope:
-                position = self.scanner.source.find(name, user.position)
+                position = self.source.content.find(name, user.position)
                 problem = (
                     "is not made before this subnet runs" if user.name == CALL else "is used but not defined"
                 )
-                self.scanner.fail(f"{one_line(name, 40)} {problem}", position)
+                self.source.fail(f"{one_line(name, 40)} {problem}", position)
             name = other
         return scope[name]
-
-    def _count_visit(self, operation: Operation) -> None:
-        self.visited += 1
-        if self.visited > _SMALL_PROGRAM and self.visited > 2 * self.module.source.operation_count:
-            self.scanner.fail("the functions call each other over and over", operation.position)
 
 
 def _yielding_ops(operation: Operation) -> Iterator[str]:
@@ -284,12 +268,6 @@ def _yielding_ops(operation: Operation) -> Iterator[str]:
                 makers.update(dict.fromkeys(inner.results, next(_yielding_ops(inner), inner.name)))
 
 
-def _role(op: str) -> Role:
-    if op in _SCRATCH:
-        return "scratch"
-    return "input" if op == "top.Input" else "weight" if op == "top.Weight" else "activation"
-
-
 def _launch_ranks(functions: Mapping[str, Operation]) -> dict[str, int]:
     """By function name. The runtime follows `next_index`, not the calls in `@main`.
 
@@ -298,7 +276,7 @@ def _launch_ranks(functions: Mapping[str, Operation]) -> dict[str, int]:
     by_id = {function.attributes.integer("id"): name for name, function in functions.items()}
     sorter = TopologicalSorter[str]()
     for name, function in functions.items():
-        for following in function.attributes.integers("next_index"):
+        for following in integers(function.attributes.raw("next_index")):
             if following in by_id:
                 sorter.add(by_id[following], name)
     try:

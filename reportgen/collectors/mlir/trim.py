@@ -1,32 +1,28 @@
-"""Cuts an analysis down to facts of bounded size. Detail goes to faults, then the peak, then the largest."""
+"""Cuts an net down to facts of bounded size. Detail goes to faults, then the peak, then the largest."""
 
+import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from itertools import accumulate, groupby, pairwise
+from functools import partial
+from itertools import accumulate, chain, groupby, pairwise
 
 from msgspec.structs import replace
 
 from reportgen.collectors.mlir import facts
-from reportgen.collectors.mlir.analysis import Analysis
-from reportgen.collectors.mlir.locations import alias_of
+from reportgen.collectors.mlir.allocators import Block
+from reportgen.collectors.mlir.attributes import alias_of
+from reportgen.collectors.mlir.faults import by_victim
 from reportgen.collectors.mlir.nets import Net
-from reportgen.collectors.mlir.occupancy import Box
-from reportgen.collectors.mlir.overlaps import by_victim
 from reportgen.collectors.mlir.program import Tensor
-from reportgen.collectors.mlir.regions import (
-    Region,
-    Shares,
-    io_shares,
-    peak_shares,
-    shares_at,
-)
+from reportgen.collectors.mlir.regions import Region, shares_of
+from reportgen.collectors.mlir.replay import Replayed
 from reportgen.core.text import one_line
 from reportgen.core.thinning import extremes
 
 _GRID_COLUMNS, _GRID_ROWS = 48, 24
 _MOST_SPANS = 16
-_LARGEST_AT_A_TIE = 2
+_LARGEST_AT_A_TIE, _NAMED_AT_ALL_TIES = 2, 3
 _MOST_PLACED = 200_000
 
 
@@ -51,128 +47,128 @@ class Room:
 
 
 def totals(net: Net) -> facts.ModuleFacts:
-    analysis, module = net.analysis, net.analysis.module
+    module = net.module
     modes = [function.attributes.raw("mode") for function in module.functions.values()]
     return facts.ModuleFacts(
-        file=analysis.file,
+        file=net.file,
         name=net.name,
         chip=module.word("chip"),
         mode=module.word("mode"),
-        address_mode=module.word("addr_mode"),
+        address_mode=module.address_mode,
         cores=module.number("cores"),
-        steps=len(analysis.program.steps),
+        steps=len(net.program.steps),
         subnets=max(len(module.functions) - 1, 1),
         dynamic=any("DYNAMIC" in mode for mode in modes),
         alignment_bytes=module.chip.alignment_bytes,
         local_bytes=module.chip.local_bytes,
-        declared_bytes=analysis.declared_bytes,
+        declared_bytes=net.declared_bytes,
         weight_bytes=module.number("coeff_size"),
-        overlaps=analysis.faults.overlap_count,
-        outside=len(analysis.faults.outside),
-        allocation=analysis.allocation,
-        group_count=len(analysis.groups),
-        weighted_layers=len(analysis.layer_weights),
+        overlaps=net.faults.overlap_count,
+        outside=len(net.faults.outside),
+        allocation=net.allocation,
+        group_count=len(net.groups),
+        weighted_layers=len(net.layer_weights),
         io_bytes=module.number("io_size") or 0,
-        l2_bytes=analysis.l2_bytes,
-        harmless_overlaps=analysis.faults.overlap_count - analysis.faults.harmful.count,
-        misplaced_views=len(analysis.faults.misplaced_views),
-        alike=tuple(each.name for each in net.alike),
+        l2_bytes=net.l2_bytes,
+        harmless_overlaps=net.faults.overlap_count - net.faults.harmful_count,
+        misplaced_views=len(net.faults.misplaced_views),
+        alike=net.alike,
         shares_weights=net.shares_weights,
+        unknown_sizes=len(net.program.unsized) + len(net.program.unplaced),
     )
 
 
 def in_detail(net: Net, room: Room) -> facts.ModuleFacts:
-    analysis = net.analysis
-    moving = [tensor for region in analysis.regions[:-1] for tensor in region.tensors]
+    moving = [tensor for region in net.regions[:-1] for tensor in region.tensors]
     by_size = sorted(moving, key=lambda tensor: -tensor.size_bytes)
-    by_life = sorted(by_size, key=lambda tensor: tensor.first_step - tensor.last_step)
+    by_life = sorted(by_size, key=lambda t: sum([span.first_step - span.last_step - 1 for span in t.live]))
     largest, longest = by_size[: room.ranked_rows], by_life[: room.ranked_rows]
-    peak = _peak_facts(analysis, room.peak_rows)
-    shares = {region: _region_shares(region)[: room.peak_rows] for region in analysis.regions}
-    found = analysis.faults
-    clashes = [first for first, *_ in by_victim(found.harmful.pairs or found.harmless)][: room.tensors // 8]
-    faults = _faults(analysis)
+    peak = _peak_facts(net, room.peak_rows)
+    found, few = net.faults, room.tensors // 8
+    clashes = [first for first, *_ in by_victim(found.harmful or found.harmless)][:few]
+    faults = _faults(net)
+    shares = {
+        each: each.shares[: room.peak_rows]
+        for each in net.regions
+        if each.kind == "l2" or each.is_declared_io
+    }
+    at_peak = [*(share.tensor for share in peak.shares), *peak.common] if peak else []
     listed = {
         *(tensor for clash in clashes for tensor in (clash.victim, clash.writer)),
-        *(tensor for tensor, _ in found.outside[: room.tensors // 8]),
-        *found.misplaced_views[: room.tensors // 8],
-        *list(faults)[: room.tensors // 8],
-        *(pair.output for pair in analysis.same_address[:1]),
-        *(analysis.program.tensors[each] for each in _tensors_named(peak)),
+        *(tensor for tensor, _ in found.outside[:few]),
+        *list(found.misplaced_views)[:few],
+        *list(faults)[:few],
+        *(pair.output for pair in net.same_address[:1]),
+        *(net.program.tensors[each] for each in at_peak),
+        *(net.program.tensors[each] for tie in (peak.ties if peak else ()) for each in tie.largest),
         *(tensor for each in shares.values() for tensor, _ in each),
         *largest,
         *longest,
     }
     ends = [tensor for tensor in by_size if tensor.role in ("input", "output")][: room.tensors // 4]
-    near_peak = sorted(by_size, key=lambda t: analysis.steps_from_peak(t.first_step, t.last_step))
+    near_peak = sorted(by_size, key=partial(_steps_from, net.activations.peak_steps[0]))
     characters = 0
-    for tensor in dict.fromkeys([*ends, *near_peak[: room.tensors // 2], *by_size]):
-        characters += len(tensor.name) + len(analysis.family_name(tensor))
+    for tensor in dict.fromkeys(chain(ends, near_peak[: room.tensors // 2], by_size[: room.tensors])):
+        characters += len(tensor.name) + len(tensor.family_name)
         if len(listed) >= room.tensors or characters > room.name_characters:
             break
         listed.add(tensor)
-    listed.update(sorted(analysis.regions[-1].tensors, key=lambda tensor: -tensor.size_bytes)[: room.weights])
+    listed.update(sorted(net.weights.tensors, key=lambda tensor: -tensor.size_bytes)[: room.weights])
     regions = (
         replace(
-            _region(analysis, region, listed, faults, room),
+            _region(net, region, listed, faults, room),
             clashes=tuple(
                 facts.Clash(victim.index, writer.index, step)
                 for victim, writer, step in clashes
-                if analysis.region_number[writer] == number
+                if net.region_number[writer] == number
             ),
-            shares=tuple(facts.PeakShare(tensor.index, own, None) for tensor, own in shares[region]),
+            shares=tuple(facts.PeakShare(tensor.index, own, None) for tensor, own in shares.get(region, ())),
         )
-        for number, region in enumerate(analysis.regions)
+        for number, region in enumerate(net.regions)
     )
+    why = "too many tensors are live together" if net.allocation else "the size of a tensor is unknown"
     return replace(
         totals(net),
         regions=tuple(regions),
-        timeline=_timeline(analysis.activations, room.timeline_points),
+        timeline=_timeline(net.activations, room.timeline_points),
         peak=peak,
         largest=tuple(tensor.index for tensor in largest),
         longest_lived=tuple(tensor.index for tensor in longest),
-        replay=_replay_facts(analysis, room.block_pieces),
-        not_replayed=_why_not_replayed(analysis),
-        weights=tuple(analysis.layer_weights[: room.layer_rows]),
-        groups=_groups(analysis, room),
+        replay=net.replayed and _replay_facts(net, net.replayed, room.block_pieces),
+        not_replayed="" if net.replayed else why,
+        weights=tuple(net.layer_weights[: room.layer_rows]),
+        groups=_groups(net, room),
     )
 
 
-def _faults(analysis: Analysis) -> dict[Tensor, facts.Fault]:
+def _faults(net: Net) -> dict[Tensor, facts.Fault]:
     faults: dict[Tensor, facts.Fault] = {}
-    for victim, writer, _ in analysis.faults.harmful.pairs:
+    for victim, writer, _ in net.faults.harmful:
         faults.setdefault(victim, "overwritten")
         faults.setdefault(writer, "overwrites")
-    for tensor, _ in analysis.faults.outside:
+    for tensor, _ in net.faults.outside:
         faults.setdefault(tensor, "outside")
-    return faults | dict.fromkeys(analysis.faults.misplaced_views, "misplaced")
+    return faults | dict.fromkeys(net.faults.misplaced_views, "misplaced")
 
 
-def _region_shares(region: Region) -> Shares:
-    if region.kind == "l2":
-        return peak_shares(region)
-    return io_shares(region) if region.is_declared_io else []
+def _steps_from(step: int, life: Tensor | Block) -> int:
+    return life.first_step - step if step < life.first_step else max(step - life.last_step, 0)
 
 
 def _region(
-    analysis: Analysis, region: Region, listed: set[Tensor], faults: Mapping[Tensor, facts.Fault], room: Room
+    net: Net, region: Region, listed: set[Tensor], faults: Mapping[Tensor, facts.Fault], room: Room
 ) -> facts.RegionFacts:
-    rest = [
-        Box(*_steps_shown(tensor), tensor.address - region.start, tensor.end - region.start)
-        for tensor in region.tensors
-        if tensor not in listed and tensor.size_bytes
-    ]
     return facts.RegionFacts(
         kind=region.kind,
         name=region.name,
         start=region.start,
         declared_bytes=region.declared_bytes,
         used_bytes=region.used_bytes,
-        peak_live_bytes=region.over_time.peak_bytes,
-        peak_step=region.over_time.peak_step,
+        peak_live_bytes=region.peak_bytes,
+        peak_step=region.peak_steps[0],
         tensor_count=len(region.tensors),
-        tensors=tuple(_tensor(analysis, t, faults.get(t)) for t in region.tensors if t in listed),
-        rest=_patches(rest, region.steps),
+        tensors=tuple(_tensor(net, t, faults.get(t)) for t in region.tensors if t in listed),
+        rest=_patches([t for t in region.tensors if t not in listed and t.size_bytes], region),
         timeline=_timeline(region, room.timeline_points) if region.kind == "l2" else None,
     )
 
@@ -183,8 +179,8 @@ def _steps_shown(tensor: Tensor) -> tuple[int, int]:
     return tensor.first_step, tensor.last_step
 
 
-def _tensor(analysis: Analysis, tensor: Tensor, fault: facts.Fault | None) -> facts.TensorFacts:
-    steps, families = analysis.program.steps, analysis.families
+def _tensor(net: Net, tensor: Tensor, fault: facts.Fault | None) -> facts.TensorFacts:
+    steps = net.program.steps
     first_step, last_step = _steps_shown(tensor)
     return facts.TensorFacts(
         id=tensor.index,
@@ -197,16 +193,18 @@ def _tensor(analysis: Analysis, tensor: Tensor, fault: facts.Fault | None) -> fa
         shape=tensor.type.shape_text,
         dtype=tensor.type.dtype,
         address=tensor.address,
-        size_bytes=None if tensor.type.size_bytes() is None else tensor.size_bytes,
+        size_bytes=None if tensor.type.size_bytes is None else tensor.size_bytes,
         first_step=first_step,
         last_step=last_step,
         role=tensor.role,
-        family=families.family[tensor.index] if families.shared(tensor) else None,
+        family=tensor.family,
         operands=tuple(operand.index for operand in tensor.operands[:64]),
-        readers=tuple(one_line(steps[step].name or f"step {step}", 80) for step in tensor.read_at[:3]),
+        readers=tuple(
+            one_line(steps[step].operation.layer or f"step {step}", 80) for step in tensor.read_at[:3]
+        ),
         reader_count=len(tensor.read_at),
         fault=fault,
-        family_name=analysis.family_name(tensor),
+        family_name=tensor.family_name,
         gaps=tuple(
             (before.last_step + 1, after.first_step - 1)
             for before, after in pairwise(tensor.live[:_MOST_SPANS])
@@ -215,29 +213,26 @@ def _tensor(analysis: Analysis, tensor: Tensor, fault: facts.Fault | None) -> fa
     )
 
 
-def _patches(rest: Sequence[Box], steps: int) -> tuple[facts.Patch, ...]:
-    """The cells of a coarse grid that the boxes touch, joined where they can be."""
+def _patches(rest: Sequence[Tensor], region: Region) -> tuple[facts.Patch, ...]:
+    """The cells of a coarse grid that these tensors touch, joined where they can be."""
     if not rest:
         return ()
-    bottom = min(box.start for box in rest)
-    width, height = -(-steps // _GRID_COLUMNS), -(-(max(box.end for box in rest) - bottom) // _GRID_ROWS)
-    rows = [0] * _GRID_ROWS
-    for box in rest:
-        columns = (2 << box.last_step // width) - (1 << box.first_step // width)
-        for row in range((box.start - bottom) // height, (box.end - 1 - bottom) // height + 1):
+    bottom, top = min(tensor.address for tensor in rest), max(tensor.end for tensor in rest)
+    width, height = -(-region.steps // _GRID_COLUMNS), -(-(top - bottom) // _GRID_ROWS)
+    rows = [0] * _GRID_ROWS  # A bit for each column.
+    for tensor in rest:
+        first_step, last_step = _steps_shown(tensor)
+        columns = (2 << last_step // width) - (1 << first_step // width)
+        for row in range((tensor.address - bottom) // height, (tensor.end - 1 - bottom) // height + 1):
             rows[row] |= columns
-    patches = []
-    for columns, alike in groupby(range(_GRID_ROWS), key=rows.__getitem__):
-        band = list(alike)
-        for touched, run in groupby(
-            range(_GRID_COLUMNS), key=[columns >> n & 1 for n in range(_GRID_COLUMNS)].__getitem__
-        ):
-            if touched:
-                first, *later = run
-                last_step = min((first + len(later) + 1) * width, steps) - 1
-                patches.append(
-                    facts.Patch(first * width, last_step, bottom + band[0] * height, len(band) * height)
-                )
+    patches, offset = [], bottom - region.start
+    for columns, alike in groupby(rows):
+        size = len(list(alike)) * height
+        for run in re.finditer("1+", f"{columns:b}"[::-1]):
+            patches.append(
+                facts.Patch(run.start() * width, min(run.end() * width, region.steps) - 1, offset, size)
+            )
+        offset += size
     return tuple(patches)
 
 
@@ -247,56 +242,47 @@ def _timeline(region: Region, points: int) -> facts.Timeline:
     return facts.Timeline(steps, tuple(live[step] for step in steps), tuple(highest[step] for step in steps))
 
 
-def _groups(analysis: Analysis, room: Room) -> tuple[facts.GroupFacts, ...]:
+def _groups(net: Net, room: Room) -> tuple[facts.GroupFacts, ...]:
     """Those that move the most bytes, in the order in which they run."""
-    busiest = sorted(
-        analysis.groups, key=lambda pair: -(pair[0].loaded_bytes or 0) - (pair[0].stored_bytes or 0)
-    )
+    busiest = sorted(net.groups, key=lambda group: -(group.loaded_bytes or 0) - (group.stored_bytes or 0))
     groups, buffers_left = [], room.local_buffers
-    for rank, (summary, group) in enumerate(busiest[: room.group_rows]):
-        buffers = group.buffers() if rank < room.group_charts else ()
-        if len(buffers) > buffers_left:
-            buffers = ()
-        buffers_left -= len(buffers)
-        groups.append(replace(summary, buffers=buffers))
+    for rank, group in enumerate(busiest[: room.group_rows]):
+        groups.append(group.facts(buffers_left if rank < room.group_charts else 0))
+        buffers_left -= len(groups[-1].buffers)
     return tuple(sorted(groups, key=lambda group: (group.step, group.line)))
 
 
-def _peak_facts(analysis: Analysis, most_rows: int) -> facts.Peak | None:
-    if not analysis.peak_shares:
+def _peak_facts(net: Net, most_rows: int) -> facts.Peak | None:
+    region = net.activations
+    if not region.shares:
         return None
-    peak = max(analysis.live_bytes)
-    tied = [step for step, size in enumerate(analysis.live_bytes) if size == peak]
-    ties = tuple(_tied_step(analysis, step) for step in tied[:most_rows])
+    tied, ties = region.peak_steps, []
+    for number, shares in zip(tied, region.shares_at(tied[:most_rows]), strict=False):
+        operation = net.program.steps[number].operation
+        largest = tuple(tensor.index for tensor, own in shares[:_LARGEST_AT_A_TIE] if own)
+        ties.append(
+            facts.TiedStep(number, operation.layer, one_line(operation.name, 60), operation.line, largest)
+        )
     first = ties[0]
+    tied_steps = {tensor: sum(map(len, tensor.live_among(tied))) for tensor, _ in region.shares}
+    always = shares_of(tensor for tensor, steps in tied_steps.items() if steps == len(tied) > 1)
+    common = [tensor.index for tensor, own in always if own]
     return facts.Peak(
         step=first.step,
         layer=first.layer,
         op=first.op,
         line=first.line,
-        tensor_count=len(analysis.peak_shares),
+        tensor_count=len(region.shares),
         shares=tuple(
-            facts.PeakShare(tensor.index, own, _next_read(tensor, first.step), _steps_live(tensor, tied))
-            for tensor, own in analysis.peak_shares[:most_rows]
+            facts.PeakShare(tensor.index, own, _next_read(tensor, first.step), tied_steps[tensor])
+            for tensor, own in region.shares[:most_rows]
         ),
         tie_count=len(tied),
-        ties=ties,
-        next_bytes=max((size for size in analysis.live_bytes if size < peak), default=None),
-    )
-
-
-def _tensors_named(peak: facts.Peak | None) -> Iterator[int]:
-    if peak:
-        yield from (share.tensor for share in peak.shares)
-        yield from (tensor for tie in peak.ties for tensor in tie.largest)
-
-
-def _tied_step(analysis: Analysis, number: int) -> facts.TiedStep:
-    step = analysis.program.steps[number]
-    largest = shares_at(analysis.activations, number)[:_LARGEST_AT_A_TIE]
-    op = one_line(step.operation.name, 60)
-    return facts.TiedStep(
-        number, step.name, op, step.operation.line, tuple(t.index for t, own in largest if own)
+        ties=tuple(ties),
+        next_bytes=max(set(region.over_time.live_bytes) - {region.peak_bytes}, default=None),
+        common=tuple(common[:_NAMED_AT_ALL_TIES]),
+        common_count=len(common),
+        common_bytes=sum(own for _, own in always),
     )
 
 
@@ -304,45 +290,28 @@ def _next_read(tensor: Tensor, step: int) -> int | None:
     return next(iter(tensor.read_at[bisect_left(tensor.read_at, step) :]), None)
 
 
-def _steps_live(tensor: Tensor, steps: Sequence[int]) -> int:
-    return sum(
-        bisect_right(steps, span.last_step) - bisect_left(steps, span.first_step) for span in tensor.live
-    )
-
-
-def _why_not_replayed(analysis: Analysis) -> str:
-    if analysis.replayed:
-        return ""
-    return "too many tensors are live together" if analysis.allocation else "the size of a tensor is unknown"
-
-
-def _replay_facts(analysis: Analysis, most_pieces: int) -> facts.Replay | None:
-    replayed = analysis.replayed
-    if not replayed:
-        return None
-    blocks, members = replayed.blocks, replayed.members
+def _replay_facts(net: Net, replayed: Replayed, most_pieces: int) -> facts.Replay:
+    blocks, peak = replayed.blocks, net.activations.peak_steps[0]
     sized = [index for index, block in enumerate(blocks) if block.size_bytes]
-    away = [analysis.steps_from_peak(block.first_step, block.last_step) for block in blocks]
-    nearest = sorted(sized, key=lambda index: (away[index], -blocks[index].size_bytes))
-    piece_counts = list(accumulate(len(replayed.outlines[index]) for index in nearest))
+    nearest = sorted(sized, key=lambda index: (_steps_from(peak, blocks[index]), -blocks[index].size_bytes))
+    piece_counts = list(accumulate(len(blocks[index].outline) for index in nearest[:most_pieces]))
     count = max(bisect_right(piece_counts, most_pieces), 1)
     shown, window = sorted(nearest[:count], reverse=True), None
     if count < len(nearest):
-        peak, reach = analysis.peak_step, max(away[nearest[count]] - 1, 0)
-        window = max(peak - reach, 0), min(peak + reach, len(analysis.live_bytes) - 1)
+        reach = max(_steps_from(peak, blocks[nearest[count]]) - 1, 0)
+        window = max(peak - reach, 0), min(peak + reach, net.activations.steps - 1)
     real = replayed.offsets["real"]
     layouts = [
         facts.Layout(
             strategy,
-            analysis.needed_bytes if strategy == "real" else replayed.size_bytes[strategy],
+            net.needed_bytes if strategy == "real" else replayed.size_bytes[strategy],
             tuple(offsets[index] for index in shown),
             same_as_real=all(offsets[index] == real[index] for index in sized),
         )
         for strategy, offsets in replayed.offsets.items()
     ]
-    moved = replayed.moved
     placement = None
-    if analysis.saving_bytes and len(moved) <= _MOST_PLACED:
+    if net.saving_bytes and len(moved := replayed.moved) <= _MOST_PLACED:
         placement = facts.Placement(
             replayed.size_bytes["search"],
             lines=tuple(tensor.producer.line for tensor in moved),
@@ -350,29 +319,25 @@ def _replay_facts(analysis: Analysis, most_pieces: int) -> facts.Replay | None:
             addresses=tuple(tensor.address for tensor in moved),
         )
     return facts.Replay(
-        reproduced=replayed.compiler_bytes == analysis.declared_bytes,
+        reproduced=replayed.compiler_bytes == net.declared_bytes,
         block_count=len(sized),
-        blocks=tuple(
-            facts.BlockFacts(
-                analysis.family_name(members[index][0]) or members[index][0].name,
-                blocks[index].first_step,
-                blocks[index].last_step,
-                blocks[index].size_bytes,
-                len(members[index]),
-                _pieces(replayed.outlines[index]),
-            )
-            for index in shown
-        ),
+        blocks=tuple(_block(blocks[index]) for index in shown),
         layouts=tuple(layouts),
-        seed=replayed.seed,
+        seed=net.options.seed,
         orders_tried=replayed.orders_tried,
-        saving_bytes=analysis.saving_bytes,
-        doubt=analysis.doubt,
+        saving_bytes=net.saving_bytes,
+        doubt=net.doubt,
         placement=placement,
         window=window,
     )
 
 
-def _pieces(outline: Sequence[Box]) -> tuple[facts.Patch, ...]:
-    patches = (facts.Patch(first, last, start, end - start) for first, last, start, end in outline)
-    return tuple(patches) if len(outline) > 1 else ()
+def _block(block: Block) -> facts.BlockFacts:
+    pieces = [
+        facts.Patch(box.first_step, box.last_step, box.start, box.end - box.start) for box in block.outline
+    ]
+    name = block.tensors[0].family_name or block.tensors[0].name
+    parts = tuple(pieces) if len(pieces) > 1 else ()
+    return facts.BlockFacts(
+        name, block.first_step, block.last_step, block.size_bytes, len(block.tensors), parts
+    )

@@ -18,4 +18,22 @@ def _with_steps(facts: dict[str, Any]) -> dict[str, Any]:
     return facts
 
 
-UPGRADES: tuple[Upgrade, ...] = (_with_steps,)
+def _with_totals(facts: dict[str, Any]) -> dict[str, Any]:
+    """What is live at all ties was added up from the listed tensors. Reports of 2837584 had no total for the device."""
+    for module in facts["modules"]:
+        if peak := module.get("peak"):
+            always = (share for share in peak["shares"] if share.get("tied_steps") == peak["tie_count"])
+            own = {share["tensor"]: share["own_bytes"] for share in always if share["own_bytes"]}
+            peak |= {"common": list(own)[:3], "common_count": len(own), "common_bytes": sum(own.values())}
+    if not facts.get("device"):
+        largest = max(facts["modules"], key=lambda module: module["declared_bytes"])
+        facts["device"] = {
+            **{"activation_bytes": largest["declared_bytes"], "largest_net": largest["name"]},
+            # Without the weights, no total is shown.
+            **{"weight_bytes": None, "weights_from": "declared", "instruction_bytes": None},
+            **{"io_bytes": 0, "private_bytes": 0, "devices": 1, "is_llm": False},
+        }
+    return facts
+
+
+UPGRADES: tuple[Upgrade, ...] = (_with_steps, _with_totals)

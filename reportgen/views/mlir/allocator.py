@@ -79,7 +79,7 @@ def lead(module: ModuleFacts) -> str:
 
 def split(module: ModuleFacts) -> Chart | None:
     allocation = module.allocation
-    if not allocation or not allocation.allocated_bytes:
+    if not allocation or not (allocation.allocated_bytes or module.declared_bytes):
         return None
     unused = max(module.declared_bytes - allocation.allocated_bytes, 0)
     parts = [allocation.peak_live_bytes, allocation.alignment_bytes, allocation.fragmentation_bytes, unused]
@@ -182,10 +182,8 @@ def placement(module: ModuleFacts, keys: Keys) -> Table | None:
     if not found:
         return None
     listed = {(tensor.line, tensor.value): tensor for tensor in module.regions[0].tensors}
-    moves = [
-        _Move(line, value, address, listed.get((line, value)))
-        for line, value, address in zip(found.lines, found.values, found.addresses, strict=True)
-    ]
+    rows = zip(found.lines[:_PLACEMENT_ROWS], found.values, found.addresses, strict=False)
+    moves = [_Move(line, value, address, listed.get((line, value))) for line, value, address in rows]
     columns: list[Column[_Move]] = [
         Column("Tensor", field=lambda move: name(move.tensor) if move.tensor else None, layer=True),
         Column("Value", field="value", code=True),
@@ -193,4 +191,4 @@ def placement(module: ModuleFacts, keys: Keys) -> Table | None:
         Column("Address", "index", field="tensor.address"),
         Column("New address", "index", field="address"),
     ]
-    return Table(columns, moves[:_PLACEMENT_ROWS], len(moves))
+    return Table(columns, moves, len(found.lines))

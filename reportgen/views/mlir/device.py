@@ -14,9 +14,7 @@ from reportgen.views.kit import Column, Page, Quantity, Table, Text
 _LAYER_NUMBER = re.compile("[0-9]+")
 
 
-def total(device: DeviceMemory | None) -> str:
-    if not device:
-        return ""
+def total(device: DeviceMemory) -> str:
     if device.total_bytes is None:
         why = "Nets are missing, and no `model.log` says which weights are shared."
         return (
@@ -37,9 +35,7 @@ def total(device: DeviceMemory | None) -> str:
     return f"{who} {bound}{human(device.total_bytes, 'bytes')}: {and_more(parts, 3)}."
 
 
-def how_counted(device: DeviceMemory | None) -> str:
-    if not device:
-        return "Weights and faults are summed. Other metrics are the largest."
+def how_counted(device: DeviceMemory) -> str:
     weights = {
         "log": "The size of the weights is from `model.log`, which counts shared weights once.",
         "upper_bound": "The weights are an upper bound, as there is no usable `model.log`: those of a net and its "
@@ -56,8 +52,8 @@ def how_counted(device: DeviceMemory | None) -> str:
     return " ".join(filter(None, sentences))
 
 
-def parts(device: DeviceMemory | None) -> Chart | None:
-    if not device or not device.total_bytes:
+def parts(device: DeviceMemory) -> Chart | None:
+    if not device.total_bytes:
         return None
     kinds = [
         Kind("weights, at most" if device.weights_from == "upper_bound" else "weights", palette.SKY),

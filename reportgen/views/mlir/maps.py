@@ -1,6 +1,6 @@
 """Memory over time, and the address map of each region."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -13,18 +13,18 @@ from reportgen.collectors.mlir.facts import (
     ModuleFacts,
     RegionFacts,
     TensorFacts,
-    Timeline,
     clash_name,
 )
-from reportgen.core.text import and_more, one_line
+from reportgen.core.text import and_more, code, one_line
 from reportgen.core.units import counted, exact, human
 from reportgen.model import Curve
 from reportgen.renderers import palette
 from reportgen.renderers.axes import Axis, Mark, Spot
+from reportgen.renderers.charts import Row, stacked_bars
 from reportgen.renderers.gantt import Bar, gantt
 from reportgen.renderers.plots import Point, Series, from_zero, plot
 from reportgen.renderers.svg import Chart, Kind
-from reportgen.views.mlir.tensors import Keys, label, op_of, way_back
+from reportgen.views.mlir.tensors import Keys, label, op_of, stretches, way_back
 
 _KINDS = {
     "rest": Kind("tensors not listed", palette.GREY),
@@ -43,6 +43,7 @@ _KINDS = {
 _KIND = {name: index for index, name in enumerate(_KINDS)}
 # A capacity further off than this would flatten the picture.
 _MOST_HEAD_ROOM = 4
+_MOST_SIZE_BARS = 12
 
 
 class Map(NamedTuple):
@@ -52,31 +53,30 @@ class Map(NamedTuple):
     caption: str
 
 
+class RegionBlock(NamedTuple):
+    """The I/O region or L2. Each has a block of its own, as either can be larger than the activations."""
+
+    id: str
+    number: int
+    """Its place among the module's regions."""
+    title: str
+    lead: str
+    chart: Chart | None
+    table_title: str
+    is_larger: bool
+    """Than the activation region."""
+
+
 def timesteps(module: ModuleFacts) -> Axis:
     return Axis(0, module.steps, "index", "timestep")
 
 
-def over_time(module: ModuleFacts, capacity: int | None) -> Chart | None:
-    peak = module.peak
-    if not module.timeline or not peak:
+def over_time(module: ModuleFacts, region: RegionFacts, capacity: int | None = None) -> Chart | None:
+    timeline, peak_steps = region.timeline, [(region.peak_step, "")]
+    if region.kind == "activations" and module.peak:
+        timeline, peak_steps = module.timeline, [(tie.step, tie.layer) for tie in module.peak.ties]
+    if not timeline:
         return None
-    steps = [(tie.step, tie.layer) for tie in peak.ties]
-    return _over_time(module, module.regions[0], module.timeline, steps, capacity)
-
-
-def l2_over_time(module: ModuleFacts, region: RegionFacts) -> Chart | None:
-    if not region.timeline:
-        return None
-    return _over_time(module, region, region.timeline, [(region.peak_step, "")], None)
-
-
-def _over_time(
-    module: ModuleFacts,
-    region: RegionFacts,
-    timeline: Timeline,
-    peak_steps: Sequence[tuple[int, str]],
-    capacity: int | None,
-) -> Chart:
     steps = [*timeline.steps, module.steps]
     highest = [*timeline.highest_offsets, timeline.highest_offsets[-1]]
     live = [*timeline.live_bytes, timeline.live_bytes[-1]]
@@ -192,13 +192,7 @@ def _bars(tensor: TensorFacts, region: RegionFacts, keys: Keys) -> list[Bar]:
         lights=keys.lit_by(tensor),
         full=tensor.name if label(tensor) != tensor.name else "",
     )
-    return [structs.replace(whole, start=first, end=last + 1) for first, last in _stretches(tensor)]
-
-
-def _stretches(tensor: TensorFacts) -> list[tuple[int, int]]:
-    firsts = [tensor.first_step, *(last + 1 for _, last in tensor.gaps)]
-    lasts = [*(first - 1 for first, _ in tensor.gaps), tensor.last_step]
-    return list(zip(firsts, lasts, strict=True))
+    return [structs.replace(whole, start=first, end=last + 1) for first, last in stretches(tensor)]
 
 
 def _spot(clash: Clash, region: RegionFacts, keys: Keys) -> Spot:
@@ -212,7 +206,7 @@ def _spot(clash: Clash, region: RegionFacts, keys: Keys) -> Spot:
 def _tip(tensor: TensorFacts) -> str:
     size = tensor.size_bytes or 0
     role = f" ({_KINDS[tensor.role].label})" if tensor.role in ("input", "output", "scratch") else ""
-    steps = ", ".join(f"{first}–{last}" for first, last in _stretches(tensor))
+    steps = ", ".join(f"{first}–{last}" for first, last in stretches(tensor))
     lines = [
         f"{op_of(tensor)}{role}, {tensor.shape} {tensor.dtype}",
         f"{human(size, 'bytes')} ({exact(size, 'bytes')}) at {human(tensor.address, 'address')}",
@@ -226,3 +220,31 @@ def _tip(tensor: TensorFacts) -> str:
     if tensor.fault:
         lines.append(f"Fault: {_KINDS[tensor.fault].label}")
     return "\n".join([*lines, way_back(tensor.value, tensor.location, tensor.line)])
+
+
+def blocks(module: ModuleFacts, keys: Keys) -> list[RegionBlock]:
+    return [_block(module, number, keys) for number, region in enumerate(module.regions) if region.shares]
+
+
+def _block(module: ModuleFacts, number: int, keys: Keys) -> RegionBlock:
+    region = module.regions[number]
+    size = region.declared_bytes or region.used_bytes
+    largest = f"{code(label(keys.tensors[region.shares[0].tensor]))}, with {human(region.shares[0].own_bytes, 'bytes')}"
+    is_larger = size > module.declared_bytes
+    if region.kind == "l2":
+        lead = (
+            f"Activations use {human(size, 'bytes')} of the chip's own L2 memory. Its peak is "
+            f"{human(region.peak_live_bytes, 'bytes')} at step {region.peak_step}, where the largest is {largest}."
+        )
+        chart = over_time(module, region)
+        return RegionBlock("l2", number, "L2", lead, chart, "Live at the peak of L2", is_larger)
+    lead = f"Inputs and outputs have {human(size, 'bytes')} of their own. The largest is {largest}."
+    roles = ("input", "output")
+    rows = [
+        Row(label(tensor), [share.own_bytes * (tensor.role == role) for role in roles])
+        for share in region.shares
+        if share.own_bytes and (tensor := keys.tensors[share.tensor])
+    ]
+    kinds = [_KINDS[role] for role in roles]
+    sizes = stacked_bars(rows, kinds, "bytes", "The size of each input and output", most_rows=_MOST_SIZE_BARS)
+    return RegionBlock("io", number, "I/O region", lead, sizes, "Inputs and outputs", is_larger)

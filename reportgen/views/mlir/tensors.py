@@ -2,8 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
-from reportgen.collectors.mlir.facts import LayerWeights, ModuleFacts, PeakShare, TensorFacts
-from reportgen.views.kit import Column, Table, Text
+from reportgen.collectors.mlir.facts import LayerWeights, ModuleFacts, PeakShare, TensorFacts, TiedStep
+from reportgen.core.text import and_more, code
+from reportgen.core.units import counted, human
+from reportgen.views.kit import Cell, Column, Table, Text
+
+_MOST_NAMED_STEPS = 12
 
 
 class Keys:
@@ -45,6 +49,13 @@ def way_back(value: str, location: str, line: int) -> str:
     return ", ".join(filter(None, [value, location, f"line {line}"]))
 
 
+def stretches(tensor: TensorFacts) -> list[tuple[int, int]]:
+    """The first and last step of each stretch in which it is live."""
+    firsts = [tensor.first_step, *(last + 1 for _, last in tensor.gaps)]
+    lasts = [*(first - 1 for first, _ in tensor.gaps), tensor.last_step]
+    return list(zip(firsts, lasts, strict=True))
+
+
 def name(tensor: TensorFacts) -> Text:
     return Text(label(tensor), "error" if tensor.fault else "", layer=tensor.name, also=[tensor.name])
 
@@ -83,7 +94,9 @@ def ranked(ids: Sequence[int], keys: Keys) -> Table:
     columns: list[Column[TensorFacts]] = [
         Column("Size", "bytes", field="size_bytes", bar=True),
         Column("Born", "index", field="first_step", help="The timestep that makes it"),
-        Column("Steps live", "count", field=lambda each: each.last_step - each.first_step + 1, bar=True),
+        Column(
+            "Steps live", "count", field=lambda each: sum(b - a + 1 for a, b in stretches(each)), bar=True
+        ),
     ]
     return _table(ids, keys, columns)
 
@@ -102,3 +115,71 @@ def weights(module: ModuleFacts) -> Table:
         ),
     ]
     return Table(columns, module.weights, module.weighted_layers, empty="The module has no weights.")
+
+
+def peak_lead(module: ModuleFacts, keys: Keys) -> str:
+    peak = module.peak
+    if not peak:
+        return ""
+    if len(peak.ties) == 1:
+        return (
+            f"The peak is at step {peak.step}, the {peak.op} on line {peak.line}, with "
+            f"{counted(peak.tensor_count, 'tensor')} live."
+        )
+    shared = "No tensor is live at all of them."
+    if peak.common:
+        names = and_more(
+            [code(label(keys.tensors[each])) for each in peak.common], 3, total=peak.common_count
+        )
+        shared = f"Only {human(peak.common_bytes, 'bytes')} is live at all of them ({names})."
+    floor = f" The next highest step has {human(peak.next_bytes, 'bytes')}." if peak.next_bytes else ""
+    steps = and_more([str(tie.step) for tie in peak.ties], _MOST_NAMED_STEPS, total=peak.tie_count)
+    tied = f"{peak.tie_count:,} steps tie for the peak: {steps}."
+    return f"{tied} The peak falls only if each of them does. {shared}{floor}"
+
+
+def ties(module: ModuleFacts, keys: Keys) -> Table | None:
+    peak = module.peak
+    if not peak or len(peak.ties) == 1:
+        return None
+
+    def largest(tie: TiedStep) -> list[TensorFacts]:
+        return [keys.tensors[each] for each in tie.largest]
+
+    columns: list[Column[TiedStep]] = [
+        Column("Step", "index", field="step"),
+        Column("Layer", field="layer", layer=True),
+        Column("Op", field=lambda tie: tie.op.removeprefix("tpu.")),
+        Column("Line", "index", field="line"),
+        Column("Largest live tensors", field=lambda tie: ", ".join(map(label, largest(tie))), code=True),
+    ]
+    lights = [" ".join(map(keys.of, largest(tie))) for tie in peak.ties]
+    return Table(columns, peak.ties, peak.tie_count, lights=lights)
+
+
+def at_peak(module: ModuleFacts, keys: Keys) -> Table | None:
+    if not (peak := module.peak):
+        return None
+    shares = {share.tensor: share for share in peak.shares}
+    tied: Column[TensorFacts] = Column(
+        "Tied steps",
+        "count",
+        field=lambda each: shares[each.id].tied_steps,
+        help="At how many of them it is live",
+    )
+    why: Column[TensorFacts] = Column(
+        "Why it is live", field=lambda each: _why_live(each, shares[each.id], peak.step)
+    )
+    return share_table(peak.shares, keys, [tied, why] if len(peak.ties) > 1 else [why], peak.tensor_count)
+
+
+def _why_live(tensor: TensorFacts, share: PeakShare, step: int) -> Cell:
+    if not share.own_bytes:
+        return Text("shares another's bytes", "muted")
+    if share.next_read == step:
+        return "read here" if tensor.last_step == step else f"read here, kept until step {tensor.last_step}"
+    if tensor.first_step == step:
+        return "made here"
+    if tensor.role in ("input", "output"):
+        return f"model {tensor.role}"
+    return f"waits for step {tensor.last_step if share.next_read is None else share.next_read}"
