@@ -1,6 +1,6 @@
 """With a cache of keys and values, each pass of `generate()` computes only its new token."""
 
-from reportgen.collectors.kineto.diagnoses.no_kv_cache import uncached_passes
+from reportgen.collectors.kineto.diagnoses.repeated_work import uncached_passes
 from reportgen.collectors.kineto.replay.effect import Proposal
 from reportgen.collectors.kineto.replay.sequence import GAP_NS, Replayed
 

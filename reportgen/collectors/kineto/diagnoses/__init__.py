@@ -25,7 +25,8 @@ class Diagnosis(NamedTuple):
         return getattr(import_module(f"{__name__}.{self.module}"), "TABLES", ())
 
     def detect(self, evidence: "Evidence") -> "list[Symptom]":
-        return list(getattr(import_module(f"{__name__}.{self.module}"), self.name)(evidence))
+        find = getattr(import_module(f"{__name__}.{self.module}"), self.name)
+        return [symptom._replace(name=self.name) for symptom in find(evidence)]
 
 
 DIAGNOSES = (
@@ -46,9 +47,9 @@ DIAGNOSES = (
     Diagnosis("products", "float32_tensors", "Matmuls use TF32, on tensors that could be half as wide."),
     Diagnosis("channels_first", "channels_first",
         "Convolutions and batch norms are slowed by the layout of their images."),
-    Diagnosis("recomputation", "recomputation",
+    Diagnosis("repeated_work", "recomputation",
         "Checkpointing repeats the forward pass, although there is memory to spare."),
-    Diagnosis("no_kv_cache", "no_kv_cache",
+    Diagnosis("repeated_work", "no_kv_cache",
         "Warning. Each pass of `generate()` is one token longer than the one before."),
     Diagnosis("products", "slow_product",
         "A matmul or convolution is under a fifth of its roofline, or under a third with too few tiles or a bad "
@@ -69,7 +70,7 @@ DIAGNOSES = (
     Diagnosis("memory_growth", "memory_growth",
         "Warning. Memory rises in three of four steps, by 64 KiB or 1%. A note for a server."),
     Diagnosis("compiling", "graph_break", "Note. A compiled function is split into several graphs."),
-    Diagnosis("files", "unreadable",
+    Diagnosis("recording", "unreadable",
         "Error. One of several files could not be read, or is packed with zstd, xz or the like."),
     Diagnosis("recording", "no_work",
         "Error. A trace has no operator and no kernel, as when the work ran on another thread."),
@@ -93,13 +94,13 @@ DIAGNOSES = (
         "Note. Events of an unknown category count in no figure. A warning from 5%."),
     Diagnosis("recording", "repaired",
         "Warning. A trace was not valid JSON, as with unescaped Windows paths, and was repaired."),
-    Diagnosis("files", "duplicate_rank", "Error. A second trace of the same rank and steps was left out."),
-    Diagnosis("files", "joined",
+    Diagnosis("recording", "duplicate_rank", "Error. A second trace of the same rank and steps was left out."),
+    Diagnosis("recording", "joined",
         "Note. Several traces of one rank were added up. A warning if their names show no cycles."),
-    Diagnosis("files", "missing_ranks",
+    Diagnosis("recording", "missing_ranks",
         "Warning. The job has more ranks than traces. An error under `expect_ranks`."),
-    Diagnosis("files", "mixed_jobs", "Warning. The traces name different world sizes."),
-    Diagnosis("files", "not_in_trace",
+    Diagnosis("recording", "mixed_jobs", "Warning. The traces name different world sizes."),
+    Diagnosis("recording", "not_in_trace",
         "Warning. An option names a step, rank, range or kernel that the traces lack."),
-    Diagnosis("files", "left_out", "Note. A file is no rank of the job: a front end, or a merged copy."),
+    Diagnosis("recording", "left_out", "Note. A file is no rank of the job: a front end, or a merged copy."),
 )  # fmt: skip

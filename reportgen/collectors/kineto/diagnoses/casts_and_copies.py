@@ -22,31 +22,24 @@ _REMEDIES = {
 
 
 def casts_and_copies(evidence: Evidence) -> Iterator[Symptom]:
-    if places := evidence.places.get("casts_and_copies"):
+    if places := evidence.places:
         first, time = places[0], human(places[0].time_us, "us")
         remedies = [text for cause, text in _REMEDIES.items() if any(each.cause == cause for each in places)]
-        yield evidence.wasted(
-            "casts_and_copies",
-            "copies",
-            f"Casts and layout copies take {evidence.time_in(places)} and compute nothing. "
-            f"The largest, of {time}, is a {first.cause} in {code(first.op)}{where(first)}.",
-            " ".join(
-                [*remedies, "`torch.compile` merges those that are needed into the kernels beside them."]
-            ),
-            time,
-        )._replace(threshold=_LARGE_SHARE)
+        message = (
+            f"Casts and layout copies take {evidence.waste} and compute nothing. "
+            f"The largest, of {time}, is a {first.cause} in {code(first.op)}{where(first)}."
+        )
+        remedy = (
+            f"{' '.join(remedies)} `torch.compile` merges those that are needed into the kernels beside them."
+        )
+        yield evidence.wasted("copies", message, remedy, time)._replace(threshold=_LARGE_SHARE)
 
 
 def needless_copies(sequence: Sequence[Operation]) -> Iterator[Waste]:
     for each in sequence:
         if cause := _purpose(each):
-            yield Waste(
-                [each],
-                f"{cause} in {each.at.called}",
-                (traffic_of([each]), 0),
-                cause=cause,
-                op=each.at.called,
-            )
+            op = each.at.called
+            yield Waste([each], f"{cause} in {op}", (traffic_of([each]), 0), cause=cause, op=op)
 
 
 def _purpose(operation: Operation) -> str:

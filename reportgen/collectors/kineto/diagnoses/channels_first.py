@@ -15,12 +15,11 @@ _IS_CONVERSION = re.compile(r"nchwToNhwc|nhwcToNchw|batched_transpose").search
 
 
 def channels_first(evidence: Evidence) -> Iterator[Symptom]:
-    if places := evidence.places.get("channels_first"):
+    if places := evidence.places:
         first, time = places[0], human(places[0].time_us, "us")
         yield evidence.wasted(
-            "channels_first",
             "images",
-            f"Kernels that are slow on images with the channels first take {evidence.time_in(places)}. "
+            f"Kernels that are slow on images with the channels first take {evidence.waste}. "
             f"The most is lost in {code(first.what)}{where(first)}, which takes {time}.",
             "No convolution then has to convert its images.",
             time,

@@ -6,7 +6,7 @@ that it happened.
 
 from collections.abc import Iterator
 
-from reportgen.collectors.kineto.diagnoses.evidence import Evidence, Symptom, some
+from reportgen.collectors.kineto.diagnoses.evidence import Evidence, Symptom, numbered
 from reportgen.collectors.kineto.facts import CompileCause
 from reportgen.collectors.kineto.tables.compiling import COMPILATIONS, COMPILE_CAUSES, GRAPH_BREAKS
 from reportgen.core.text import code
@@ -43,7 +43,7 @@ def recompile(evidence: Evidence) -> Iterator[Symptom]:
     elif repeats:
         steps = sorted({each.step for each in repeats if each.step is not None})
         longest = max(repeats, key=lambda each: each.time_us)
-        when = f"in step{'s' * (len(steps) > 1)} {some(steps)}" if steps else "during the trace"
+        when = f"in {numbered('step', steps)}" if steps else "during the trace"
         time = human(longest.time_us, "us")
         cost = f"takes {time}" if len(repeats) == 1 else f"takes up to {time} each time"
         source = f", for the function that {code(longest.source, 120)} calls" if longest.source else ""
@@ -105,7 +105,7 @@ def graph_break(evidence: Evidence) -> Iterator[Symptom]:
         eager = f" {', '.join(map(code, first.eager))} runs outside the graph there." if first.eager else ""
         yield Symptom(
             _SUBJECT,
-            f"The compiled code has {figure}{' a step' if evidence.facts.step_count else ''}. Nothing fuses across "
+            f"The compiled code has {figure}{evidence.a_step}. Nothing fuses across "
             f"a break, and Python runs in between.{place}{eager}",
             f"{_RECORD_AGAIN} each one's line and reason, or run with `TORCH_LOGS=graph_breaks`.",
             evidence="break-table",

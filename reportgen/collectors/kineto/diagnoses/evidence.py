@@ -1,7 +1,6 @@
 """What a diagnosis is given and what it yields, and the phrases that diagnoses share."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from operator import add, attrgetter
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from reportgen.collectors.kineto.options import KinetoOptions
 from reportgen.collectors.kineto.read.arrays import Array, grouped, largest, sums, us
 from reportgen.collectors.kineto.tables.files import Merged
 from reportgen.collectors.kineto.tables.table import Table
-from reportgen.core.text import and_more, code, shorten
+from reportgen.core.text import and_more, code
 from reportgen.core.units import human
 from reportgen.model import Record, Severity
 
@@ -42,6 +41,14 @@ class Symptom(NamedTuple):
     severity: Severity | None = None
     """Only for a fault that is not judged by time."""
     completeness: bool = False
+    is_idle_time: bool = False
+    """The profiler, first calls and lost kernels make a device look idle too."""
+    name: str = ""
+    """Of its diagnosis, which fills it in."""
+
+    @property
+    def code(self) -> str:
+        return f"kineto.{self.name}"
 
 
 class Stake(Record, frozen=True):
@@ -52,18 +59,22 @@ class Stake(Record, frozen=True):
     calls: int
 
 
-@dataclass(frozen=True)
-class Evidence:
+class Evidence(NamedTuple):
     facts: KinetoFacts
     merged: Merged
     options: KinetoOptions
     step_us: float | None
     """Of the replay, if there is one."""
-    places: Mapping[str, tuple[Place, ...]]
-    """By diagnosis, where it found waste in the replayed steps."""
+    diagnosis: str
+    places: tuple[Place, ...]
+    """Where that diagnosis found waste in the replayed steps, the largest first."""
+
+    @property
+    def a_step(self) -> str:
+        return " a step" if self.facts.step_count else ""
 
     def share(self, total_us: float) -> float:
-        return total_us / (sum(self.facts.split.parts) or float("inf"))
+        return total_us / (self.facts.split.total_us or float("inf"))
 
     def cost(self, total_us: float) -> str:
         time, share = human(self.facts.per_step(total_us), "us"), human(100 * self.share(total_us), "percent")
@@ -71,7 +82,7 @@ class Evidence:
 
     def many(self, count: int, noun: str) -> str:
         each = human(self.facts.per_step(count))
-        return f"{each} {noun}{'' if each == '1' else 's'}{' a step' if self.facts.step_count else ''}"
+        return f"{each} {noun}{'' if each == '1' else 's'}{self.a_step}"
 
     def culprit(self, table: Table[Stake]) -> Stake:
         """The name with most at stake, and the time and the calls of all."""
@@ -87,22 +98,26 @@ class Evidence:
             subject, message, remedy, evidence, about or (subject,), self.cost(total_us), self.share(total_us)
         )
 
-    def time_in(self, places: Sequence[Place]) -> str:
-        return human(sum(each.time_us for each in places), "us") + (
-            " a step" if self.facts.step_count else ""
-        )
+    @property
+    def waste(self) -> str:
+        """The time of all `places`."""
+        return human(sum(each.time_us for each in self.places), "us") + self.a_step
 
-    def wasted(self, name: str, subject: str, message: str, remedy: str, figure: str = "") -> Symptom:
+    @property
+    def wasted_kernels(self) -> str:
+        return human(sum(each.kernels for each in self.places))
+
+    def wasted(self, subject: str, message: str, remedy: str, figure: str = "") -> Symptom:
         """Waste in the replayed steps. What its cure saves in the kernels themselves is at stake."""
-        places = self.places[name]
+        first = self.places[0]
         return Symptom(
             subject,
             message,
             remedy,
-            f"places-{name}",
-            about=tuple(filter(None, (places[0].what, places[0].module, places[0].source))),
-            figure=figure or self.time_in(places),
-            share=sum(each.saved_us for each in places) / (self.step_us or float("inf")),
+            f"places-{self.diagnosis}",
+            about=tuple(filter(None, (first.what, first.module, first.source))),
+            figure=figure or self.waste,
+            share=sum(each.saved_us for each in self.places) / (self.step_us or float("inf")),
             least_gain=_LEAST_ON_A_CPU if self.facts.device_kind == "cpu" else MENTIONED_SHARE,
         )
 
@@ -121,7 +136,7 @@ def stakes(name: str, find: Callable[[RankModel], tuple[Array, Array]]) -> Table
 
 
 def quoted(name: str) -> str:
-    return "Python outside any operator" if name == OUTSIDE_OPERATORS else code(shorten(name, 90))
+    return "Python outside any operator" if name == OUTSIDE_OPERATORS else code(name)
 
 
 def against(causes: Sequence[Excess], others: str) -> str:
@@ -133,7 +148,12 @@ def against(causes: Sequence[Excess], others: str) -> str:
 
 def where(place: Place) -> str:
     module = f" in {code(place.module)}" if place.module else ""
-    return module + (f" at {code(shorten(place.source.rpartition('/')[2], 80))}" if place.source else "")
+    return module + (f" at {code(place.source.rpartition('/')[2])}" if place.source else "")
+
+
+def numbered(noun: str, items: Sequence[object], total: int = 0) -> str:
+    """`step 3`, or `steps 3 and 7`."""
+    return f"{noun}{'s' * ((total or len(items)) > 1)} {some(items, total)}"
 
 
 def some(items: Sequence[object], total: int = 0) -> str:

@@ -45,15 +45,12 @@ class Stall(NamedTuple):
     during: Intervals
 
 
+_NO_STALL = Stall(NEVER.start, NEVER.start, NEVER)
+
+
 def input_stall(evidence: Evidence) -> Iterator[Symptom]:
     facts, worst = evidence.facts, evidence.culprit(LOADING)
-    who = (
-        "Computation"
-        if facts.device_kind == "cpu"
-        else "The GPU"
-        if facts.device_kind == "gpu"
-        else "The device"
-    )
+    who = {"cpu": "Computation", "gpu": "The GPU"}.get(facts.device_kind, "The device")
     mean = ", as the mean of the ranks" if facts.rank_count > 1 else ""
     listed = any(each.name == worst.name for each in facts.annotations)
     yield evidence.timed(
@@ -63,7 +60,7 @@ def input_stall(evidence: Evidence) -> Iterator[Symptom]:
         "Load ahead of the step: raise the DataLoader's `num_workers` and `prefetch_factor`, and decode "
         "in its workers.",
         *(("annotations",) if listed else ("step-split", "Idle", "Outside operators")),
-    )
+    )._replace(is_idle_time=True)
 
 
 @once
@@ -99,7 +96,7 @@ def launch_bound(evidence: Evidence) -> Iterator[Symptom]:
         "`torch.compile(mode='reduce-overhead')` makes CUDA graphs of the model alone. A larger batch also helps.",
         "idle-causes",
         "Waiting for the CPU",
-    )
+    )._replace(is_idle_time=True)
 
 
 @once
@@ -117,7 +114,7 @@ def launching(rank: RankModel) -> Stall:
         rows.append(order[bound & (np.bincount(stretch, bound)[stretch] >= SHORTEST_RUN)])
         idle.append(gap[rows[-1]])
     if not rows:
-        return Stall(NEVER.start, NEVER.start, NEVER)
+        return _NO_STALL
     found, before = np.concatenate(rows), np.concatenate(idle)
     operator = pick(run.trace.host.name, pick(run.host_called, run.work_host[found]))
     start, end = work.start[found] - before, work.start[found]
@@ -137,7 +134,7 @@ def host_sync(evidence: Evidence) -> Iterator[Symptom]:
             "Keep results on the GPU, and read them every few steps.",
             "syncs",
             *filter(None, (worst.call, worst.op, worst.source)),
-        )
+        )._replace(is_idle_time=True)
 
 
 @once
@@ -149,7 +146,7 @@ def _after_syncs(rank: RankModel) -> tuple[Array, Stall]:
     """
     run, calls = rank.run, rank.trace.calls
     if not rank.idle or not len(rows := blocking_calls(run)):
-        return NEVER.start, Stall(NEVER.start, NEVER.start, NEVER)
+        return NEVER.start, _NO_STALL
     end, blocked = calls.end[rows], calls.duration[rows]
     # torch follows a blocking copy with a synchronise. That returns at once, and takes over no idle time.
     after_copy = np.append(False, np.isin(rows[:-1], blocking_copies(run))) & (blocked < BACK_TO_BACK_NS)
@@ -201,7 +198,7 @@ def host_bound(evidence: Evidence) -> Iterator[Symptom]:
             "each launch more work with a larger batch.",
             "idle-during",
             worst.name,
-        )._replace(threshold=_HOST_BOUND_SHARE)
+        )._replace(threshold=_HOST_BOUND_SHARE, is_idle_time=True)
 
 
 def _idle_during(rank: RankModel, apart_from: Intervals = NEVER) -> Iterator[Share]:
@@ -226,13 +223,7 @@ SYNCS: Table[Sync] = Table(
     per_rank=200,
 )
 IDLE_DURING = Table(
-    "idle_during",
-    _idle_during,
-    key="name",
-    merge=summed("time_us"),
-    weight=attrgetter("time_us"),
-    stored=10,
-    per_rank=500,
+    "idle_during", _idle_during, "name", summed("time_us"), attrgetter("time_us"), stored=10, per_rank=500
 )
 UNEXPLAINED = replace(IDLE_DURING, name="unexplained waits", compute=_unexplained, per_rank=5000)
 TABLES = (LOADING, LAUNCHING, SYNCS, IDLE_DURING, UNEXPLAINED)

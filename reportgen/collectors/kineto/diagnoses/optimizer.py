@@ -7,31 +7,27 @@ from reportgen.collectors.kineto.diagnoses.evidence import Evidence, Symptom
 from reportgen.collectors.kineto.replay.effect import Waste
 from reportgen.collectors.kineto.replay.sequence import Replayed
 from reportgen.core.text import code
-from reportgen.core.units import human
 
 _FEWEST_CALLS = 24
 
 
 def per_tensor_optimizer(evidence: Evidence) -> Iterator[Symptom]:
-    if places := evidence.places.get("per_tensor_optimizer"):
-        name, kernels = places[0].what, human(sum(each.kernels for each in places))
-        message = (
-            f"{code(name)} updates one tensor at a time: {kernels} kernels take {evidence.time_in(places)}."
-        )
+    if evidence.places:
+        name = evidence.places[0].what
+        message = f"{code(name)} updates one tensor at a time: {evidence.wasted_kernels} kernels take {evidence.waste}."
         remedy = "It then updates all parameters in a few kernels."
         # Its launches count too, so the time in its kernels may be small.
-        yield evidence.wasted("per_tensor_optimizer", name, message, remedy)._replace(threshold=0)
+        yield evidence.wasted(name, message, remedy)._replace(threshold=0)
 
 
 def unfused_optimizer(evidence: Evidence) -> Iterator[Symptom]:
-    if places := evidence.places.get("unfused_optimizer"):
-        name = places[0].what
+    if evidence.places:
+        name = evidence.places[0].what
         message = (
-            f"{code(name)} takes {evidence.time_in(places)}, because each part of its formula is a separate pass "
+            f"{code(name)} takes {evidence.waste}, because each part of its formula is a separate pass "
             "over the parameters or their states."
         )
-        remedy = "It then makes one pass."
-        yield evidence.wasted("unfused_optimizer", name, message, remedy)._replace(threshold=0)
+        yield evidence.wasted(name, message, "It then makes one pass.")._replace(threshold=0)
 
 
 def unfused_steps(steps: Replayed) -> Iterator[Waste]:

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from math import ceil, prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -56,12 +57,10 @@ def fp32_matmul(evidence: Evidence) -> Iterator[Symptom]:
 
 
 def float32_tensors(evidence: Evidence) -> Iterator[Symptom]:
-    if places := evidence.places.get("float32_tensors"):
-        message = (
-            f"Matmuls and convolutions take {evidence.time_in(places)} on tensors that are 32 bits wide."
-        )
+    if evidence.places:
+        message = f"Matmuls and convolutions take {evidence.waste} on tensors that are 32 bits wide."
         remedy = "In 16 bits, tensor cores are twice as fast as in TF32, and every tensor has half the bytes."
-        yield evidence.wasted("float32_tensors", "products", message, remedy)
+        yield evidence.wasted("products", message, remedy)
 
 
 def is_fp32_product(run: Linked) -> Array:
@@ -87,91 +86,77 @@ def _in_fp32(rank: RankModel) -> tuple[Array, Array]:
 
 
 def slow_product(evidence: Evidence) -> Iterator[Symptom]:
-    if places := evidence.places.get("slow_product"):
+    if places := evidence.places:
         first, time = places[0], human(places[0].time_us, "us")
         message = (
-            f"Slow matmuls or convolutions take {evidence.time_in(places)}. "
+            f"Slow matmuls or convolutions take {evidence.waste}. "
             f"{code(first.what)}{where(first)} takes {time}: {first.reason}."
         )
-        yield evidence.wasted("slow_product", first.op, message, _REMEDIES[first.cause], time)
+        yield evidence.wasted(first.op, message, _REMEDIES[first.cause], time)
 
 
 def unaligned_products(steps: Replayed) -> Iterator[tuple[Waste, int]]:
     """Each with the size at fault. Without shapes that is 0, and the kernel's name tells."""
-    for group, reached, said in _alike(steps):
-        variant = group[0].variant
-        size = unaligned_size(variant.cost, variant.precision) if variant.cost else 0
-        if size and reached < _SLOW_WHEN_UNALIGNED:
-            reason = f"{said}; the size {size:,} is not a multiple of {_MULTIPLES[variant.precision]}"
-            yield from (
-                (Waste([each], _described(each), None, reason, "unaligned", variant.name), size)
-                for each in group
-            )
+    for alike in _alike(steps):
+        precision = alike.calls[0].variant.precision
+        if alike.reached < _SLOW_WHEN_UNALIGNED and (size := unaligned_size(alike.cost, precision)):
+            why = f"the size {size:,} is not a multiple of {_MULTIPLES[precision]}"
+            yield from ((waste, size) for waste in alike.wastes("unaligned", why))
     for each in steps.sequence:
+        name = each.variant.name
         if not each.variant.dims and each.variant.kind == "product" and _UNALIGNED_KERNEL(each.kernel):
-            yield (
-                Waste(
-                    [each],
-                    each.variant.name,
-                    None,
-                    "its kernel is one for unaligned sizes",
-                    "unaligned",
-                    each.variant.name,
-                ),
-                0,
-            )
+            yield Waste([each], name, None, "its kernel is one for unaligned sizes", "unaligned", name), 0
 
 
 def slow_products(steps: Replayed) -> Iterator[Waste]:
     """Those that neither padding nor another layout of the images explains."""
-    for group, reached, said in _alike(steps):
-        variant = group[0].variant
-        assert variant.cost and steps.peaks
-        left, right = _operands(variant.cost.call)
+    for alike in _alike(steps):
+        assert steps.peaks
+        variant, (left, right) = alike.calls[0].variant, _operands(alike.cost.call)
         if variant.kind == "convolution":
             if is_channels_first(left) or left.shape[1] % 8 or right.shape[1] == 1:
                 continue
             rows, columns, batch = prod(left.shape[:1] + left.shape[2:]), right.shape[0], 1
-        elif unaligned_size(variant.cost, variant.precision):
+        elif unaligned_size(alike.cost, variant.precision):
             continue
         else:
             rows, columns, batch = prod(left.shape[-2:-1]), right.shape[-1], prod(left.shape[:-2])
-        cause = ""
+        cause = why = ""
         if variant.kind == "product" and any(1 not in each.strides[-2:] for each in (left, right)):
-            cause, said = "layout", f"{said}; the layout of an operand is neither by rows nor by columns"
+            cause, why = "layout", "the layout of an operand is neither by rows nor by columns"
         elif batch * ceil(rows / _TILE) * ceil(columns / _TILE) < steps.peaks.units:
-            cause, said = (
-                "small",
-                f"{said}; a result of {rows:,} × {columns:,} is too small to fill the GPU",
-            )
-        if reached < (_SLOW_WITH_A_REASON if cause else _SLOW_WITHOUT):
-            yield from (Waste([each], _described(each), None, said, cause, variant.name) for each in group)
+            cause, why = "small", f"a result of {rows:,} × {columns:,} is too small to fill the GPU"
+        if alike.reached < (_SLOW_WITH_A_REASON if cause else _SLOW_WITHOUT):
+            yield from alike.wastes(cause, why)
 
 
-def _alike(steps: Replayed) -> Iterator[tuple[list[Operation], float, str]]:
-    """The calls of each product and convolution, with the share of its roof that it reaches, also in words."""
-    alike, start = defaultdict(list), 1000 * rates.START_US
+class _Alike(NamedTuple):
+    """The calls of one product or convolution with the same inputs."""
+
+    calls: list[Operation]
+    cost: Cost
+    reached: float
+    """The share of its roof, without the time that any kernel needs to start."""
+    in_words: str
+
+    def wastes(self, cause: str, why: str) -> Iterator[Waste]:
+        name, reason = self.calls[0].variant.name, "; ".join(filter(None, (self.in_words, why)))
+        what = f"{name} {' × '.join(str(list(value.shape)) for value in _operands(self.cost.call))}"
+        return (Waste([each], what, None, reason, cause, name) for each in self.calls)
+
+
+def _alike(steps: Replayed) -> Iterator[_Alike]:
+    by_variant, start = defaultdict(list), 1000 * rates.START_US
     for each in steps.sequence if steps.run.device_kind == "gpu" else ():
         if each.variant.kind in ("product", "convolution"):
-            alike[id(each.variant)].append(each)
-    for group in alike.values():
-        variant, mean = group[0].variant, sum(each.time for each in group) / len(group)
-        roof = roof_of(variant, mean / 1000, steps.peaks)
+            by_variant[id(each.variant)].append(each)
+    for calls in by_variant.values():
+        cost, mean = calls[0].variant.cost, sum(each.time for each in calls) / len(calls)
+        roof = roof_of(calls[0].variant, mean / 1000, steps.peaks)
         # A short kernel is mostly its own start, which no shape changes.
-        if (
-            roof
-            and variant.cost
-            and variant.cost.macs
-            and mean > 3 * start
-            and _has_plain_operands(variant.cost)
-        ):
+        if roof and cost and cost.macs and mean > 3 * start and _has_plain_operands(cost):
             said = f"it reaches {100_000 * roof.time_us / mean:.0f}% of the {roof.bound} roof"
-            yield group, 1000 * roof.time_us / (mean - start), said
-
-
-def _described(each: Operation) -> str:
-    operands = _operands(each.variant.cost.call) if each.variant.cost else []
-    return f"{each.variant.name} {' × '.join(str(list(value.shape)) for value in operands)}"
+            yield _Alike(calls, cost, 1000 * roof.time_us / (mean - start), said)
 
 
 def _has_plain_operands(cost: Cost) -> bool:

@@ -7,6 +7,7 @@ from reportgen.collectors.kineto.diagnoses.evidence import (
     Evidence,
     Symptom,
     against,
+    numbered,
     quoted,
     some,
 )
@@ -29,7 +30,7 @@ def straggler(evidence: Evidence) -> Iterator[Symptom]:
         also = f" {who} late too, so fixing only one gains nothing." if others else ""
         stake = late.delay_us * evidence.facts.samples
         if late.waiting_ranks:
-            peers = f"rank{'s' * (len(late.waiting_ranks) > 1)} {some(late.waiting_ranks, late.waiting or 0)}"
+            peers = numbered("rank", late.waiting_ranks, late.waiting or 0)
             effect = f"keeps its process group ({peers}) waiting in collectives for"
         elif late.waiting:
             effect = "keeps the other ranks waiting in collectives for"

@@ -25,14 +25,14 @@ _WORDS = {
 
 
 def unfused_attention(evidence: Evidence) -> Iterator[Symptom]:
-    if places := evidence.places.get("unfused_attention"):
+    if places := evidence.places:
         how, remedy = _WORDS[places[0].cause]
-        message = f"{how}{where(places[0])}, and takes {evidence.time_in(places)}."
+        message = f"{how}{where(places[0])}, and takes {evidence.waste}."
         if saved := sum(each.saved_bytes for each in places):
             message += (
                 f" Its scores make {human(saved, 'bytes')} of memory traffic that a fused kernel avoids."
             )
-        yield evidence.wasted("unfused_attention", "attention", message, remedy)
+        yield evidence.wasted("attention", message, remedy)
 
 
 def unfused_attentions(sequence: Sequence[Operation]) -> Iterator[tuple[Waste, list[Operation]]]:

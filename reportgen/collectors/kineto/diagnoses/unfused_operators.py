@@ -4,6 +4,7 @@ A trace does not say which tensor goes where. So the operators between two produ
 size are taken for one run, and its traffic follows from the tensors that must exist around it.
 """
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
@@ -12,22 +13,12 @@ from reportgen.collectors.kineto.diagnoses.evidence import Evidence, Symptom, wh
 from reportgen.collectors.kineto.replay.effect import Waste
 from reportgen.collectors.kineto.replay.sequence import Operation, Replayed
 from reportgen.core.text import and_more, code
-from reportgen.core.units import human
+from reportgen.core.units import counted, human
 from reportgen.roofline.recorded import Cost
 
 _MOST_NAMES = 10
 _MEMORY_BOUND = ("elementwise", "normalisation", "reduction", "copy")
-_NEVER_FUSED = (
-    "sort",
-    "topk",
-    "unique",
-    "nonzero",
-    "_foreach",
-    "_local_scalar",
-    "index_put",
-    "scatter",
-    "cum",
-)
+_is_never_fused = re.compile("sort|topk|unique|nonzero|_foreach|_local_scalar|index_put|scatter|cum").search
 _LONGEST_RUN = 64
 """Inductor's `max_fusion_size`."""
 _KERNELS_OVER_THE_BATCH = 4
@@ -50,17 +41,17 @@ class _Part(NamedTuple):
 
 
 def unfused_operators(evidence: Evidence) -> Iterator[Symptom]:
-    if not (places := evidence.places.get("unfused_operators")):
+    if not (places := evidence.places):
         return
     first, time = places[0], human(places[0].time_us, "us")
-    kernels, runs = sum(each.kernels for each in places), sum(each.count for each in places)
+    runs = round(sum(each.count for each in places)) or 1
     saved = sum(each.saved_bytes for each in places)
     traffic = f", which would save {human(saved, 'bytes')} of memory traffic" if saved else ""
     others = dict.fromkeys(code(each.module) for each in places if each.module not in ("", first.module))
     yield evidence.wasted(
-        "unfused_operators",
         "operators",
-        f"{human(kernels)} memory-bound kernels take {evidence.time_in(places)}, and could be {human(runs)}{traffic}. "
+        f"{evidence.wasted_kernels} memory-bound kernels take {evidence.waste}. "
+        f"They form {counted(runs, 'run')} that could be fused{traffic}. "
         f"The largest run, of {time}, is {code(first.what)}{where(first)}"
         + (f"; the next are in {' and '.join(list(others)[:2])}." if others else "."),
         "For a norm, a rotary embedding or a gated activation, a ready-made kernel such as `torch.nn.RMSNorm` "
@@ -96,13 +87,9 @@ def fusable_runs(steps: Replayed, taken: Collection[int]) -> Iterator[tuple[Wast
 def _is_fusable(each: Operation) -> bool:
     """Only ATen's kernels: Inductor's and a library's custom ones are fused already."""
     variant = each.variant
-    is_plain = variant.name.startswith("aten::") and not any(word in variant.name for word in _NEVER_FUSED)
-    return (
-        is_plain
-        and variant.kind in _MEMORY_BOUND
-        and not variant.is_transfer
-        and bool(variant.cost or not variant.dims)
-    )
+    if not variant.name.startswith("aten::") or _is_never_fused(variant.name) or variant.is_transfer:
+        return False
+    return variant.kind in _MEMORY_BOUND and bool(variant.cost or not variant.dims)
 
 
 def _part(cost: Cost, each: Operation) -> _Part:
