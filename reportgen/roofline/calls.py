@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 Kind = Literal[
     "convolution",
@@ -23,6 +23,19 @@ Kind = Literal[
     "sort",
     "unknown",
 ]
+Family = Literal[
+    "product",
+    "attention",
+    "convolution",
+    "normalisation",
+    "elementwise",
+    "reduction",
+    "copy",
+    "communication",
+    "other",
+]
+"""The coarser kinds into which a trace's device time is split."""
+FAMILIES: tuple[Family, ...] = get_args(Family)
 
 _WIDE = {
     16: ("complex128",),

@@ -3,8 +3,7 @@
 import re
 
 from reportgen.roofline import aten
-from reportgen.roofline.calls import Kind
-from reportgen.roofline.kinds import Family
+from reportgen.roofline.calls import Family, Kind
 from reportgen.roofline.signatures import signature_of
 
 _OF_KIND: dict[Kind, Family] = {

@@ -10,7 +10,7 @@ from decimal import Decimal
 import pytest
 
 from reportgen.collector import Recognised
-from reportgen.collectors.kineto.discover.jobs import group_files
+from reportgen.collectors.kineto.discover import group_files
 from reportgen.collectors.kineto.discover.sniff import recognise
 from reportgen.collectors.kineto.read import decoders, pieces, read_trace
 from reportgen.collectors.kineto.read.columns import read_pieces

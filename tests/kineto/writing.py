@@ -5,7 +5,7 @@ import json
 from itertools import count
 
 from reportgen.collector import Job
-from reportgen.collectors.kineto.discover.jobs import trace_files
+from reportgen.collectors.kineto.discover import trace_files
 from reportgen.collectors.kineto.job import collect
 from reportgen.collectors.kineto.options import KinetoOptions
 from tests.support import ROOT, build_report

@@ -9,7 +9,7 @@ import zlib
 from typing import Literal
 
 from reportgen.model import Record
-from reportgen.roofline.kinds import Family
+from reportgen.roofline.calls import Family
 
 DeviceKind = Literal["gpu", "mtia", "cpu"]
 WorkKind = Literal["compute", "communication", "copy", "wait"]

@@ -11,7 +11,7 @@ from reportgen.core.text import shorten
 from reportgen.core.units import human
 from reportgen.renderers import palette
 from reportgen.renderers.svg import Kind
-from reportgen.roofline.kinds import Family
+from reportgen.roofline.calls import Family
 from reportgen.views.kit import Cell, Column, Row, Table, Text
 
 COMPUTE, COMMUNICATION, COPY, HOST = palette.BLUE, palette.ORANGE, palette.GREEN, palette.PURPLE

@@ -6,8 +6,7 @@ from msgspec.structs import replace
 
 from reportgen.collector import Collected, Job
 from reportgen.collectors.kineto.diagnoses.recording import looks_idle
-from reportgen.collectors.kineto.discover import capture_files, captures_of, without
-from reportgen.collectors.kineto.discover.jobs import members
+from reportgen.collectors.kineto.discover import capture_files, captures_of, members, without
 from reportgen.collectors.kineto.facts import KinetoFacts, Straggler
 from reportgen.collectors.kineto.job.assemble import RankComparison, assemble
 from reportgen.collectors.kineto.job.findings import conclude

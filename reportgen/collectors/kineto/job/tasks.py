@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from reportgen.collector import Job
 from reportgen.collectors.kineto.diagnoses import DIAGNOSES
-from reportgen.collectors.kineto.discover.jobs import Member
+from reportgen.collectors.kineto.discover import Member
 from reportgen.collectors.kineto.discover.sniff import cycle_of, phase_of_file, place_in
 from reportgen.collectors.kineto.facts import Detail
 from reportgen.collectors.kineto.job.pricing import Plan, plan_for

@@ -20,12 +20,11 @@ from reportgen.collectors.kineto.read.args import dims, dtype_name, listed, pars
 from reportgen.collectors.kineto.read.arrays import Array, grouped, heaviest, members, pick, sums
 from reportgen.collectors.kineto.read.trace import Kind, Spans, Trace
 from reportgen.roofline import results
-from reportgen.roofline.calls import Value
+from reportgen.roofline.calls import FAMILIES, Family, Value
 from reportgen.roofline.costs import product_dtype
 from reportgen.roofline.declared import OwnCost, operator_name
 from reportgen.roofline.families import family_of_kernel, family_of_operator
 from reportgen.roofline.hardware import precision_of
-from reportgen.roofline.kinds import FAMILIES, Family
 from reportgen.roofline.recorded import Cost, cost_of, has_rule, works_on_lists
 
 _IS_TRANSFER = re.compile(r"Memcpy.*(HtoD|DtoH|PtoP|Host)|CopyHostTo|CopyDeviceToHost|dma").match

@@ -11,7 +11,7 @@ from reportgen.collectors.kineto.model.linked import COMMUNICATION, COMPUTE, COP
 from reportgen.collectors.kineto.read.arrays import Array, grouped, largest, maxima, pick, sums
 from reportgen.collectors.kineto.tables.table import Table
 from reportgen.model import Record
-from reportgen.roofline.kinds import FAMILIES
+from reportgen.roofline.calls import FAMILIES
 
 COMPILING = "(torch.compile, compiling)"
 PHASES = ("forward", "backward", "optimizer")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec.structs import astuple
 
-from reportgen.collectors.kineto.discover.jobs import Role
+from reportgen.collectors.kineto.discover import Role
 from reportgen.collectors.kineto.facts import Idle, Launches, Phase, Rank, Split, StepMarks
 from reportgen.collectors.kineto.model import RankModel, Source, vocabulary
 from reportgen.collectors.kineto.model.device import launch_delays, queue

@@ -26,8 +26,8 @@ from reportgen.collectors.kineto.read.arrays import largest, maxima, sums, us
 from reportgen.collectors.kineto.tables.table import Table, Tables, summed
 from reportgen.core.text import shorten
 from reportgen.model import Record
+from reportgen.roofline.calls import FAMILIES
 from reportgen.roofline.hardware import PRESETS, OwnHardware, recognise
-from reportgen.roofline.kinds import FAMILIES
 from reportgen.roofline.recorded import has_rule
 
 MULTIPLYING = ("product", "attention", "convolution")

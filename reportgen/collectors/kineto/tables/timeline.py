@@ -29,7 +29,7 @@ from reportgen.collectors.kineto.read.disk import set_aside
 from reportgen.collectors.kineto.read.trace import Kind, Spans
 from reportgen.collectors.kineto.tables.shapes import inputs_of
 from reportgen.core.text import shorten
-from reportgen.roofline.kinds import FAMILIES
+from reportgen.roofline.calls import FAMILIES
 
 _MOST_LANES = 16
 _DEEPEST = 8
