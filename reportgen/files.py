@@ -107,14 +107,14 @@ def _folder_files(folder: Path, wanted: Callable[[Path], bool]) -> list[Path]:
 
 def check_targets(targets: Iterable[Path | None], in_use: Mapping[Path, str]) -> None:
     """Refuses an output that would overwrite an input or another output. `in_use` says what each file is."""
-    taken = {_identity(path): what for path, what in in_use.items()}
+    taken = {identity(path): what for path, what in in_use.items()}
     for target in filter(None, targets):
-        if clash := "a folder" if target.is_dir() else taken.get(_identity(target)):
+        if clash := "a folder" if target.is_dir() else taken.get(identity(target)):
             raise UsageError(f"{target} is {clash}; choose another path to write to")
-        taken[_identity(target)] = "named for two outputs"
+        taken[identity(target)] = "named for two outputs"
 
 
-def _identity(path: Path) -> object:
+def identity(path: Path) -> object:
     """The same for every spelling of one file: through a link, or in another case where that is ignored."""
     with suppress(OSError, ValueError):
         if (state := path.stat()).st_ino:

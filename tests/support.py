@@ -14,7 +14,8 @@ import yaml
 import reportgen
 from reportgen.config import config_from_mapping
 from reportgen.core.text import one_line
-from reportgen.pipeline.build import build_document
+from reportgen.pipeline import provenance
+from reportgen.pipeline.build import collected, judged_document
 from reportgen.pipeline.discover import discover
 from reportgen.views.evidence import evidence_id
 
@@ -37,7 +38,7 @@ HOSTILE = (
 def build_report(*sections, base=None, jobs=1, **settings):
     """A report through the whole pipeline. Paths in the sections are relative to `base`."""
     config = config_from_mapping({**settings, "sections": list(sections)}, base or Path.cwd())
-    document = build_document(config, jobs=jobs, cache=False)
+    document = judged_document(config, collected(config, jobs=jobs, cache=False), provenance.created())
     return reportgen.Report(document, config.templates, config.settings.max_size)
 
 

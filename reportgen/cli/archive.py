@@ -12,6 +12,7 @@ from reportgen.archive.baseline import baseline_of
 from reportgen.archive.history import when
 from reportgen.archive.reader import find_run, judged_sections, require_archive, select_series
 from reportgen.archive.records import Acceptance, Run
+from reportgen.cli.options import PATH
 from reportgen.core.redaction import redacted_text
 from reportgen.core.stored import pretty, read_stored
 from reportgen.core.text import one_line
@@ -21,8 +22,7 @@ from reportgen.pipeline import archiving
 from reportgen.pipeline.provenance import created
 from reportgen.pipeline.pruning import Policy, prune
 
-_PATH = click.Path(readable=False, path_type=Path)
-_folder = click.option("--dir", "folder", type=_PATH, required=True, help="The archive's folder.")
+_folder = click.option("--dir", "folder", type=PATH, required=True, help="The archive's folder.")
 _series = click.option("--series", help="Only this series.")
 _HOURS = {"h": 1, "hour": 1, "": 24, "d": 24, "day": 24, "w": 168, "week": 168, "y": 8766, "year": 8766}
 
@@ -33,7 +33,7 @@ def command() -> None:
 
 
 @command.command("add")
-@click.argument("reports", metavar="REPORT...", type=_PATH, nargs=-1, required=True)
+@click.argument("reports", metavar="REPORT...", type=PATH, nargs=-1, required=True)
 @_folder
 def add_command(reports: tuple[Path, ...], folder: Path) -> None:
     """Keep each REPORT byte for byte, and rebuild the index."""

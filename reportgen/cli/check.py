@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from reportgen.cli.options import FILE
 from reportgen.config import load_config
 from reportgen.core.text import printable
 from reportgen.core.units import counted
@@ -15,9 +16,7 @@ from reportgen.pipeline.collect import input_files
 
 
 @click.command("check")
-@click.argument(
-    "config_path", metavar="CONFIG", type=click.Path(dir_okay=False, readable=False, path_type=Path)
-)
+@click.argument("config_path", metavar="CONFIG", type=FILE)
 def command(config_path: Path) -> None:
     """Validate CONFIG and find its inputs, without reading them or running a model.
 

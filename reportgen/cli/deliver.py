@@ -13,8 +13,9 @@ from reportgen.config import Config
 from reportgen.core.stored import file_content, to_json
 from reportgen.core.text import one_line
 from reportgen.files import check_targets, resolve, write_all_atomically
-from reportgen.pipeline.baseline import with_overwritten
-from reportgen.pipeline.build import build_document
+from reportgen.pipeline import provenance
+from reportgen.pipeline.baseline import refuse_typo, with_overwritten
+from reportgen.pipeline.build import collected, judged_document
 from reportgen.pipeline.collect import HeadStart, files_read
 from reportgen.pipeline.head_start import prepare_drawing
 from reportgen.pipeline.process import Worker
@@ -40,14 +41,15 @@ def deliver(
     no_cache: bool,
     **extra_paths: Path | None,
 ) -> NoReturn:
-    extras = Extras(**extra_paths)
+    extras, created = Extras(**extra_paths), provenance.created()
     config, output = checked(config, output, extras, baseline, archive)
     chores = prepare_drawing([section.collector for section in config.sections], config.templates)
     with show_progress() as progress:
-        document = build_document(
-            config, jobs=jobs, cache=not no_cache, progress=progress, head_start=HeadStart(worker, chores)
-        )
-    document = with_overwritten(document, config.baseline_path, [output, extras.json])
+        head_start = HeadStart(worker, chores)
+        outcomes = collected(config, jobs=jobs, cache=not no_cache, progress=progress, head_start=head_start)
+    document = with_overwritten(
+        judged_document(config, outcomes, created), config.baseline_path, [output, extras.json]
+    )
     # The chores have imported this while the workers ran.
     from reportgen.pipeline.draw import draw_within
 
@@ -77,6 +79,7 @@ def checked(
     check_targets([output, *extras], files_read(config))
     if config.baseline_path:
         check_targets([extras.markdown, extras.junit], {config.baseline_path: "the baseline"})
+    refuse_typo(config.baseline, config.base, config.settings.series)
     return config, output
 
 

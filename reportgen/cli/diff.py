@@ -6,17 +6,15 @@ import click
 
 from reportgen.api.comparing import diff
 from reportgen.cli.deliver import Extras, write_report
-from reportgen.cli.options import output_options
+from reportgen.cli.options import PATH, output_options
 from reportgen.cli.verdict import print_comparison, print_verdict
 from reportgen.files import check_targets
 from reportgen.wording.summary import Summary
 
-_RUN = click.Path(readable=False, path_type=Path)
-
 
 @click.command("diff")
-@click.argument("old", type=_RUN)
-@click.argument("new", type=_RUN)
+@click.argument("old", type=PATH)
+@click.argument("new", type=PATH)
 @output_options
 def command(old: Path, new: Path, output: Path | None, **extra_paths: Path | None) -> None:
     """Say what changed from OLD to NEW.

@@ -11,6 +11,7 @@ from typing import Any, get_args
 import click
 
 from reportgen.archive.layout import data_digest
+from reportgen.cli.options import PATH
 from reportgen.core.stored import read_stored
 from reportgen.core.text import one_line
 from reportgen.core.units import human
@@ -24,26 +25,25 @@ from reportgen.pipeline.draw import draw_again
 from reportgen.pipeline.provenance import created
 from reportgen.views.archive.mail import history_up_to
 
-_PATH = click.Path(readable=False, path_type=Path)
 _HOST_AND_PORT = re.compile(
     r"(?:\[([0-9a-fA-F:]{2,39})\]|((?:[\w-]{1,63}\.)*[\w-]{1,63}\.?)):(\d{1,5})", re.ASCII
 )
 
 
 @click.command("email", context_settings={"show_default": True})
-@click.argument("report", type=_PATH)
+@click.argument("report", type=PATH)
 @click.option(
     "--to", multiple=True, required=True, metavar="ADDRESS", help="A recipient. Repeat it for more."
 )
 @click.option("--from", "sender", metavar="ADDRESS", help="[default: the SMTP user, or reportgen@localhost]")
 @click.option("--subject", help="[default: the verdict, the title and the main cause]")
-@click.option("-o", "--output", type=_PATH, help="Write the message to this .eml file.")
+@click.option("-o", "--output", type=PATH, help="Write the message to this .eml file.")
 @click.option("--smtp", metavar="HOST:PORT", help="Send it through this server.")
 @click.option("--only-on-failure", is_flag=True, help="Do nothing if the run passed.")
-@click.option("--archive", type=_PATH, help="Add trends from this archive.")
+@click.option("--archive", type=PATH, help="Add trends from this archive.")
 @click.option("--link", metavar="URL", help="Where the report can be read online.")
 @click.option("--tls", type=click.Choice(get_args(Tls)), default="auto", help="How to encrypt.")
-@click.option("--ca-file", type=_PATH, help="Trust these certificates instead of the system's.")
+@click.option("--ca-file", type=PATH, help="Trust these certificates instead of the system's.")
 @click.option("--timeout", "timeout_s", type=float, default=30, help="Seconds to wait for each answer.")
 @click.option("--retries", type=click.IntRange(0, 20), default=2, help="Retries after a temporary failure.")
 @click.option("--retry-wait", "retry_wait_s", type=float, default=5, help="Seconds before the first retry.")

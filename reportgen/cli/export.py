@@ -6,7 +6,7 @@ import click
 
 from reportgen.archive.layout import is_archive
 from reportgen.archive.reader import select_series
-from reportgen.cli.options import FILE
+from reportgen.cli.options import FILE, PATH
 from reportgen.core.stored import read_document
 from reportgen.core.text import one_line
 from reportgen.core.units import counted
@@ -22,7 +22,7 @@ _ARCHIVE_TABLES = {"metrics": history_records, "history": history_records, "runs
 
 
 @click.command("export")
-@click.argument("source", metavar="REPORT_OR_ARCHIVE", type=click.Path(readable=False, path_type=Path))
+@click.argument("source", metavar="REPORT_OR_ARCHIVE", type=PATH)
 @click.option("--table", default="metrics", metavar="NAME", show_default=True, help="NAME or SECTION.NAME.")
 @click.option("--list", "list_tables", is_flag=True, help="List the names of the tables instead.")
 @click.option("--series", help="Of an archive: only this series.")

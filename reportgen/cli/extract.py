@@ -4,15 +4,14 @@ from pathlib import Path
 
 import click
 
+from reportgen.cli.options import FILE, PATH
 from reportgen.core.stored import pretty, read_stored
 from reportgen.files import check_targets, write_atomically
 
 
 @click.command("extract")
-@click.argument("report", type=click.Path(readable=False, path_type=Path))
-@click.option(
-    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="[default: standard output]"
-)
+@click.argument("report", type=PATH)
+@click.option("-o", "--output", type=FILE, help="[default: standard output]")
 def command(report: Path, output: Path | None) -> None:
     """Print the data inside REPORT as JSON, the same that `build --json` writes."""
     stored = read_stored(report).json

@@ -7,6 +7,7 @@ import click
 import msgspec
 import yaml
 
+from reportgen.cli.options import FILE
 from reportgen.config import config_from_mapping
 from reportgen.errors import UsageError
 from reportgen.files import check_targets, write_atomically
@@ -37,13 +38,7 @@ sections:
 
 @click.command("init")
 @click.argument("paths", metavar="[PATH]...", nargs=-1)
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(dir_okay=False, path_type=Path),
-    default="config.yaml",
-    show_default=True,
-)
+@click.option("-o", "--output", type=FILE, default="config.yaml", show_default=True)
 @click.option("--force", is_flag=True, help="Replace the file if it exists.")
 def command(paths: tuple[str, ...], output: Path, force: bool) -> None:
     """Write a config to start from, with a section for each input that is found in the PATHs."""

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import click
 
 CommandT = TypeVar("CommandT", bound=Callable[..., None])
+PATH = click.Path(readable=False, path_type=Path)
 FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
 
 

@@ -19,7 +19,6 @@ from reportgen.core.redaction import without_secrets
 from reportgen.core.text import printable
 from reportgen.errors import UsageError, reason
 from reportgen.files import check_targets
-from reportgen.pipeline.baseline import refuse_typo
 from reportgen.run.earlier import steps_of_baseline
 from reportgen.run.gather import gather
 from reportgen.run.launch import command_line, launch
@@ -69,7 +68,6 @@ def command(
     check_targets([output, *extra_paths.values()], {Path(script): "the script"})
     for target in filter(None, [output, config.archive, *extra_paths.values()]):
         _check_folder(target)
-    refuse_typo(config.baseline, config.base, config.settings.series)
     baselines = steps_of_baseline(config)
     with tempfile.TemporaryDirectory(prefix="reportgen-", ignore_cleanup_errors=True) as scratch:
         journals, folder = Path(scratch, "journals"), (keep or Path(scratch, "run")).absolute()

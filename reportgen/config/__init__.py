@@ -9,12 +9,11 @@ from typing import Any
 import msgspec
 import yaml
 
-from reportgen.config.judging import read_budgets, read_ignores
+from reportgen.config.judging import read_budgets, read_groups, read_ignores
 from reportgen.config.reader import INVALID, Entry, Reader
 from reportgen.config.sections import Declared, read_sections
 from reportgen.config.settings import Config, SectionConfig, Settings
 from reportgen.config.source import Source, compose, read_source
-from reportgen.config.variants import read_groups
 from reportgen.core.limits import Limits, default_limits
 from reportgen.core.units import human
 from reportgen.errors import ConfigError, reason
@@ -73,13 +72,16 @@ def _read(source: Source, base: Path, path: Path | None, live: Declared | None) 
     sections, declared = read_sections(reader, entries.get("sections")) if has_sections else ((), {})
     if live is not None:
         declared = declared | live if live else {}
-    # These two are read entry by entry, so that one wrong entry does not hide the mistakes of the next.
-    rules, budgets = read_budgets(reader, entries.pop("budgets", None), declared)
+    # These are read entry by entry, so that one wrong entry does not hide the mistakes of the next.
+    budgets = read_budgets(reader, entries.pop("budgets", None), declared)
     ignores = read_ignores(reader, entries.pop("ignore", None), declared)
     groups = read_groups(reader, entries.pop("compare", None), declared)
-    values = reader.fields(entries, Settings, others=["sections"])
-    values.update(budgets=rules, ignore=ignores, compare=groups)
-    settings = Settings(**{key: value for key, value in values.items() if value is not INVALID})
+    values = {
+        key: each
+        for key, each in reader.fields(entries, Settings, ["sections"]).items()
+        if each is not INVALID
+    }
+    settings = Settings(**values, ignore=ignores, compare=groups)
     config = Config(
         path=path,
         base=base,

@@ -1,10 +1,11 @@
-"""Reads `budgets:` and `ignore:`, and checks them against what the sections' collectors declare."""
+"""Reads `budgets:`, `ignore:` and `compare:`, and checks them against what the sections' collectors declare."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
+import msgspec
 from yaml import Node, ScalarNode, SequenceNode
 
 from reportgen.config.reader import INVALID, Entry, Reader
@@ -15,26 +16,27 @@ from reportgen.errors import did_you_mean
 from reportgen.judge.baseline import WORK
 from reportgen.judge.rules import BOUNDS, RELATIVE, RUN_FINDINGS, BudgetRule, IgnoreRule, read_limit
 from reportgen.judge.throughput import ITEMS, metric_name
+from reportgen.judge.variants import MOST_VARIANTS
 from reportgen.model import Bound, Budget
 
 _EXAMPLES = {
     "budgets": "{metric: step.step_median_us, max_increase: 5%}",
     "ignore": "{code: kineto.repaired, reason: Known fault of this torch version}",
 }
+_GROUP = msgspec.inspect.type_info(tuple[str, ...])
 
 
-def read_budgets(
-    reader: Reader, entry: Entry | None, declared: Declared
-) -> tuple[tuple[BudgetRule, ...], tuple[Budget, ...]]:
-    rules, budgets = [], []
+def read_budgets(reader: Reader, entry: Entry | None, declared: Declared) -> tuple[Budget, ...]:
+    """One for each limit."""
+    budgets = []
     for rule, node, entries in _rules(reader, entry, "budgets", BudgetRule):
-        rules.append(rule)
         limits = {bound: text for bound in BOUNDS if (text := getattr(rule, bound)) is not None}
         if not (limits or rule.unchanged):
             choices = ", ".join([*BOUNDS, "unchanged"])
             reader.mistake(node, f"the budget on {rule.metric} has no limit; add one of {choices}")
+        section, _, metric = rule.metric.strip().partition(".")
         try:
-            section, metric, unit = _target(rule, declared)
+            unit = _unit(rule, section, metric, declared)
         except ValueError as error:
             reader.mistake(entries["metric"].value, str(error))
             continue
@@ -53,7 +55,7 @@ def read_budgets(
             )
         if unit is not None and not any(problems.values()) and _is_impossible(rule, unit):
             reader.mistake(node, f"min is above max, so no value can meet the budget on {rule.metric}")
-    return tuple(rules), tuple(dict.fromkeys(budgets))
+    return tuple(dict.fromkeys(budgets))
 
 
 def read_ignores(reader: Reader, entry: Entry | None, declared: Declared) -> tuple[IgnoreRule, ...]:
@@ -69,6 +71,31 @@ def read_ignores(reader: Reader, entry: Entry | None, declared: Declared) -> tup
         if rule.section is not None and declared and rule.section not in declared:
             reader.mistake(entries["section"].value, _no_section(rule.section, declared))
     return tuple(rules)
+
+
+def read_groups(reader: Reader, entry: Entry | None, declared: Declared) -> tuple[tuple[str, ...], ...]:
+    if entry is None or reader.is_blank(entry.value):
+        return ()
+    nodes = entry.value.value if isinstance(entry.value, SequenceNode) else [entry.value]
+    # `compare: [eager, compiled]` is one group.
+    nodes = [entry.value] if nodes and all(isinstance(node, ScalarNode) for node in nodes) else nodes
+    groups = []
+    for node in nodes:
+        if (group := reader.read(node, _GROUP, "compare")) is not INVALID:
+            if problem := _group_problem(group, declared):
+                reader.mistake(node, f"compare: {problem}")
+            groups.append(group)
+    return tuple(groups)
+
+
+def _group_problem(group: Sequence[str], declared: Declared) -> str | None:
+    if not 2 <= len(set(group)) == len(group) <= MOST_VARIANTS:
+        return f"a group lists 2 to {MOST_VARIANTS} different section ids, such as [eager, compiled]"
+    if unknown := [section_id for section_id in group if declared and section_id not in declared]:
+        return _no_section(unknown[0], declared)
+    if len({id(collector) for each in group if (collector := declared.get(each))}) > 1:
+        return f"{', '.join(group)} have different collectors; a group compares sections of one collector"
+    return None
 
 
 def _rules(
@@ -91,27 +118,20 @@ def _rules(
                 yield rule, node, entries
 
 
-def _target(rule: BudgetRule, declared: Declared) -> tuple[str, str, str | None]:
-    """The section, the metric or breakdown, and its unit where that is declared. Raises ValueError."""
-    section, dot, metric = rule.metric.strip().partition(".")
+def _unit(rule: BudgetRule, section: str, metric: str, declared: Declared) -> str | None:
+    """That of the budget's metric, where it is declared. Raises ValueError if there is no such metric."""
     if not declared or (section in declared and declared[section] is None):
-        return section, metric, None
-    if not dot or not (collector := declared.get(section)):
+        return None
+    if not metric or not (collector := declared.get(section)):
         raise ValueError(_no_such_metric(rule, declared))
-    if rule.name is not None and metric in collector.breakdowns:
-        return section, metric, None
-    if rule.name is None and metric in collector.metrics:
-        return section, metric, collector.metrics[metric].unit
+    if metric in (collector.metrics if rule.name is None else collector.breakdowns):
+        return collector.metrics[metric].unit if rule.name is None else None
     if metric == WORK and collector.has_work:
         if rule.name is not None or any(getattr(rule, bound) is not None for bound in BOUNDS):
             raise ValueError(
                 f'"{rule.metric}" is no number; write {{metric: {rule.metric}, unchanged: true}}'
             )
-        return section, metric, None
-    if rule.name is None and collector.step_times and metric in map(metric_name, ITEMS):
-        return section, metric, metric.replace("_per_second", "/s")
-    if rule.name is None and metric and collector.names_from_input and metric not in collector.breakdowns:
-        return section, metric, None
+        return None
     if rule.name is not None:
         listed = ", ".join(f"{section}.{key}" for key in collector.breakdowns)
         hint = f"with `name`, the metric is one of {listed}" if listed else "remove `name`"
@@ -120,7 +140,11 @@ def _target(rule: BudgetRule, declared: Declared) -> tuple[str, str, str | None]
         raise ValueError(
             f'"{rule.metric}" has many parts; add `name:` to say which one, or `name: "*"` for all'
         )
-    raise ValueError(_no_such_metric(rule, declared))
+    if collector.step_times and metric in map(metric_name, ITEMS):
+        return metric.replace("_per_second", "/s")
+    if not collector.names_from_input:
+        raise ValueError(_no_such_metric(rule, declared))
+    return None
 
 
 def _no_such_metric(rule: BudgetRule, declared: Declared) -> str:

@@ -85,7 +85,7 @@ class Reader:
 
     def fields(self, entries: dict[str, Entry], struct: type, others: Collection[str] = ()) -> dict[str, Any]:
         """The values given for a struct's fields, INVALID where wrong. `others` are keys read elsewhere."""
-        fields = {field.encode_name: field for field in _struct_fields(struct)}
+        fields = {field.encode_name: field for field in struct_fields(struct)}
         values = {}
         for name, (key, node) in entries.items():
             if name in fields:
@@ -100,7 +100,7 @@ class Reader:
     ) -> Any:
         values = self.fields(entries, struct, others)
         unknown = [name for name in entries if name not in values and name not in others]
-        for field in _struct_fields(struct):
+        for field in struct_fields(struct):
             if field.required and field.name not in values:
                 values[field.name] = INVALID
                 misspelt = field.encode_name not in entries and did_you_mean(field.encode_name, unknown)
@@ -229,7 +229,7 @@ class Reader:
 
 
 @cache
-def _struct_fields(struct: type) -> tuple[types.Field, ...]:
+def struct_fields(struct: type) -> tuple[types.Field, ...]:
     info = msgspec.inspect.type_info(struct)
     assert isinstance(info, types.StructType)
     return info.fields
@@ -241,13 +241,9 @@ def _bare(kind: types.Type) -> types.Type:
 
 def _shape(kind: types.Type) -> type[Node]:
     bare = _bare(kind)
-    return (
-        MappingNode
-        if isinstance(bare, _MAPPINGS)
-        else SequenceNode
-        if isinstance(bare, _LISTS)
-        else ScalarNode
-    )
+    if isinstance(bare, _MAPPINGS):
+        return MappingNode
+    return SequenceNode if isinstance(bare, _LISTS) else ScalarNode
 
 
 def _description(kind: types.Type) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import inspect as types
 
+from reportgen.config.reader import struct_fields
 from reportgen.config.settings import SectionHead, Settings
 from reportgen.core.registry import working_collectors
 
@@ -47,10 +48,8 @@ def config_schema() -> Schema:
 
 
 def _struct(struct: type) -> Schema:
-    info = types.type_info(struct)
-    assert isinstance(info, types.StructType)
     properties = {}
-    for field in info.fields:
+    for field in struct_fields(struct):
         default = field.default
         has_default = default not in (msgspec.NODEFAULT, None, "", ())
         properties[field.encode_name] = _schema(field.type) | (
@@ -59,7 +58,7 @@ def _struct(struct: type) -> Schema:
     return {
         "type": "object",
         "properties": properties,
-        "required": [field.encode_name for field in info.fields if field.required],
+        "required": [field.encode_name for field in struct_fields(struct) if field.required],
         "patternProperties": {"^x[-_]": {}},
         "additionalProperties": False,
     }

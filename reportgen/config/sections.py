@@ -12,7 +12,7 @@ from reportgen.errors import ReportgenError, did_you_mean
 from reportgen.judge.throughput import ITEMS
 
 _HEAD_KEYS = SectionHead.__struct_fields__
-_LATER_KEYS = ("pair_by", "samples_per_step", "tokens_per_step")
+_NAMING_KEYS = {"id", "title", "note"}
 
 Declared = dict[str, AnyCollector | None]
 """The id of every section, including sections with mistakes, and its collector if that is known."""
@@ -34,43 +34,24 @@ def read_sections(reader: Reader, entry: Entry | None) -> tuple[tuple[SectionCon
     for node in entry.value.value:
         if (entries := reader.entries(node, "a section")) is None:
             continue
-        kind = reader.fields({key: entries[key] for key in ["collector"] if key in entries}, SectionHead)
-        name, collector = _collector(reader, node, entries, kind.get("collector"), points)
-        # A collector that has an option with the name of a later common key keeps it.
-        own = [
-            "collector",
-            *(key for key in _LATER_KEYS if collector and key in collector.options.__struct_fields__),
-        ]
-        head = reader.fields(
-            {key: entries[key] for key in _HEAD_KEYS if key in entries and key not in own}, SectionHead
-        )
+        name, collector = _collector(reader, node, entries, points)
         options = reader.struct(node, entries, collector.options, _HEAD_KEYS) if collector else INVALID
-        section_id = head.get("id", name or INVALID)
+        # A collector's own option wins over a common key of that name, unless the key names the section.
+        own = {"collector", *(collector.options.__struct_fields__ if collector else ())} - _NAMING_KEYS
+        common = {key: entry for key, entry in entries.items() if key in _HEAD_KEYS and key not in own}
+        head = reader.fields(common, SectionHead)
+        section_id = head.pop("id", name or INVALID)
         if section_id in places:
             where = entries["id"].value if "id" in entries else node
             reader.mistake(
                 where, f'duplicate section id "{section_id}" (first at {places[section_id]}); rename one'
             )
         elif section_id is not INVALID:
-            places[section_id], kinds[section_id], declared[section_id] = (
-                reader.source.place(node),
-                name,
-                collector,
-            )
+            place = places[section_id] = reader.source.place(node)
+            kinds[section_id], declared[section_id] = name, collector
             if collector and options is not INVALID:
-                sections.append(
-                    SectionConfig(
-                        id=section_id,
-                        collector_name=name,
-                        collector=collector,
-                        options=options,
-                        title=head.get("title", ""),
-                        note=head.get("note", ""),
-                        place=places[section_id],
-                        pair_by=head.get("pair_by", "id"),
-                        per_step=_per_step(reader, entries, head, collector),
-                    )
-                )
+                per_step = _take_amounts(reader, entries, head, collector)
+                sections.append(SectionConfig(section_id, name, collector, options, place, per_step, **head))
 
     for node, section_id, wanted in reader.section_references:
         if kinds.get(section_id) not in (wanted, ""):
@@ -81,14 +62,11 @@ def read_sections(reader: Reader, entry: Entry | None) -> tuple[tuple[SectionCon
     return tuple(sections), declared
 
 
-def _per_step(
+def _take_amounts(
     reader: Reader, entries: dict[str, Entry], head: dict[str, Any], collector: AnyCollector
-) -> tuple[tuple[str, int], ...]:
-    amounts = tuple(
-        (item, amount) for item in ITEMS if isinstance(amount := head.get(f"{item}_per_step"), int)
-    )
-    for item, _ in () if collector.step_times else amounts:
-        key = f"{item}_per_step"
+) -> dict[str, int]:
+    amounts = {item: n for item in ITEMS if isinstance(n := head.pop(f"{item}_per_step", None), int)}
+    for key in () if collector.step_times else map("{}_per_step".format, amounts):
         reader.mistake(
             entries[key].key, f"{key} needs a step time, which this collector does not measure; remove it"
         )
@@ -96,8 +74,10 @@ def _per_step(
 
 
 def _collector(
-    reader: Reader, node: Node, entries: dict[str, Entry], typed: str | None, points: dict[str, EntryPoint]
+    reader: Reader, node: Node, entries: dict[str, Entry], points: dict[str, EntryPoint]
 ) -> tuple[str, AnyCollector | None]:
+    given = {key: entries[key] for key in ["collector"] if key in entries}
+    typed = reader.fields(given, SectionHead).get("collector")
     choices = f"; the installed ones are {', '.join(points)}"
     if typed is None:
         misspelt = [

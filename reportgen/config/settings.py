@@ -99,13 +99,13 @@ class SectionConfig:
     collector_name: str
     collector: AnyCollector
     options: Options
-    title: str
-    note: str
     place: str
     """`config.yaml:12`, for messages."""
+    per_step: dict[str, int]
+    """How many `samples` or `tokens` one step processes."""
+    title: str = ""
+    note: str = ""
     pair_by: PairBy = "id"
-    per_step: tuple[tuple[str, int], ...] = ()
-    """What one step processes, such as `("tokens", 4096)`."""
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class Config:
     branding: Branding
     templates: Path | None
     budgets: tuple[Budget, ...] = ()
-    """One for each limit of `settings.budgets`, checked against the sections."""
+    """One for each limit under `budgets:`, checked against the sections. `settings` only describes that key."""
     findings: tuple[Finding, ...] = ()
     """About the run as a whole, from whoever made this config, such as the files that `quick` passed over."""
 

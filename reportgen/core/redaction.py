@@ -2,9 +2,11 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import count
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from msgspec import Struct, structs
@@ -236,6 +238,14 @@ def last_parts(parts: Sequence[str]) -> Sequence[str]:
 def with_short_source_paths(text: str) -> str:
     """`/home/ann/project/net.py(12): forward` becomes `project/net.py(12): forward`."""
     return _SOURCE_PATH.sub(_shortened, text) if ".py" in text else text
+
+
+def without_local_folders(text: str, base: Path) -> str:
+    """For a library's message, which names files in `base` and its own code by their absolute paths."""
+    for folder in sorted({str(base), os.path.realpath(base), *sys.path}, key=len, reverse=True):
+        if len(Path(folder).parts) > 2:
+            text = text.replace(folder + os.sep, "")
+    return text
 
 
 def _shortened(found: re.Match[str]) -> str:

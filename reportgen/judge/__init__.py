@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from reportgen.judge.baseline import BaselineRun, Found, bare, has_value, with_values
+from reportgen.judge.baseline import BaselineRun as BaselineRun
+from reportgen.judge.baseline import Found, bare, has_value, with_values
 from reportgen.judge.budgets import check_budget, with_full_name
 from reportgen.judge.compare import compare
 from reportgen.judge.doubts import failed_if_in_doubt, without_settings
-from reportgen.judge.findings import capped
-from reportgen.judge.ignores import accept, accept_as_before
-from reportgen.judge.pairing import Pairing, pair_sections
+from reportgen.judge.findings import accept, accept_as_before, capped
+from reportgen.judge.pairing import Pairing
+from reportgen.judge.pairing import pair_sections as pair_sections
 from reportgen.judge.parts import with_largest_parts
 from reportgen.judge.ranking import failing_findings
 from reportgen.judge.rules import IgnoreRule
@@ -22,13 +23,11 @@ def judge(
 ) -> Document:
     budgets = [with_full_name(budget, document) for budget in budgets]
     sections = [without_settings(with_largest_parts(each, budgets), budgets) for each in document.sections]
-    before: dict[str, Section] = {}
-    if run := baseline.run:
-        pairing = _pairing(sections, run)
-        before, baseline = pairing.before, baseline._replace(run=run._replace(pairing=pairing))
+    pairing = baseline.paired_with(sections)
+    before = pairing.before if pairing else {}
     settled = tuple(failed_if_in_doubt(each, before.get(each.id), budgets) for each in sections)
     document = replace(document, sections=settled)
-    return with_verdict(capped(accept(_measured(document, baseline, budgets), ignores)))
+    return with_verdict(capped(accept(_measured(document, baseline, pairing, budgets), ignores)))
 
 
 def judge_again(stored: Document, baseline: Found) -> Document:
@@ -42,7 +41,8 @@ def judge_again(stored: Document, baseline: Found) -> Document:
             for section in stored.sections
         ),
     )
-    measured = _measured(unjudged, baseline, [result.budget for result in stored.budgets])
+    budgets = [result.budget for result in stored.budgets]
+    measured = _measured(unjudged, baseline, baseline.paired_with(stored.sections), budgets)
     return with_verdict(accept_as_before(measured, stored))
 
 
@@ -55,16 +55,13 @@ def with_verdict(document: Document) -> Document:
     return replace(document, verdict="fail" if failed else "pass")
 
 
-def _pairing(sections: Sequence[Section], run: BaselineRun) -> Pairing:
-    return run.pairing or pair_sections(sections, run.sections)
-
-
-def _measured(document: Document, baseline: Found, budgets: Sequence[Budget]) -> Document:
+def _measured(
+    document: Document, baseline: Found, pairing: Pairing | None, budgets: Sequence[Budget]
+) -> Document:
     document = replace(document, findings=(*document.findings, *baseline.findings))
-    if not (run := baseline.run):
+    if not (pairing and (run := baseline.run)):
         return replace(document, budgets=tuple(check_budget(budget, document, None) for budget in budgets))
-    pairing = _pairing(document.sections, run)
-    document = compare(document, run, pairing)
+    document = compare(document, run.identity, pairing)
     origins = {budget: run.origins.get(budget.key) for budget in budgets if budget.needs_baseline}
     results = tuple(
         replace(check_budget(each, document, pairing), baseline=origins.get(each)) for each in budgets

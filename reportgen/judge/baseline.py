@@ -1,12 +1,12 @@
 """What a run is compared with. Each value comes from the last good run that has it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from reportgen.judge.noise import comparable
-from reportgen.judge.pairing import Pairing
+from reportgen.judge.pairing import Pairing, pair_sections
 from reportgen.model import Baseline, Document, Finding, Section
 
 WORK = "work"
@@ -20,12 +20,17 @@ class BaselineRun(NamedTuple):
     """Given where the sections come from several runs, and are paired already."""
     origins: Mapping[str, Baseline] = {}
     """By a budget's `key`, the run that its value comes from."""
+    report: Callable[[], Document] | None = None
+    """Opens the whole report of its newest run. `sections` have no facts."""
 
 
 class Found(NamedTuple):
     run: BaselineRun | None = None
     findings: tuple[Finding, ...] = ()
     """Why there is no run, or why it is not the one that was asked for."""
+
+    def paired_with(self, sections: Sequence[Section]) -> Pairing | None:
+        return self.run and (self.run.pairing or pair_sections(sections, self.run.sections))
 
 
 def has_value(section: Section, name: str) -> bool:
@@ -51,13 +56,13 @@ def bare(section: Section) -> Section:
 
 
 def as_next_baseline(document: Document) -> tuple[Section, ...]:
-    """The sections of a stored report, with the values that it kept from its own baseline."""
+    """The sections of a stored report, without their facts, and with the values that it kept from its own baseline."""
     kept = {section.id: section for section in document.comparison.kept} if document.comparison else {}
     return tuple(
         with_values(section, own, [*own.metrics, *own.breakdowns, WORK])
         if (own := kept.get(section.id))
         else section
-        for section in document.sections
+        for section in (replace(each, data={}) for each in document.sections)
     )
 
 

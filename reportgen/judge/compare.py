@@ -5,26 +5,34 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from reportgen.core.text import and_more, code, one_line
-from reportgen.judge.baseline import BaselineRun
 from reportgen.judge.findings import fixed, with_history
 from reportgen.judge.noise import comparable, metric_change
 from reportgen.judge.pairing import Pairing
 from reportgen.judge.parts import explain
 from reportgen.judge.throughput import judged_by_throughput
-from reportgen.judge.work import compare_work
-from reportgen.model import Change, Comparison, Difference, Document, Finding, Section, SectionChanges
+from reportgen.judge.work import compare_work, differences
+from reportgen.model import (
+    Baseline,
+    Change,
+    Comparison,
+    Difference,
+    Document,
+    Finding,
+    Section,
+    SectionChanges,
+)
 
 _MOST_NAMED = 6
 
 
-def compare(document: Document, baseline: BaselineRun, pairing: Pairing) -> Document:
+def compare(document: Document, baseline: Baseline, pairing: Pairing) -> Document:
     before = pairing.before
     changes = {
         section.id: section_changes(before[section.id], section)
         for section in document.sections
         if section.id in before and section.status == before[section.id].status == "ok"
     }
-    comparison = Comparison(baseline.identity, changes, tuple(each.id for each in pairing.removed))
+    comparison = Comparison(baseline, changes, tuple(each.id for each in pairing.removed))
     return replace(
         document,
         comparison=comparison,
@@ -51,7 +59,7 @@ def metric_changes(old: Section, new: Section) -> dict[str, Change]:
 
 def section_changes(old: Section, new: Section) -> SectionChanges:
     old, new = comparable(old), comparable(new)
-    steps = _steps(old), _steps(new)
+    before, after = _steps(old), _steps(new)
     metrics, work = metric_changes(old, new), compare_work(old, new)
     return SectionChanges(
         metrics=metrics,
@@ -60,14 +68,10 @@ def section_changes(old: Section, new: Section) -> SectionChanges:
             for key, breakdown in new.breakdowns.items()
             if key in old.breakdowns and (explanation := explain(old.breakdowns[key], breakdown, new.metrics))
         },
-        unlike=tuple(
-            Difference(name, old.conditions[name], value)
-            for name, value in new.conditions.items()
-            if old.conditions.get(name, value) != value
-        ),
+        unlike=differences(old.conditions, new.conditions),
         fixed=fixed(old, new, metrics.values(), work),
         work=work,
-        steps=(steps[0], steps[1]) if steps[0] and steps[1] and steps[0] != steps[1] else None,
+        steps=(before, after) if before and after and before != after else None,
         curves={
             name: earlier
             for name, curve in new.curves.items()
@@ -100,10 +104,10 @@ def _caveats(document: Document, comparison: Comparison, before: Mapping[str, Se
         yield Finding("info", "baseline.not_compared", one_line(section_id), message)
 
 
-def _unlike(section_id: str, differences: Sequence[Difference]) -> Finding:
+def _unlike(section_id: str, unlike: Sequence[Difference]) -> Finding:
     listed = "; ".join(
         f"{one_line(each.name, 60)} {code(each.old, 120)}, now {code(each.new, 120)}"
-        for each in differences[:_MOST_NAMED]
+        for each in unlike[:_MOST_NAMED]
     )
     return Finding(
         "warning",

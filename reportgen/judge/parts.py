@@ -1,17 +1,18 @@
-"""Which parts of a breakdown moved: the operators, kernels, tensors or subgraphs behind a change."""
+"""Which parts of a breakdown moved, such as operators or tensors, and which of them explain a metric's change."""
 
 import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import median_high
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from reportgen.core.deltas import presence
 from reportgen.core.text import matches
 from reportgen.judge.noise import Sample, change_between
-from reportgen.model import Better, Breakdown, Budget, Change, Explanation, Metric, Section
+from reportgen.model import Better, Breakdown, Budget, Change, Explanation, Metric, Section, SectionChanges
 
 _MOST_PARTS = 25
 _MOST_ARRIVALS = 10
@@ -19,6 +20,12 @@ _MOST_ARRIVALS = 10
 _SMALLEST_SHARE_OF_TIME = 0.002
 _INDEX = re.compile(r"(?<=[._/])([0-9]+)(?![0-9A-Za-z])")
 _SMALLEST_FAMILY = 3
+_MOST_CAUSES = 3
+# Parts that together moved less than this share of the metric's move are no cause of it.
+_SMALLEST_SHARE = 0.1
+_SHARE_OF_A_CAUSE = 0.2
+# Parts are means. Far beyond the move of a median, they show an odd step that the median ignores.
+_LARGEST_NET_SHARE = 5
 
 
 def explain(old: Breakdown, new: Breakdown, metrics: Mapping[str, Metric]) -> Explanation | None:
@@ -101,18 +108,16 @@ def _part(
         Sample(side.values.get(name, ceiling), side.steps, side.spreads.get(name))
         for side, ceiling in zip((old, new), ceilings, strict=True)
     )
-    if name in old.values and name in new.values:
-        return change_between(name, new.unit, better, before, after, per_step=bool(new.steps))
+    is_in_both = name in old.values and name in new.values
     unlisted, ceiling, listed = (old, before, after) if name in new.values else (new, after, before)
-    if unlisted.complete:
-        # That a part is there at all is no matter of noise.
-        change = change_between(name, new.unit, better, Sample(before.value), Sample(after.value))
-        return replace(change, per_step=bool(new.steps))
-    if not 0 < ceiling.value < listed.value:
+    at_least = not (is_in_both or unlisted.complete)
+    if at_least and not 0 < ceiling.value < listed.value:
         return None
-    return replace(
-        change_between(name, new.unit, better, before, after, per_step=bool(new.steps)), at_least=True
-    )
+    if not (is_in_both or at_least):
+        # That a part is there at all is no matter of noise.
+        before, after = Sample(before.value), Sample(after.value)
+    change = change_between(name, new.unit, better, before, after, per_step=bool(new.steps))
+    return replace(change, at_least=at_least)
 
 
 def _join_families(parts: Sequence[Change]) -> Iterator[Change]:
@@ -143,3 +148,51 @@ def _sum(family: Sequence[Change]) -> Change:
         noise=math.hypot(*(part.noise or 0 for part in family)) or None,
         members=len(family),
     )
+
+
+class Cause(NamedTuple):
+    key: str
+    """Of the breakdown."""
+    explanation: Explanation
+    parts: list[Change]
+    share: float | None
+    """Of the metric's change, which the first part explains. None where their units differ."""
+
+    @property
+    def is_spread(self) -> bool:
+        """No one part explains enough to be called the cause."""
+        return self.share is not None and self.share < _SHARE_OF_A_CAUSE
+
+
+def cause(changes: SectionChanges, name: str) -> Cause | None:
+    """The parts behind a metric's move. Collectors list their most specific breakdown first, so it wins
+    unless a later one accounts for twice as much, or only a later one has a single large part."""
+    change = changes.metrics.get(name)
+    if change is None or not change.moved or not change.delta:
+        return None
+    candidates = []
+    for key, explanation in changes.explanations.items():
+        parts = [
+            part for part in explanation.parts if name in explanation.explains and _share(part, change) > 0
+        ]
+        net = sum(_share(part, change) for part in explanation.parts if part.unit == change.unit)
+        if sum(_share(part, change) for part in parts) >= _SMALLEST_SHARE and net <= _LARGEST_NET_SHARE:
+            notable = [part for part in parts if abs(part.delta) >= _SMALLEST_SHARE * abs(parts[0].delta)]
+            share = _share(parts[0], change) if parts[0].unit == change.unit else None
+            candidates.append(Cause(key, explanation, notable[:_MOST_CAUSES], share))
+    shares = [_accounted(candidate.explanation, change) for candidate in candidates]
+    fitting = [each for each, share in zip(candidates, shares, strict=True) if share >= max(shares) / 2]
+    return min(fitting, key=lambda each: each.is_spread, default=None)
+
+
+def _accounted(explanation: Explanation, whole: Change) -> float:
+    """All parts together, so that one host operator which only waited does not outrank many slower kernels."""
+    net = sum(_share(part, whole) for part in explanation.parts if part.unit == whole.unit)
+    return min(1, max(_SMALLEST_SHARE, net))
+
+
+def _share(part: Change, whole: Change) -> float:
+    if part.unit != whole.unit:
+        return _SMALLEST_SHARE if part.outcome == whole.outcome != "changed" else 0
+    steps = whole.summed_steps if part.per_step and whole.summed_steps else 1
+    return part.delta * steps / whole.delta

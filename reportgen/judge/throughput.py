@@ -4,10 +4,13 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from reportgen.model import Change, Metric, Section
+from reportgen.core.units import conversion
+from reportgen.model import Change, Metric, Only, Section
 
 ITEMS = ("tokens", "samples")
 """What a step can be said to process."""
+_REVISIONS_OF_ONE_TIME = 100
+_INVERSE: dict[Only, Only] = {"at_least": "at_most", "at_most": "at_least", None: None}
 
 
 def metric_name(item: str) -> str:
@@ -19,16 +22,19 @@ def with_throughput(section: Section, per_step: Mapping[str, float], step_times:
     per_step = {
         item: amount for item in ITEMS if (amount := per_step.get(item) or section.per_step.get(item))
     }
-    time = next((metric for name in step_times if (metric := section.metrics.get(name))), None)
+    times = (
+        (place, metric) for place, name in enumerate(step_times) if (metric := section.metrics.get(name))
+    )
+    place, time = next(times, (0, None))
     if not (per_step and time and time.value > 0):
         return replace(section, per_step=per_step)
-    rates = {metric_name(item): _rate(item, amount, time) for item, amount in per_step.items()}
+    rates = {metric_name(item): _rate(item, amount, time, place) for item, amount in per_step.items()}
     others = {name: metric for name, metric in section.metrics.items() if name not in rates}
     return replace(section, per_step=per_step, metrics=rates | others)
 
 
-def _rate(item: str, amount: float, time: Metric) -> Metric:
-    rate = amount * 1e6 / time.value
+def _rate(item: str, amount: float, time: Metric, place: int) -> Metric:
+    rate = amount * 1e6 / (time.value * (conversion(time.unit, "us") or 1))
     return Metric(
         value=rate,
         unit=f"{item}/s",
@@ -38,8 +44,11 @@ def _rate(item: str, amount: float, time: Metric) -> Metric:
         spread=None if time.spread is None else rate * time.spread / time.value,
         steps=time.steps,
         key=True,
-        revision=time.revision,
+        # A rate from a predicted time says nothing about one from a measured time.
+        revision=time.revision + _REVISIONS_OF_ONE_TIME * place,
         is_median=time.is_median,
+        only=_INVERSE[time.only],
+        only_because=time.only_because,
     )
 
 

@@ -110,11 +110,11 @@ def with_variants(document: Document, groups: Sequence[Variants]) -> Document:
 
 
 def _compared(document: Document, stored: Variants) -> Variants:
-    first, *others = (variant.section for variant in Group(document, stored).variants)
+    group = Group(document, stored)
     changes = {
-        other.id: replace(section_changes(first, other), fixed=(), curves={})
-        for other in others
-        if first.status == other.status == "ok"
+        other.section.id: replace(section_changes(group.first, other.section), fixed=(), curves={})
+        for other in group.variants[1:]
+        if group.first.status == other.section.status == "ok"
     }
     return replace(stored, changes=changes)
 

@@ -2,11 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from reportgen.core.text import and_more, code, one_line
 from reportgen.core.units import counted, human
-from reportgen.model import Difference, Operation, OperationChange, Section, Work, WorkChanges, WorkCount
+from reportgen.model import Difference, OperationChange, Section, Work, WorkChanges, WorkCount
 
 _MOST_SENTENCES = 8
 _MOST_ROWS = 60
@@ -19,23 +18,13 @@ _SHOWN = {"Products": "Matmuls"}
 _PRECISIONS = ("Products", "Convolutions")
 
 
-class _Key(NamedTuple):
-    name: str
-    dtypes: str
-    shapes: str
-
-
 def compare_work(before: Section, after: Section) -> WorkChanges | None:
     """None if the two cannot be compared."""
     old, new = before.work, after.work
     if not (old and new) or old.revision != new.revision or (old.steps is None) != (new.steps is None):
         return None
     with_shapes = old.has_shapes and new.has_shapes
-    software = tuple(
-        Difference(name, old.software[name], version)
-        for name, version in new.software.items()
-        if old.software.get(name, version) != version
-    )
+    software = differences(old.software, new.software)
     if old.digest == new.digest if with_shapes else old.names_digest == new.names_digest:
         return WorkChanges(same=True, with_shapes=with_shapes, software=software)
     if not old.complete and not old.calls:
@@ -60,33 +49,34 @@ def compare_work(before: Section, after: Section) -> WorkChanges | None:
     )
 
 
+def differences(old: Mapping[str, str], new: Mapping[str, str]) -> tuple[Difference, ...]:
+    return tuple(
+        Difference(name, old[name], value) for name, value in new.items() if old.get(name, value) != value
+    )
+
+
 def _changed_rows(old: Work, new: Work, with_shapes: bool) -> list[OperationChange]:
     """In the order of this run's calls. A row that one run may have left out for size is not called gone."""
-    sides: list[dict[_Key, Counter[str]]] = []
-    for work in (old, new):
-        places: dict[_Key, Counter[str]] = defaultdict(Counter)
-        sides.append(places)
-        for each in work.operations:
-            places[_key(each, with_shapes)][each.place] += each.count
-    before, after = sides
+    before, after = _places(old, with_shapes), _places(new, with_shapes)
     rows = []
     for key in dict.fromkeys([*after, *before]):
         was, now = before.get(key, Counter()), after.get(key, Counter())
-        is_known = (was or _lists_all(old, key.name)) and (now or _lists_all(new, key.name))
+        name, dtypes, shapes = key
+        is_known = (was or _lists_all(old, name)) and (now or _lists_all(new, name))
         if is_known and was.total() != now.total():
             moved = now - was if now.total() > was.total() else was - now
-            rows.append(
-                OperationChange(*key, old=was.total(), new=now.total(), place=moved.most_common(1)[0][0])
-            )
+            place = moved.most_common(1)[0][0]
+            rows.append(OperationChange(name, dtypes, shapes, old=was.total(), new=now.total(), place=place))
     return rows
 
 
-def _key(operation: Operation, with_shapes: bool) -> _Key:
-    return (
-        _Key(operation.name, operation.dtypes, operation.shapes)
-        if with_shapes
-        else _Key(operation.name, "", "")
-    )
+def _places(work: Work, with_shapes: bool) -> dict[tuple[str, str, str], Counter[str]]:
+    """By an operator's name, types and shapes, its calls from each place."""
+    places: dict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
+    for each in work.operations:
+        inputs = (each.dtypes, each.shapes) if with_shapes else ("", "")
+        places[each.name, *inputs][each.place] += each.count
+    return places
 
 
 def _lists_all(work: Work, name: str) -> bool:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from reportgen.archive.baseline import Choice, Series
 from reportgen.archive.good_runs import counts_as_passed, in_commit_order
 from reportgen.archive.layout import DEFAULT_SERIES, MARKER, RUNS, is_archive, slug
-from reportgen.archive.reader import find_run, judged_sections, read_all, series_catalog
+from reportgen.archive.reader import find_run, judged_sections, load_run, read_all, series_catalog
 from reportgen.archive.records import Run
 from reportgen.core.limits import Limits, default_limits
 from reportgen.core.redaction import redacted
@@ -22,7 +22,7 @@ from reportgen.core.stored import read_document
 from reportgen.core.text import and_more, code, one_line, shared_parts
 from reportgen.core.units import counted
 from reportgen.errors import InputError, UsageError, did_you_mean, reason
-from reportgen.files import display_name, resolve
+from reportgen.files import display_name, identity, resolve
 from reportgen.judge.baseline import BaselineRun, Found, as_next_baseline
 from reportgen.judge.budgets import with_full_name
 from reportgen.judge.rules import BaselineChoice
@@ -89,20 +89,23 @@ def open_baseline(choice: BaselineChoice, path: Path, source: str, this: ThisRun
 
 def _from_report(earlier: Document, source: str) -> BaselineRun:
     if earlier.comparison and earlier.comparison.overwritten:
-        identity = replace(earlier.comparison.baseline, source=source, description="the last passing run")
-        return BaselineRun(identity, earlier.comparison.overwritten)
-    return BaselineRun(Baseline(source, "", earlier.created, earlier.commit), as_next_baseline(earlier))
+        named = replace(earlier.comparison.baseline, source=source, description="the last passing run")
+        sections = earlier.comparison.overwritten
+    else:
+        named, sections = Baseline(source, "", earlier.created, earlier.commit), as_next_baseline(earlier)
+    return BaselineRun(named, sections, report=lambda: earlier)
 
 
 def with_overwritten(document: Document, baseline: Path | None, targets: Iterable[Path | None]) -> Document:
     """A failed run that is written over its baseline takes that along. Otherwise a plain retry would pass."""
-    written = {os.path.realpath(target) for target in targets if target}
-    if not (baseline and document.comparison and document.verdict == "fail"):
+    if (
+        not (baseline and document.comparison and document.verdict == "fail")
+        or document.comparison.overwritten
+    ):
         return document
-    if os.path.realpath(baseline) not in written or document.comparison.overwritten:
+    if identity(baseline) not in map(identity, filter(None, targets)):
         return document
-    run = redacted(_from_report(read_document(baseline), ""))
-    sections = tuple(replace(section, data={}) for section in run.sections)
+    sections = redacted(_from_report(read_document(baseline), "").sections)
     return replace(document, comparison=replace(document.comparison, overwritten=sections))
 
 
@@ -155,15 +158,14 @@ def _from_archive(choice: BaselineChoice, folder: Path, source: str, this: ThisR
     def named(used: Sequence[Run], words: str) -> Baseline:
         return Baseline(source, words, used[-1].created, used[-1].commit, tuple(run.mark for run in used))
 
-    identity = named(chosen.runs, description)
     origins = {
         key: named(used, "the last good run that has it")
         for key, used in chosen.origins.items()
         if used[-1] is not last
     }
-    return Found(
-        BaselineRun(identity, tuple(chosen.pairing.before.values()), chosen.pairing, origins), notices
-    )
+    sections, report = tuple(chosen.pairing.before.values()), partial(load_run, folder, last)
+    run = BaselineRun(named(chosen.runs, description), sections, chosen.pairing, origins, report)
+    return Found(run, notices)
 
 
 def _not_later(runs: Sequence[Run], this: ThisRun) -> Sequence[Run]:

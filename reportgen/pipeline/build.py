@@ -11,24 +11,9 @@ from reportgen.judge.baseline import Found
 from reportgen.judge.variants import with_variants
 from reportgen.model import FORMAT, Document, Finding, Variants
 from reportgen.pipeline import provenance
-from reportgen.pipeline.baseline import ThisRun, find_baseline, refuse_typo
+from reportgen.pipeline.baseline import ThisRun, find_baseline
 from reportgen.pipeline.cache import user_cache
 from reportgen.pipeline.collect import HeadStart, Outcome, Progress, available_cores, collect_sections
-
-
-def build_document(
-    config: Config,
-    *,
-    jobs: int | None = None,
-    cache: bool = True,
-    progress: Progress | None = None,
-    head_start: HeadStart | None = None,
-) -> Document:
-    created = provenance.created()
-    refuse_typo(config.baseline, config.base, config.settings.series)
-    return judged_document(
-        config, collected(config, jobs=jobs, cache=cache, progress=progress, head_start=head_start), created
-    )
 
 
 def collected(

@@ -1,7 +1,6 @@
 """Collects a config's sections in parallel. If one fails, the others are still collected."""
 
 import os
-import sys
 import threading
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +13,7 @@ from msgspec.structs import replace
 
 from reportgen.collector import Job
 from reportgen.config import Config, SectionConfig
+from reportgen.core.redaction import without_local_folders
 from reportgen.core.registry import installed
 from reportgen.core.text import one_line, printable
 from reportgen.errors import InputError, ReportgenError, reason
@@ -124,7 +124,7 @@ class _Run:
             if worker:
                 worker.close()
         section = self._section(wanted, inputs, result)
-        section = with_throughput(section, dict(wanted.per_step), wanted.collector.step_times)
+        section = with_throughput(section, wanted.per_step, wanted.collector.step_times)
         if not self.cancelled.is_set():
             self.progress.finished(section, cached)
         return Outcome(section, result.versions if isinstance(result, SectionResult) else {}, files)
@@ -169,7 +169,7 @@ class _Run:
             title=one_line(wanted.title or self._default_title(wanted)),
             note=printable(wanted.note),
             pair_by=wanted.pair_by,
-            error=printable(self._without_local_folders(result.reason))
+            error=printable(without_local_folders(result.reason, self.config.base))
             if isinstance(result, Failure)
             else None,
         )
@@ -177,11 +177,3 @@ class _Run:
     def _default_title(self, wanted: SectionConfig) -> str:
         alike = sum(section.collector is wanted.collector for section in self.config.sections)
         return wanted.collector.title if alike == 1 else f"{wanted.collector.title}: {wanted.id}"
-
-    def _without_local_folders(self, text: str) -> str:
-        """Removes local folders from a message, because libraries name files by their absolute paths."""
-        folders = {str(self.config.base), os.path.realpath(self.config.base), *sys.path}
-        for folder in sorted(folders, key=len, reverse=True):
-            if len(Path(folder).parts) > 2:
-                text = text.replace(folder + os.sep, "")
-        return text

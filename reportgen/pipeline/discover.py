@@ -1,10 +1,14 @@
 """Makes config sections from paths, by recognising each file's content. The time is linear in the files."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from reportgen.collector import Recognised
+import msgspec
+
+from reportgen.collector import FileGroup, Recognised
 from reportgen.core.registry import AnyCollector, working_collectors
 from reportgen.core.stored import is_stored_report
 from reportgen.core.text import and_more, code
@@ -13,7 +17,6 @@ from reportgen.core.wrappers import wrapper_problem
 from reportgen.errors import InputError, reason
 from reportgen.files import display_name, find_files, natural_order, wrapper_hint
 from reportgen.model import Finding
-from reportgen.pipeline.grouping import KindAndGroup, groups_of, sections_from
 
 _SKIPPED_FOLDERS = {"node_modules", "__pycache__", "site-packages", "venv"}
 _REPORT_SUFFIXES = (".html", ".htm", ".json")
@@ -22,6 +25,7 @@ _DATA_SUFFIXES = {".json", ".jsonl", ".csv", ".tsv", ".yaml", ".yml", ".mlir", "
 _MOST_NAMED = 5
 
 Collectors = Mapping[str, AnyCollector]
+KindAndGroup = tuple[str, FileGroup]
 
 
 def discover(paths: Sequence[str], base: Path) -> list[dict[str, object]]:
@@ -40,7 +44,7 @@ def discover(paths: Sequence[str], base: Path) -> list[dict[str, object]]:
         left = _unclaimed(files, taken, groups, named) if asked else []
         for name, own in _by_kind(left, asked, keep_damaged).items():
             taken.update(own)
-            groups += [(name, group) for group in groups_of(asked[name], Recognised(own, base, named))]
+            groups += [(name, group) for group in _groups_of(asked[name], Recognised(own, base, named))]
 
     # A collector can pass over a file that it recognised, such as a model's config.json.
     taken = {path for _, group in groups for path in group.files} | (taken & named)
@@ -49,7 +53,7 @@ def discover(paths: Sequence[str], base: Path) -> list[dict[str, object]]:
             why = _why_not(Path(typed), collectors) if Path(typed) in named else _nothing(found, collectors)
             raise InputError(f"{typed}: {why}")
     folders = {path.parent for typed in paths if Path(typed).is_dir() for path in files_of[typed]}
-    return sections_from(groups, collectors, Recognised(files, base, named), folders)
+    return _sections_from(groups, collectors, Recognised(files, base, named), folders)
 
 
 def passed_over(paths: Sequence[str], read: Iterable[Path]) -> tuple[Finding, ...]:
@@ -144,3 +148,79 @@ def _why_not(path: Path, collectors: Collectors) -> str:
     if path.suffix in (".yaml", ".yml"):
         return f"for a config use `reportgen build {path}`"
     return f"its content is of no known kind ({', '.join(collectors)}); name its collector in a config to learn why"
+
+
+def _groups_of(collector: AnyCollector, found: Recognised) -> Sequence[FileGroup]:
+    if collector.group_files:
+        return collector.group_files(found)
+    groups = []
+    for files in found.by_folder().values():
+        by_typed = {found.typed(path): path for path in files}
+        for options in collector.sections_for(list(by_typed)):
+            own = [by_typed[key] for text in _texts(options) if (key := text.removeprefix("./")) in by_typed]
+            groups.append(FileGroup(own or files, options))
+    return groups
+
+
+def _sections_from(
+    groups: Sequence[KindAndGroup], collectors: Collectors, found: Recognised, searched: set[Path]
+) -> list[dict[str, object]]:
+    """`found` holds every file that was looked at, and `searched` the folders that were searched whole."""
+    of_kind = Counter(name for name, _ in groups)
+    sharers = Counter((name, folder) for name, group in groups for folder in _folders(group))
+    sources = Counter((name, _source(group.files)) for name, group in groups)
+    sections: list[dict[str, object]] = []
+    for section_id, (name, group) in _with_ids(groups, found.files).items():
+        collector = collectors[name]
+        options = dict(group.options or {"path": [found.typed(path) for path in group.files]})
+        # A folder that holds several sections of one kind cannot stand for any of them.
+        if all(folder in searched and sharers[name, folder] == 1 for folder in _folders(group)):
+            options = _with_folders(options, group, collector, found)
+        source = _source(group.files)
+        if sources[name, source] > 1:
+            source = display_name(group.files[0], found.base) + (" and others" if group.files[1:] else "")
+        if group.title or of_kind[name] > 1:
+            options.setdefault("title", f"{collector.title}: {group.title or source}")
+        sections.append({"id": section_id, "collector": name, "pair_by": "inputs", **options})
+    return sections
+
+
+def _with_ids(groups: Sequence[KindAndGroup], files: Sequence[Path]) -> dict[str, KindAndGroup]:
+    """Numbers the sections of each collector folder by folder: `mlir`, `mlir-2`, `mlir-3`."""
+    place = {folder: index for index, folder in enumerate(dict.fromkeys(path.parent for path in files))}
+    numbers: Counter[str] = Counter()
+    with_ids = {}
+    for name, group in sorted(groups, key=lambda each: place.get(each[1].files[0].parent, len(place))):
+        numbers[name] += 1
+        with_ids[name if numbers[name] == 1 else f"{name}-{numbers[name]}"] = name, group
+    return with_ids
+
+
+def _texts(options: Mapping[str, object]) -> Iterable[str]:
+    for value in options.values():
+        yield from map(str, value if isinstance(value, list | tuple) else [value])
+
+
+def _source(files: Sequence[Path]) -> str:
+    """The file or folder that tells a section from others of its kind."""
+    return files[0].name if len(files) == 1 else files[0].absolute().parent.name
+
+
+def _folders(group: FileGroup) -> list[Path]:
+    return list(dict.fromkeys(path.parent for path in group.files))
+
+
+def _with_folders(
+    options: dict[str, object], group: FileGroup, collector: AnyCollector, found: Recognised
+) -> dict[str, object]:
+    """Names the folders instead of their files, if the collector then reads exactly the same files."""
+    listed, folders = options.get("path"), _folders(group)
+    if not isinstance(listed, list | tuple) or len(listed) <= len(folders):
+        return options
+    with suppress(InputError, msgspec.ValidationError):
+        own = {key: value for key, value in options.items() if key != "title"}
+        trial = msgspec.convert(own | {"path": [str(each.absolute()) for each in folders]}, collector.options)
+        if set(collector.inputs(trial, found.base)) == {path.absolute() for path in group.files}:
+            typed = [found.typed(folder) for folder in folders]
+            return options | {"path": typed[0] if len(typed) == 1 else typed}
+    return options

@@ -15,7 +15,7 @@ from reportgen.core.deltas import (
     told_apart,
 )
 from reportgen.core.units import counted, human
-from reportgen.judge.causes import Cause, cause
+from reportgen.judge.parts import Cause, cause
 from reportgen.judge.ranking import Moved, compared, ranked_changes
 from reportgen.judge.rules import read_limit
 from reportgen.model import (

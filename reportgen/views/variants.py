@@ -12,8 +12,7 @@ from reportgen.core.registry import working_collectors
 from reportgen.core.text import matches, one_line
 from reportgen.core.units import human
 from reportgen.errors import ReportgenError
-from reportgen.judge.causes import cause
-from reportgen.judge.parts import sum_of_parts
+from reportgen.judge.parts import cause, sum_of_parts
 from reportgen.judge.variants import Group, Variant, ratio_of
 from reportgen.model import SEVERITIES, Curve, Section
 from reportgen.renderers import palette

@@ -6,7 +6,7 @@ from reportgen.core.deltas import copies, movement, part_movement, presence
 from reportgen.core.text import and_more, code, one_line
 from reportgen.core.units import counted, human, is_timed
 from reportgen.judge.baseline import WORK
-from reportgen.judge.causes import Cause, cause
+from reportgen.judge.parts import Cause, cause
 from reportgen.judge.ranking import Moved, metric_moves, news
 from reportgen.model import Baseline, BudgetResult, Difference, Document, Section, SectionChanges
 

@@ -169,7 +169,7 @@ class Summary:
     def _story(self) -> str:
         """What there is to say of a run in which nothing failed."""
         document, moved = self.document, next(iter(self.notable), None)
-        if document.variants and not document.comparison:
+        if self.groups and not document.comparison:
             return joined(*list(self.conclusions.values())[:_MOST_NAMED])
         news = news_story(document)
         if story := work_story(document, moved) or (self._worst and worse_story(document, self._worst)):

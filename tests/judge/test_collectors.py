@@ -7,7 +7,7 @@ import pytest
 
 import reportgen
 from reportgen.core.deltas import presence
-from reportgen.judge.causes import cause
+from reportgen.judge.parts import cause
 from tests.judge.runs import SAMPLES, first_line
 from tests.support import build_report, check_page
 

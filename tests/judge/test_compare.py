@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from reportgen.core.deltas import brief, from_to, movement
 from reportgen.judge import judge
-from reportgen.judge.causes import cause
+from reportgen.judge.parts import cause
 from reportgen.judge.ranking import ranked_changes
 from reportgen.model import Change, Metric
 from reportgen.wording.changes import cause_clause

@@ -21,9 +21,20 @@ from reportgen.judge.baseline import Found
 from reportgen.judge.rules import BaselineChoice
 from reportgen.model import NOT_FINITE, Budget, Input, Metric, Work
 from reportgen.pipeline import archiving, pruning
-from reportgen.pipeline.baseline import ThisRun, find_baseline
+from reportgen.pipeline.baseline import ThisRun, find_baseline, with_overwritten
 from reportgen.wording.summary import budget_items
-from tests.judge.runs import budget, failed_section, finding, first_line, parts, run, section, size, timed
+from tests.judge.runs import (
+    budget,
+    failed_section,
+    finding,
+    first_line,
+    judged,
+    parts,
+    run,
+    section,
+    size,
+    timed,
+)
 from tests.support import run_cli, write_config
 
 LIMIT = budget("max_increase", "10%")
@@ -485,3 +496,12 @@ def test_a_new_budget_on_a_part_is_held_to_the_run_before_the_one_that_the_noise
     nights.night(traced(120), budgets=both)
     result = nights.build(traced(140), budgets=both).budgets[1]
     assert (result.state, result.change.old) == ("broken", 100)
+
+
+def test_a_failed_report_carries_its_baseline_under_any_name_of_that_file(tmp_path):
+    """A second name by a hard link stands in for another case of the same name, and for a bind mount."""
+    (baseline := tmp_path / "last.json").write_bytes(to_json(run(took(100))))
+    (other := tmp_path / "other.json").hardlink_to(baseline)
+    failed = judged(took(100), took(900), LIMIT)
+    assert with_overwritten(failed, baseline, [other]).comparison.overwritten[0].metrics["time"].value == 100
+    assert not with_overwritten(failed, baseline, [tmp_path / "new.json"]).comparison.overwritten

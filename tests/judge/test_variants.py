@@ -9,6 +9,8 @@ from msgspec.structs import replace
 import reportgen
 from reportgen.errors import ConfigError, UsageError
 from reportgen.judge.throughput import with_throughput
+from reportgen.judge.variants import with_variants
+from reportgen.model import Metric, Variants
 from reportgen.outputs.markdown import to_markdown
 from reportgen.wording.summary import Summary
 from tests.judge.runs import (
@@ -244,3 +246,23 @@ def test_one_slow_step_of_a_few_is_no_change_of_the_95th_percentile(tmp_path):
         return report.document.changes("kineto").metrics["step_p95_us"].outcome
 
     assert [outcome([100, 100, 600, 100, 100]), outcome([600] * 5)] == ["noise", "worse"]
+
+
+def test_a_step_time_that_is_only_a_bound_gives_a_bound_of_the_throughput():
+    time = Metric(500, "ms", "lower", only="at_least", only_because="a matmul has no cost")
+    measured = with_throughput(section({"time": time}), {"tokens": 100}, ["time"])
+    (result,) = judged(None, measured, budget("min", "150", "tokens_per_second")).budgets
+    assert result.status == "unmeasured" and "at most 200 tokens/s, because a matmul" in result.message
+
+
+def test_a_predicted_throughput_is_not_compared_with_a_measured_one():
+    old, new = (
+        with_throughput(section({name: timed(value)}), {"tokens": 100}, ["measured", "predicted"])
+        for name, value in (("measured", 900), ("predicted", 300))
+    )
+    assert judged(old, new).changes("a").metrics["tokens_per_second"].measured_differently
+
+
+def test_a_group_whose_sections_never_came_is_no_crash():
+    document = with_variants(run(section({"time": timed(1)})), [Variants("Both", ("x", "y"), ("x", "y"))])
+    assert first_line(document) == "MEASURED: No findings."

@@ -2,7 +2,7 @@
 
 import pytest
 
-from reportgen.judge.causes import cause
+from reportgen.judge.parts import cause
 from tests.kineto.writing import NCCL, launch, op, report_of, save, step
 from tests.support import build_report
 

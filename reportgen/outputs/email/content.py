@@ -8,7 +8,7 @@ from reportgen.core.deltas import amount, copies, from_to, labelled, part_moveme
 from reportgen.core.text import code, one_line
 from reportgen.core.units import human
 from reportgen.judge import ranking
-from reportgen.judge.causes import Cause, cause
+from reportgen.judge.parts import Cause, cause
 from reportgen.model import Breakdown, Document, Section
 from reportgen.renderers import palette
 from reportgen.renderers.raster import BarRow, Png, bars_png
