@@ -114,7 +114,7 @@ def partition(
     }
     checked = checked_options({"model": "live", **given, **options})
     require_torch("partitioning a model needs")
-    from reportgen.collectors.fusion.live import trace_live_model
+    from reportgen.collectors.fusion.capture.live import trace_live_model
 
     analysis = Analysis(type(model).__name__, trace_live_model(model, inputs, kwargs or {}, checked), checked)
     return Partition(analysis.facts(checked.strategy, checked.hardware, checked.split_after, checked.fuse))

@@ -6,9 +6,10 @@ from benchmarks.inductor import HELD_OUT, MODELS, score
 from benchmarks.inductor_recordings import FOLDERS, load
 from reportgen.collectors.fusion import findings
 from reportgen.collectors.fusion.analyse import Analysis
-from reportgen.collectors.fusion.capture import run_once
-from reportgen.collectors.fusion.fake_copy import Example
-from reportgen.collectors.fusion.live import trace_live_model
+from reportgen.collectors.fusion.capture.live import trace_live_model
+from reportgen.collectors.fusion.capture.model import on_a_copy
+from reportgen.collectors.fusion.eager.fake_copy import Example, Subject
+from reportgen.collectors.fusion.eager.run import run
 from reportgen.collectors.fusion.options import LIVE, FusionOptions
 from reportgen.collectors.fusion.prediction import rules
 from reportgen.collectors.fusion.prediction.layouts import prefers_channels_last
@@ -124,7 +125,9 @@ def test_the_kernels_change_just_past_each_threshold(name, hardware, limit):
 
     def loops(count):
         inputs = [torch.empty(shape, device="meta") for _ in range(13)]
-        trace = run_once(Fn(lambda model, *x: forward(count, *x)), Example(inputs, {}), LIVE, str).trace
+        trace = on_a_copy(
+            Subject(Fn(lambda model, *x: forward(count, *x)), Example(inputs, {}), LIVE, str), run
+        ).trace
         predicted = Analysis("model", trace, FusionOptions(model="live", hardware=hardware)).predicted
         return predicted.kernels - predicted.library_calls
 

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from reportgen.collectors.fusion.live import trace_live_model
+from reportgen.collectors.fusion.capture.live import trace_live_model
 from reportgen.collectors.fusion.replay import made_up, replay_of
 from tests.fusion.building import SAMPLES, Fn, collected, exported, nn, random_model, resnet, torch
 from tests.support import build_report, check_page

@@ -6,8 +6,8 @@ import pytest
 
 from reportgen.collectors.fusion import findings
 from reportgen.collectors.fusion.analyse import Analysis
+from reportgen.collectors.fusion.capture.live import trace_live_model
 from reportgen.collectors.fusion.facts import STRATEGIES
-from reportgen.collectors.fusion.live import trace_live_model
 from reportgen.errors import InputError
 from reportgen.fusion import partition
 from reportgen.roofline.hardware import OwnHardware

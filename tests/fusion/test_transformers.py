@@ -90,7 +90,7 @@ def test_a_training_step_matches_a_real_one(name):
 def test_the_graph_has_the_calls_of_a_real_run(padded):
     from torch.utils._python_dispatch import TorchDispatchMode
 
-    from reportgen.collectors.fusion.live import trace_live_model
+    from reportgen.collectors.fusion.capture.live import trace_live_model
 
     real = []
 
@@ -125,6 +125,8 @@ def test_decode_from_the_config_matches_a_real_step(name, extra):
     assert result.metrics["unfused_bytes"] == partition(model, kwargs=inputs).facts.unfused.external_bytes
     assert result.metrics["macs"] == counted_macs(model, **inputs)
     assert result.facts.memory.batch.given == 3
+    # Each layer frees its old keys and values when it has made the new ones.
+    assert result.facts.memory.alive["inputs"][-1] == inputs["input_ids"].nbytes
 
 
 def test_decode_says_what_it_needs():

@@ -164,7 +164,7 @@ COLLECTOR = Collector(
         "measured_time",
         "peak_memory",
     ),
-    recognise=lazy("reportgen.collectors.fusion.pt2:is_archive"),
+    recognise=lazy("reportgen.collectors.fusion.capture.pt2:is_archive"),
     suspect=lambda path: path.suffix == ".pt2",
     sections_for=lambda paths: [{"model": f"./{path}" if path.isidentifier() else path} for path in paths],
     cacheable=lambda options: options.is_archive and not options.measure and not options.inductor,

@@ -7,8 +7,9 @@ from importlib.util import find_spec
 from msgspec.structs import replace
 
 from reportgen.collector import Collected, Job
-from reportgen.collectors.fusion import metrics, pt2
+from reportgen.collectors.fusion import metrics
 from reportgen.collectors.fusion.analyse import Analysis
+from reportgen.collectors.fusion.capture import pt2
 from reportgen.collectors.fusion.facts import FusionFacts
 from reportgen.collectors.fusion.findings import diagnose, opportunities
 from reportgen.collectors.fusion.options import FusionOptions, model_files
@@ -57,7 +58,7 @@ def analyse(options: FusionOptions, job: Job) -> Analysis:
             raise pt2.damaged(name, error) from None
     require_torch("capturing a model needs")
     job.progress("importing torch and the model")
-    from reportgen.collectors.fusion.load import trace_named_model
+    from reportgen.collectors.fusion.capture.load import trace_named_model
 
     trace = trace_named_model(options, job)
     name = f"{job.name(files[0])}:{options.model.rpartition(':')[2]}" if files else options.model

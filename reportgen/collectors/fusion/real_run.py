@@ -9,8 +9,7 @@ from msgspec.structs import replace
 from reportgen.collector import Job
 from reportgen.collectors.fusion.agreement import agreement, as_kernels, holders_of
 from reportgen.collectors.fusion.analyse import Analysis
-from reportgen.collectors.fusion.blame import blame
-from reportgen.collectors.fusion.capture import quietly
+from reportgen.collectors.fusion.eager.blame import blame, quietly
 from reportgen.collectors.fusion.facts import (
     STRATEGIES,
     Compiled,

@@ -1,12 +1,11 @@
 """Makes `torch.autocast("cuda")` work on the fake CPU, where torch would switch it off."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from reportgen.roofline.aten import names
@@ -32,6 +31,8 @@ _NOT_CAST = names("""
     adaptive_avg_pool3d adaptive_max_pool3d avg_pool3d fractional_max_pool2d fractional_max_pool3d max_pool3d
     max_unpool1d max_unpool2d max_unpool3d pad
 """)
+_NARROW = (torch.float16, torch.bfloat16)
+_FLOATS = (*_NARROW, torch.float32)
 
 
 @contextmanager
@@ -47,11 +48,10 @@ def keeping_autocast_on() -> Iterator[None]:
         yield
 
 
-class AcceleratorAutocast(TorchFunctionMode):
+class AcceleratorAutocast:
     """Runs each autocast region on the CPU, with the casts that it would make on its own device."""
 
     def __init__(self) -> None:
-        super().__init__()
         self.used = False
         self.maybe_lost = False
         """A region was made before the capture and is off. torch may have done that because there is no GPU."""
@@ -76,23 +76,19 @@ class AcceleratorAutocast(TorchFunctionMode):
         with keeping_autocast_on(), patch.multiple(torch.autocast, __enter__=entered, __exit__=left):
             yield
 
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: object,
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> Any:
-        keywords = dict(kwargs or {})
+    def call(self, func: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         # Checkpointing repeats a region under the name of the tensors' device, so `used` decides.
         if not self.used or not torch.is_autocast_enabled("cpu"):
             return func(*args, **keywords)
         name = getattr(func, "__name__", "")
-        if name in _RETURN_FLOAT32 and args and _is_narrow(args[0]) and not _names_dtype(args, keywords):
+        names_dtype = any(isinstance(each, torch.dtype) for each in (*args, *keywords.values()))
+        if name in _RETURN_FLOAT32 and args and args[0].dtype in _NARROW and not names_dtype:
             keywords["dtype"] = torch.float32
         if dtype := _operand_dtype(name, (args, keywords)):
             args, keywords = pytree.tree_map_only(
-                torch.Tensor, lambda each: each.to(dtype) if _is_cast(each) else each, (tuple(args), keywords)
+                torch.Tensor,
+                lambda each: each.to(dtype) if each.dtype in _FLOATS else each,
+                (tuple(args), keywords),
             )
         with torch._C._DisableAutocast() if name in _CAST_TO_WIDEST or name in _NOT_CAST else nullcontext():
             return func(*args, **keywords)
@@ -106,15 +102,3 @@ def _operand_dtype(name: str, arguments: object) -> torch.dtype | None:
         dtypes = {each.dtype for each in pytree.tree_leaves(arguments) if isinstance(each, torch.Tensor)}
         return torch.float32 if torch.float32 in dtypes else None
     return torch.float32 if name in _CAST_TO_FLOAT32 else None
-
-
-def _is_narrow(tensor: torch.Tensor) -> bool:
-    return tensor.dtype in (torch.float16, torch.bfloat16)
-
-
-def _is_cast(tensor: torch.Tensor) -> bool:
-    return _is_narrow(tensor) or tensor.dtype == torch.float32
-
-
-def _names_dtype(args: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
-    return any(isinstance(each, torch.dtype) for each in (*args, *keywords.values()))

@@ -4,8 +4,8 @@ Indices, masks and constants are computed for real. Floats that come from weight
 so stand-ins between 0 and 1 take their place, and a router's scores spread the tokens evenly over its experts.
 """
 
-import inspect
 import linecache
+import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,14 +13,15 @@ from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import torch
 from msgspec.structs import replace
-from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
 from torch.utils import _pytree as pytree
 
-from reportgen.collectors.fusion.blame import place_of
+from reportgen.collectors.fusion.eager.blame import NameFile, place_of
+from reportgen.collectors.fusion.eager.fake_copy import Origin
 from reportgen.collectors.fusion.facts import Decision, Grounds
 from reportgen.core.text import one_line
 from reportgen.core.units import human
@@ -65,6 +66,10 @@ class Held:
     value: Value
     storage_bytes: int
     content: Content | None
+
+    @property
+    def basis(self) -> Basis:
+        return self.content.basis if self.content else Basis.ASSUMED
 
     def within(self, buffer: torch.Tensor) -> torch.Tensor:
         value = self.value
@@ -113,17 +118,29 @@ def for_real() -> Iterator[None]:
         yield
 
 
+@dataclass
+class Dispatched:
+    """One call of an operator while it is recorded. It holds the tensors, so it must not be kept."""
+
+    func: Any
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+    held: Sequence[Held]
+    """Stands for the tensors among the arguments, in their order."""
+
+    @cached_property
+    def recipe(self) -> "Recipe":
+        return Recipe(self)
+
+
 class Recipe:
     """One call of an operator, kept so that it can be repeated on real values."""
 
-    def __init__(
-        self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], held: Sequence[Held]
-    ) -> None:
-        """`held` stands for the tensors among the arguments, in their order."""
-        leaves, self._structure = pytree.tree_flatten((tuple(args), dict(kwargs)))
-        remaining = iter(held)
+    def __init__(self, call: Dispatched) -> None:
+        leaves, self._structure = pytree.tree_flatten((tuple(call.args), dict(call.kwargs)))
+        func, held, remaining = call.func, call.held, iter(call.held)
         self._leaves = [next(remaining) if isinstance(each, torch.Tensor) else each for each in leaves]
-        self._func, self.held = func, held
+        self._func = func
         name, _ = aten.split_target(str(func))
         self._ranks = name in _RANKINGS and held[0].content is None and bool(held[0].value.shape)
         if self._ranks:
@@ -133,8 +150,7 @@ class Recipe:
         elif name in aten.FILLS or name in aten.ALLOCATIONS:
             self.basis = Basis.CONSTANT
         else:
-            bases = (each.content.basis if each.content else Basis.ASSUMED for each in held)
-            self.basis = max(bases, default=Basis.CONSTANT)
+            self.basis = max((each.basis for each in held), default=Basis.CONSTANT)
         self._computes = func.namespace == "aten" and name not in aten.ALLOCATIONS
 
     def run(self, given: Mapping[int, torch.Tensor] = {}) -> Any:
@@ -163,7 +179,7 @@ class Recipe:
                 self.run({id(held): held.within(buffer)})
             return buffer
 
-        return Content(max(self.basis, held.content.basis if held.content else Basis.ASSUMED), compute)
+        return Content(max(self.basis, held.basis), compute)
 
 
 def _even_scores(scores: torch.Tensor, chosen: int) -> torch.Tensor:
@@ -173,28 +189,38 @@ def _even_scores(scores: torch.Tensor, chosen: int) -> torch.Tensor:
     return -((torch.arange(experts) - firsts) % experts).float().view(scores.shape)
 
 
-def assumed_input(keyword: str, value: Value) -> torch.Tensor:
-    """For an input of which only the shape is known: nothing is padded, and positions count up."""
-    if "position" in keyword and value.shape:
-        return torch.arange(value.shape[-1])
-    return torch.tensor(int(value.dtype == "bool" or "mask" in keyword or "len" in keyword))
+def given_content(origin: Origin, held: Held, lacked: set[str]) -> Content:
+    """The values of an input or a constant. If it has none and the code reads them, its role joins `lacked`."""
+    _, role, name, original, _ = origin
+    value = held.value
 
+    def copied() -> torch.Tensor:
+        values = original.cpu()
+        # At another batch size, the example's samples repeat.
+        for dim, size in enumerate(value.shape):
+            if size != values.shape[dim]:
+                values = values.index_select(dim, torch.arange(size) % values.shape[dim])
+        return held.holding(values)
 
-_GROUNDS: dict[Basis, Grounds] = {
-    Basis.EXAMPLE: "example",
-    Basis.ROUTING: "routing",
-    Basis.ASSUMED: "assumed",
-}
+    def assumed() -> torch.Tensor:
+        lacked.add(role)
+        if role != "input":
+            return held.holding(held.real())
+        # Nothing is padded, and positions count up.
+        if "position" in name and value.shape:
+            return held.holding(torch.arange(value.shape[-1]))
+        return held.holding(torch.tensor(int(value.dtype == "bool" or "mask" in name or "len" in name)))
+
+    if original.is_meta or isinstance(original, FakeTensor):
+        return Content(Basis.ASSUMED, assumed)
+    return Content(Basis.EXAMPLE if role == "input" else Basis.CONSTANT, copied)
 
 
 class Decisions:
-    def __init__(self, name_file: Callable[[Path], str]) -> None:
+    def __init__(self, name_file: NameFile) -> None:
         self._name_file = name_file
-        self._found: dict[object, Decision] = {}
+        self.found: dict[object, Decision] = {}
         self._assumed: Counter[object] = Counter()
-
-    def all(self) -> list[Decision]:
-        return list(self._found.values())
 
     def note(self, result: object, basis: Basis, module: str) -> None:
         """`result` is a Python value, or a size that depends on values."""
@@ -214,15 +240,16 @@ class Decisions:
                     "fixed number of rounds"
                 )
         key = place, kind, basis
-        known = self._found.get(key) or Decision(place, source, kind, (), _GROUNDS[basis], times=0)
+        known = self.found.get(key) or Decision(
+            place, source, kind, (), cast(Grounds, basis.name.lower()), times=0
+        )
         outcomes = tuple(dict.fromkeys((*known.outcomes, outcome)))[:_LISTED_OUTCOMES]
-        self._found[key] = replace(known, outcomes=outcomes, times=known.times + 1)
+        self.found[key] = replace(known, outcomes=outcomes, times=known.times + 1)
 
     def _caller(self) -> tuple[str, str]:
         """The innermost line that is neither torch's nor ours, and its text."""
-        frame = inspect.currentframe()
-        while frame := frame.f_back if frame else None:
-            file, line = frame.f_code.co_filename, frame.f_lineno
+        for frame, line in traceback.walk_stack(None):
+            file = frame.f_code.co_filename
             if place := place_of(Path(file), line, self._name_file):
                 return place, one_line(linecache.getline(file, line).strip(), 160)
         return "the model", ""

@@ -1,45 +1,34 @@
 """Runs what never reaches the recorder as an ATen call: operators that take functions, and conversions."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
 from reportgen.collectors.fusion.eager.gpu import fused_attention
 from reportgen.collectors.fusion.eager.recorder import Recorder
-from reportgen.collectors.fusion.tensors import tensors_in
+from reportgen.collectors.fusion.eager.steering import Intercepting
+from reportgen.collectors.fusion.eager.tensors import tensors_in
 
 _FROM_LISTS: dict[Any, int] = {torch.tensor: 0, torch.as_tensor: 0, torch.asarray: 0, Tensor.new_tensor: 1}
 """They copy numbers out of real memory. Each has the position of the list among its arguments."""
 _TO_NUMBERS: dict[Any, type] = {Tensor.__index__: int, Tensor.__int__: int, Tensor.__float__: float}
 
 
-class OutsideAten(TorchFunctionMode):
-    def __init__(self, recorder: Recorder) -> None:
-        super().__init__()
-        self._recorder = recorder
-
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: object,
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> Any:
-        kwargs = kwargs or {}
+def outside_aten(recorder: Recorder) -> Intercepting:
+    def handle(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         # A formatted integer may choose a module, as in `self.experts[f"expert_{index}"]`.
         if func is Tensor.__format__ and not args[0].dim() and (args[1] or not args[0].is_floating_point()):
             return format(args[0].item(), args[1])
         if func is Tensor.numpy:
-            return self._recorder.as_array(args[0])
+            return recorder.as_array(args[0])
         # A constructor such as `torch.LongTensor([a, b])` reads numbers with the recorder switched off.
         if func in _TO_NUMBERS and torch._C._dispatch_tls_is_dispatch_key_excluded(
             torch._C.DispatchKey.Python
         ):
-            return _TO_NUMBERS[func](self._recorder.as_array(args[0]).item())
+            return _TO_NUMBERS[func](recorder.as_array(args[0]).item())
         if func in _FROM_LISTS and _holds_tensors(data := next(iter(args[_FROM_LISTS[func] :]), None)):
             made = _stacked(data)
             return made.to(kwargs.get("dtype") or (args[0] if func is Tensor.new_tensor else made).dtype)
@@ -49,12 +38,14 @@ class OutsideAten(TorchFunctionMode):
         name = func.__name__ if isinstance(func, torch._ops.HigherOrderOperator) else ""
         if name == "flex_attention":
             # One kernel, as under `torch.compile`, which flex attention is made for.
-            output, totals = fused_attention(self._recorder, "higher_order.flex_attention", *args[:3])
+            output, totals = fused_attention(recorder, "higher_order.flex_attention", *args[:3])
             return output, totals, totals
         if name in _IN_PYTHON:
-            with self:
+            with outside_aten(recorder):
                 return _IN_PYTHON[name](*args, **kwargs)
         return func(*args, **kwargs)
+
+    return Intercepting(handle)
 
 
 def _holds_tensors(data: object) -> bool:
@@ -88,13 +79,9 @@ def _scan(
     return [*state, *map(torch.stack, zip(*rounds, strict=True))]
 
 
-def _map(body: Any, stacked: Sequence[Tensor], fixed: Sequence[Any]) -> Any:
-    return _scan(body, (), stacked, fixed)
-
-
 _IN_PYTHON: dict[str, Callable[..., Any]] = {
     "cond": _cond,
     "while_loop": _while_loop,
     "scan": _scan,
-    "map_impl": _map,
+    "map_impl": lambda body, stacked, fixed: _scan(body, (), stacked, fixed),
 }

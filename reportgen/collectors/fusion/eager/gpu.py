@@ -8,7 +8,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from reportgen.collectors.fusion.eager.recorder import Recorder
-from reportgen.collectors.fusion.tensors import value_of
+from reportgen.collectors.fusion.eager.tensors import value_of
 from reportgen.roofline.aten import is_fused_on_a_gpu
 
 _OPERANDS = ("query", "key", "value", "attn_bias")

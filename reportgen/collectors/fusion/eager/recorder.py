@@ -4,15 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import (
-    DataDependentOutputException,
-    DynamicOutputShapeException,
-    FakeTensor,
-)
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import (
     TorchDispatchMode,
@@ -20,32 +14,31 @@ from torch.utils._python_dispatch import (
     is_traceable_wrapper_subclass,
 )
 
-from reportgen.collectors.fusion.decompositions import declared_cost, is_made_of_calls
-from reportgen.collectors.fusion.eager import fallbacks
 from reportgen.collectors.fusion.eager.contents import (
     Basis,
     Content,
     Decisions,
+    Dispatched,
     Held,
-    Recipe,
-    assumed_input,
     for_real,
+    given_content,
 )
+from reportgen.collectors.fusion.eager.decompositions import declared_cost, is_made_of_calls
+from reportgen.collectors.fusion.eager.fake_copy import FakeCopy, Origin
+from reportgen.collectors.fusion.eager.results import result_of
 from reportgen.collectors.fusion.eager.scopes import Place, Scopes
 from reportgen.collectors.fusion.eager.storages import Storage, Storages
-from reportgen.collectors.fusion.facts import Node
-from reportgen.collectors.fusion.fake_copy import FakeCopy, Origin
-from reportgen.collectors.fusion.options import FusionOptions
-from reportgen.collectors.fusion.tensors import (
+from reportgen.collectors.fusion.eager.tensors import (
     is_sparse,
     named_arguments,
     stored_bytes,
     tensors_in,
     value_of,
 )
+from reportgen.collectors.fusion.facts import Node
 from reportgen.collectors.fusion.trace import Source, Trace
 from reportgen.roofline import aten
-from reportgen.roofline.calls import Call, Declared, Value
+from reportgen.roofline.calls import Call, Value
 from reportgen.roofline.declared import operator_name
 
 _operands = partial(tensors_in, objects=False)
@@ -54,30 +47,29 @@ _operands = partial(tensors_in, objects=False)
 class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Under inference mode it sees operators whole (`linear`, `layer_norm`), and under autograd their kernels."""
 
-    def __init__(self, twin: FakeCopy, options: FusionOptions, name_file: Callable[[Path], str]) -> None:
+    def __init__(self, twin: FakeCopy) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._on_gpu = options.wants_gpu_kernels
-        self._priced_by_config = set(map(operator_name, options.costs))
-        self.trace = Trace("eager", twin.parameters, classes=twin.classes)
+        self._on_gpu = twin.options.wants_gpu_kernels
+        self._priced_by_config = set(map(operator_name, twin.options.costs))
+        self.trace = Trace("eager", classes=twin.classes)
         self.storages = Storages(self.trace)
         self.scopes = Scopes(twin.model, self.trace, self.storages)
-        self.decisions = Decisions(name_file)
+        self.decisions = Decisions(twin.name_file)
         self.adds_nodes = True
         """False while an FX graph is run, which has nodes of its own."""
         self._paused = False
         self._names: Counter[str] = Counter()
-        for tensor, origin in twin.tensors():
-            self._declare(tensor, origin)
+        for origin in twin.origins():
+            self._declare(origin)
 
     def value(self, tensor: torch.Tensor) -> Value:
         return self._held(tensor).value
 
     def as_array(self, tensor: torch.Tensor) -> Any:
-        held, module = self._held(tensor), self.scopes.place().module
+        held = self._held(tensor)
         with _disable_current_modes(), for_real():
             array = held.real().numpy().copy()
-        first = array.flat[0].item() if array.size else 0
-        self.decisions.note(first, held.content.basis if held.content else Basis.ASSUMED, module)
+        self._decided(array.flat[0].item() if array.size else 0, held.basis)
         return array
 
     def add_node(self, stem: str, target: str) -> None:
@@ -95,81 +87,50 @@ class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
             self._paused = False
         place = self.scopes.place()
         outputs = tuple(self._allocate(tensor, place).first for tensor in _operands(result))
-        self._append(target, named, outputs, place)
+        self._append(Call(target, named, outputs), place)
         return result
 
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
+    def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         if self._paused or func.namespace in ("prim", "profiler"):
-            return func(*args, **kwargs)
+            return func(*args, **(kwargs or {}))
+        # In the backward pass, each look at a shape would otherwise go through all that intercepts torch.
+        with torch._C.DisableTorchFunction():
+            return self._record(func, args, kwargs or {})
+
+    def _record(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         held = [self._held(tensor) for tensor in _operands((args, tuple(kwargs.values())))]
-        values = iter(held)
+        values, dispatched = iter(held), Dispatched(func, args, kwargs, held)
         named = named_arguments(func, args, kwargs, lambda _: next(values).value)
         place = self.scopes.place()
-        result = self._result(func, args, kwargs, held, place)
+        result = result_of(dispatched, self._decided)
         cost = declared_cost(func, args, kwargs, result)
-        if result is NotImplemented or self._is_opened(func, named, cost):
+        if result is NotImplemented or self._is_opened(func, named, is_decomposed=cost is not None):
             with self, sdpa_kernel(SDPBackend.MATH):
                 return func.decompose(*args, **kwargs)
         allocated = len(self.trace.allocations)
-        outputs = self._outputs(func, args, kwargs, held, result, place)
-        if args and _stays_real(args[0], func) and aten.is_view(Call(str(func), named, outputs)):
+        call = Call(str(func), named, self._outputs(dispatched, result, place), declared=cost)
+        if args and _stays_real(args[0], func) and aten.is_view(call):
             # The fake view of a real tensor has memory of its own, which a real one would not take.
             del self.trace.allocations[allocated:]
-        if outputs or aten.works_without_result(str(func), named):
-            self._append(str(func), named, outputs, place, cost)
+        if call.outputs or aten.works_without_result(call.target, named):
+            self._append(call, place)
         return result
 
-    def _is_opened(self, func: Any, named: Mapping[str, object], cost: Declared | None) -> bool:
+    def _decided(self, result: object, basis: Basis) -> None:
+        self.decisions.note(result, basis, self.scopes.module)
+
+    def _is_opened(self, func: Any, named: Mapping[str, object], *, is_decomposed: bool) -> bool:
         """Whether to record the calls that a real run makes for it, in place of the one call."""
         if func is torch.ops.aten.scaled_dot_product_attention.default:
             return self._on_gpu and not aten.is_fused_on_a_gpu(named)
         if func is torch.ops.aten._scaled_dot_product_attention_math.default:
             return True
-        is_decomposed = cost and func.namespace == "aten" and is_made_of_calls(func)
-        return bool(is_decomposed) and operator_name(str(func)) not in self._priced_by_config
+        is_composite = is_decomposed and func.namespace == "aten" and is_made_of_calls(func)
+        return is_composite and operator_name(str(func)) not in self._priced_by_config
 
-    def _result(
-        self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], held: Sequence[Held], place: Place
-    ) -> Any:
-        """From fake tensors where they can answer, and else from real ones. `NotImplemented` asks to open it."""
-        recipe = partial(Recipe, func, args, kwargs, held)
-        if fallbacks.involves_sparse(func, kwargs, held):
-            result = fallbacks.with_sparse(func, args, kwargs, recipe())
-            if (entries := fallbacks.new_entries(func, held, result)) is not None:
-                self.decisions.note(torch.Size([entries]), recipe().basis, place.module)
-            return result
-        try:
-            return fallbacks.SHAPE_RULES.get(func, func)(*args, **kwargs)
-        except (DataDependentOutputException, DynamicOutputShapeException) as error:
-            # Most often a check inside it reads one value, and no size depends on that.
-            if (
-                isinstance(error, DataDependentOutputException)
-                and is_made_of_calls(func)
-                and not aten.is_known(str(func))
-            ):
-                return NotImplemented
-            with for_real():
-                real = recipe().run()
-            first = next(_operands(real), None)
-            self.decisions.note(real if first is None else first.shape, recipe().basis, place.module)
-            return fallbacks.as_fake(real)
-        except Exception as error:
-            return fallbacks.after_failure(error, func, recipe())
-
-    def _outputs(
-        self,
-        func: Any,
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-        held: list[Held],
-        result: Any,
-        place: Place,
-    ) -> tuple[Value, ...]:
+    def _outputs(self, call: Dispatched, result: Any, place: Place) -> tuple[Value, ...]:
         """Also notes how the values of each output could be worked out, in case the model asks."""
-        recipe = cache(lambda: Recipe(func, args, kwargs, held))
+        func, held = call.func, call.held
         floats_unknown = torch.Tag.nondeterministic_seeded in func.tags or (
             any(each.content is None for each in held) and aten.split_target(str(func))[0] not in aten.FILLS
         )
@@ -178,96 +139,64 @@ class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
             known = not (floats_unknown and _is_float(tensor))
             if (storage := self.storages.of(tensor)) is None:
                 storage = self._allocate(tensor, place)
-                made = Held(storage.first, storage.allocation.size_bytes, None)
-                storage.content = recipe().output(position, made) if known else None
+                storage.content = call.recipe.output(position, storage.whole) if known else None
                 outputs.append(storage.first)
-                continue
-            if _writes_first_argument(func) and position == 0:
-                storage.content = recipe().overwritten(held[0]) if known else None
-            elif func._schema.is_mutable and torch.Tag.inplace_view not in func.tags:
-                storage.content = None
-            outputs.append(self.storages.new_view(storage, tensor))
-        for tensor in filter(is_sparse, _operands(result)):
-            self._hold_sparse(tensor, recipe().basis)
+            else:
+                if _writes_first_argument(func) and position == 0:
+                    storage.content = call.recipe.overwritten(held[0]) if known else None
+                elif func._schema.is_mutable and torch.Tag.inplace_view not in func.tags:
+                    storage.content = None
+                outputs.append(storage.new_view(tensor))
+            if is_sparse(tensor):
+                storage.content = _sparse_content(tensor, call.recipe.basis)
         return tuple(outputs)
-
-    def _hold_sparse(self, tensor: torch.Tensor, basis: Basis) -> None:
-        # Another object, so that the tensor itself is freed when the model drops it.
-        with _disable_current_modes():
-            detached = tensor.detach()
-        if storage := self.storages.of(tensor):
-            storage.content = Content(basis, lambda: detached)
 
     def _allocate(self, tensor: torch.Tensor, place: Place) -> Storage:
         return self.storages.allocate(
             tensor, "temporaries" if place.phase == "backward" else "activations", place.module
         )
 
-    def _append(
-        self,
-        target: str,
-        args: Mapping[str, object],
-        outputs: tuple[Value, ...],
-        place: Place,
-        cost: Declared | None = None,
-    ) -> None:
+    def _append(self, call: Call, place: Place) -> None:
         trace = self.trace
         # Autograd detaches each tensor that it saves, which is of no interest in a listing.
-        if self.adds_nodes and target != "aten.detach.default":
-            self.add_node(target.split(".")[1], target)
+        if self.adds_nodes and call.target != "aten.detach.default":
+            self.add_node(call.target.split(".")[1], call.target)
         if place.phase != "forward":
             trace.phases[len(trace.calls)] = place.phase
         if place.origin is not None:
             trace.origins[len(trace.calls)] = place.origin
-        trace.calls.append(Call(target, args, outputs, place.module, len(trace.nodes) - 1, cost))
+        trace.calls.append(replace(call, module=place.module, node=len(trace.nodes) - 1))
 
     def _held(self, tensor: torch.Tensor) -> Held:
         # A tensor that nothing made or declared is a constant of the model's code.
-        storage = self.storages.of(tensor) or self._declare(tensor, Origin("constant", "", tensor))
+        storage = self.storages.of(tensor) or self._declare(Origin(tensor, "constant", "", tensor))
         return self.storages.held(storage, tensor)
 
-    def _declare(self, tensor: torch.Tensor, origin: Origin) -> Storage:
-        value = value_of(tensor)
+    def _declare(self, origin: Origin) -> Storage:
+        tensor, value, is_input = origin.fake, value_of(origin.fake), origin.role == "input"
         if origin.stored_as:
             value = replace(value, dtype=origin.stored_as)
-        elif origin.role != "input" and is_traceable_wrapper_subclass(origin.original):
+        elif not is_input and is_traceable_wrapper_subclass(origin.original):
             value = replace(value, stored_bytes=stored_bytes(origin.original))
-        is_input = origin.role == "input"
         module = "" if is_input else origin.name.rpartition(".")[0]
         storage = self.storages.allocate(tensor, "inputs" if is_input else "weights", module, value)
         if is_input:
             self.trace.sources[value] = Source("input", str(len(self.trace.sources)))
-        matters = (
-            not _is_float(tensor) or not value.shape or "mask" in origin.name or origin.role == "constant"
-        )
+        elif origin.role == "parameter":
+            self.trace.parameters += value.elements
+        matters = not _is_float(tensor) or not value.shape or "mask" in origin.name or not is_input
         if is_sparse(tensor):
-            self._hold_sparse(tensor, Basis.EXAMPLE if is_input else Basis.CONSTANT)
+            storage.content = _sparse_content(tensor, Basis.EXAMPLE if is_input else Basis.CONSTANT)
         elif origin.role != "parameter" and matters:
-            storage.content = _given(origin, Held(value, storage.allocation.size_bytes, None), self.trace)
+            storage.content = given_content(origin, storage.whole, self.trace.lacked_values)
         return storage
 
 
-def _given(origin: Origin, held: Held, trace: Trace) -> Content:
-    """The values of an input or a constant."""
-    original, is_input = origin.original, origin.role == "input"
-    if not original.is_meta and not isinstance(original, FakeTensor):
-
-        def copied() -> torch.Tensor:
-            values = original.cpu()
-            # At another batch size, the example's samples repeat.
-            for dim, size in enumerate(held.value.shape):
-                if size != values.shape[dim]:
-                    values = values.index_select(dim, torch.arange(size) % values.shape[dim])
-            return held.holding(values)
-
-        return Content(Basis.EXAMPLE if is_input else Basis.CONSTANT, copied)
-    role, name = origin.role, origin.name
-
-    def assumed() -> torch.Tensor:
-        trace.lacked_values.add(role)
-        return held.holding(assumed_input(name, held.value) if is_input else held.real())
-
-    return Content(Basis.ASSUMED, assumed)
+def _sparse_content(tensor: torch.Tensor, basis: Basis) -> Content:
+    # Another object, so that the tensor itself is freed when the model drops it.
+    with _disable_current_modes():
+        detached = tensor.detach()
+    return Content(basis, lambda: detached)
 
 
 def _stays_real(argument: object, func: Any) -> bool:

@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 from reportgen.collectors.fusion.eager.storages import Storages
+from reportgen.collectors.fusion.eager.tensors import tensors_in
 from reportgen.collectors.fusion.facts import Phase
-from reportgen.collectors.fusion.tensors import tensors_in
 from reportgen.collectors.fusion.trace import Allocation, Trace, Visit
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from reportgen.collectors.fusion.eager.contents import Content, Held
+from reportgen.collectors.fusion.eager.tensors import is_sparse, memory_of, value_of
 from reportgen.collectors.fusion.facts import Role
-from reportgen.collectors.fusion.tensors import is_sparse, memory_of, value_of
 from reportgen.collectors.fusion.trace import Allocation, Trace
 from reportgen.roofline.calls import Call, Value
 
@@ -21,6 +21,15 @@ class Storage:
     content: Content | None = None
     views: dict[object, Value] = field(default_factory=dict)
     """The latest value of each layout. Autograd hands back a saved tensor as a new object."""
+
+    @property
+    def whole(self) -> Held:
+        """Its first tensor, without values."""
+        return Held(self.first, self.allocation.size_bytes, None)
+
+    def new_view(self, tensor: torch.Tensor) -> Value:
+        value = self.views[_layout(tensor)] = value_of(tensor)
+        return value
 
 
 class Storages:
@@ -54,14 +63,10 @@ class Storages:
         alive[key] = Storage(allocation, value, weakref.ref(memory, freed), views={_layout(tensor): value})
         return alive[key]
 
-    def new_view(self, storage: Storage, tensor: torch.Tensor) -> Value:
-        value = storage.views[_layout(tensor)] = value_of(tensor)
-        return value
-
     def held(self, storage: Storage, tensor: torch.Tensor) -> Held:
         if (value := storage.views.get(_layout(tensor))) is None:
             # No recorded call made this view, so one is added that ties it to its memory.
-            value = self.new_view(storage, tensor)
+            value = storage.new_view(tensor)
             layout = {
                 "size": list(value.shape),
                 "stride": list(value.strides),

@@ -1,18 +1,37 @@
-"""Turns an exception in a model's code into one line that names the place."""
+"""Turns a failure in a model's code into one line that names the place."""
 
+import io
+import logging
 import re
 import sysconfig
 import traceback
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 
 from reportgen.core.text import one_line
 
+NameFile = Callable[[Path], str]
+"""How a report names a file of the user's."""
 _ABSOLUTE_FOLDER = re.compile(r"(?<![\w.:/])(?:[A-Za-z]:\\|/)(?:[^\s/\\'\"]+[/\\])+")
 _INSTALLED = ("site-packages", "dist-packages")
 
 
-def blame(error: BaseException, name_file: Callable[[Path], str]) -> str:
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hides the long logs that torch prints about a failure, which we handle or report in one line."""
+    level = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(level)
+
+
+def blame(error: BaseException, name_file: NameFile) -> str:
     """`net.py:12: TypeError: …`, at the innermost frame of the user's own code, or else of a library's."""
     frames = [(Path(frame.filename), frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, SyntaxError) and error.filename:
@@ -26,7 +45,7 @@ def blame(error: BaseException, name_file: Callable[[Path], str]) -> str:
     return ": ".join(filter(None, (place, type(error).__name__, message)))
 
 
-def place_of(path: Path, line: int | None, name_file: Callable[[Path], str]) -> str:
+def place_of(path: Path, line: int | None, name_file: NameFile) -> str:
     """`net.py:12`, or nothing for a file of torch's, Python's or ours."""
     if package := _path_in_package(path):
         skipped = package.parts[0] in ("torch", "reportgen", "sympy", "click")

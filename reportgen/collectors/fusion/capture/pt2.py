@@ -13,10 +13,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from reportgen.collectors.fusion.facts import Node
+from reportgen.collectors.fusion.capture.program import WITH_SUBGRAPH, Program
 from reportgen.collectors.fusion.options import InputSpec, names_archive
-from reportgen.collectors.fusion.program import WITH_SUBGRAPH, Program
-from reportgen.collectors.fusion.trace import Source, Trace
+from reportgen.collectors.fusion.trace import Trace
 from reportgen.core.limits import Limits
 from reportgen.core.text import one_line
 from reportgen.errors import InputError, reason
@@ -24,40 +23,12 @@ from reportgen.roofline.calls import Call, Constant, Opaque, Value, values_in
 
 Json = dict[str, Any]
 
-_DTYPES = dict(
-    enumerate(
-        [
-            "unknown",
-            "uint8",
-            "int8",
-            "int16",
-            "int32",
-            "int64",
-            "float16",
-            "float32",
-            "float64",
-            "complex32",
-            "complex64",
-            "complex128",
-            "bool",
-            "bfloat16",
-        ]
-    )
-) | dict(
-    enumerate(
-        [
-            "uint16",
-            "float8_e4m3fn",
-            "float8_e5m2",
-            "float8_e4m3fnuz",
-            "float8_e5m2fnuz",
-            "float8_e8m0fnu",
-            "uint32",
-            "uint64",
-        ],
-        start=28,
-    )
-)
+_DTYPES = {
+    0: "unknown", 1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 6: "float16", 7: "float32",
+    8: "float64", 9: "complex32", 10: "complex64", 11: "complex128", 12: "bool", 13: "bfloat16", 28: "uint16",
+    29: "float8_e4m3fn", 30: "float8_e5m2", 31: "float8_e4m3fnuz", 32: "float8_e5m2fnuz", 33: "float8_e8m0fnu",
+    34: "uint32", 35: "uint64",
+}  # fmt: skip
 _MEMORY_FORMATS = {1: "contiguous_format", 2: "channels_last", 3: "channels_last_3d", 4: "preserve_format"}
 _SPARSE_LAYOUTS = range(1, 6)
 _PLAIN = {"as_int", "as_ints", "as_bool", "as_bools", "as_string", "as_strings"}
@@ -147,37 +118,25 @@ class _Reader:
     def __init__(self, name: str, limits: Limits) -> None:
         self._name = name
         self._limits = limits
-        self._trace = Trace("pt2", caveats=["exported"])
-        self._program = Program(self._trace)
+        self._program = Program("pt2")
 
     def read(self, module: Json, weights: Json) -> Trace:
-        graph, trace = module["graph"], self._trace
-        scope: dict[str, Value] = {}
-        parameters: dict[str, int] = {}
+        graph, scope = module["graph"], {}
         for spec in module["signature"]["input_specs"]:
             ((role, details),) = spec.items()
             argument = details.get("arg", {})
-            key = argument.get("as_tensor", argument).get("name")
-            if key not in graph["tensor_values"]:
-                continue
-            value = scope[key] = _value(graph["tensor_values"][key])
-            # Tied weights share a stored file, or in torch 2.5 a name.
-            name = details.get("parameter_name")
-            stored = weights[name]["path_name"] if name in weights else name
-            identity = f"{stored} {value.offset} {value}" if stored else key
-            trace.sources[value] = Source("input" if role == "user_input" else "weight", identity)
-            if role == "user_input":
-                trace.nodes.append(Node(key, "input"))
-            elif role == "parameter":
-                parameters[identity] = value.elements
-        trace.parameters = sum(parameters.values())
-        trace.outputs = self._walk(graph, scope, depth=1)
-        trace.nodes.append(Node("output", "output"))
-        return trace
+            if (key := argument.get("as_tensor", argument).get("name")) in graph["tensor_values"]:
+                value = scope[key] = _value(graph["tensor_values"][key])
+                # Tied weights share a stored file, or in torch 2.5 a name.
+                name = details.get("parameter_name")
+                stored = weights[name]["path_name"] if name in weights else name
+                self._program.declare(value, role, f"{stored} {value.offset} {value}" if stored else key)
+        return self._program.finish(self._walk(graph, scope, depth=1))
 
     def _walk(self, graph: Json, scope: dict[str, Value], depth: int) -> list[Value]:
         self._limits.check("nesting", depth, f"{self._name}: the depth of its subgraphs")
-        self._limits.check("items", len(self._trace.calls) + len(graph["nodes"]), f"{self._name}: its graph")
+        calls = len(self._program.trace.calls) + len(graph["nodes"])
+        self._limits.check("items", calls, f"{self._name}: its graph")
         for node in graph["nodes"]:
             target = node["target"].removeprefix("torch.ops.")
             args = {

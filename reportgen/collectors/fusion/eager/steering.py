@@ -1,7 +1,7 @@
 """Steers torch and Hugging Face to the kernels of a real run, where fake tensors would lead them elsewhere."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
@@ -45,34 +45,35 @@ def _convert_module(
     return module
 
 
-class StayingPut(TorchFunctionMode):
-    """Skips moves to a device, but keeps their casts. A tensor for an accelerator is made on the default device."""
+class Intercepting(TorchFunctionMode):
+    """Hands each call of a torch function to `handle`, with its arguments and its keywords."""
 
-    def __init__(self, *, meta_too: bool = False) -> None:
-        """`meta_too` is for a run on fake tensors, where a model may remember that it was built on meta."""
+    def __init__(self, handle: Callable[[Any, Sequence[Any], dict[str, Any]], Any]) -> None:
         super().__init__()
-        self._allowed = ("cpu",) if meta_too else ("cpu", "meta")
+        self._handle = handle
 
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: object,
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> Any:
-        keywords = dict(kwargs or {})
+    def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        return self._handle(func, args, dict(kwargs or {}))
+
+
+def staying_put(*allowed: str) -> Intercepting:
+    """Skips moves to other devices, but keeps their casts. A tensor for one of them is made on the default device."""
+
+    def handle(func: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         if func in _MOVES:
             return args[0]
         if func is Tensor.to:
             targets = [*args[1:], *keywords.values()]
-            if "meta" not in self._allowed or "meta" not in map(_device_type, targets):
+            if "meta" not in allowed or "meta" not in map(_device_type, targets):
                 dtypes = [each.dtype if isinstance(each, Tensor) else each for each in targets]
                 dtype = next((each for each in dtypes if isinstance(each, torch.dtype)), args[0].dtype)
                 kept = {key: keywords[key] for key in ("copy", "memory_format") if key in keywords}
                 return args[0].to(dtype, **kept)
-        elif _device_type(keywords.get("device")) not in (None, *self._allowed):
+        elif _device_type(keywords.get("device")) not in (None, *allowed):
             del keywords["device"]
         return func(*args, **keywords)
+
+    return Intercepting(handle)
 
 
 def _device_type(target: object) -> str | None:

@@ -2,7 +2,7 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -13,10 +13,10 @@ from torch.ao.nn import quantized
 from torch.ao.nn.intrinsic.quantized.dynamic import LinearReLU
 from torch.ao.nn.quantized.modules.utils import WeightedQuantizedModule
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
+from reportgen.collectors.fusion.eager.blame import NameFile
+from reportgen.collectors.fusion.eager.tensors import is_sparse, memory_of, tensors_in, value_of
 from reportgen.collectors.fusion.options import FusionOptions
-from reportgen.collectors.fusion.tensors import is_sparse, memory_of, tensors_in, value_of
 
 Shapes = Sequence[tuple[int, ...]]
 
@@ -52,9 +52,20 @@ class Example:
         return Example(*pytree.tree_map(replaced, (tuple(self.args), dict(self.kwargs))))
 
 
+@dataclass(frozen=True)
+class Subject:
+    """What to capture, and how."""
+
+    model: nn.Module
+    example: Example
+    options: FusionOptions
+    name_file: NameFile
+
+
 class Origin(NamedTuple):
     """What a fake tensor stands for."""
 
+    fake: torch.Tensor
     role: Literal["parameter", "constant", "input"]
     name: str
     original: torch.Tensor
@@ -65,60 +76,46 @@ class Origin(NamedTuple):
 class FakeCopy:
     """On a fake CPU, wherever the model is. The model itself is left as it was."""
 
-    def __init__(
-        self, model: nn.Module, example: Example, options: FusionOptions, shapes: Shapes | None = None
-    ) -> None:
+    def __init__(self, subject: Subject, shapes: Shapes | None = None) -> None:
         """`shapes` replace those of the example's tensors."""
+        self.options, self.name_file = subject.options, subject.name_file
         self.mode = FakeTensorMode(allow_non_fake_inputs=True)
-        self._dtype = getattr(torch, options.dtype) if options.dtype else None
-        self._training = options.mode == "train"
-        self._origins: list[tuple[torch.Tensor, Origin]] = []
+        self.training = self.options.mode == "train"
+        self._dtype = getattr(torch, self.options.dtype) if self.options.dtype else None
+        self._given = subject.example.tensors()
+        sized = zip(self._given, shapes or subject.example.shapes, strict=True)
+        # A cache has the dtypes that the model gave it, such as float32 for a recurrent state.
+        dtype = None if self.options.decode else self._dtype
+        self.example = subject.example.with_tensors(
+            [self._fake(each, shape, dtype) for (_, each), shape in sized]
+        )
+        self.weights: list[Origin] = []
         # deepcopy takes what its memo holds, which keeps tied weights tied.
         self._memo: dict[int, Any] = {}
         self._owners: defaultdict[object, list[torch.Tensor]] = defaultdict(list)
-        self._tied: set[int] = set()
-        self.model = self._copied(model)
+        self.model = self._copied(subject.model)
         self._set_mode()
-        self._given = example.tensors()
-        sized = zip(self._given, shapes or example.shapes, strict=True)
-        # A cache has the dtypes that the model gave it, such as float32 for a recurrent state.
-        dtype = None if options.decode else self._dtype
-        self.example = example.with_tensors(
-            [self._fake(tensor, shape, dtype) for (_, tensor), shape in sized]
-        )
+        self.classes = {path: type(module).__name__ for path, module in self.model.named_modules()}
 
     @property
     def inputs(self) -> list[torch.Tensor]:
+        """Only the example holds them, so that a cache frees what it replaces."""
         return [tensor for _, tensor in self.example.tensors()]
 
-    @property
-    def parameters(self) -> int:
-        return sum(each.numel() for each in self.model.parameters() if id(each) not in self._tied)
-
-    @property
-    def classes(self) -> dict[str, str]:
-        return {path: type(module).__name__ for path, module in self.model.named_modules()}
-
-    @property
-    def has_tensor_subclasses(self) -> bool:
-        """Their copies are plain tensors, so their arithmetic is that of the unpacked weights."""
-        return any(is_traceable_wrapper_subclass(origin.original) for _, origin in self._origins)
-
-    def tensors(self) -> Iterator[tuple[torch.Tensor, Origin]]:
-        """All that exist before the model is called."""
-        for fake, (keyword, original) in zip(self.inputs, self._given, strict=True):
-            yield fake, Origin("input", keyword, original)
-        yield from self._origins
+    def origins(self) -> list[Origin]:
+        """All that exists before the model is called."""
+        given = zip(self.inputs, self._given, strict=True)
+        return [*(Origin(fake, "input", *named) for fake, named in given), *self.weights]
 
     def _set_mode(self) -> None:
         """By the model's own `train`, which may keep a part frozen or merge weights."""
         try:
             with self.mode:
-                self.model.train(self._training)
+                self.model.train(self.training)
         except Exception:
             # The module of an exported program refuses, and another may use the name for its training loop.
             for module in self.model.modules():
-                module.training = self._training
+                module.training = self.training
 
     def _copied(self, model: nn.Module) -> nn.Module:
         for path, module in model.named_modules():
@@ -141,16 +138,14 @@ class FakeCopy:
         part, is_parameter = self._part_of_another(tensor), isinstance(tensor, nn.Parameter)
         fake = self._fake(tensor, tensor.shape, self._dtype) if part is None else part
         if is_parameter:
-            with torch.inference_mode(not self._training) if is_sparse(fake) else self.mode:
-                fake = nn.Parameter(fake, self._training and tensor.requires_grad and not stored_as)
+            with torch.inference_mode(not self.training) if is_sparse(fake) else self.mode:
+                fake = nn.Parameter(fake, self.training and tensor.requires_grad and not stored_as)
         self._memo[id(tensor)] = fake
         if part is None:
             self._owners[memory_of(tensor), tensor.dtype].append(tensor)
-            self._origins.append(
-                (fake, Origin("parameter" if is_parameter else "constant", name, tensor, stored_as))
+            self.weights.append(
+                Origin(fake, "parameter" if is_parameter else "constant", name, tensor, stored_as)
             )
-        else:
-            self._tied.add(id(fake))
 
     def _part_of_another(self, tensor: torch.Tensor) -> torch.Tensor | None:
         """Its copy, if it lies inside a tensor that is copied already, as after `a.weight.data = b.weight.data`."""
@@ -170,7 +165,7 @@ class FakeCopy:
             dtype = tensor.dtype
         if is_sparse(tensor):
             # A fake one would have no entries, and these decide its cost.
-            with torch.inference_mode(not self._training):
+            with torch.inference_mode(not self.training):
                 return tensor.detach().to("cpu", dtype, copy=True)
         with self.mode:
             if tuple(shape) != tensor.shape:
@@ -186,8 +181,7 @@ def loose_tensors(model: nn.Module) -> list[torch.Tensor]:
         for module in model.modules()
         for key, value in vars(module).items()
         if key not in ("_parameters", "_buffers", "_modules")
-        and isinstance(value, torch.Tensor | list | tuple | dict)
-        and (isinstance(value, torch.Tensor) or value)
+        and (isinstance(value, torch.Tensor) or (isinstance(value, list | tuple | dict) and value))
     ]
     tensors = [leaf for leaf in pytree.tree_leaves(attributes) if isinstance(leaf, torch.Tensor)]
     # Others are copied as they are, so that code can still pass them to numpy.

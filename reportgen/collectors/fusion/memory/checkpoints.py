@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reportgen.collectors.fusion.facts import Checkpoint, Hardware
-from reportgen.collectors.fusion.lifetimes import alive_bytes
 from reportgen.collectors.fusion.lower import Lowered
+from reportgen.collectors.fusion.memory.lifetimes import alive_bytes
 from reportgen.collectors.fusion.trace import Allocation, Trace, Visit, matches_module, numbered_alike
 from reportgen.core.text import stored_name
 

@@ -2,26 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from torch import fx
 
+from reportgen.collectors.fusion.eager.fake_copy import Example, FakeCopy
 from reportgen.collectors.fusion.eager.run import run
-from reportgen.collectors.fusion.fake_copy import Example, FakeCopy
-from reportgen.collectors.fusion.options import FusionOptions
-from reportgen.collectors.fusion.tensors import tensors_in
+from reportgen.collectors.fusion.eager.tensors import tensors_in
 from reportgen.collectors.fusion.trace import Trace
 from reportgen.roofline import aten
 
 
-def take_symbolic_nodes(
-    trace: Trace, twin: FakeCopy, options: FusionOptions, name_file: Callable[[Path], str]
-) -> None:
+def take_symbolic_nodes(trace: Trace, twin: FakeCopy) -> None:
     """Changes `trace` only if symbolic tracing finds the same work, and raises otherwise."""
     graph = _Tracer(twin).trace(twin.model)
     twin.example = Example(twin.inputs, {})
-    traced = run(twin, options, name_file, graph).trace
+    traced = run(twin, graph).trace
     work, traced_work = _work(trace), _work(traced)
     # A proxy is no Tensor to `isinstance`, so tracing can take another branch without an error.
     if list(work.values()) != list(traced_work.values()):
@@ -32,7 +28,7 @@ def take_symbolic_nodes(
     for position in reversed(range(len(trace.calls))):
         node = nodes.get(position, node)
         trace.calls[position] = replace(trace.calls[position], node=node)
-    trace.method, trace.nodes = "symbolic", traced.nodes
+    trace.method, trace.nodes = traced.method, traced.nodes
 
 
 def _work(trace: Trace) -> dict[int, tuple[str, tuple[int, ...]]]:

@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from math import prod
-from typing import Any
+from typing import Any, Literal
 
 from reportgen.collectors.fusion.facts import Decision, Node
-from reportgen.collectors.fusion.trace import Trace
+from reportgen.collectors.fusion.trace import Source, Trace
 from reportgen.roofline import aten, costs
-from reportgen.roofline.calls import Call, Declared, Value
+from reportgen.roofline.calls import Call, Declared, Value, values_in
 
 Block = Callable[[Sequence[Any]], Sequence[Any]]
 """Records the calls of a subgraph on these operands, and gives its results."""
@@ -26,10 +26,24 @@ WITH_SUBGRAPH = (
 class Program:
     """Fills a trace, node by node."""
 
-    def __init__(self, trace: Trace) -> None:
-        self.trace = trace
+    def __init__(self, method: Literal["export", "pt2"]) -> None:
+        self.trace = Trace(method, caveats=["exported"])
+        self._parameters: dict[str, int] = {}
         self._mapped: dict[Value, dict[int, int]] = {}
         """For a tensor inside `vmap`, the size of each level. The graph leaves these out of its shape."""
+
+    def declare(self, value: Value, role: str, identity: str) -> None:
+        """`role` is as the program's signature names it. Tied weights have one `identity`."""
+        self.trace.sources[value] = Source("input" if role == "user_input" else "weight", identity)
+        if role == "user_input":
+            self.trace.nodes.append(Node(identity, "input"))
+        elif role == "parameter":
+            self._parameters[identity] = value.elements
+
+    def finish(self, outputs: object) -> Trace:
+        self.trace.parameters, self.trace.outputs = sum(self._parameters.values()), list(values_in(outputs))
+        self.trace.nodes.append(Node("output", "output"))
+        return self.trace
 
     def module(self, stack: Iterable[tuple[str, str]]) -> str:
         """Notes the paths and classes of a node's module stack, and gives the innermost path."""

@@ -12,18 +12,11 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 
-from reportgen.collectors.fusion.decompositions import declared_cost
-from reportgen.collectors.fusion.facts import Node
-from reportgen.collectors.fusion.fake_copy import FakeCopy
-from reportgen.collectors.fusion.program import WITH_SUBGRAPH, Program
-from reportgen.collectors.fusion.tensors import (
-    known,
-    memory_of,
-    named_arguments,
-    tensors_in,
-    value_of,
-)
-from reportgen.collectors.fusion.trace import Source, Trace
+from reportgen.collectors.fusion.capture.program import WITH_SUBGRAPH, Program
+from reportgen.collectors.fusion.eager.decompositions import declared_cost
+from reportgen.collectors.fusion.eager.fake_copy import FakeCopy
+from reportgen.collectors.fusion.eager.tensors import known, memory_of, named_arguments, tensors_in, value_of
+from reportgen.collectors.fusion.trace import Trace
 from reportgen.roofline.calls import Call, Opaque, Value, values_in
 
 
@@ -47,27 +40,17 @@ def trace_by_export(twin: FakeCopy) -> Trace:
     return trace
 
 
-def read_program(program: ExportedProgram, root: str = "") -> Trace:
-    trace = Trace("export", caveats=["exported"])
-    placeholders = [node for node in program.graph.nodes if node.op == "placeholder"]
+def read_program(exported: ExportedProgram, root: str = "") -> Trace:
+    program, placeholders = Program("export"), exported.graph.find_nodes(op="placeholder")
     operands = [_described(node.meta.get("val")) for node in placeholders]
-    parameters: dict[str, int] = {}
-    for spec, node, value in zip(program.graph_signature.input_specs, placeholders, operands, strict=True):
-        if not isinstance(value, Value):
-            continue
-        if spec.kind == InputKind.USER_INPUT:
-            trace.sources[value] = Source("input", node.name)
-            trace.nodes.append(Node(node.name, "input"))
-        elif spec.kind == InputKind.PARAMETER:
+    for spec, node, value in zip(exported.graph_signature.input_specs, placeholders, operands, strict=True):
+        if isinstance(value, Value) and spec.kind == InputKind.USER_INPUT:
+            program.declare(value, "user_input", node.name)
+        elif isinstance(value, Value) and spec.kind == InputKind.PARAMETER:
             # Tied weights share their memory.
-            weight = program.state_dict[spec.target]
-            identity = f"{memory_of(weight)} {value.offset} {value.elements}"
-            trace.sources[value] = Source("weight", identity)
-            parameters[identity] = value.elements
-    trace.parameters = sum(parameters.values())
-    trace.outputs = list(values_in(_walk(Program(trace), root, program.graph_module, operands)))
-    trace.nodes.append(Node("output", "output"))
-    return trace
+            memory = memory_of(exported.state_dict[spec.target])
+            program.declare(value, "parameter", f"{memory} {value.offset} {value.elements}")
+    return program.finish(_walk(program, root, exported.graph_module, operands))
 
 
 def _walk(program: Program, root: str, module: fx.GraphModule, operands: Sequence[object]) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from reportgen.collectors.fusion.facts import BatchFit
 from reportgen.collectors.fusion.hardware import allowed_bytes, memory_bytes_of
-from reportgen.collectors.fusion.lifetimes import alive_bytes, allocations_of
+from reportgen.collectors.fusion.memory.lifetimes import alive_bytes, allocations_of
 from reportgen.collectors.fusion.options import FusionOptions
 from reportgen.collectors.fusion.trace import Allocation, Trace
 from reportgen.errors import InputError

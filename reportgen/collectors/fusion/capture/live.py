@@ -8,12 +8,12 @@ import torch
 from torch import fx, nn
 from torch.export import ExportedProgram
 
-from reportgen.collectors.fusion.capture import capture, fit_batch
-from reportgen.collectors.fusion.decode import decode_example
-from reportgen.collectors.fusion.exported import read_program
-from reportgen.collectors.fusion.fake_copy import Example
+from reportgen.collectors.fusion.capture.decode import decode_example
+from reportgen.collectors.fusion.capture.exported import read_program
+from reportgen.collectors.fusion.capture.model import capture, fit_batch
+from reportgen.collectors.fusion.eager.fake_copy import Example, Subject
+from reportgen.collectors.fusion.eager.tensors import known
 from reportgen.collectors.fusion.options import LIVE, FusionOptions
-from reportgen.collectors.fusion.tensors import known
 from reportgen.collectors.fusion.trace import Trace
 from reportgen.errors import UsageError
 
@@ -22,10 +22,8 @@ def trace_live_model(
     model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], options: FusionOptions = LIVE
 ) -> Trace:
     if isinstance(model, ExportedProgram):
-        if options.needing_code:
-            raise UsageError(
-                f"an exported program is fixed, so {options.needing_code} cannot apply; pass the module"
-            )
+        if given := options.needing_code:
+            raise UsageError(f"an exported program is fixed, so {given} cannot apply; pass the module")
         if not args and not kwargs:
             return read_program(model)
         model = model.module()
@@ -42,8 +40,9 @@ def trace_live_model(
         raise UsageError("`decode` makes its own inputs; pass the model alone")
     name_file = attrgetter("name")
     example = decode_example(model, options, name_file) if options.decode else Example(args, kwargs)
-    trace = capture(model, example, options, name_file)
-    fit_batch(trace, model, example, options)
+    subject = Subject(model, example, options, name_file)
+    trace = capture(subject)
+    fit_batch(trace, subject)
     return trace
 
 

@@ -6,11 +6,11 @@ from typing import get_args
 
 import numpy as np
 
-from reportgen.collectors.fusion.checkpoints import checkpoint_gains
 from reportgen.collectors.fusion.facts import Hardware, Holder, Memory, Role
 from reportgen.collectors.fusion.hardware import allowed_bytes
-from reportgen.collectors.fusion.lifetimes import alive_bytes, allocations_of
 from reportgen.collectors.fusion.lower import Lowered
+from reportgen.collectors.fusion.memory.checkpoints import checkpoint_gains
+from reportgen.collectors.fusion.memory.lifetimes import alive_bytes, allocations_of
 from reportgen.collectors.fusion.options import FusionOptions
 from reportgen.collectors.fusion.trace import Allocation, Trace, numbered_alike
 from reportgen.core.text import stored_name

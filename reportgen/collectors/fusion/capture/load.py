@@ -4,13 +4,12 @@ import importlib
 import importlib.util
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout, suppress
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
@@ -19,110 +18,82 @@ from torch.export import ExportedProgram
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from reportgen.collector import Job
-from reportgen.collectors.fusion.blame import blame
-from reportgen.collectors.fusion.capture import CannotRunError, capture, fit_batch
-from reportgen.collectors.fusion.decode import decode_example
+from reportgen.collectors.fusion.capture.decode import decode_example
+from reportgen.collectors.fusion.capture.exported import read_program
+from reportgen.collectors.fusion.capture.model import CannotRunError, capture, fit_batch
 from reportgen.collectors.fusion.eager.autocast import keeping_autocast_on
-from reportgen.collectors.fusion.eager.kernels import StayingPut
-from reportgen.collectors.fusion.exported import read_program
-from reportgen.collectors.fusion.fake_copy import Example, loose_tensors
+from reportgen.collectors.fusion.eager.blame import blame
+from reportgen.collectors.fusion.eager.fake_copy import Example, Subject, loose_tensors
+from reportgen.collectors.fusion.eager.steering import staying_put
+from reportgen.collectors.fusion.eager.tensors import is_sparse, stored_bytes
 from reportgen.collectors.fusion.options import FusionOptions, model_files
-from reportgen.collectors.fusion.tensors import is_sparse, stored_bytes
 from reportgen.collectors.fusion.trace import Trace
 from reportgen.errors import InputError, did_you_mean
 
 _IMAGE = (1, 3, 224, 224)
 _MOST_REAL_BYTES = 2**32
 """The limit on tensors that are made for real because the model's code needs their values."""
-_Step = Callable[[AbstractContextManager[object]], Any]
-"""Imports or builds the model, in a context that decides which of its tensors are real."""
+_Way = Callable[[], AbstractContextManager[object]]
+"""Decides which of a model's tensors are real while it is imported or built."""
 _imported: dict[Path, tuple[bytes, ModuleType]] = {}
 
 
-class _Built(NamedTuple):
-    result: Any
-    has_constants: bool
-
-
-class _Captured(NamedTuple):
-    trace: Trace
-    model: nn.Module
-    example: Example
-
-
 def trace_named_model(options: FusionOptions, job: Job) -> Trace:
-    files = model_files(options, job.base)
-    folders = job.base, *(file.parent for file in files)
+    file = next(iter(model_files(options, job.base)), None)
+    folders = [job.base, file.parent] if file else [job.base]
     with _importing_from(*folders), redirect_stdout(sys.stderr), keeping_autocast_on():
-        importing = partial(_imported_factory, options.model, files[0] if files else None, job)
-        factory = next(_builds(importing, on_meta=False)).result
-        models = _builds(partial(_built, factory, options, job))
-        if isinstance((built := next(models)).result, ExportedProgram):
-            if options.needing_code:
-                raise InputError(
-                    f"an exported program is fixed, so {options.needing_code} cannot apply; remove it"
-                )
-            return read_program(built.result)
-        trace, model, example = _captured(chain([built], models), options, job)
-        job.progress("finding the largest batch")
-        fit_batch(trace, model, example, options)
-        return trace
+        factory, _ = next(_made("imported", partial(_find, options.model, file), _WITH_CONSTANTS, job))
+        ways: Sequence[_Way] = (partial(torch.device, "meta"), *_WITH_CONSTANTS)
+        return _captured(_made("built", partial(_build, factory, options), ways, job), options, job)
 
 
-def _captured(models: Iterator[_Built], options: FusionOptions, job: Job) -> _Captured:
+def _captured(builds: Iterator[tuple[Any, bool]], options: FusionOptions, job: Job) -> Trace:
     """Takes the next build for as long as the model's code may have missed values that the last one lacks."""
-    found: _Captured | None = None
-    failure = None
-    for built, has_constants in models:
-        model, example = _model_and_example(built, options, job)
+    found, failure = None, None
+    for built, has_constants in builds:
+        if isinstance(built, ExportedProgram):
+            if given := options.needing_code:
+                raise InputError(f"an exported program is fixed, so {given} cannot apply; remove it")
+            return read_program(built)
+        subject = _subject(built, options, job)
         job.progress("tracing the model")
         try:
-            found = _Captured(capture(model, example, options, job.name), model, example)
+            trace, _ = found = capture(subject), subject
         except CannotRunError as error:
             failure = error
             # A constant that was made without values can have another shape too.
             is_settled = has_constants and (found is not None or error.cause != "unknown")
         else:
             # The inputs of a config have no values however the model is built.
-            lacked = found.trace.lacked_values - ({"input"} if options.inputs or options.decode else set())
-            is_settled = has_constants or not (lacked or found.trace.method == "export")
-        constants = [*model.buffers(), *loose_tensors(model), *(tensor for _, tensor in example.tensors())]
-        if is_settled or sum(map(stored_bytes, constants)) >= _MOST_REAL_BYTES // 8:
+            lacked = trace.lacked_values - ({"input"} if options.inputs or options.decode else set())
+            is_settled = has_constants or not (lacked or trace.method == "export")
+        model, inputs = subject.model, (tensor for _, tensor in subject.example.tensors())
+        constant_bytes = sum(map(stored_bytes, [*model.buffers(), *loose_tensors(model), *inputs]))
+        if is_settled or constant_bytes >= _MOST_REAL_BYTES // 8:
             break
     if found is None:
         assert failure is not None, "there is at least one build"
         raise failure
-    return found
+    job.progress("finding the largest batch")
+    fit_batch(*found)
+    return found[0]
 
 
-def _builds(step: _Step, *, on_meta: bool = True) -> Iterator[_Built]:
-    """Those that work, of three: without any values, with real constants and inputs, and with real weights too."""
-    ways: list[Callable[[], AbstractContextManager[object]]]
-    ways = [*([partial(torch.device, "meta")] if on_meta else []), _dropping_parameters, _limiting_parameters]
+def _made(step: str, make: Callable[[], Any], ways: Sequence[_Way], job: Job) -> Iterator[tuple[Any, bool]]:
+    """What `make` gives in each way that works, and whether its constants and inputs have values."""
     errors = {}
     for way in ways:
         try:
-            built = step(way())
+            with _blamed(step, job), torch.random.fork_rng(devices=[]), way(), staying_put("cpu", "meta"):
+                # Random example inputs are then the same in every report.
+                torch.default_generator.manual_seed(0)
+                made = make()
         except InputError as error:
             errors[way] = error
         else:
-            yield _Built(built, has_constants=way in (_dropping_parameters, _limiting_parameters))
+            yield made, way in _WITH_CONSTANTS
     if len(errors) == len(ways):
         raise errors[_dropping_parameters]
-
-
-def _built(factory: Any, options: FusionOptions, job: Job, way: AbstractContextManager[object]) -> Any:
-    with _blamed("built", job), torch.random.fork_rng(devices=[]), way, StayingPut():
-        # Random example inputs are then the same in every report.
-        torch.default_generator.manual_seed(0)
-        return _build(factory, options)
-
-
-def _imported_factory(
-    reference: str, file: Path | None, job: Job, way: AbstractContextManager[object]
-) -> Any:
-    with _blamed("imported", job), way, StayingPut():
-        return _find(reference, file)
 
 
 @contextmanager
@@ -182,6 +153,9 @@ def _limiting_parameters() -> AbstractContextManager[object]:
     return register_module_parameter_registration_hook(count)
 
 
+_WITH_CONSTANTS: tuple[_Way, ...] = (_dropping_parameters, _limiting_parameters)
+
+
 def _find(reference: str, file: Path | None) -> Any:
     where, _, name = reference.rpartition(":")
     if not where:
@@ -235,7 +209,7 @@ def _build(factory: Any, options: FusionOptions) -> Any:
                 "`args` are for a class or a factory, and the model is built already; remove them"
             )
         return factory
-    if not isinstance(options.args, dict) and options.args:
+    if options.args and not isinstance(options.args, dict):
         return factory(*options.args)
     kwargs = dict(options.args)
     # A Hugging Face class takes a config object, which YAML can give only as a mapping.
@@ -244,7 +218,7 @@ def _build(factory: Any, options: FusionOptions) -> Any:
     return factory(**kwargs)
 
 
-def _model_and_example(built: Any, options: FusionOptions, job: Job) -> tuple[nn.Module, Example]:
+def _subject(built: Any, options: FusionOptions, job: Job) -> Subject:
     model, *examples = built if isinstance(built, tuple | list) and built else (built,)
     if not isinstance(model, nn.Module):
         raise InputError(
@@ -255,7 +229,7 @@ def _model_and_example(built: Any, options: FusionOptions, job: Job) -> tuple[nn
     if any(map(nn.parameter.is_lazy, model.parameters())):
         with _blamed("run once to size its lazy layers", job):
             model.to("meta")(*example.args, **example.kwargs)
-    return model, example
+    return Subject(model, example, options, job.name)
 
 
 def _example(options: FusionOptions, returned: list[Any]) -> Example:
@@ -264,10 +238,10 @@ def _example(options: FusionOptions, returned: list[Any]) -> Example:
         with _blamed("given these inputs", Job(Path())):
             made = [
                 (
-                    spec.name,
-                    torch.empty(spec.shape, dtype=getattr(torch, spec.dtype or "float32"), device="meta"),
+                    each.name,
+                    torch.empty(each.shape, dtype=getattr(torch, each.dtype or "float32"), device="meta"),
                 )
-                for spec in options.inputs
+                for each in options.inputs
             ]
         return Example([each for name, each in made if not name], {name: each for name, each in made if name})
     if not returned:

@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils.flop_counter import flop_registry
 
-from reportgen.collectors.fusion.tensors import is_sparse, named_arguments, tensors_in, value_of
+from reportgen.collectors.fusion.eager.tensors import is_sparse, named_arguments, tensors_in, value_of
 from reportgen.roofline import aten, costs
 from reportgen.roofline.calls import Call, Declared, Kind
 
@@ -85,9 +85,7 @@ class _Parts(TorchDispatchMode):  # type: ignore[no-untyped-call]
         super().__init__()  # type: ignore[no-untyped-call]
         self.found: list[Declared] = []
 
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
-    ) -> Any:
+    def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         result = func(*args, **kwargs)
         outputs = list(tensors_in(result))
