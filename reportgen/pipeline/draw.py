@@ -10,6 +10,7 @@ from jinja2 import TemplateSyntaxError
 from markupsafe import Markup
 from msgspec.structs import replace
 
+from reportgen.core.garbage import no_cycle_search
 from reportgen.core.registry import working_collectors
 from reportgen.core.text import one_line
 from reportgen.core.units import human
@@ -45,8 +46,7 @@ class Drawn(NamedTuple):
 def draw_within(document: Document, max_size: int | None = None, templates: Path | None = None) -> Drawn:
     for candidate, detail, shed in _ever_smaller(document):
         drawn = _draw(candidate, detail, shed, templates)
-        size = len(drawn.html.encode("utf-8"))
-        if max_size is None or size <= max_size:
+        if max_size is None or (size := len(drawn.html.encode("utf-8"))) <= max_size:
             return drawn
     too_large = Finding(
         "warning",
@@ -95,6 +95,7 @@ def _with_finding(document: Document, finding: Finding) -> Document:
     return replace(document, verdict="fail") if failing_findings(document) else document
 
 
+@no_cycle_search()
 def _draw(
     document: Document, detail: Detail, shed: list[str], templates: Path | None, *, is_stored: bool = False
 ) -> Drawn:

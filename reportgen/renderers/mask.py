@@ -1,7 +1,8 @@
 """A square matrix as a PNG of densities, and a close view of single cells."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -36,6 +37,7 @@ _COLOURS = (
     WRONGLY_TRUE,
     WRONGLY_FALSE,
 )
+_HALF = _COLOURS[16]
 _PIXEL_OF_LEVEL = bytes([0, *(1 + level * _SHADES // 254 for level in range(254)), _SHADES + 1])
 
 
@@ -82,7 +84,7 @@ def density_map(
     scale, is_narrow = length / densities.size, width <= svg.NARROW
     square = densities.cell * scale
     pixels = bytearray(densities.levels.translate(_PIXEL_OF_LEVEL))
-    wrong = [at for at, flags in enumerate(densities.wrong) if flags] if any(densities.wrong) else []
+    wrong = [flags.start() for flags in re.finditer(rb"[^\0]", densities.wrong)]
     for at in wrong:
         pixels[at] = _COLOURS.index(WRONGLY_TRUE if densities.wrong[at] & 1 else WRONGLY_FALSE)
     png = indexed_png(bytes(pixels), densities.side, densities.side, _COLOURS)
@@ -91,7 +93,7 @@ def density_map(
     matrix = svg.element(
         "svg",
         # A server that blocks images blocks styles too, and without those the narrow picture never shows.
-        None if is_narrow else _stand_in(densities, square),
+        None if is_narrow else _stand_in(bytes(pixels), densities.side, square),
         _image(png, extent),
         _boundaries(segments, scale, length),
         stretched(None if is_narrow else (_rows(each, scale, length) for each in rows), length, length),
@@ -111,7 +113,7 @@ def density_map(
         _axes(marked, marked, _STRIP + 4 if segments else 2, length),
         _rings(wrong, densities.side, square, length),
     ]
-    legend = [Kind("empty", EMPTY), Kind("few", _COLOURS[1]), Kind("half", _COLOURS[16])]
+    legend = [Kind("empty", EMPTY), Kind("few", _COLOURS[1]), Kind("half", _HALF)]
     legend += [Kind("full", FULL), *_wrong_kinds({densities.wrong[at] for at in wrong})]
     readout = {"type": "mask", "size": densities.size, "cell": densities.cell, "levels": densities.levels}
     fault = _fault([(at % densities.side, at // densities.side) for at in wrong[:1]], square)
@@ -131,24 +133,24 @@ def cell_map(
     step = length / side
     every = 5 * math.ceil((svg.text_width(f"{left + side:,}") + 4) / (5 * step))
     colours = {"#": FULL, "+": WRONGLY_TRUE, "-": WRONGLY_FALSE}
+    wrong = {(x, y): mark for y, row in enumerate(rows) for x, mark in enumerate(row) if mark in "+-"}
     lines = "".join(f"M{at} 0v{side}M0 {at}h{side}" for at in range(1, side))
     cells = svg.element(
         "g",
-        _filled(rows, colours),
+        _filled((colours.get(mark, EMPTY) for mark in row) for row in rows),
         svg.element("path", d=lines, stroke=GREY, stroke_width=0.04),
-        _signs(rows),
+        _signs(wrong),
         transform=f"scale({step:.4f})",
     )
 
     def marked(first: int) -> list[tuple[float, str]]:
         return [((at + 0.5) * step, f"{first + at:,}") for at in range(side) if (first + at) % every == 0]
 
-    present = {flag for flag, mark in ((1, "+"), (2, "-")) if any(mark in row for row in rows)}
-    wrong = [(x, y) for y, row in enumerate(rows) for x, mark in enumerate(row) if mark in "+-"]
+    present = {1 if mark == "+" else 2 for mark in wrong.values()}
     return Chart(
         _framed(label, [cells, _axes(marked(left), marked(top), 2, length)], length),
         [Kind("false", EMPTY), Kind("true", FULL), *_wrong_kinds(present)],
-        locate=_fault(wrong[:1], step, name),
+        locate=_fault(list(wrong)[:1], step, name),
         zooms=False,
     )
 
@@ -200,26 +202,23 @@ def _axes(
     )
 
 
-def _filled(rows: Sequence[Sequence[str]], colours: Mapping[str, str]) -> Iterator[svg.Child]:
-    """One path for each colour, in units of cells."""
-    runs: dict[str, list[str]] = {mark: [] for mark in colours}
+def _filled(rows: Iterable[Iterable[str]]) -> Iterator[svg.Child]:
+    """From the colour of each cell to one path for each colour, in units of cells."""
+    runs = []
     for y, row in enumerate(rows):
         x = 0
-        for mark, run in groupby(row):
+        for fill, run in groupby(row):
             length = len(list(run))
-            runs.get(mark, []).append(f"M{x} {y}h{length}v1H{x}z")
+            runs.append((fill, f"M{x} {y}h{length}v1H{x}z"))
             x += length
-    return (svg.element("path", d="".join(runs[mark]), fill=colours[mark]) for mark in colours if runs[mark])
+    return by_fill(run for run in runs if run[0] != EMPTY)
 
 
-def _signs(rows: Sequence[str]) -> svg.Child:
+def _signs(wrong: dict[tuple[int, int], str]) -> svg.Child:
     """A plus or a minus on each wrong cell, for those who cannot tell the colours apart."""
     strokes = {"+": "h.6m-.3-.3v.6", "-": "h.6"}
-    wrong = [(x, y, mark) for y, row in enumerate(rows) for x, mark in enumerate(row) if mark in strokes]
-    path = (
-        "".join(f"M{x}.2 {y}.5{strokes[mark]}" for x, y, mark in wrong) if len(wrong) <= _MOST_SIGNS else ""
-    )
-    return svg.element("path", d=path, stroke="#fff", stroke_width=0.14)
+    path = "".join(f"M{x}.2 {y}.5{strokes[mark]}" for (x, y), mark in wrong.items())
+    return svg.element("path", d=path if len(wrong) <= _MOST_SIGNS else "", stroke="#fff", stroke_width=0.14)
 
 
 def _image(png: bytes, extent: float) -> svg.Child:
@@ -228,26 +227,21 @@ def _image(png: bytes, extent: float) -> svg.Child:
     return svg.element("foreignObject", image, width=extent, height=extent, image_rendering="pixelated")
 
 
-def _stand_in(densities: Densities, square: float) -> svg.Child:
+def _stand_in(pixels: bytes, side: int, square: float) -> svg.Child:
     """A coarser copy in plain shapes. It lies under the PNG, and shows where images are blocked."""
-    side = densities.side
     step = -(-side // _STAND_IN_SIDE)
 
-    def mark(top: int, left: int) -> str:
-        def part(values: bytes) -> bytes:
-            rows = range(top, min(top + step, side))
-            return b"".join(values[row * side + left : row * side + min(left + step, side)] for row in rows)
+    def fill(block: set[int]) -> str:
+        colours = {_COLOURS[pixel] for pixel in block}
+        if wrong := [colour for colour in (WRONGLY_TRUE, WRONGLY_FALSE) if colour in colours]:
+            return wrong[0]
+        return colours.pop() if colours in ({EMPTY}, {FULL}) else _HALF
 
-        levels = part(densities.levels)
-        if any(flags := part(densities.wrong)):
-            return "+" if any(each & 1 for each in flags) else "-"
-        return "#" if min(levels) == 255 else ":" if any(levels) else "."
-
-    rows = [[mark(top, left) for left in range(0, side, step)] for top in range(0, side, step)]
-    colours = {":": _COLOURS[16], "#": FULL, "+": WRONGLY_TRUE, "-": WRONGLY_FALSE}
-    return svg.element(
-        "g", _filled(rows, colours), transform=f"scale({step * square:.4f})", class_="stand-in"
-    )
+    rows = []
+    for top in range(0, side, step):
+        columns = [pixels[top * side + left : (top + step) * side : side] for left in range(side)]
+        rows.append([fill(set().union(*columns[left : left + step])) for left in range(0, side, step)])
+    return svg.element("g", _filled(rows), transform=f"scale({step * square:.4f})", class_="stand-in")
 
 
 def _boundaries(segments: Sequence[Segment], scale: float, length: float) -> svg.Child:

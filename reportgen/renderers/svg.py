@@ -1,4 +1,4 @@
-"""The one SVG builder. Every string that is not `Markup` is escaped."""
+"""The one builder of SVG, and of the rows of tables. Every string that is not `Markup` is escaped."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -82,22 +82,26 @@ def number(value: float) -> str:
 def element(tag: str, *children: Child, **attributes: str | float | None) -> Markup:
     """`element("rect", x=1, fill_opacity=0.5, class_="a")`. Children that are None are skipped."""
     written = "".join([_attribute(name, value) for name, value in attributes.items() if value is not None])
-    content = "".join(map(_joined, children))
-    return Markup(f"<{tag}{written}>{content}</{tag}>" if content else f"<{tag}{written}/>")
+    content = "".join([_joined(child) for child in children if child is not None])
+    # HTML cannot close a cell or a link in its opening tag.
+    return Markup(f"<{tag}{written}>{content}</{tag}>" if content or "" in children else f"<{tag}{written}/>")
 
 
 # A chart repeats most of its attributes. Adding 0 turns -0.0 into 0.0, which is the same key.
 @lru_cache(maxsize=4096, typed=True)
 def _attribute(name: str, value: str | float) -> str:
-    shown = escape(printable(value)) if isinstance(value, str) else number(value + 0)
+    shown = _escaped(value) if isinstance(value, str) else number(value + 0)
     return f' {name.rstrip("_").replace("_", "-")}="{shown}"'
 
 
+@lru_cache(maxsize=4096)
+def _escaped(text: str) -> str:
+    return str(escape(printable(text)))
+
+
 def _joined(child: Child) -> str:
-    if isinstance(child, Markup):
-        return child
     if isinstance(child, str):
-        return escape(printable(child))
+        return child if isinstance(child, Markup) else _escaped(child)
     return "" if child is None else "".join(map(_joined, child))
 
 

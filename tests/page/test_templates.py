@@ -2,13 +2,16 @@
 
 import re
 from types import SimpleNamespace
+from xml.etree import ElementTree
 
 import pytest
 
 import reportgen
 from reportgen.errors import UsageError
 from reportgen.outputs.templating import environment
-from reportgen.views.kit import Column, Detail, Table
+from reportgen.renderers.axes import Axis, Mark
+from reportgen.renderers.plots import Point, plot
+from reportgen.views.kit import Column, Detail, Quantity, Table, Text
 from reportgen.views.records import table_records
 from reportgen.views.section import ui_macros
 from tests.support import ROOT
@@ -83,3 +86,28 @@ def test_a_copy_that_uses_what_is_gone_is_refused_with_its_place(tmp_path, monke
     document = reportgen.load(STORED / "baseline.json").document
     with pytest.raises(UsageError, match=r"ui\.html:\d+: TypeError.*copy it again"):
         reportgen.Report(document, templates=tmp_path).html()
+
+
+def test_cells_are_escaped_and_closed():
+    table = Table([Column("Name"), Column("Note")], [(Text("<b>\x1b", tip='"<', href='#"'), "")], keys=['"'])
+    html = ui_macros(environment(), "", Detail()).table("it", table)
+    assert (
+        '<tr data-key="&#34;" data-pick="&#34;"><td title="&#34;&lt;"><a href="#&#34;">&lt;b&gt;\\x1b</a></td>'
+        "<td></td></tr>"
+    ) in html
+
+
+def test_the_picture_for_phones_borrows_the_right_hover_text_after_an_empty_one():
+    chart = plot([], Axis(0, 2), Axis(0, 2), "", points=[Point(1, 1, "Peak")], marks=[Mark("", x=1)])
+    tips = [each.text for each in ElementTree.fromstring(chart.svg).iter("title")]
+    assert tips[int(re.findall(r'data-tip="(\d+)"', chart.narrow.svg)[-1])] == "Peak"
+
+
+def test_a_number_in_words_keeps_its_unit():
+    table = Table(
+        [Column("Change", "")], [(Text("+5%", number=Quantity(5, "percent")),), (Quantity(2, "pt"),)]
+    )
+    assert table_records(table).rows == [
+        {"Change": 5, "Change unit": "percent"},
+        {"Change": 2, "Change unit": "pt"},
+    ]
