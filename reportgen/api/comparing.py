@@ -2,13 +2,12 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
-from itertools import count
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from reportgen.api.inputs import as_baseline, as_report
+from reportgen.api.inputs import as_baseline, as_report, free_id, renamed
 from reportgen.api.live import Rules, live_outcomes
 from reportgen.api.report import Report
 from reportgen.archive.reader import holds_an_archive
@@ -103,12 +102,14 @@ def compare(
     documents = [report.document for report in reports]
     labels = [one_line(redacted_text(name), 80) for name in names] or _labels(variants, documents)
     groups = _groups(documents, labels)
-    new_ids = _new_ids(documents, labels)
+    taken: set[str] = set()
+    new_ids = [_new_ids(document, label, taken) for document, label in zip(documents, labels, strict=True)]
     collectors = working_collectors({each.collector for document in documents for each in document.sections})
     outcomes = []
     for report, ids, label, amounts in zip(reports, new_ids, labels, per_step, strict=True):
         for outcome in live_outcomes(report):
-            section = _as_variant(outcome.section, label, ids, alone=len(ids) == 1)
+            own = outcome.section.title or outcome.section.id
+            section = renamed(outcome, ids, f"{label}: {own}" if len(ids) > 1 else label).section
             step_times = collector.step_times if (collector := collectors.get(section.collector)) else ()
             outcomes.append(Outcome(with_throughput(section, amounts, step_times), outcome.versions))
     if any(per_step) and not any(
@@ -175,35 +176,14 @@ def _kinds(sections: Sequence[Section]) -> str:
     return ", ".join([section.collector for section in sections][:5])
 
 
-def _new_ids(documents: Sequence[Document], labels: Sequence[str]) -> list[dict[str, str]]:
-    """For each variant, ids that name it, by the old ids of its sections."""
-    taken: set[str] = set()
-    renamed = []
-    for document, label in zip(documents, labels, strict=True):
-        alone = len(document.sections) == 1
-        ids: dict[str, str] = {}
-        for section in document.sections:
-            words = "-".join(
-                re.findall(r"[A-Za-z0-9]\w*", label if alone else f"{label} {section.id}", re.ASCII)
-            )
-            stem = words[:56].rstrip("-") or "variant"
-            candidates = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
-            taken.add(ids.setdefault(section.id, next(each for each in candidates if each not in taken)))
-        renamed.append(ids)
-    return renamed
-
-
-def _as_variant(section: Section, label: str, ids: Mapping[str, str], alone: bool) -> Section:
-    data = section.data
-    if isinstance(source := data.get("measured_from"), str):
-        # A model's measured times come from the trace of its own variant.
-        data = data | {"measured_from": ids.get(source, source)}
-    return replace(
-        section,
-        id=ids[section.id],
-        title=label if alone else f"{label}: {section.title or section.id}",
-        data=data,
-    )
+def _new_ids(document: Document, label: str, taken: set[str]) -> dict[str, str]:
+    """Ids that name a variant, by the old ids of its sections."""
+    ids = {}
+    for section in document.sections:
+        name = f"{label} {section.id}" if document.sections[1:] else label
+        words = "-".join(re.findall(r"[A-Za-z0-9]\w*", name, re.ASCII))
+        ids[section.id] = free_id(words[:56].rstrip("-") or "variant", taken)
+    return ids
 
 
 def _labels(variants: Sequence[object], documents: Sequence[Document]) -> list[str]:

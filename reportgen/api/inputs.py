@@ -62,10 +62,9 @@ def quick(*inputs: object, baseline: object = None, metrics: Rules = (), **setti
     for section in sections:
         if metrics and section["collector"] == "metrics":
             section["metrics"] = metrics
-    live = [
-        outcome for each in given if not isinstance(each, str) for outcome in live_outcomes(each, metrics)
-    ]
-    live = with_free_ids(live, {str(section["id"]) for section in sections})
+    taken = {str(section["id"]) for section in sections}
+    objects = (live_outcomes(each, metrics) for each in given if not isinstance(each, str))
+    live = [outcome for outcomes in objects for outcome in with_free_ids(outcomes, taken)]
 
     keys = {
         "title": title_for(paths) if paths else live[0].section.title if len(live) == 1 else "Report",
@@ -184,12 +183,23 @@ def _holds_numbers(items: Sequence[object]) -> bool:
 
 
 def with_free_ids(outcomes: Sequence[Outcome], taken: set[str]) -> list[Outcome]:
-    renamed = []
-    for outcome in outcomes:
-        section = outcome.section
-        if section.id in taken:
-            free = next(name for number in count(2) if (name := f"{section.id}-{number}") not in taken)
-            section = replace(section, id=free, title=f"{section.title}: {free}")
-        taken.add(section.id)
-        renamed.append(dataclasses.replace(outcome, section=section))
-    return renamed
+    """The sections of one input. One whose id is taken says its new one in its title."""
+    ids = {each.section.id: free_id(each.section.id, taken) for each in outcomes}
+    titles = {old: f": {new}" if new != old else "" for old, new in ids.items()}
+    return [renamed(each, ids, each.section.title + titles[each.section.id]) for each in outcomes]
+
+
+def free_id(wanted: str, taken: set[str]) -> str:
+    """It is added to `taken`."""
+    candidates = (wanted if number == 1 else f"{wanted}-{number}" for number in count(1))
+    taken.add(free := next(each for each in candidates if each not in taken))
+    return free
+
+
+def renamed(outcome: Outcome, ids: Mapping[str, str], title: str) -> Outcome:
+    """`ids` has the new id of each section of its input."""
+    section, data = outcome.section, outcome.section.data
+    if isinstance(source := data.get("measured_from"), str):
+        # A model's measured times come from the trace of its own input.
+        data = data | {"measured_from": ids.get(source, source)}
+    return dataclasses.replace(outcome, section=replace(section, id=ids[section.id], title=title, data=data))

@@ -11,7 +11,7 @@ from reportgen.core.stored import file_content
 from reportgen.files import check_targets, write_atomically
 from reportgen.model import Breakdown, Document, Section, Verdict
 from reportgen.pipeline.baseline import with_overwritten
-from reportgen.pipeline.draw import draw_again, draw_within
+from reportgen.pipeline.draw import Drawn, draw_again, draw_within
 from reportgen.pipeline.tables import Tables
 from reportgen.views.records import FlatRecord
 from reportgen.wording.summary import headline
@@ -37,12 +37,12 @@ class Report:
 
     @property
     def verdict(self) -> Verdict:
-        return self.document.verdict
+        return self._final.verdict
 
     @property
     def exit_code(self) -> int:
         """What `reportgen build` would exit with."""
-        return self.document.exit_code
+        return self._final.exit_code
 
     @property
     def sections(self) -> tuple[Section, ...]:
@@ -71,18 +71,28 @@ class Report:
     def html(self) -> str:
         if self.is_stored and not (self.max_size or self.templates):
             return draw_again(self.document)
-        return draw_within(self.document, self.max_size, self.templates).html
+        return self._drawn.html
+
+    @cached_property
+    def _drawn(self) -> Drawn:
+        return draw_within(self.document, self.max_size, self.templates)
+
+    @property
+    def _final(self) -> Document:
+        """A page that exceeds `max_size`, or that own templates cannot draw, adds a finding."""
+        may_change = (self.max_size or self.templates) and not self.is_stored
+        return self._drawn.document if may_change else self.document
 
     def save(self, path: str | PathLike[str]) -> Path:
         """Writes the page, or the JSON if the name ends in `.json`."""
         path = Path(path)
         check_targets([path], dict.fromkeys(self.files, "an input of this report"))
         stored = replace(self, document=with_overwritten(self.document, self.baseline_path, [path]))
-        write_atomically(path, file_content(path, stored.document, stored.html))
+        write_atomically(path, file_content(path, stored._final, stored.html))
         return path
 
     def __repr__(self) -> str:
-        return f"<Report {self.title!r}: {self.verdict}, {headline(self.document)}>"
+        return f"<Report {self.title!r}: {self.verdict}, {headline(self._final)}>"
 
     def _repr_html_(self) -> str:
         # A frame keeps the report's styles and the notebook's apart.

@@ -2,12 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from base64 import b64encode
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from jinja2 import Environment, TemplateNotFound, TemplateSyntaxError
+from jinja2 import Environment, Template, TemplateNotFound, TemplateSyntaxError
 from markupsafe import Markup
 
 from reportgen.core.decoding import decode_text
@@ -42,8 +44,25 @@ _DARKEST_ON_DARK = 0.30
 _LIGHTEST_ON_LIGHT = 0.14
 
 
-def style_sheet(features: Sequence[str] = (), accent: str | None = None) -> Markup:
-    """`features` are names of collectors, or of other pages, whose files in static/sections/ join in."""
+def page_head(features: Iterable[str] = (), accent: str | None = None) -> dict[str, Any]:
+    """The variables of templates/base.html.
+
+    `features` are names of collectors, or of other pages, whose files in static/sections/ join in.
+    """
+    features = set(features)
+    units = json.dumps({"scales": SCALES, "suffixes": SUFFIXES})
+    own = "\n".join([f'"use strict";const RG={{units:{units}}};', *_read(_SCRIPTS, features, "js")])
+    # Each file of a plug-in stays apart, so that a fault in one stops no other.
+    scripts = [own, *_plug_in_files(features, "scripts")]
+    hashes = " ".join(f"'sha256-{b64encode(sha256(each.encode()).digest()).decode()}'" for each in scripts)
+    policy = (
+        f"default-src 'none'; script-src {hashes}; style-src 'unsafe-inline'; img-src data:; "
+        "base-uri 'none'; form-action 'none'"
+    )
+    return {"policy": Markup(policy), "style": _style(features, accent), "scripts": [*map(Markup, scripts)]}
+
+
+def _style(features: set[str], accent: str | None) -> Markup:
     parts = _read(_STYLES, features, "css")
     parts += [f".bar{step}{{--bar:{100 * step // BAR_STEPS}%}}" for step in range(1, BAR_STEPS + 1)]
     # Without scripts, the ring of the finding that a link leads to shows its label.
@@ -55,13 +74,6 @@ def style_sheet(features: Sequence[str] = (), accent: str | None = None) -> Mark
         light, dark = _readable(accent, 0), _readable(accent, 255)
         parts.append(f":root{{--accent-light:{light};--accent-dark:{dark}}}")
     return Markup("\n".join(parts))
-
-
-def scripts(features: Sequence[str] = ()) -> list[str]:
-    """reportgen's own, then each file of a plug-in. They stay apart so that a fault in one stops no other."""
-    units = json.dumps({"scales": SCALES, "suffixes": SUFFIXES})
-    own = "\n".join([f'"use strict";const RG={{units:{units}}};', *_read(_SCRIPTS, features, "js")])
-    return [own, *_plug_in_files(features, "scripts")]
 
 
 def missing_files(collector: AnyCollector) -> Iterator[str]:
@@ -77,22 +89,26 @@ def missing_files(collector: AnyCollector) -> Iterator[str]:
                 yield f"the collector's {kind} {path.name} is not installed; {_PACKAGING_HINT}"
 
 
+def template_of(collector: AnyCollector, jinja: Environment) -> Template:
+    if isinstance(collector.template, Path):
+        return jinja.from_string(decode_text(collector.template.read_bytes()))
+    return jinja.get_template(str(collector.template))
+
+
 def template_problems(collector: AnyCollector, jinja: Environment) -> Iterator[str]:
     """What is wrong with a collector's template, as far as that shows without drawing it."""
     template = collector.template
     try:
-        if isinstance(template, str):
-            jinja.get_template(template)
-        elif template and template.is_file():
-            jinja.from_string(decode_text(template.read_bytes()))
+        if isinstance(template, str) or (template and template.is_file()):
+            template_of(collector, jinja)
     except TemplateNotFound:
         yield f'there is no template "{template}"; a plug-in must give its own template as a Path'
     except TemplateSyntaxError as error:
         yield f"{Path(str(template)).name}:{error.lineno}: {error.message}"
 
 
-def _plug_in_files(features: Iterable[str], kind: Literal["scripts", "styles"]) -> Iterator[str]:
-    for collector in working_collectors(set(features)).values():
+def _plug_in_files(features: set[str], kind: Literal["scripts", "styles"]) -> Iterator[str]:
+    for collector in working_collectors(features).values():
         for path in getattr(collector, kind):
             # Drawing the section reports a missing file.
             with suppress(OSError):
@@ -105,11 +121,8 @@ def _inlined(code: str) -> str:
     return re.sub(r"</(?=script|style)", r"<\\/", code, flags=re.IGNORECASE)
 
 
-def _read(names: Iterable[str], features: Iterable[str], suffix: str) -> list[str]:
-    wanted = set(features)
-    own = [
-        path for path in (STATIC / "sections").glob(f"*.{suffix}") if path.stem.partition("-")[0] in wanted
-    ]
+def _read(names: Iterable[str], features: set[str], suffix: str) -> list[str]:
+    own = [path for path in STATIC.glob(f"sections/*.{suffix}") if path.stem.partition("-")[0] in features]
     paths = [*(STATIC / f"{name}.{suffix}" for name in names), *sorted(own)]
     return [_without_comments(path.read_text(encoding="utf-8")) for path in paths]
 

@@ -17,7 +17,7 @@ from reportgen.core.units import human
 from reportgen.errors import ReportgenError, UsageError
 from reportgen.judge.ranking import failing_findings
 from reportgen.model import Document, Finding, Work
-from reportgen.outputs.html import render_page
+from reportgen.outputs.assets import page_head
 from reportgen.outputs.templating import environment
 from reportgen.views.kit import Detail, Page
 from reportgen.views.overview import page_variables
@@ -100,7 +100,7 @@ def _draw(
     document: Document, detail: Detail, shed: list[str], templates: Path | None, *, is_stored: bool = False
 ) -> Drawn:
     jinja = environment([templates] if templates else [])
-    collectors = working_collectors({section.collector for section in document.sections})
+    collectors = working_collectors(kinds := {section.collector for section in document.sections})
     bodies, outlines, leading = dict[str, Markup](), dict[str, Outline](), leading_section(document)
     for section in document.sections:
         page = Page(document, section, detail)
@@ -124,13 +124,12 @@ def _draw(
                 fault = Finding("error", "report.not_drawn", section.id, message, remedy)
                 document = _with_finding(document, fault)
     summary = Summary(document)
-    variables = page_variables(jinja, detail, summary) | {
-        "bodies": bodies,
-        "outlines": outlines,
-        "shed": shed,
-    }
+    variables = page_variables(jinja, detail, summary) | page_head(kinds, document.branding.accent)
     try:
-        return Drawn(summary, render_page(document, jinja, variables))
+        report = jinja.get_template("report.html")
+        return Drawn(
+            summary, report.render(variables, document=document, bodies=bodies, outlines=outlines, shed=shed)
+        )
     except Exception as error:
         if not templates:
             raise

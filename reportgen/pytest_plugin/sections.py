@@ -28,7 +28,7 @@ def outcomes_of(tests: Mapping[str, Measured], taken: set[str]) -> tuple[list[Ou
     numbers = [(each.name or names[test], each) for test in names for each in tests[test].numbers]
     added = [(each.name or names[test], each) for test in names for each in tests[test].sections]
     first = with_free_ids([_numbers_outcome(numbers)] if numbers else [], taken)
-    others = with_free_ids([_named(each, redacted_text(name)) for name, each in added], taken)
+    others = [with_free_ids([_named(each, redacted_text(name))], taken)[0] for name, each in added]
     budgets = [
         replace(budget, section=outcome.section.id)
         for outcome, (_, each) in zip(others, added, strict=True)

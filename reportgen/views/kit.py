@@ -107,11 +107,12 @@ class Column(Generic[Row]):
     def reader(self, position: int) -> Callable[[Any], Cell]:
         if self.field is None:
             return itemgetter(position)
-        return partial(_attribute, self.field.split(".")) if isinstance(self.field, str) else self.field
+        return partial(attribute, self.field) if isinstance(self.field, str) else self.field
 
 
-def _attribute(path: Sequence[str], value: Any) -> Any:
-    for name in path:
+def attribute(path: str, value: Any) -> Any:
+    """Such as `idle.host_us`. A path through None gives None."""
+    for name in path.split("."):
         value = None if value is None else getattr(value, name)
     return value
 

@@ -1,10 +1,11 @@
 """Tables as flat records, for programs: full names, and exact values with their units."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from reportgen.model import Document, Section
-from reportgen.views.kit import Cell, Column, Quantity, Table, plain
+from reportgen.views.kit import Cell, Column, Quantity, Table, Text, attribute, plain
 
 Value = str | int | float | bool | None
 FlatRecord = dict[str, Value]
@@ -40,7 +41,8 @@ def table_records(table: Table) -> Records:
 def _flat_columns(column: Column, cells: Sequence[Cell]) -> Iterator[tuple[str, list[Value]]]:
     heading = column.header or "Name"
     values: list[Value] = [_python_value(plain(cell)) for cell in cells]
-    units: list[Value] = [cell.unit if isinstance(cell, Quantity) else None for cell in cells]
+    numbers = (cell.number if isinstance(cell, Text) else cell for cell in cells)
+    units = [number.unit if isinstance(number, Quantity) else None for number in numbers]
     if any(unit is not None and unit != column.unit for unit in units):
         yield heading, values
         yield f"{heading} unit", [unit or column.unit or None for unit in units]
@@ -56,67 +58,34 @@ def _python_value(value: str | float | None) -> Value:
 
 
 def metric_records(document: Document, sections: Sequence[Section]) -> Records:
-    columns = (
-        "section",
-        "name",
-        "value",
-        "unit",
-        "better",
-        "spread",
-        "steps",
-        "baseline",
-        "outcome",
-        "label",
-    )
-    rows: list[tuple[Value, ...]] = []
+    own = ("value", "unit", "better", "spread", "steps")
+    rows = []
     for section in sections:
         changes = document.changes(section.id)
         for name, metric in section.metrics.items():
             change = changes.metrics.get(name) if changes else None
-            # A sum over another number of steps was compared per step, and is not a baseline for `value`.
-            earlier = change.old if change and not change.per_step else None
-            described = (metric.value, metric.unit, metric.better, metric.spread, metric.steps)
-            rows.append(
-                (
-                    section.id,
-                    name,
-                    *described,
-                    earlier,
-                    change.outcome if change else None,
-                    metric.label or name,
-                )
-            )
-    return records(columns, rows)
+            # A sum over another number of steps or ranks is not a baseline for `value`.
+            earlier = change.old if change and not (change.per_step or change.per_rank) else None
+            compared = (earlier, change.outcome if change else None)
+            rows.append((section.id, name, *attrgetter(*own)(metric), *compared, metric.label or name))
+    return records(("section", "name", *own, "baseline", "outcome", "label"), rows)
 
 
 def finding_records(document: Document, section: Section | None) -> Records:
     """Of one section, or of the whole run."""
     owners = [(each.id, each.findings) for each in ([section] if section else document.sections)]
-    fields = ("severity", "code", "subject", "message", "remedy", "history", "ignored")
-    return records(
-        ("section", *fields, "count"),
-        (
-            (owner, *(getattr(finding, field) for field in fields), finding.stands_for or 1)
-            for owner, findings in [(None, () if section else document.findings), *owners]
-            for finding in findings
-        ),
+    own = ("severity", "code", "subject", "message", "remedy", "history", "ignored")
+    rows = (
+        (owner, *attrgetter(*own)(finding), finding.stands_for or 1)
+        for owner, findings in [(None, () if section else document.findings), *owners]
+        for finding in findings
     )
+    return records(("section", *own, "count"), rows)
 
 
 def budget_records(document: Document, section: Section | None) -> Records:
-    return records(
-        ("section", "metric", "part", "bound", "limit", "status", "value", "baseline", "unit", "message"),
-        (
-            (
-                *(budget.section, budget.metric, budget.part, budget.bound, budget.limit, result.status),
-                *(
-                    (result.change.new, result.change.old, result.change.unit)
-                    if result.change
-                    else (None,) * 3
-                ),
-                result.message,
-            )
-            for result in document.budgets
-            if (budget := result.budget) and (section is None or budget.section == section.id)
-        ),
-    )
+    fields = {name: f"budget.{name}" for name in ("section", "metric", "part", "bound", "limit")}
+    fields |= {"status": "status", "value": "change.new", "baseline": "change.old", "unit": "change.unit"}
+    fields |= {"message": "message"}
+    results = (each for each in document.budgets if section is None or each.budget.section == section.id)
+    return records(list(fields), ([attribute(path, each) for path in fields.values()] for each in results))

@@ -8,10 +8,9 @@ from jinja2 import Environment
 from markupsafe import Markup
 
 from reportgen.collector import Collector, stored_facts
-from reportgen.core.decoding import decode_text
 from reportgen.errors import ReportgenError
 from reportgen.model import Finding
-from reportgen.outputs.assets import missing_files
+from reportgen.outputs.assets import missing_files, template_of
 from reportgen.outputs.templating import environment
 from reportgen.views.evidence import Evidence
 from reportgen.views.kit import Detail, Page, Table
@@ -79,13 +78,8 @@ def section_body(
         collector.brief(facts)  # The summary does without one that fails, so its fault is reported here.
     variables = collector.view(facts, page) if collector.view else {}
     outline.tables = _tables_among(variables)
-    if isinstance(collector.template, Path):
-        template = jinja.from_string(decode_text(collector.template.read_bytes()))
-    else:
-        template = jinja.get_template(str(collector.template))
-    return Markup(
-        template.render({"facts": facts, "page": page, "ui": ui, "tables": outline.tables, **variables})
-    )
+    shared = {"facts": facts, "page": page, "ui": ui, "tables": outline.tables}
+    return Markup(template_of(collector, jinja).render(shared | dict(variables)))
 
 
 def section_tables(page: Page, collector: Collector[Any, Any]) -> dict[str, Table]:

@@ -22,7 +22,7 @@ def shown_rows(
 ) -> list[Markup]:
     """The first `most` rows, and any later one that a finding names. `marks` draws the findings of a row."""
     indexes = sorted({*range(min(most, len(table.rows))), *marked})
-    columns = []
+    columns: list[list[Markup]] = []
     for column, cells in table.filled:
         largest = max((_bar_length(cells[index]) for index in indexes), default=0) if column.bar else 0
         # On a phone only the first column is sure to be on the screen.

@@ -14,7 +14,7 @@ from reportgen.api.inputs import Against, judged_report
 from reportgen.collector import largest_parts
 from reportgen.config import config_from_mapping
 from reportgen.errors import InputError, UsageError
-from reportgen.model import Metric, Section
+from reportgen.model import Document, Metric, Section
 from reportgen.pipeline.collect import Outcome
 from tests.judge.runs import SEGMENTER
 from tests.support import ROOT, check_page, run_cli
@@ -253,3 +253,21 @@ def test_an_archive_is_compared_with_and_then_added_to(tmp_path, way, monkeypatc
         codes.append(night())
     assert codes == [0, 1, 1]
     assert len(list((tmp_path / "nights" / "runs").rglob("*.html"))) == 3
+
+
+def test_the_exit_code_counts_a_page_that_is_too_large(tmp_path):
+    report = reportgen.quick({"acc": 1}, max_size="1 kB", fail_on="warning")
+    assert (report.verdict, report.exit_code) == ("fail", 1)
+    assert [reportgen.load(report.save(tmp_path / name)).verdict for name in ("r.html", "r.json")] == [
+        "fail"
+    ] * 2
+
+
+def test_a_model_keeps_the_trace_of_its_own_report():
+    sections = (
+        Section("step", "kineto", "ok", (), {}, (), {}),
+        Section("model", "fusion", "ok", (), {}, (), {"measured_from": "step"}),
+    )
+    own = reportgen.Report(Document(1, "", "", "", None, None, "pass", sections))
+    both = reportgen.quick(own, own)
+    assert [both.section(each).data["measured_from"] for each in ("model", "model-2")] == ["step", "step-2"]

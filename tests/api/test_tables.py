@@ -5,6 +5,7 @@ import dataclasses
 import io
 import re
 
+import msgspec
 import pytest
 from click.testing import CliRunner
 
@@ -42,6 +43,13 @@ def test_metrics_findings_and_budgets_are_flat_records(report):
     assert [(row["status"], row["value"]) for row in report.table(None, "budgets")] == [("broken", 1 / 3)]
     on_page = {row["Name"]: row["Value"] for row in report.table("metrics", "numbers")}
     assert on_page == finite | {'a,"b"': "not finite"}
+
+
+@pytest.mark.parametrize("share", ["per_step", "per_rank"])
+def test_a_share_of_a_sum_is_not_given_as_the_baseline_of_the_whole(report, share):
+    changes = report.document.changes("metrics").metrics
+    changes["acc"] = msgspec.structs.replace(changes["acc"], **{share: True})
+    assert report.table("metrics", "metrics")[0]["baseline"] is None
 
 
 def test_an_unknown_name_lists_those_that_exist(report):

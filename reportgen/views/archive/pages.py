@@ -11,7 +11,7 @@ from reportgen.archive.reader import names_in
 from reportgen.archive.records import Catalog
 from reportgen.core.version import __version__
 from reportgen.files import write_atomically
-from reportgen.outputs.html import page_head
+from reportgen.outputs.assets import page_head
 from reportgen.outputs.templating import environment
 from reportgen.views.archive.series import Extent, Series, SeriesView, overview
 from reportgen.views.kit import Detail

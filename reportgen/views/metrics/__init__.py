@@ -1,6 +1,7 @@
 """The section of a team's own numbers: their curves, their table, and the files that they came from."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from reportgen.collectors.metrics.facts import MetricsFacts, Number
@@ -20,7 +21,7 @@ _CURVES_SHOWN_OPEN = 4
 
 class Figure(NamedTuple):
     id: str
-    chart: Chart
+    chart: Callable[[], Chart]
     title: str
     caption: str
 
@@ -67,7 +68,7 @@ def _figures(facts: MetricsFacts, page: Page) -> Iterator[Figure]:
             sentences.append(f"It is {number.problem}.")
             if number.problem_step is not None:
                 marks.append(Mark("not finite", x=number.problem_step, colour=palette.RED))
-        chart = over_baseline(page, number.name, points, marks)
+        chart = partial(over_baseline, page, number.name, points, marks)
         yield Figure(f"curve{index}", chart, one_line(curve.label, 100), " ".join(sentences))
 
 
@@ -103,7 +104,7 @@ def _numbers(facts: MetricsFacts, page: Page) -> Table[_Row]:
             Column("Spread", "", optional=True, field=_spread, help=spread_help),
             Column("Lowest", "", optional=True, field=lambda row: row.quantity(row.number.lowest)),
             Column("Highest", "", optional=True, field=lambda row: row.quantity(row.number.highest)),
-            Column("Better", optional=True, field=lambda row: row.metric.better if row.metric else None),
+            Column("Better", optional=True, field="metric.better"),
             Column("Taken as", optional=True, field=_taken_as),
             Column("Input", code=True, optional=True, field="input_name"),
         ],
