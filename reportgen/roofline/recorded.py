@@ -3,9 +3,11 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 from reportgen.roofline import aten, costs, results
 from reportgen.roofline.calls import Call, Kind, Value, values_in
@@ -28,7 +30,8 @@ _EXPERTS = aten.names("""
 """They all take the tokens, both layers' weights, and the shares and numbers of the chosen experts."""
 
 
-class Cost(NamedTuple):
+@dataclass(frozen=True)
+class Cost:
     call: Call
     kind: Kind
     macs: int
@@ -37,7 +40,7 @@ class Cost(NamedTuple):
     reads: tuple[tuple[Value, int], ...]
     """Each tensor that it reads, with how many of its bytes."""
 
-    @property
+    @cached_property
     def size_bytes(self) -> int:
         return sum(size for _, size in self.reads) + sum(output.size_bytes for output in self.call.outputs)
 

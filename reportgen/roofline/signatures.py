@@ -45,6 +45,10 @@ def _attention(args: Mapping[str, Any]) -> list[Value]:
     return [results.dense((*query.shape[:-1], args["value"].shape[-1]), query.dtype)]
 
 
+def _softmax(args: Mapping[str, Any]) -> list[Value]:
+    return [results.like(args["self"], "float32" if args.get("half_to_float") else None)]
+
+
 def _gradients(args: Mapping[str, Any]) -> list[Value]:
     wanted = zip(("input", "weight"), args["output_mask"], strict=False)
     return [results.like(args[name]) for name, needed in wanted if needed]
@@ -165,8 +169,14 @@ _TABLE: tuple[tuple[str, str, Results], ...] = (
         "flash_attn::_flash_attn_backward=_flash_attention_backward aiter::fmha_v3_bwd=_flash_attention_backward",
         "grad_out query key value out logsumexp", _QKV,
     ),
-    ("_scaled_dot_product_efficient_attention_backward", "grad_out query key value bias out", _QKV),
-    ("_efficient_attention_backward", f"grad_out query key value bias out {_EFFICIENT} _ dropout_p", _QKV),
+    (
+        "_scaled_dot_product_efficient_attention_backward",
+        "grad_out query key value bias out _ _ _ dropout_p _ is_causal", _QKV,
+    ),
+    (
+        "_efficient_attention_backward",
+        f"grad_out query key value bias out {_EFFICIENT} _ dropout_p _ _ is_causal", _QKV,
+    ),
     ("lstm gru rnn_tanh rnn_relu", "input hx params", _like("input")),
     ("_cudnn_rnn miopen_rnn _cudnn_rnn_backward miopen_rnn_backward", "input weight", _like("input")),
     ("mkldnn_rnn_layer mkldnn_rnn_layer_backward", "input w_ih w_hh", _like("input")),
@@ -174,7 +184,7 @@ _TABLE: tuple[tuple[str, str, Results], ...] = (
     ("native_group_norm", "input weight bias", _like("input")),
     ("native_layer_norm", "input normalized_shape weight bias", _like("input")),
     ("_fused_rms_norm", "input normalized_shape weight", _like("input")),
-    ("_softmax _log_softmax", "self dim", _like("self")),
+    ("_softmax _log_softmax", "self dim half_to_float", _softmax),
     ("_softmax_backward_data _log_softmax_backward_data", "grad_output output dim", _like("output")),
     (
         "native_batch_norm_backward native_layer_norm_backward native_group_norm_backward _fused_rms_norm_backward",

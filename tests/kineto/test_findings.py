@@ -65,6 +65,19 @@ def test_python_frames_show_a_loader_that_has_no_annotation(collected):
     assert "input_stall" not in codes(collected(loading(400, "dataloader.py(3): log", kind=frame)))
 
 
+@pytest.mark.parametrize(
+    ("function", "is_input"),
+    [
+        *((name, True) for name in ("get_batch", "get_batch_samples", "_next_data", "prefetch_data_async")),
+        *((name, False) for name in ("get_batch_loss_metrics", "get_next_batch_to_run", "offload_data")),
+        *((name, False) for name in ("get_data_parallel_group", "forward_target_batch")),
+    ],
+)
+def test_a_name_that_only_holds_the_words_of_a_loader_is_none(collected, function, is_input):
+    found = collected(loading(400, f"train.py(3): {function}", kind=frame))
+    assert ("input_stall" in codes(found)) == is_input
+
+
 def test_a_loader_on_a_background_thread_stalls_nothing(collected):
     events = [step(1, 0, 1000), op("aten::mm", 1, 990), annotation("load_batch", 0, 900, tid=2)]
     assert codes(collected(events)) == []

@@ -10,12 +10,14 @@ from reportgen.collectors.kineto.facts import Share
 from reportgen.collectors.kineto.tables.operators import OPS
 from reportgen.collectors.kineto.tables.table import Rows
 from reportgen.pipeline.discover import discover
+from reportgen.roofline.hardware import OwnHardware
 from tests.kineto.writing import (
     NCCL,
     allocation,
     annotation,
     call,
     codes,
+    inputs,
     launch,
     op,
     read,
@@ -86,6 +88,15 @@ def test_with_kernels_missing_the_overlap_of_communication_is_unknown(collected)
     assert "exposed_comm_us" in values(collected(events))
     found = values(collected([events, call("cudaLaunchKernel", 500, 2)]))
     assert "comm_us" in found and not {"exposed_comm_us", "comm_overlap_percent"} & found.keys()
+
+
+def test_a_share_of_the_peak_that_may_be_too_low_or_too_high_is_absent(collected):
+    events = busy(extra=lambda at: op("aten::mm", at + 0.5, 3, args=inputs([64, 64], [64, 64])))
+    lost, hardware = op("aten::mm", None, 1), OwnHardware(1e12, 1e12)
+    assert bounds(collected([events, lost], hardware=hardware))["mfu_percent"] == "at_least"
+    without_kernels = [call("cudaLaunchKernel", 500 + 10 * n, 2) for n in range(2)]
+    assert bounds(collected([events, without_kernels], hardware=hardware))["mfu_percent"] == "at_most"
+    assert "mfu_percent" not in values(collected([events, lost, without_kernels], hardware=hardware))
 
 
 def test_the_totals_of_a_trace_that_breaks_off_are_bounds(collected):

@@ -27,6 +27,7 @@ SAME_ARGUMENT = {
     "key",
     "value",
     "dropout_p",
+    "is_causal",
     "out_dtype",
 }
 

@@ -148,3 +148,14 @@ def test_experts_multiply_each_token_with_its_chosen_ones_and_read_no_others():
     cost = cost_of("vllm::inplace_fused_experts", [tokens, first, second, shares])
     one_expert = 3 * 64 * 96
     assert (cost.macs, cost.size_bytes) == (6 * one_expert, 2 * (6 * one_expert + 2 * 3 * 64))
+
+
+def test_a_softmax_under_autocast_writes_float32():
+    assert cost_of("aten::_softmax", [dense((6, 8), "float16"), -1, True]).size_bytes == 48 * (2 + 4)
+
+
+def test_the_backward_pass_of_efficient_attention_knows_its_causal_mask():
+    names = [each.name for each in aten._efficient_attention_backward.default._schema.arguments]
+    given = dict.fromkeys(("grad_out_", "query", "key", "value", "out"), dense((2, 16, 4, 8), "float32"))
+    arguments = [(given | {"custom_mask_type": 1}).get(name) for name in names]
+    assert cost_of("aten::_efficient_attention_backward", arguments).call.args["is_causal"]

@@ -31,9 +31,10 @@ TINY_NS = 20_000
 _LONGEST_LAUNCH_GAP_NS = 250_000
 SHORTEST_RUN = 10
 _HOST_BOUND_SHARE = 0.15
+# Other words after `get_batch` or `next_batch` make it something else, such as `get_batch_loss_metrics`.
 _is_input_pipeline = re.compile(
-    r"data_?load(er|ing)?\b|enumerate\(Data|DataLoaderIter|(load|next|get|fetch)[_ -](batch|data)"
-    r"|train_dataloader_next",
+    r"data_?load(er|ing)?\b|enumerate\(Data|DataLoaderIter|train_dataloader_next"
+    r"|(?<![a-z])((pre)?(load|fetch)[_ -](batch|data)|(get|next)[_ -](batch|data)(es|_samples)?(?!_?[a-z]))",
     re.IGNORECASE,
 ).search
 

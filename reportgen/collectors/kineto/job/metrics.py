@@ -1,6 +1,7 @@
 """What a comparison of runs needs: metrics with their spread, breakdowns and conditions."""
 
 import math
+from collections import defaultdict
 from dataclasses import replace
 from hashlib import sha256
 from operator import attrgetter
@@ -29,23 +30,15 @@ _REVISION = 3
 """Of the breakdowns of time."""
 _MOST_PEAK_PARTS = 100
 _PARTS_OF_HOST_WORK = ("ops", "op_totals", "annotations")
-_WITHOUT_SOME_KERNELS: dict[str, Only] = {
-    **dict.fromkeys(
-        ("gpu_kernels", "gpu_kernel_us", "gpu_copy_us", "gpu_busy_us", "gpu_busy_percent"), "at_least"
-    ),
-    **dict.fromkeys(("comm_us", "exposed_comm_us", "bandwidth_percent"), "at_least"),
-    **dict.fromkeys(("copied_bytes_per_step", "collectives_per_step"), "at_least"),
-    **dict.fromkeys(("gpu_idle_us", "gpu_host_wait_us"), "at_most"),
-}
-_WITHOUT_MANY_KERNELS: dict[str, Only] = {
-    **dict.fromkeys((*_STEP, "prefill_step_us", "decode_step_us"), "at_least"),
-    "mfu_percent": "at_most",
-}
-"""A step ends with its last kernel, which may then be missing."""
-_WITHOUT_SOME_EVENTS: dict[str, Only] = _WITHOUT_SOME_KERNELS | {
-    **dict.fromkeys(("events", "steps", "cpu_ops", "cpu_self_us", "flops", "peak_memory_bytes"), "at_least"),
-    **dict.fromkeys(("operators_per_step", "launches_per_step", "syncs_per_step"), "at_least"),
-}
+_OF_KERNELS = (
+    *("gpu_kernels", "gpu_kernel_us", "gpu_copy_us", "gpu_busy_us", "gpu_busy_percent", "bandwidth_percent"),
+    *("comm_us", "exposed_comm_us", "copied_bytes_per_step", "collectives_per_step"),
+)
+_OF_THE_HOST = (
+    *("events", "steps", "cpu_ops", "cpu_self_us", "flops", "mfu_percent", "peak_memory_bytes"),
+    *("operators_per_step", "launches_per_step", "syncs_per_step", "compiled_regions_per_step"),
+)
+_GAPS = ("gpu_idle_us", "gpu_host_wait_us")
 
 
 def metrics(merged: Merged, across: RankComparison, facts: KinetoFacts) -> Metrics:
@@ -68,9 +61,9 @@ def metrics(merged: Merged, across: RankComparison, facts: KinetoFacts) -> Metri
     overlapped = sum(file.whole.overlapped_us for file in merged.files)
     if communicating := overlapped + sum(file.whole.exposed_us for file in merged.files):
         found["comm_overlap_percent"] = round(100 * overlapped / communicating, 4)
-    if facts.pipeline and (whole := sum(facts.split.parts)):
+    if facts.pipeline and (whole := facts.split.total_us):
         found["pipeline_bubble_percent"] = round(100 * facts.pipeline.bubble_us / whole, 4)
-    if facts.device_kind == "gpu" and (whole := sum(facts.split.parts)):
+    if facts.device_kind == "gpu" and (whole := facts.split.total_us):
         shares = np.concatenate([file.steps.busy_percent for file in merged.files])
         busy = round(100 - 100 * facts.split.idle_us / whole, 4)
         found["gpu_busy_percent"] = Sampled(busy, steps, _spread(shares.tolist()) if steps else None)
@@ -85,24 +78,27 @@ def metrics(merged: Merged, across: RankComparison, facts: KinetoFacts) -> Metri
 
 def with_bounds(found: Metrics, merged: Merged) -> Metrics:
     """Marks the figures that are only bounds because the traces lack events, and drops those that are not even that."""
-    bounds: dict[str, tuple[Only, str]] = {}
-    for lacks, names, because in (
-        (attrgetter("missing"), _WITHOUT_SOME_KERNELS, "kernels are missing from the trace"),
-        (lacks_many_kernels, _WITHOUT_MANY_KERNELS, "kernels are missing from the trace"),
-        (_lacks_events, _WITHOUT_SOME_EVENTS, "a trace is cut off or damaged"),
+    missing, damaged = "kernels are missing from the trace", "a trace is cut off or damaged"
+    bounds: dict[str, dict[Only, str]] = defaultdict(dict)
+    for lacks, because, too_low, too_high in (
+        (attrgetter("missing"), missing, _OF_KERNELS, _GAPS),
+        # A step ends with its last kernel, which may be missing.
+        (lacks_many_kernels, missing, (*_STEP, "prefill_step_us", "decode_step_us"), ("mfu_percent",)),
+        (_lacks_events, damaged, _OF_KERNELS + _OF_THE_HOST, _GAPS),
+        (attrgetter("cut_off"), damaged, _GAPS, ()),
     ):
         if any(map(lacks, merged.files)):
-            bounds |= {name: (only, because) for name, only in names.items()}
+            for name in (*too_low, *too_high):
+                bounds[name]["at_least" if name in too_low else "at_most"] = because
+    found = dict(found)
     if bounds and "comm_overlap_percent" in found and "comm_us" in found:
         # A lost collective lowers the exposed time, and a lost kernel beside one raises it.
-        found = found | {"comm_overlap_percent": None, "exposed_comm_us": None}
-    if any(file.cut_off for file in merged.files):
-        # The gaps are too long where kernels are lost, and too few where the trace ends early.
-        found = found | {"gpu_idle_us": None, "gpu_host_wait_us": None}
-    for name, (only, because) in bounds.items():
+        found["comm_overlap_percent"] = found["exposed_comm_us"] = None
+    for name, ways in bounds.items():
         if (value := found.get(name)) is not None:
+            (only, because), *other_way = ways.items()
             sampled = value if isinstance(value, Sampled) else Sampled(value)
-            found = found | {name: replace(sampled, only=only, only_because=because)}
+            found[name] = None if other_way else replace(sampled, only=only, only_because=because)
     return found
 
 
@@ -228,7 +224,7 @@ def conditions(merged: Merged, facts: KinetoFacts) -> dict[str, str]:
     recorded = ", ".join(feature for feature in capture.features if feature not in ("steps", "device"))
     found = {
         "hardware": ", ".join(sorted({file.row.device for file in merged.files})[:4]),
-        "ranks": f"{facts.rank_count} of {max(merged.files[0].header.world_size or 0, facts.rank_count)}",
+        "ranks": f"{facts.rank_count} of {max(facts.world_size or 0, facts.rank_count)}",
         "capture level": f"{capture.level} ({recorded})" if recorded else capture.level,
     }
     if recording.input_shapes:
