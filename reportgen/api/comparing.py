@@ -12,7 +12,6 @@ from reportgen.api.live import Rules, live_outcomes
 from reportgen.api.report import Report
 from reportgen.archive.reader import holds_an_archive
 from reportgen.config import config_from_mapping
-from reportgen.core.limits import default_limits
 from reportgen.core.redaction import redacted, redacted_text
 from reportgen.core.registry import working_collectors
 from reportgen.core.text import one_line, shared_parts
@@ -21,12 +20,11 @@ from reportgen.files import display_name
 from reportgen.judge import judge_again
 from reportgen.judge.baseline import Found
 from reportgen.judge.pairing import pair_sections
-from reportgen.judge.rules import BaselineChoice
 from reportgen.judge.throughput import with_throughput
 from reportgen.judge.variants import MOST_VARIANTS, with_variants
 from reportgen.model import Document, Section, Variants
 from reportgen.pipeline import provenance
-from reportgen.pipeline.baseline import ThisRun, open_baseline
+from reportgen.pipeline.baseline import baseline_of_stored
 from reportgen.pipeline.build import judged_document
 from reportgen.pipeline.collect import Outcome
 
@@ -45,7 +43,7 @@ def diff(old: object, new: object, *, metrics: Rules = ()) -> Report:
     document, files = redacted(report.document), report.files
     path = Path(old).expanduser() if isinstance(old, str | os.PathLike) else None
     if path and path.is_dir() and holds_an_archive(path):
-        found, stored_at = _from_archive(path, document), None
+        found, stored_at = baseline_of_stored(document, path), None
     else:
         earlier = _collected(old, metrics)
         found = _with_source(as_baseline(earlier), path)
@@ -63,15 +61,6 @@ def _collected(source: object, metrics: Rules) -> Report:
     if report is not source and not report.is_stored and all(each.error for each in report.sections):
         raise InputError(report.sections[0].error)
     return report
-
-
-def _from_archive(path: Path, new: Document) -> Found:
-    source = display_name(path.absolute(), Path.cwd())
-    this = ThisRun.of(new, (each.budget for each in new.budgets))
-    found = open_baseline(BaselineChoice(path=str(path)), path, source, this, default_limits())
-    if found.run is None:
-        raise InputError(f"{path}: it holds no earlier run of this series; give a report or another archive")
-    return found
 
 
 def _with_source(found: Found, path: Path | None) -> Found:

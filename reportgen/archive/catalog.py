@@ -99,6 +99,7 @@ def _trend(section: Section, name: str, metric: Metric, place: int) -> Trend:
         place=place,
         revision=metric.revision,
         take=metric.take,
+        only=metric.only,
         total=metric.total,
     )
 
@@ -177,6 +178,7 @@ def sections_of_trends(catalog: Catalog, run: Run) -> tuple[Section, ...]:
             total=trend.total or trend.per_step,
             revision=trend.revision,
             take=trend.take,
+            only=trend.only,
         )
     return tuple(Section(name, "", "ok", (), each, (), {}) for name, each in metrics.items())
 

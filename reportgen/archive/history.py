@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from reportgen.archive.good_runs import in_commit_order, rebuilt
 from reportgen.archive.records import Catalog, Run, Trend
 from reportgen.archive.steps import Step, find_steps
-from reportgen.core.deltas import from_to, relative
+from reportgen.core.deltas import bounded, from_to, relative
 from reportgen.core.text import code, one_line
 from reportgen.core.units import counted, is_timed
 from reportgen.model import Change
@@ -103,7 +103,7 @@ def origin(previous: Run, first: Run) -> str:
 
 def title_of(trend: Trend) -> str:
     per = " and ".join(["step"] * trend.per_step + ["rank"] * trend.per_rank)
-    return f"{trend.label}, per {per}" if per else trend.label
+    return ", ".join(filter(None, [trend.label, per and f"per {per}", bounded("", trend.only).strip()]))
 
 
 def redefinition(catalog: Catalog, trend: Trend) -> str:

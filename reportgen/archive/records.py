@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from reportgen.model import Better, Record, Section, Verdict
+from reportgen.model import Better, Only, Record, Section, Verdict
 from reportgen.wording.summary import FAIL, PASS, State, Tone
 
 Check = Literal["held", "revised", "skipped", "exceeded", "unmeasured"]
@@ -84,6 +84,7 @@ class Trend(Record, frozen=True):
     """Among the metrics of its report."""
     revision: int = 1
     take: str = ""
+    only: Only = None
     total: bool = False
     """As for a metric. So it is also a sum over ranks."""
     per_rank: bool = False
@@ -91,9 +92,10 @@ class Trend(Record, frozen=True):
 
     @property
     def identity(self) -> str:
-        """A metric that changes its unit or its definition starts a new trend, as the values do not compare."""
+        """A metric that changes its unit or its definition, or is only a bound, starts a new trend."""
         revision = f" revision {self.revision}" if self.revision > 1 else ""
-        return f"{self.name} {self.unit}{' per step' if self.per_step else ''}{revision}"
+        only = f" {self.only}" if self.only else ""
+        return f"{self.name} {self.unit}{' per step' if self.per_step else ''}{revision}{only}"
 
 
 class Catalog(Record, frozen=True):

@@ -40,6 +40,7 @@ def command(
         samples_per_step=_numbers(samples_per_step, "--samples-per-step"),
         tokens_per_step=_numbers(tokens_per_step, "--tokens-per-step"),
     )
+    check_targets([output, *extras], dict.fromkeys(report.files, "an input"))
     summary = Summary(report.document)
     print_verdict(summary, output, write_report(summary, output, extras))
     if report.exit_code == 3:

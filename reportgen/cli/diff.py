@@ -25,7 +25,9 @@ def command(old: Path, new: Path, output: Path | None, **extra_paths: Path | Non
     """
     extras = Extras(**extra_paths)
     check_targets([output, *extras], dict.fromkeys([old, new], "one of the two reports"))
-    summary = Summary(diff(old, new).document)
+    report = diff(old, new)
+    check_targets([output, *extras], dict.fromkeys(report.files, "an input"))
+    summary = Summary(report.document)
     size_bytes = write_report(summary, output, extras)
     print_comparison(summary)
     print_verdict(summary, output, size_bytes, changes=False)

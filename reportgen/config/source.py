@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ _LARGEST_CONFIG = 8 << 20
 # libyaml is many times faster. PyYAML's own parser forgives more of what people type, and explains more.
 _FAST_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _LARGE_CONFIG = 32 << 10
+_DEEPEST_DEFAULT = 5
 _VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)(?:(:?[-?])([^{}\n]*))?\}")
 # `${NAME}` is not valid YAML inside `{…}`, so it is replaced by these private-use characters during parsing.
 # This also keeps a variable's value from being read as YAML.
@@ -46,18 +47,22 @@ class Source:
         """A scalar with its environment variables filled in. Raises ValueError for one that is unset."""
         if not self.variables:
             return str(node.value)
-        return _HIDDEN.sub(lambda found: _variable_value(self.variables[int(found[1])]), node.value)
+        return _filled(node.value, self.variables)
 
 
-def _variable_value(variable: re.Match[str]) -> str:
-    name, operator, fallback = variable.groups()
+def _filled(text: str, variables: Sequence[re.Match[str]]) -> str:
+    return _HIDDEN.sub(lambda found: _variable_value(variables, int(found[1])), text)
+
+
+def _variable_value(variables: Sequence[re.Match[str]], number: int) -> str:
+    name, operator, fallback = variables[number].groups()
     if name is None:
         return "${"
     value = os.environ.get(name)
     if value or (value is not None and not (operator or "").startswith(":")):
         return value
     if operator and operator.endswith("-"):
-        return fallback
+        return _filled(fallback, variables)
     hint = did_you_mean(name, os.environ, cutoff=0.85) or f"; set it, or give a default: ${{{name}:-value}}"
     raise ValueError(
         f"the environment variable {name} is not set{f' ({fallback})' if fallback else ''}{hint}"
@@ -84,7 +89,10 @@ def read_source(path: Path, limits: Limits) -> Source:
         variables.append(variable)
         return f"\U000f0000{len(variables) - 1}\U000f0001"
 
-    text = _VARIABLE.sub(hide, _HIDDEN.sub("", _tidy(_decode(raw, name))))
+    text = _HIDDEN.sub("", _tidy(_decode(raw, name)))
+    # A default can hold a variable itself, as in `${DATA:-${HOME}/data}`. The innermost is hidden first.
+    for _ in range(_DEEPEST_DEFAULT):
+        text = _VARIABLE.sub(hide, text)
     if (root := compose(text, name, limits)) is None:
         raise ConfigError([f"{name}:1: the config is empty; `reportgen init` writes one to start from"])
     return Source(name, root, tuple(variables))

@@ -23,7 +23,8 @@ def relative(change: Change) -> str:
     if percent is None or change.unit == "percent" or abs(percent) < 0.05:
         return amount(change)
     if percent >= 900:
-        return f"×{human(percent / 100 + 1)}"
+        # From below zero, no factor leads to the new value.
+        return f"×{human(percent / 100 + 1)}" if (change.old or 0) > 0 else amount(change)
     return signed(round(percent) if percent >= 100 else percent, "percent")
 
 

@@ -105,6 +105,7 @@ _QUANTITY = re.compile(
     r"(?P<number>[+-]? ?(?:[1-9]\d{0,2}(?P<separator>[, ])\d{3}(?:(?P=separator)\d{3})*|\d[\d_]*|(?=\.\d))"
     r"(?:\.\d*)?(?:e[+-]?\d{1,3})?)(?P<suffix>.*)"
 )
+_BITS_A_SECOND = re.compile(r"[KMGT]b ?/ ?s")
 _ONE_COMMA = re.compile(r"[+-]? ?\d+,\d+")
 WHOLE_UNITS = frozenset({"bytes", "count", "flops", "macs"})
 """A value in one of these units has no fraction."""
@@ -125,12 +126,19 @@ def conversion(unit: str, wanted: str) -> float | None:
     """What turns a number of `unit` into one of `wanted`. None unless both measure the same kind of thing."""
     if unit == wanted:
         return 1
+    if _is_in_bits(unit) != _is_in_bits(wanted):
+        return None
     names = ["".join(each.lower().split()) for each in (unit, wanted)]
     for family in (_TYPED[name] for name in ("us", "bytes", "bytes/s")):
         known = family | {"bytes/s": 1} if "b/s" in family else family
         if all(name in known for name in names):
             return known[names[0]] / known[names[1]]
     return None
+
+
+def _is_in_bits(text: str) -> bool:
+    """Units are read in any case, but `Gb/s` is an eighth of `GB/s`."""
+    return bool(_BITS_A_SECOND.search(text))
 
 
 def is_timed(unit: str) -> bool:
@@ -145,6 +153,8 @@ def parse_quantity(text: str, unit: str) -> float:
     suffix = match["suffix"].replace(" ", "") if match else ""
     if match and (not suffix or suffix in factors):
         factor = factors.get(suffix, 1)
+        if suffix and _is_in_bits(text) != _is_in_bits(unit):
+            raise ValueError(f'"{text}" is not in {unit}, because a small b means bits and a large B bytes')
         if _ONE_COMMA.fullmatch(match["number"]) and _may_be_decimal(match["number"], unit, factor):
             raise ValueError(
                 f'"{text}" is ambiguous, because the comma may mark thousands or decimals; '

@@ -92,6 +92,8 @@ def baseline_problem(path: str) -> str | None:
     """What would otherwise look like a first night, every night."""
     if re.match(r"[A-Za-z][\w+.-]+://", path):
         return "reportgen makes no requests; download the report first, and give its path"
+    if variable := re.search(r"(?:^|[/\\])\$([A-Z_][A-Z0-9_]+)(?=$|[/\\.])", path):
+        return f"${variable[1]} was not replaced by its value; in a config, write ${{{variable[1]}}}"
     return "it must name one report or one archive, without a *" if "*" in path else None
 
 

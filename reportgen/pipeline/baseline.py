@@ -13,12 +13,12 @@ from msgspec.structs import replace
 
 from reportgen.archive.baseline import Choice, Series
 from reportgen.archive.good_runs import counts_as_passed, in_commit_order
-from reportgen.archive.layout import DEFAULT_SERIES, MARKER, RUNS, is_archive, slug
+from reportgen.archive.layout import DEFAULT_SERIES, MARKER, RUNS, data_digest, is_archive, slug
 from reportgen.archive.reader import find_run, judged_sections, load_run, read_all, series_catalog
 from reportgen.archive.records import Run
 from reportgen.core.limits import Limits, default_limits
 from reportgen.core.redaction import redacted
-from reportgen.core.stored import read_document
+from reportgen.core.stored import read_document, to_json
 from reportgen.core.text import and_more, code, one_line, shared_parts
 from reportgen.core.units import counted
 from reportgen.errors import InputError, UsageError, did_you_mean, reason
@@ -41,6 +41,8 @@ class ThisRun(NamedTuple):
     commit: str | None = None
     sections: Sequence[Section] = ()
     budgets: Sequence[Budget] = ()
+    data_digest: str | None = None
+    """Of a stored run. The archive may hold it already, and it is not its own baseline."""
 
     @classmethod
     def of(cls, document: Document, budgets: Iterable[Budget] = ()) -> "ThisRun":
@@ -63,7 +65,7 @@ def find_baseline(choice: BaselineChoice | None, base: Path, this: ThisRun, limi
     path = resolve(base, choice.path)
     source = display_name(path, base)
     try:
-        return open_baseline(choice, path, source, this, limits)
+        return _open_baseline(choice, path, source, this, limits)
     except InputError as error:
         # A report never holds a path of the builder's machine.
         why = one_line(str(error).replace(str(path), source), 1000)
@@ -72,7 +74,19 @@ def find_baseline(choice: BaselineChoice | None, base: Path, this: ThisRun, limi
         return Found(None, (Finding("error", "baseline.damaged", "baseline", message, remedy),))
 
 
-def open_baseline(choice: BaselineChoice, path: Path, source: str, this: ThisRun, limits: Limits) -> Found:
+def baseline_of_stored(document: Document, archive: Path) -> Found:
+    """For a run that was judged earlier. Raises `InputError` if there is none."""
+    this = ThisRun.of(document, (each.budget for each in document.budgets))
+    this = this._replace(data_digest=data_digest(to_json(document)))
+    source = display_name(archive.absolute(), Path.cwd())
+    if not (found := _from_archive(BaselineChoice(path=str(archive)), archive, source, this)).run:
+        raise InputError(
+            f"{archive}: it holds no earlier run of this series; give a report or another archive"
+        )
+    return found
+
+
+def _open_baseline(choice: BaselineChoice, path: Path, source: str, this: ThisRun, limits: Limits) -> Found:
     """Raises `InputError` for one that is damaged."""
     try:
         if path.is_dir():
@@ -129,7 +143,9 @@ def _kind(choice: BaselineChoice) -> Choice:
 def _from_archive(choice: BaselineChoice, folder: Path, source: str, this: ThisRun) -> Found:
     name, kind = choice.series or this.series or DEFAULT_SERIES, _kind(choice)
     catalog = series_catalog(folder, name)
-    runs: Sequence[Run] = in_commit_order(catalog.runs)
+    runs: Sequence[Run] = [
+        run for run in in_commit_order(catalog.runs) if run.data_digest != this.data_digest
+    ]
     notices: tuple[Finding, ...] = ()
     if kind == "pinned":
         if not (pinned := find_run(runs, choice.run.strip())):

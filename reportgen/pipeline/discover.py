@@ -85,9 +85,15 @@ def _files(typed: str) -> list[Path]:
 
 
 def _walk(folder: Path) -> Iterator[Path]:
+    """Also yields each folder that it cannot search or that a link leads out to, so that the report names it."""
     for parent, folders, names in os.walk(folder):
         folders[:] = sorted(name for name in folders if name[0] != "." and name not in _SKIPPED_FOLDERS)
+        names += [name for name in folders if _is_closed(Path(parent, name), folder)]
         yield from sorted((Path(parent, name) for name in names if name[0] != "."), key=natural_order)
+
+
+def _is_closed(path: Path, top: Path) -> bool:
+    return not (os.access(path, os.R_OK) and path.resolve().is_relative_to(top.resolve()))
 
 
 def _unclaimed(

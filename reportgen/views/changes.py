@@ -23,6 +23,7 @@ from reportgen.model import (
     Change,
     Document,
     Explanation,
+    Only,
     OperationChange,
     Outcome,
     Section,
@@ -118,6 +119,10 @@ def _metrics_table(listed: Sequence[Change]) -> Table[Change]:
 def _figure(change: Change, side: int) -> Cell:
     """The baseline's value for side 0, and this run's for 1."""
     return figure(from_to(change)[side], (change.old, change.new)[side], change.unit)
+
+
+def bounded_figure(value: float | None, unit: str, only: Only) -> Cell:
+    return figure(bounded(human(value, unit), only), value, unit)
 
 
 def figure(text: str, value: float | None, unit: str) -> Cell:

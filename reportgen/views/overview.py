@@ -9,7 +9,7 @@ from reportgen.judge import ranking
 from reportgen.judge.variants import variant_ids
 from reportgen.model import Document, Input, Section
 from reportgen.views import changes
-from reportgen.views.kit import Cell, Column, Detail, Quantity, Table, Text
+from reportgen.views.kit import Cell, Column, Detail, Table, Text
 from reportgen.views.section import ui_macros
 from reportgen.views.variants import variant_views
 from reportgen.wording import changes as change_sentences
@@ -40,13 +40,14 @@ def metrics_table(document: Document, section: Section) -> Table[str]:
     metrics, compared = section.metrics, document.changes(section.id)
 
     def value(name: str) -> Cell:
-        number = Quantity(metrics[name].value, metrics[name].unit)
-        return Text(deltas.shown(metrics[name]), number=number) if metrics[name].only else number
+        return changes.bounded_figure(metrics[name].value, metrics[name].unit, metrics[name].only)
 
     def before(name: str) -> Cell:
         change = compared.metrics.get(name) if compared else None
         is_plain = change and not (change.per_step or change.per_rank)
-        return changes.quantity(change.old, change.unit) if change and is_plain else None
+        return (
+            changes.bounded_figure(change.old, change.unit, change.old_only) if change and is_plain else None
+        )
 
     def moved(name: str) -> Cell:
         return changes.brief_cell(compared.metrics[name]) if compared and name in compared.metrics else None

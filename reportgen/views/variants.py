@@ -7,10 +7,8 @@ from functools import cache, cached_property, partial
 import msgspec
 
 from reportgen.collector import stored_facts
-from reportgen.core.deltas import bounded
 from reportgen.core.registry import working_collectors
 from reportgen.core.text import matches, one_line
-from reportgen.core.units import human
 from reportgen.errors import ReportgenError
 from reportgen.judge.parts import cause, sum_of_parts
 from reportgen.judge.variants import Group, Variant, ratio_of
@@ -19,7 +17,7 @@ from reportgen.renderers import palette
 from reportgen.renderers.charts import Row, stacked_bars
 from reportgen.renderers.plots import Series
 from reportgen.renderers.svg import Chart, Kind
-from reportgen.views.changes import figure, tone, work_table
+from reportgen.views.changes import bounded_figure, figure, tone, work_table
 from reportgen.views.curves import curve_chart
 from reportgen.views.kit import Cell, Column, Quantity, Table, Text, Tone
 from reportgen.wording.summary import Summary
@@ -154,7 +152,7 @@ class VariantsView:
         def value(place: int, name: str) -> Cell:
             if not (parts := breakdowns[place]) or not (found := sum_of_parts(parts, name)):
                 return 0 if parts and parts.complete else None
-            return figure(bounded(human(found.value, unit), found.only), found.value, unit)
+            return bounded_figure(found.value, unit, found.only)
 
         columns: list[Column[str]] = [Column("Name", code=True, field=str), *self._columns(unit, value)]
         return Table(columns, names[:_MOST_PARTS], total_rows=len(names))

@@ -278,3 +278,25 @@ def test_the_json_of_a_pruned_page_is_the_same_night(tmp_path):
         ("02", False),
     ]
     assert archiving.verify(archive) == (2, [])
+
+
+def test_nights_that_know_only_a_bound_are_no_step_change(tmp_path):
+    nights = [
+        document(
+            n, {"m": Metric(900, "bytes", "lower") if n < 6 else Metric(5, "bytes", "lower", only="at_least")}
+        )
+        for n in range(1, 9)
+    ]
+    text = index_text(fill(tmp_path, nights))
+    assert "No metric has moved" in text and "m, at least 5 B" in text
+
+
+def test_a_diff_against_an_archive_does_not_compare_a_run_with_itself(tmp_path):
+    archive, reports = (
+        tmp_path / "archive",
+        [save(tmp_path, n, {"time_us": 1000 * n}, suffix=".html") for n in (1, 2)],
+    )
+    for report in reports:
+        archiving.add(archive, report)
+    assert "rose 100%, from 1 ms to 2 ms" in run_cli("diff", archive, reports[1]).stdout
+    assert "no earlier run" in run_cli("diff", archive, reports[0]).stderr

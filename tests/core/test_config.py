@@ -215,3 +215,13 @@ def test_the_schema_refuses_what_the_reader_refuses(wrong):
     jsonschema.validate(yaml.safe_load(PLAIN), schema)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(yaml.safe_load(PLAIN.replace(*wrong)), schema)
+
+
+@pytest.mark.parametrize(("given", "title"), [({}, "c/x"), ({"B": "b"}, "b/x"), ({"A": "a", "B": "b"}, "a")])
+def test_a_default_can_hold_a_variable(read, monkeypatch, given, title):
+    monkeypatch.setattr("os.environ", given)
+    assert read(PLAIN.replace("Nächtlich", "${A:-${B:-c}/x}")).settings.title == title
+
+
+def test_a_variable_without_braces_is_not_taken_for_a_first_night(mistakes):
+    assert "write ${PREVIOUS}" in str(mistakes(PLAIN + "baseline: $PREVIOUS/report.html\n"))

@@ -112,3 +112,13 @@ def test_init_names_a_folder_of_dumps(tmp_path, monkeypatch):
     assert CliRunner().invoke(cli, ["init", "dumps", "-o", "ci/config.yaml"]).exit_code == 0
     sections = yaml.safe_load(Path("ci/config.yaml").read_bytes())["sections"]
     assert sections == [{"id": "tree", "collector": "tree", "path": "../dumps"}]
+
+
+def test_a_folder_that_a_link_leads_out_to_is_named_as_passed_over(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder in ("runs/first", "elsewhere"):
+        Path(folder).mkdir(parents=True)
+    Path("runs/latest").symlink_to("first")
+    Path("runs/second").symlink_to("../elsewhere")
+    (finding,) = discovery.passed_over(["runs"], [])
+    assert finding.message == "No section reads 1 file: `runs/second`."

@@ -1,7 +1,7 @@
 import pytest
 
 from reportgen.core.text import one_line, stored_name
-from reportgen.core.units import exact, human, parse_quantity, signed
+from reportgen.core.units import conversion, exact, human, parse_quantity, signed
 
 
 @pytest.mark.parametrize(
@@ -70,3 +70,12 @@ def test_control_characters_are_spelt_out():
 def test_long_names_that_differ_in_the_middle_stay_apart():
     names = {stored_name("x" * 5000 + middle + "y" * 5000) for middle in "ab"}
     assert [len(name) for name in names] == [1000, 1000]
+
+
+def test_bits_a_second_are_not_read_as_bytes():
+    assert parse_quantity("400 gb/s", "bytes/s") == parse_quantity("400 GB/s", "bytes/s") == 400e9
+    assert parse_quantity("500 Mb/s", "Gb/s") == conversion("Mb/s", "Gb/s") * 500 == 0.5
+    assert conversion("Gb/s", "GB/s") is None
+    for text, unit in (("400 Gb/s", "bytes/s"), ("50 GB/s", "Gb/s")):
+        with pytest.raises(ValueError, match="means bits"):
+            parse_quantity(text, unit)

@@ -125,3 +125,12 @@ def test_a_damaged_baseline_fails_check_and_build_and_the_report_is_still_writte
     config = write_config(tmp_path, SECTION | {"path": str(SEGMENTER)}, baseline="old.html")
     assert [run_cli(command, config).returncode for command in ("check", "build")] == [3, 1]
     assert reportgen.load(tmp_path / "report.html").document.findings[0].code == "baseline.damaged"
+
+
+@pytest.mark.parametrize("command", ["diff", "compare"])
+def test_an_output_never_replaces_a_file_that_was_read_in_a_folder(tmp_path, command):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "results.json").write_bytes(b'{"loss": 1}')
+    done = run_cli(command, "a", "b", "--json", "b/results.json", cwd=tmp_path)
+    assert done.returncode == 2 and (tmp_path / "b" / "results.json").read_bytes() == b'{"loss": 1}'

@@ -238,3 +238,10 @@ def test_a_renamed_section_is_compared_unless_that_would_be_a_guess():
     assert (unclear.comparison.sections, unclear.comparison.removed) == ({}, ("a", "b"))
     assert [each.code for each in unclear.findings] == ["baseline.not_compared"] * 3
     assert judged(section(collector="mlir"), section(collector="tree")).comparison.sections == {}
+
+
+def test_a_rise_from_below_zero_is_no_factor():
+    change = (
+        judged(section({"reward": size(-1)}), section({"reward": size(100)})).changes("a").metrics["reward"]
+    )
+    assert movement(change) == "rose 101 B, from -1 B to 100 B"

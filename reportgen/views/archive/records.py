@@ -11,7 +11,7 @@ _RUN_COLUMNS = ("series", "run", "created", "commit", "verdict")
 def history_records(catalogs: Sequence[Catalog]) -> Records:
     """One row for each value that a run measured, oldest run first."""
     return records(
-        (*_RUN_COLUMNS, "metric", "value", "unit", "per_step", "better", "revision"),
+        (*_RUN_COLUMNS, "metric", "value", "unit", "per_step", "better", "revision", "only"),
         (
             (
                 *_described(catalog, run),
@@ -21,6 +21,7 @@ def history_records(catalogs: Sequence[Catalog]) -> Records:
                 trend.per_step,
                 trend.better,
                 trend.revision,
+                trend.only,
             )
             for catalog in catalogs
             for index, run in enumerate(catalog.runs)
