@@ -150,3 +150,35 @@ def test_a_keras_history_is_not_compared_with_a_baseline_that_took_its_mean(read
     assert before.sections[0].metrics["loss"].revision == 1
     changes = read("r.json", content, baseline=before).document.changes("eval").metrics
     assert (changes["loss"].measured_differently, changes["val_loss"].outcome) == (True, "same")
+
+
+def test_the_rows_of_describe_are_not_averaged(read):
+    report = read("r.csv", ",acc\ncount,3\nmean,0.5\n25%,0.25\n50%,0.75\n")
+    assert values(report) == {"count.acc": 3, "mean.acc": 0.5, "25.acc": 0.25, "50.acc": 0.75}
+
+
+def test_a_variant_that_is_called_none_is_not_taken_for_a_repeat(read):
+    content, budgets = "quantization,latency\nnone,9\nint8,3\n", [{"metric": "eval.latency", "max": 7}]
+    assert read("r.csv", content, budgets=budgets).verdict == "fail"
+    assert values(read("r.csv", content, by=["quantization"])) == {"latency": 9, "int8.latency": 3}
+    assert read("r.csv", "seed,flag,latency\n1,,9\n2,fast,3\n", budgets=budgets).verdict == "pass"
+
+
+def test_a_model_may_have_a_number_for_its_name(read):
+    report = read("r.csv", "model,acc\n1.5,1\nbase,2\n")
+    assert (values(report), codes(report)) == ({"model=1.5.acc": 1, "base.acc": 2}, [])
+
+
+def test_a_worded_row_above_the_numbered_repeats_is_not_averaged_in(read):
+    with pytest.raises(InputError, match=r"r\.csv:2: `run` is `warmup`"):
+        read("r.csv", "run,latency\nwarmup,100\n1,5\n2,6\n")
+
+
+def test_some_ids_may_have_only_digits(read):
+    rows = "".join(f"{number * 7919:x}f,{1 + number % 2}\n" for number in range(40))
+    assert values(read("r.csv", f"request_id,latency\n123,1\n456,2\n{rows}")) == {"latency": 1.5}
+
+
+def test_pairs_of_a_step_and_a_time_are_not_pooled(read):
+    content = json.dumps({"latency": [[1, 10.0], [2, 20.0]], "itls": [[1.0, 2.0], [2.0, 3.0]]})
+    assert values(read("r.json", content)) == {"itls": 2}

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -50,10 +51,16 @@ def read_nested(data: Any, found: Readings, name: str = "", depth: int = 1, unit
             read_nested(item, found, joined(name, index), depth + 1)
     elif not any(isinstance(item, list) for item in data):
         _read_values(data, found, name, unit)
-    elif is_sampled(name) and (samples := _samples(data)) is not None:
+    elif is_sampled(name) and not _are_points(data) and (samples := _samples(data)) is not None:
         found.add(name, Reading([Run(samples)], unit=unit, layout="repeats"))
     else:
         found.left_out[name] = "It is a list of lists, and nothing names its rows or columns."
+
+
+def _are_points(items: list[Any]) -> bool:
+    """Pairs such as a step and its time. Their mean would mix the two."""
+    firsts = [item[0] for item in items if isinstance(item, list) and len(item) == 2 and type(item[0]) is int]
+    return len(firsts) == len(items) > 1 and all(before < after for before, after in pairwise(firsts))
 
 
 def _read_dict(data: dict[Any, Any], found: Readings, name: str, depth: int) -> None:

@@ -16,7 +16,15 @@ from reportgen.collectors.metrics.names import (
 )
 from reportgen.collectors.metrics.reading.readings import Layout, Readings, are_finite
 from reportgen.collectors.metrics.reading.roles import STEP_NAMES, Roles, is_repeat, is_row_number
-from reportgen.collectors.metrics.reading.table import MISSING, Column, Numbers, Positions, Table, is_sorted
+from reportgen.collectors.metrics.reading.table import (
+    MISSING,
+    NUMBER,
+    Column,
+    Numbers,
+    Positions,
+    Table,
+    is_sorted,
+)
 from reportgen.core.text import code
 
 _SUMMARY = re.compile(
@@ -24,6 +32,7 @@ _SUMMARY = re.compile(
     r"|s_?d|s_?e|sem|(st|std|standard)_?(dev|deviation|err|error)?(_[sp])?)"
 )
 _MOST_SUMMARIES = 1000
+_MOST_WORDED_ROWS = 20
 _ROUNDING = 0.02
 
 
@@ -32,7 +41,7 @@ def without_summaries(table: Table, found: Readings) -> tuple[Table, list[int]]:
     steps, asked = named(table.columns, STEP_NAMES), {plain_name(name) for name in found.options.by or ()}
     summaries: set[int] = set()
     for name, column in table.columns.items():
-        has_numbers = column.texts < len(column)
+        has_numbers = bool((column.tags == NUMBER).any())
         is_counter = name in steps or (is_repeat(name) and (has_numbers or plain_name(name) != "run"))
         tags = [tag for tag, word in column.words.items() if _SUMMARY.fullmatch(plain_name(word))]
         marked = column.rows[np.isin(column.tags, tags)]
@@ -49,17 +58,19 @@ def without_summaries(table: Table, found: Readings) -> tuple[Table, list[int]]:
 
 
 def _other_summaries(table: Table, counter: str, known: set[int], found: Readings) -> list[int]:
-    """Below the numbered repeats, a row with any other word, or none, is a summary if its numbers show that."""
+    """Beside the numbered repeats, a row with any other word, or none, is a summary if its numbers show that."""
     column = table.columns[counter]
     numbered = column.rows[column.tags <= MISSING].astype(np.intp)
     others = [each for name, each in table.columns.items() if name != counter]
-    summaries = []
-    for row in range(numbered[-1] + 1, len(table))[:_MOST_SUMMARIES]:
+    if column.texts > max(len(numbered), _MOST_WORDED_ROWS):
+        return []  # They are ids such as `3fa1`, of which a few have only digits.
+    summaries, above = [], column.rows[column.rows < numbered[0]].tolist()
+    for row in [*above, *range(numbered[-1] + 1, len(table))[:_MOST_SUMMARIES]]:
         if row in known or all(_sums_up(each, row, numbered) for each in others):
             summaries.append(row)
         elif isinstance(word := column.value(row), str) and found.options.by is None:
             raise found.error(
-                f"{code(counter)} is {code(word)} here and a number above, so this row may not be a repeat; "
+                f"{code(counter)} is {code(word)} here and a number on other rows, so this row may not be a repeat; "
                 f"remove the row, or set `by: [{counter}]` to keep the rows apart, or `by: []` to average them all",
                 table.places[row],
             )
@@ -90,6 +101,7 @@ def layout_of(table: Table, roles: Roles, rows: Positions) -> tuple[Layout, tupl
     if history := [name for name in roles.history if table.distinct([name], rows) > 1]:
         return "history", tuple(history[:1])
     likely = [name for name, numbers in axes.items() if name in chosen or is_sorted(numbers)]
+    likely += [name for name in roles.other_texts if table.distinct([name], rows) > 1]
     return ("variants", tuple(likely)) if likely else ("unstated", ())
 
 

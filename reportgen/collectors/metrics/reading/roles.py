@@ -48,6 +48,8 @@ class Roles(NamedTuple):
     units: list[str]
     history: list[str]
     """Such as `date` or `commit`. Rows that differ in them are probably not repeats."""
+    other_texts: list[str]
+    """No labels, as each has one word. It may still set rows apart, as `int8` does beside `none`."""
     unused: dict[str, str]
     """Every other column that holds something, with the reason."""
 
@@ -78,13 +80,16 @@ def roles_of(table: Table, found: Readings, *, options_must_fit: bool) -> Roles:
     units = [name for name in free if re.search("units?$", plain_name(name)) and columns[name].holds_text]
     taken = {*usual_steps, *repeats, *history, *units}
     rest = [name for name in free if name not in taken and not is_clock(name)]
-    labels = asked_labels if options.by is not None else _labels(table, rest, steps)
+    texts = [name for name in rest if _names_rows(name, columns[name])] if options.by is None else []
+    labels = asked_labels if options.by is not None else _labels(table, rest, texts, steps)
     values = [name for name in rest if name not in labels and _holds_values(name, columns[name])]
     used = {*steps, *repeats, *labels, *values}
     unused = {
         name: _why_unused(columns[name]) for name in columns if name and name not in used and columns[name]
     }
-    return Roles(steps, repeats, labels, values, units, history, unused)
+    return Roles(
+        steps, repeats, labels, values, units, history, [name for name in texts if name not in labels], unused
+    )
 
 
 def _usual_steps(table: Table, free: list[str]) -> list[str]:
@@ -129,9 +134,8 @@ def _is_mostly_failed(name: str, column: Column) -> bool:
     return not _REMARK.fullmatch(plain_name(name)) and not is_row_number(name) and column.has_fractions
 
 
-def _labels(table: Table, candidates: list[str], steps: list[str]) -> list[str]:
+def _labels(table: Table, candidates: list[str], texts: list[str], steps: list[str]) -> list[str]:
     columns = table.columns
-    texts = [name for name in candidates if _names_rows(name, columns[name])]
     if (metric := named(texts, _METRIC_NAMES)[:1]) and not steps and _is_unique(columns[metric[0]]):
         return metric
     varying = [name for name in texts if name not in metric and columns[name].distinct > 1]
@@ -160,8 +164,8 @@ def _labels(table: Table, candidates: list[str], steps: list[str]) -> list[str]:
 
 
 def _names_rows(name: str, column: Column) -> bool:
-    if is_row_number(name):
-        # scikit-learn numbers its classes, and then adds the row `macro avg`.
+    if is_row_number(name) or (plain_name(name) in (*_VARIANTS, "name") and column.texts < len(column)):
+        # scikit-learn numbers its classes, and then adds the row `macro avg`. A model may be called `1.5`.
         return column.texts > 0
     if not column.holds_text or _REMARK.fullmatch(plain_name(name)) or _is_mostly_failed(name, column):
         return False
