@@ -154,7 +154,7 @@ def conditions_clause(document: Document, section_id: str = "", besides: str = "
     of_run, own = (
         changes.unlike if (changes := document.changes(each)) else () for each in (run, section_id)
     )
-    # A script's option and its log often repeat what the optimiser has main, by moving by the same factor.
+    # A script's option and its log often repeat what the optimiser has told, by moving by the same factor.
     main = [each for each in of_run if not each.name.startswith("-")]
     factors = set(map(_factor, main)) - {None}
     others = [
