@@ -1,19 +1,24 @@
 """The collectors installed under the entry-point group `reportgen.collectors`."""
 
+import os
 import sys
+from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache, reduce
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from reportgen.collector import Collector
+from reportgen.collector import Collector, stored_facts
 from reportgen.errors import ReportgenError
+from reportgen.model import Section
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
 GROUP = "reportgen.collectors"
 AnyCollector = Collector[Any, Any]
+T = TypeVar("T")
 
 
 def installed() -> dict[str, "EntryPoint"]:
@@ -64,3 +69,13 @@ def working_collectors(names: set[str] | None = None) -> dict[str, AnyCollector]
             except ReportgenError:
                 continue
     return working
+
+
+def from_facts(section: Section, hook: Callable[[AnyCollector], Callable[[Any], T] | None]) -> T | None:
+    """What one of its collector's optional functions makes of a section's facts. None if that cannot be had."""
+    collector = working_collectors({section.collector}).get(section.collector)
+    if collector and section.data and (function := hook(collector)):
+        # Drawing the section reports facts that cannot be read. The rest of the report does without them.
+        with suppress(*(() if os.environ.get("REPORTGEN_DEBUG") else (Exception,))):
+            return function(stored_facts(section, collector.facts, collector.upgrades))
+    return None

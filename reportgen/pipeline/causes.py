@@ -10,11 +10,12 @@ from reportgen.pipeline.worker import Failure, SectionResult
 
 
 def with_causes(result: SectionResult | Failure, job: Job) -> SectionResult | Failure:
-    if isinstance(result, SectionResult) and not any(map(_is_about_unreadable_file, result.findings)):
+    if isinstance(result, SectionResult) and not any(map(_is_about_unreadable_file, result.found.findings)):
         return result
     causes = {job.name(path): problem for path in job.files if (problem := wrapper_problem(path))}
     if isinstance(result, SectionResult):
-        return replace(result, findings=tuple(_with_cause(finding, causes) for finding in result.findings))
+        findings = tuple(_with_cause(finding, causes) for finding in result.found.findings)
+        return replace(result, found=replace(result.found, findings=findings))
     if not causes:
         return result
     name, problem = next(iter(causes.items()))

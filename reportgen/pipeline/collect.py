@@ -23,7 +23,7 @@ from reportgen.pipeline.cache import Cache, facts_key
 from reportgen.pipeline.causes import with_causes
 from reportgen.pipeline.digests import InputFiles
 from reportgen.pipeline.process import Worker
-from reportgen.pipeline.worker import Failure, SectionResult, Task
+from reportgen.pipeline.worker import EMPTY, Failure, SectionResult, Task
 
 
 class Progress:
@@ -162,7 +162,7 @@ class _Run:
     def _section(
         self, wanted: SectionConfig, inputs: tuple[Input, ...], result: SectionResult | Failure
     ) -> Section:
-        found = result if isinstance(result, SectionResult) else SectionResult({}, {}, (), {}, {}, {})
+        found = result if isinstance(result, SectionResult) else SectionResult(EMPTY, {})
         return replace(
             found.section(wanted.id, wanted.collector_name, wanted.collector, inputs),
             status="ok" if isinstance(result, SectionResult) else "failed",

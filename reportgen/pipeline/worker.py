@@ -26,15 +26,10 @@ from reportgen.core.text import printable, shorten, stored_name
 from reportgen.errors import ReportgenError, reason
 from reportgen.model import (
     NOT_FINITE,
-    Breakdown,
-    Curve,
     Finding,
     Input,
-    Metric,
-    Opportunity,
     Record,
     Section,
-    Work,
 )
 from reportgen.options import Options
 from reportgen.pipeline.numbers import (
@@ -45,6 +40,7 @@ from reportgen.pipeline.numbers import (
     stored_metrics,
 )
 
+EMPTY = Section("", "", "ok", (), {}, (), {})
 _LONGEST_MESSAGE = 2000
 _REUSED_BYTES = 16 << 20
 
@@ -68,36 +64,20 @@ class Failure(Record, frozen=True, tag=True):
 class SectionResult(Record, frozen=True, tag=True):
     """What a collector returned, in stored form."""
 
-    data: dict[str, Any]
-    metrics: dict[str, Metric]
-    findings: tuple[Finding, ...]
-    breakdowns: dict[str, Breakdown]
-    conditions: dict[str, str]
+    found: Section
+    """`section` adds what the config and the collector's declaration say."""
     versions: dict[str, str]
-    curves: dict[str, Curve] = {}  # noqa: RUF012
-    opportunities: tuple[Opportunity, ...] = ()
-    work: Work | None = None
-    lingering: tuple[str, ...] = ()
 
     def section(
         self, section_id: str, collector_name: str, collector: AnyCollector, inputs: tuple[Input, ...] = ()
     ) -> Section:
-        return Section(
+        return msgspec.structs.replace(
+            self.found,
             id=section_id,
             collector=collector_name,
-            status="ok",
             inputs=inputs,
-            metrics=self.metrics,
-            findings=self.findings,
-            data=self.data,
             title=collector.title,
-            breakdowns=self.breakdowns,
-            conditions=self.conditions,
             facts_version=collector.facts_version,
-            curves=self.curves,
-            opportunities=self.opportunities,
-            work=self.work,
-            lingering=self.lingering,
             names_from_input=collector.names_from_input,
             covers_run=collector.covers_run,
         )
@@ -124,7 +104,8 @@ def stored_result(collector: AnyCollector, collected: Collected[Any]) -> Section
     undeclared += [finding.code for finding in collected.findings if finding.code not in codes]
     if undeclared:
         raise ReportgenError(f'the collector returned "{undeclared[0]}", which its declaration must list')
-    return SectionResult(
+    found = msgspec.structs.replace(
+        EMPTY,
         data=msgspec.to_builtins(collected.facts, enc_hook=plain_number),
         metrics=stored_metrics(specs, collected),
         findings=tuple(map(_bounded, [*not_finite_findings(collected), *collected.findings])),
@@ -132,13 +113,13 @@ def stored_result(collector: AnyCollector, collected: Collected[Any]) -> Section
         conditions=dict(collected.conditions),
         work=collected.work,
         lingering=tuple(sorted(set(collected.lingering))),
-        versions={name: str(version) for name, version in collected.versions.items()},
         curves={stored_name(name): stored_curve(each) for name, each in collected.curves.items()},
         opportunities=tuple(
             msgspec.structs.replace(each, sentence=printable(shorten(each.sentence, _LONGEST_MESSAGE)))
             for each in collected.opportunities
         ),
     )
+    return SectionResult(found, {name: str(version) for name, version in collected.versions.items()})
 
 
 def _explain(error: BaseException, job: Job) -> str:

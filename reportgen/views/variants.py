@@ -1,15 +1,10 @@
 """Variants side by side, for templates/parts/variants.html. Each table has a column for each variant."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import cache, cached_property, partial
 
-import msgspec
-
-from reportgen.collector import stored_facts
-from reportgen.core.registry import working_collectors
+from reportgen.core.registry import from_facts
 from reportgen.core.text import matches, one_line
-from reportgen.errors import ReportgenError
 from reportgen.judge.parts import cause, sum_of_parts
 from reportgen.judge.variants import Group, Variant, ratio_of
 from reportgen.model import SEVERITIES, Curve, Section
@@ -209,12 +204,4 @@ def _ratio(variant: Variant, name: str) -> Cell:
 
 
 def _curves(section: Section) -> Mapping[str, Curve]:
-    collector = working_collectors({section.collector}).get(section.collector)
-    if collector and collector.overlay and section.data:
-        # The section itself says so if its facts cannot be read.
-        with suppress(msgspec.ValidationError, ReportgenError):
-            return {
-                **section.curves,
-                **collector.overlay(stored_facts(section, collector.facts, collector.upgrades)),
-            }
-    return section.curves
+    return {**section.curves, **(from_facts(section, lambda collector: collector.overlay) or {})}

@@ -1,12 +1,10 @@
 """What each section measured and found, in its collector's words."""
 
-import os
-from contextlib import suppress
 from typing import NamedTuple
 
-from reportgen.collector import Brief, stored_facts
+from reportgen.collector import Brief
 from reportgen.core import deltas
-from reportgen.core.registry import working_collectors
+from reportgen.core.registry import from_facts
 from reportgen.core.text import one_line
 from reportgen.judge.variants import variant_ids
 from reportgen.model import Change, Document, Metric, Section
@@ -43,7 +41,8 @@ def measured(document: Document) -> list[Measured]:
     found, variants = [], variant_ids(document)
     for section in document.sections:
         if section.metrics and section.id not in variants:
-            brief, changes = _brief(section), document.changes(section.id)
+            brief = from_facts(section, lambda collector: collector.brief) or Brief()
+            changes = document.changes(section.id)
             names = [name for name in brief.metrics if name in section.metrics] or _key_metrics(section)
             figures = [
                 Figure(metric.label or name, metric, changes.metrics.get(name) if changes else None)
@@ -52,15 +51,6 @@ def measured(document: Document) -> list[Measured]:
             ]
             found.append(Measured(section, brief, figures))
     return found
-
-
-def _brief(section: Section) -> Brief:
-    collector = working_collectors({section.collector}).get(section.collector)
-    if collector and collector.brief and section.data:
-        # Drawing the section meets the same fault, and reports it.
-        with suppress(*(() if os.environ.get("REPORTGEN_DEBUG") else (Exception,))):
-            return collector.brief(stored_facts(section, collector.facts, collector.upgrades))
-    return Brief()
 
 
 def _key_metrics(section: Section) -> list[str]:

@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from reportgen.core.deltas import copies, movement, part_movement, presence
 from reportgen.core.text import and_more, code, one_line
 from reportgen.core.units import counted, human, is_timed
@@ -20,7 +22,7 @@ def joined(*sentences: str) -> str:
 
 def worse_story(document: Document, moved: Moved) -> str:
     """A metric that got worse although the work did not change: its cause, and where else to look."""
-    changes = document.changes(_explaining(document, moved.section, moved.name).id) or moved.changes
+    changes = _explaining_changes(document, moved)
     same = same_work_clause(changes, moved.name)
     unlike = conditions_clause(document, "" if same else moved.section.id)
     return joined(told(moved), cause_clause(changes, moved.name), unlike, same)
@@ -75,7 +77,7 @@ def budget_cause(document: Document, result: BudgetResult) -> str:
     upper = result.budget.bound in ("max", "max_increase")
     if not change or ((change.delta > 0) != upper and result.budget.bound != "unchanged"):
         return ""
-    changes = document.changes(_explaining(document, section, name).id) or changes
+    changes = _explaining_changes(document, Moved(section, changes, name, change))
     return joined(work_clause(changes, 1), cause_clause(changes, name), same_work_clause(changes, name))
 
 
@@ -83,6 +85,14 @@ def _explaining(document: Document, section: Section, name: str) -> Section:
     """The step time of a whole run has no parts. The trace of the same run has them."""
     traces = (each for each in document.sections if each.breakdowns and name in each.metrics)
     return next(traces, section) if section.covers_run else section
+
+
+def _explaining_changes(document: Document, moved: Moved) -> SectionChanges:
+    changes = document.changes(_explaining(document, moved.section, moved.name).id) or moved.changes
+    # The few steps of a trace can be faster in a run that is slower. Their parts are then not the cause.
+    traced = changes.metrics.get(moved.name)
+    is_opposite = traced and traced.delta * moved.change.delta < 0
+    return replace(changes, metrics={}) if is_opposite else changes
 
 
 def work_clause(changes: SectionChanges | None, most: int = 2) -> str:

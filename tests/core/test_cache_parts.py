@@ -14,7 +14,7 @@ import pytest
 from reportgen.collector import Job
 from reportgen.core.limits import Limits
 from reportgen.errors import InputError, UsageError
-from reportgen.model import Input
+from reportgen.model import Input, Section
 from reportgen.options import Options
 from reportgen.pipeline import cache as caching
 from reportgen.pipeline import digests
@@ -31,7 +31,7 @@ class Sized(Options, frozen=True):
 
 
 def result(**versions):
-    return SectionResult({"a": 1}, {}, (), {}, {}, versions)
+    return SectionResult(Section("", "", "ok", (), {}, (), {"a": 1}), versions)
 
 
 @pytest.fixture

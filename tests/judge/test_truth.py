@@ -15,7 +15,18 @@ from reportgen.outputs.junit import to_junit
 from reportgen.outputs.markdown import to_markdown
 from reportgen.wording.summary import Summary
 from tests.email.reading import written
-from tests.judge.runs import budget, finding, first_line, judged, parts, run, section, size, timed
+from tests.judge.runs import (
+    as_baseline,
+    budget,
+    finding,
+    first_line,
+    judged,
+    parts,
+    run,
+    section,
+    size,
+    timed,
+)
 from tests.support import check_page
 
 GIB = 1 << 30
@@ -326,3 +337,15 @@ def test_a_metric_that_was_measured_differently_is_called_neither_steady_nor_mov
     )
     assert words in to_markdown(Summary(document)).decode()
     assert "moved, and 1 could not be compared" in reportgen.Report(document).html()
+
+
+@pytest.mark.parametrize(("traced", "is_cause"), [(1500, True), (500, False)])
+def test_a_trace_explains_its_run_only_if_it_moved_the_same_way(traced, is_cause):
+    def sides(whole, traced):
+        trace = section({"time": timed(traced)}, id="trace", breakdowns={"ops": parts({"mm": traced})})
+        return section({"time": timed(whole)}, covers_run=True), trace
+
+    document = judge(
+        run(*sides(2000, traced)), as_baseline(*sides(1000, 1000)), [budget("max_increase", "5%")]
+    )
+    assert ("Largest cause: mm" in first_line(document)) == is_cause

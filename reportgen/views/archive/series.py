@@ -72,8 +72,7 @@ class Series:
 
     def __init__(self, catalog: Catalog, drawn: Collection[str] = ()) -> None:
         """`drawn` holds the paths of the pages of its JSON runs."""
-        self.catalog, self._drawn = per_rank(catalog), drawn
-        self.baseline = baseline_of(catalog)
+        self.catalog, self._stored, self._drawn = per_rank(catalog), catalog, drawn
         self.slug = layout.slug(catalog.series)
         self.head = history.head(catalog.runs)
         self.sections = len({each.section for each in catalog.trends.values()})
@@ -82,6 +81,10 @@ class Series:
         """From the archive's folder. The fragment makes the report show its link back to the index."""
         page = layout.drawn_path(run.path)
         return f"{page if page in self._drawn else run.path}#_archive" if run.has_report else ""
+
+    @cached_property
+    def baseline(self) -> Run | None:
+        return baseline_of(self._stored)
 
     @cached_property
     def shifts(self) -> dict[str, list[Shift]]:
