@@ -165,6 +165,42 @@ def test_a_small_bump_two_steps_or_a_wide_spread_make_no_outlier(collected, paus
     assert codes(collected(steps_with_pauses(pauses, 10_000))) == []
 
 
+def gpu_steps(pauses, name, waits=False):
+    """Steps of 10 ms. The CPU pauses before its launch, or else the GPU `waits` in a collective."""
+    events, at = [], 0
+    for number, pause in enumerate(pauses):
+        own, end = 0 if waits else pause, at + 10_000 + pause
+        events += [step(number, at, end - at), annotation(name, at, own + 1)]
+        events += [launch("gemm", at + own + 2, at + own + 6, 9900)]
+        events += [launch(NCCL, at + own + 5, at + own + 9906, end - at - own - 9910, stream=9)]
+        events += [call("cudaDeviceSynchronize", at + own + 10, end - at - own - 12)]
+        at = end
+    return events
+
+
+def test_the_idle_time_of_a_slow_step_is_blamed_once_and_is_something_to_fix(collected):
+    found = collected(gpu_steps([0, 0, 50_000, 0, 0], "save"))
+    assert (codes(found), found.opportunities) == (["outlier_step"], [])
+
+
+@pytest.mark.parametrize("options", [{}, {"unprofiled_step": 10_000}])
+def test_a_loader_that_delivers_in_bursts_is_a_stall(collected, options):
+    found = collected(gpu_steps([0, 0, 30_000, 0] * 3, "load_batch"), **options)
+    stall = finding(found, "input_stall")
+    assert stall.severity == "warning" and "7.5 ms a step" in stall.message and "hardly" not in stall.message
+    assert found.opportunities == []
+
+
+def test_the_wait_for_the_very_first_batch_is_no_stall(collected):
+    assert codes(collected(gpu_steps([30_000, 0, 0, 0], "load_batch"))) == ["outlier_step"]
+
+
+def test_a_slow_step_is_shown_on_the_rank_that_causes_it(collected_ranks):
+    job = [gpu_steps([0, 0, 50_020, 0, 0], "save", waits=True), gpu_steps([0, 0, 50_000, 0, 0], "save")]
+    message = finding(collected_ranks(job), "outlier_step").message
+    assert "on rank 1" in message and "50 ms in `save`" in message
+
+
 def test_a_host_that_runs_ahead_makes_no_outlier(collected):
     events = [[step(n, 10 * n, 10), launch("gemm", 10 * n + 1, 4 + 1000 * n, 1000)] for n in range(5)]
     assert codes(collected(events)) == []

@@ -37,12 +37,12 @@ class Symptom(NamedTuple):
     is_faint: bool = False
     """Its cause is present, but the diagnosis finds it too small to report."""
     gain: float | None = None
-    """The share that its cure gains, for one that has no action to replay."""
+    """The share of the mean step that its cure gains, for a fault in steps that are not replayed."""
     severity: Severity | None = None
     """Only for a fault that is not judged by time."""
     completeness: bool = False
     is_idle_time: bool = False
-    """The profiler, first calls and lost kernels make a device look idle too."""
+    """The profiler, first calls, slow steps and lost kernels make a device look idle too."""
     name: str = ""
     """Of its diagnosis, which fills it in."""
 

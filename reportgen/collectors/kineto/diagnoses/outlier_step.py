@@ -1,16 +1,24 @@
 """Steps that take far longer than the others of their kind."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from reportgen.collectors.kineto.diagnoses.evidence import MENTIONED_SHARE, Evidence, Symptom, against, some
+from reportgen.collectors.kineto.diagnoses.evidence import (
+    MENTIONED_SHARE,
+    Evidence,
+    Symptom,
+    against,
+    numbered,
+)
 from reportgen.collectors.kineto.diagnoses.warm_up import WARM_UP
 from reportgen.collectors.kineto.facts import Excess
 from reportgen.collectors.kineto.model import RankModel
 from reportgen.collectors.kineto.read.arrays import Array, largest, members, sums
-from reportgen.collectors.kineto.tables.breakdowns import activities, excesses
+from reportgen.collectors.kineto.tables.breakdowns import activities, excesses, step_splits
 from reportgen.collectors.kineto.tables.compiling import COMPILATIONS
+from reportgen.collectors.kineto.tables.files import File, Merged
 from reportgen.collectors.kineto.tables.table import Table
 from reportgen.core.units import human
 from reportgen.model import Record
@@ -28,58 +36,59 @@ class Outlier(Record, frozen=True):
     position: int
     """Among the steps of its file."""
     usual_us: float
-    extra_us: float
     needed_us: float
-    """How much longer than usual a step must take."""
-    causes: tuple[Excess, ...]
+    """How much longer than usual a slow step takes, at least."""
     slow: dict[int, float]
-    """The `extra_us` of all slow steps of its kind, by position."""
+    """How much longer it and the other slow steps of its kind take, by position."""
+    causes: tuple[Excess, ...]
+    waits: bool
+    """It loses the time in collectives, so the cause is on another rank."""
+
+    @property
+    def extra_us(self) -> float:
+        return self.slow[self.position]
 
     @property
     def is_clear(self) -> bool:
         return self.extra_us > self.needed_us
 
 
+class _Delay(NamedTuple):
+    """The slowest step that no other finding explains."""
+
+    odd: Outlier
+    file: File
+    slow: dict[int, float]
+    """As in `Outlier`, but by step number and without those that are explained."""
+
+    @property
+    def is_only_in_the_trace(self) -> bool:
+        timed_us = self.file.header.unprofiled_steps_us
+        return bool(timed_us) and max(timed_us) < self.odd.usual_us + self.odd.needed_us
+
+
 def outlier_step(evidence: Evidence) -> Iterator[Symptom]:
-    merged, facts = evidence.merged, evidence.facts
-    files = {file.row.file: file for file in merged.files}
-    # Other findings explain these steps. The other ranks wait in them too.
-    explained = {each.step for each in merged[COMPILATIONS] if each.is_repeat}
-    explained |= {files[cold.file].steps.numbers[at] for cold in merged[WARM_UP] for at in cold.steps}
-    outliers = merged[OUTLIERS].top()
-    odd = next(
-        (each for each in outliers if files[each.file].steps.numbers[each.position] not in explained), None
-    )
-    if not odd:
+    if not (delay := _delay(evidence.merged)):
         return
-    file = files[odd.file]
-    step = file.steps.numbers[odd.position]
-    slow = {
-        number: extra for at, extra in odd.slow.items() if (number := file.steps.numbers[at]) not in explained
-    }
+    (odd, file, slow), facts, doubt = delay, evidence.facts, ""
+    if delay.is_only_in_the_trace:
+        doubt = "No step that was timed without the profiler is so slow."
+    elif list(slow) == file.steps.numbers[:1]:
+        doubt = "It is the first of its trace, so it may not recur."
+    step, rank = file.steps.numbers[odd.position], file.row.rank
     extra_us, others = sum(slow.values()), [number for number in slow if number != step]
     mean_us = odd.usual_us + extra_us / facts.step_count
-    time, usual = human(odd.usual_us + odd.extra_us, "us"), human(odd.usual_us, "us")
-    rank = f" on rank {file.row.rank}" if facts.rank_count > 1 else ""
-    also = f" {'Steps' if others[1:] else 'Step'} {some(others)} {'are' if others[1:] else 'is'} slow too."
-    message = (
-        f"Step {step} takes {time}{rank}, where {'most' if others else 'the others'} take {usual}. "
-        f"{against(odd.causes, 'in the others')}{also * bool(others)}"
-    )
-    timed_us = file.header.unprofiled_steps_us
-    if odd.position == 0 and not others:
-        is_note, message = True, f"{message} It is the first of its trace, so it may not recur."
-    elif timed_us and max(timed_us) < odd.usual_us + odd.needed_us:
-        is_note, message = True, f"{message} No step that was timed without the profiler is so slow."
-    else:
-        is_note = False
-        message += (
-            f" Without {'them' if others else 'it'}, the mean step would take {usual} "
-            f"instead of {human(mean_us, 'us')}."
-        )
+    time, usual, mean = (human(each, "us") for each in (odd.usual_us + odd.extra_us, odd.usual_us, mean_us))
+    where, rest = f" on rank {rank}" * (facts.rank_count > 1), "most" if others else "the others"
+    sentences = [
+        f"Step {step} takes {time}{where}, where {rest} take {usual}.",
+        against(odd.causes, "in the others"),
+        f"{numbered('Step', others)} {'are' if others[1:] else 'is'} slow too." * bool(others),
+        doubt or f"Without {'them' if others else 'it'}, the mean step would take {usual} instead of {mean}.",
+    ]
     yield Symptom(
         "steps",
-        message,
+        " ".join(filter(None, sentences)),
         f"Set `steps: [{step}]` to see it alone. Warm-up, recompilation, checkpoints and garbage "
         "collection are the usual causes.",
         "steps",
@@ -89,9 +98,30 @@ def outlier_step(evidence: Evidence) -> Iterator[Symptom]:
         # However many steps dilute it, a step that stands out this much is worth a line.
         threshold=0 if odd.extra_us > 2 * odd.usual_us else MENTIONED_SHARE,
         is_faint=not odd.is_clear,
-        gain=None if is_note else 1 - odd.usual_us / mean_us,
-        severity="info" if is_note else None,
+        gain=None if doubt else 1 - odd.usual_us / mean_us,
+        severity="info" if doubt else None,
     )
+
+
+def slows_some_steps(name: str, merged: Merged) -> bool:
+    """Whether this range makes steps of the real run slow. The run's very first step, 0 or 1, does not count."""
+    delay = _delay(merged)
+    if not delay or not delay.odd.is_clear or delay.is_only_in_the_trace:
+        return False
+    return max(delay.slow) > 1 and any(name == each.name for each in delay.odd.causes)
+
+
+def _delay(merged: Merged) -> _Delay | None:
+    files = {file.row.file: file for file in merged.files}
+    # While one rank compiles or makes first calls, the others wait for it.
+    explained = {each.step for each in merged[COMPILATIONS] if each.is_repeat}
+    explained |= {files[cold.file].steps.numbers[at] for cold in merged[WARM_UP] for at in cold.steps}
+    for odd in merged[OUTLIERS].top():
+        numbers = files[odd.file].steps.numbers
+        slow = {numbers[at]: extra_us for at, extra_us in odd.slow.items() if numbers[at] not in explained}
+        if numbers[odd.position] in slow:
+            return _Delay(odd, files[odd.file], slow)
+    return None
 
 
 def _outliers(rank: RankModel) -> Iterator[Outlier]:
@@ -117,18 +147,20 @@ def _among(rank: RankModel, steps: Array, time_us: Array) -> Iterator[Outlier]:
     extra = time_us - usual
     is_slow = (extra > needed) | ((extra == extra.max()) & (extra > needed / 2))
     slow = dict(zip(steps[is_slow].tolist(), extra[is_slow].tolist(), strict=True))
+    normal, (_, _, exposed_us, _, _) = steps[~is_slow], step_splits(rank).T / 1000
     for step in steps[largest(extra, min(len(slow), _MOST_EXPLAINED))].tolist():
         parts = {
-            name: pair
-            for times in activities(rank)
-            for name, pair in times.in_step(step, steps[~is_slow]).items()
+            name: pair for times in activities(rank) for name, pair in times.in_step(step, normal).items()
         }
-        yield Outlier(
-            rank.source.name, step, usual, slow[step], needed, excesses(parts, slow[step] / 5), slow
-        )
+        waits = bool(exposed_us[step] - exposed_us[normal].mean() > slow[step] / 2)
+        yield Outlier(rank.source.name, step, usual, needed, slow, excesses(parts, slow[step] / 5), waits)
 
 
 OUTLIERS = Table(
-    "outliers", _outliers, key="file position", weight=lambda odd: (odd.is_clear, odd.extra_us), held=500
+    "outliers",
+    _outliers,
+    "file position",
+    weight=lambda odd: (odd.is_clear, not odd.waits, odd.extra_us),
+    held=500,
 )
 TABLES = (OUTLIERS,)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from reportgen.collectors.kineto.actions import ACTIONS
 from reportgen.collectors.kineto.diagnoses import DIAGNOSES
 from reportgen.collectors.kineto.diagnoses.evidence import MENTIONED_SHARE, WARNED_SHARE, Evidence, Symptom
+from reportgen.collectors.kineto.diagnoses.outlier_step import OUTLIERS
 from reportgen.collectors.kineto.diagnoses.recording import file_faults, looks_idle
 from reportgen.collectors.kineto.diagnoses.warm_up import WARM_UP
 from reportgen.collectors.kineto.facts import KinetoFacts, Outlook
@@ -52,9 +53,13 @@ def conclude(
     if predictor:
         outlook = predictor.outlook(names)
         facts = replace(facts, efficiency=replace(facts.efficiency, outlook=outlook))
-        advice = _opportunities(outlook, facts, names) or _nothing_to_gain(outlook, facts)
+        advice = _opportunities(outlook, facts, names)
     worded = [_worded(symptom, advice, predictor, facts) for symptom in found]
     findings = [finding for _, finding in sorted(worded, key=itemgetter(0))]
+    # A fault in steps that were not replayed has no price, and is still worth fixing.
+    has_warning = any(each.severity == "warning" and not each.completeness for each in findings)
+    if predictor and facts.device_kind == "gpu" and not (advice or has_warning):
+        advice = [Opportunity(_nothing_to_gain(outlook, facts), 0)]
     faults = file_faults(merged, (each.subject for each in findings if each.completeness))
     left_out = {"faults": len(faults) - _MOST_FAULTS} if len(faults) > _MOST_FAULTS else {}
     facts = replace(facts, faults=faults[:_MOST_FAULTS], left_out=facts.left_out | left_out)
@@ -79,11 +84,15 @@ def _reported(detected: Sequence[Symptom], merged: Merged, predictor: Predictor 
     if predictor is None:
         return kept
 
+    # The replay knows the typical step: without the profiler, first calls and slow steps.
+    is_distorted = (
+        predictor.is_timed or len(merged[WARM_UP]) or any(each.is_clear for each in merged[OUTLIERS])
+    )
+
     def gains_enough(symptom: Symptom) -> bool:
         best = next(map(predictor.gain, predictor.cures(symptom.name)), None)
-        # The replay knows the step without the profiler and without first calls.
-        if symptom.is_idle_time and (predictor.is_timed or len(merged[WARM_UP])):
-            return (best or 0) >= MENTIONED_SHARE
+        if symptom.is_idle_time and is_distorted:
+            return max(best or 0, symptom.gain or 0) >= MENTIONED_SHARE
         return best is None or not symptom.least_gain or best >= symptom.least_gain
 
     kept = list(filter(gains_enough, kept))
@@ -118,10 +127,8 @@ def _opportunities(outlook: Outlook, facts: KinetoFacts, found: Collection[str])
     return listed
 
 
-def _nothing_to_gain(outlook: Outlook, facts: KinetoFacts) -> list[Opportunity]:
+def _nothing_to_gain(outlook: Outlook, facts: KinetoFacts) -> str:
     """Says so, and where to look next."""
-    if facts.device_kind != "gpu":
-        return []
     sentence = f"No known fix would shorten {_unit(facts)} by {MENTIONED_SHARE:.0%} or more."
     unknown = [each for each in facts.efficiency.uncosted if each.why != "no shapes"]
     if (graphs := facts.efficiency.graphs) and not graphs.given:
@@ -135,7 +142,7 @@ def _nothing_to_gain(outlook: Outlook, facts: KinetoFacts) -> list[Opportunity]:
         sentence += " Record with `record_shapes=True` to measure its kernels against the hardware."
     elif outlook.floor_us:
         sentence += f" The hardware's floor is {human(outlook.floor_us, 'us')}."
-    return [Opportunity(sentence, 0)]
+    return sentence
 
 
 def _worded(
@@ -159,8 +166,11 @@ def _worded(
             how = f"Write `{cure.line}` {cure.where}." * bool(cure.line)
             remedy = " ".join(filter(None, (how, remedy, f"The predicted gain assumes that {gain.assumes}.")))
             percent = cure.percent
+        percent = max(percent, 100 * (symptom.gain or 0))
         weight = percent / 100
-    elif predictor and any(best.is_promised for best in predictor.cures(symptom.name)[:1]):
+    elif (
+        not symptom.gain and predictor and any(best.is_promised for best in predictor.cures(symptom.name)[:1])
+    ):
         message += f" Fixing only this would hardly shorten {_unit(facts)}, because something else limits it."
         percent = weight = 0
     severity = symptom.severity or ("warning" if round(weight, 8) >= WARNED_SHARE else "info")
