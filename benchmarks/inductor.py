@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 from benchmarks.inductor_recordings import FOLDERS, Recording, load, save
 from reportgen.collector import Job
-from reportgen.collectors.fusion.agreement import agreement, as_kernels, holders_of
 from reportgen.collectors.fusion.analyse import Analysis
 from reportgen.collectors.fusion.collect import analyse
 from reportgen.collectors.fusion.facts import STRATEGIES
 from reportgen.collectors.fusion.hardware import hardware_for
 from reportgen.collectors.fusion.options import FusionOptions
+from reportgen.collectors.fusion.prediction import agreement, as_kernels, holders_of
 
 _FILE = Path(__file__).with_name("fusion_models.py")
 _VISION = ("resnet18", "resnet50", "mobilenet_v2", "efficientnet_b0", "vit_b_16")
@@ -53,16 +53,15 @@ class Score(NamedTuple):
 def score(recording: Recording) -> Score:
     preset = "xeon-8480" if recording.made_with.endswith("cpu") else "h100"
     analysis = Analysis("model", recording.trace, FusionOptions(model="recorded", hardware=preset))
-    real, predicted = holders_of(recording.kernels), analysis.predicted
-    hardware = hardware_for(None, ["float32"])
+    real, hardware = holders_of(recording.kernels), hardware_for(FusionOptions(model="recorded"), ["float32"])
     predictions = {each: as_kernels(analysis.groups(each, hardware)) for each in STRATEGIES}
-    predictions |= {"compile": predicted.holders, "subgraphs": predictions["compile"]}
+    predictions |= {"compile": holders_of(analysis.kernels), "subgraphs": predictions["compile"]}
     operators = len(analysis.flow.operators)
     return Score(
         operators,
         operators - len(real),
         len(recording.kernels),
-        predicted.kernels,
+        len(analysis.kernels),
         {name: agreement("compile", analysis.flow, each, real).percent for name, each in predictions.items()},
     )
 
@@ -75,7 +74,7 @@ def record(name: str, device_name: str) -> Recording:
 
     device = torch.device(device_name)
     analysis = analyse(FusionOptions(**MODELS[name], device=device_name), Job(Path.cwd()))
-    kernels = compiled_kernels(replay_of(analysis.trace, analysis.lowered.calls, device), device)
+    kernels = compiled_kernels(replay_of(analysis.trace, analysis.flow.positions, device), device)
     return Recording(analysis.trace, kernels, f"torch {torch.__version__}, {device_name}")
 
 

@@ -5,8 +5,8 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
-from reportgen.collectors.fusion.agreement import Kernel
 from reportgen.collectors.fusion.facts import Node
+from reportgen.collectors.fusion.prediction import Kernel
 from reportgen.collectors.fusion.trace import Source, Trace
 from reportgen.roofline.calls import Call, Constant, Value
 

@@ -117,7 +117,7 @@ def partition(
     from reportgen.collectors.fusion.capture.live import trace_live_model
 
     analysis = Analysis(type(model).__name__, trace_live_model(model, inputs, kwargs or {}, checked), checked)
-    return Partition(analysis.facts(checked.strategy, checked.hardware, checked.split_after, checked.fuse))
+    return Partition(analysis.facts(checked.strategy))
 
 
 def checked_options(keys: Mapping[str, Any]) -> FusionOptions:

@@ -12,7 +12,7 @@ import click
 
 from reportgen.collector import Job
 from reportgen.collectors.fusion.collect import analyse
-from reportgen.collectors.fusion.facts import STRATEGIES, FusionFacts, Mode
+from reportgen.collectors.fusion.facts import STRATEGIES, Mode
 from reportgen.collectors.fusion.options import (
     DtypeName,
     FloatName,
@@ -141,11 +141,7 @@ def command(
     if dot:
         check_targets([dot], dict.fromkeys(model_files(options, Path.cwd()), "the model"))
     analysis = analyse(options, Job(Path.cwd()))
-    shown: list[FusionFacts] = [
-        analysis.facts(each, options.hardware, options.split_after, options.fuse)
-        for each in STRATEGIES
-        if strategy in (each, "all")
-    ]
+    shown = [analysis.facts(each) for each in STRATEGIES if strategy in (each, "all")]
     screen = _screen(ascii_only)
     parts = [terminal.capture_text(shown[0], screen)]
     for facts in shown:

@@ -1,3 +1,5 @@
+import gzip
+import json
 import re
 
 import msgspec
@@ -22,7 +24,7 @@ from tests.fusion.building import (
     rewritten,
     torch,
 )
-from tests.support import HOSTILE, build_report, check_page
+from tests.support import HOSTILE, ROOT, build_report, check_page
 
 
 def report_of(archive, **options):
@@ -158,3 +160,14 @@ def test_a_subgraph_that_an_excerpt_cuts_short_gets_no_measured_time(monkeypatch
         Partition(msgspec.structs.replace(facts, graph=graph, measurement=Measurement("CPU", 7, 4.0, 0.0)))
     )
     assert [row["Pattern"] for row in report.table(report.sections[0].id, "measured-table")] == ["Cos", "Exp"]
+
+
+def test_missed_fusions_of_the_first_release_show_their_traffic_and_no_time(tmp_path):
+    stored = json.loads(gzip.decompress((ROOT / "tests/formats/format1/filled/fusion.json.gz").read_bytes()))
+    (first, *_) = next(each for each in stored["sections"] if each["id"] == "measured")["data"]["balance"][
+        "missed"
+    ]
+    first["pairs"] = 3
+    (tmp_path / "old.json").write_text(json.dumps(stored), encoding="utf-8")
+    row = reportgen.load(tmp_path / "old.json").table("measured", "missed")[0]
+    assert (row["Places"], row["Traffic (bytes)"], row["Time (us)"]) == (3, 3 * 1024, None)

@@ -128,8 +128,8 @@ def test_the_kernels_change_just_past_each_threshold(name, hardware, limit):
         trace = on_a_copy(
             Subject(Fn(lambda model, *x: forward(count, *x)), Example(inputs, {}), LIVE, str), run
         ).trace
-        predicted = Analysis("model", trace, FusionOptions(model="live", hardware=hardware)).predicted
-        return predicted.kernels - predicted.library_calls
+        kernels = Analysis("model", trace, FusionOptions(model="live", hardware=hardware)).kernels
+        return sum(not kernel.library for kernel in kernels)
 
     assert loops(limit - 1) == loops(limit) != loops(limit + 1)
 
@@ -150,7 +150,7 @@ def test_a_gpu_puts_the_channels_last_only_where_that_pays(channels, groups, mod
         model, [torch.zeros(1, channels, 4, 4)], {}, FusionOptions(model="live", mode=mode)
     )
     analysis = Analysis("model", trace)
-    assert prefers_channels_last(analysis.flow, analysis.lowered.operands, "gpu") == is_last
+    assert prefers_channels_last(analysis.flow, "gpu") == is_last
 
 
 @pytest.mark.parametrize(
@@ -172,7 +172,9 @@ def test_inductor_is_not_asked_about_a_training_step():
 
 
 def test_the_gains_that_are_free_add_up_to_the_saving_of_the_strategy():
-    facts = Analysis("resnet18", recording("resnet18").trace).facts("compile", "h100")
+    facts = Analysis(
+        "resnet18", recording("resnet18").trace, FusionOptions(model="live", hardware=GPU)
+    ).facts("compile")
     saved_us = facts.unfused.time_us - facts.totals.time_us
     assert sum(gain.saved_us for gain in facts.prediction.free) == pytest.approx(saved_us)
     assert not any("Conv" in gain.pattern for gain in facts.prediction.free)

@@ -8,6 +8,7 @@ from reportgen.collectors.fusion import findings
 from reportgen.collectors.fusion.analyse import Analysis
 from reportgen.collectors.fusion.capture.live import trace_live_model
 from reportgen.collectors.fusion.facts import STRATEGIES
+from reportgen.collectors.fusion.options import FusionOptions
 from reportgen.errors import InputError
 from reportgen.fusion import partition
 from reportgen.roofline.hardware import OwnHardware
@@ -36,15 +37,18 @@ def has_cycle(operators, groups):
 
 
 @pytest.fixture(scope="module", params=range(25))
-def analysis(request):
+def facts_of(request):
     model, example = random_model(request.param)
-    return Analysis("random", trace_live_model(model, [example], {}))
+    trace = trace_live_model(model, [example], {})
+    return lambda strategy, **options: Analysis(
+        "random", trace, FusionOptions(model="live", **options)
+    ).facts(strategy)
 
 
 @pytest.mark.parametrize("on_chip", [None, 100])
-def test_every_strategy_gives_a_partition_without_cycles_and_keeps_the_work(analysis, on_chip):
+def test_every_strategy_gives_a_partition_without_cycles_and_keeps_the_work(facts_of, on_chip):
     results = [
-        analysis.facts(strategy, OwnHardware(peak=1e9, bandwidth=1e9, on_chip=on_chip))
+        facts_of(strategy, hardware=OwnHardware(peak=1e9, bandwidth=1e9, on_chip=on_chip))
         for strategy in STRATEGIES
     ]
     for facts in results:
@@ -56,8 +60,8 @@ def test_every_strategy_gives_a_partition_without_cycles_and_keeps_the_work(anal
     assert results[0].totals.external_bytes == sum(each.size_bytes for each in results[0].graph.operators)
 
 
-def test_a_join_is_refused_exactly_when_it_would_make_a_cycle(analysis):
-    facts = analysis.facts("epilogue", None)
+def test_a_join_is_refused_exactly_when_it_would_make_a_cycle(facts_of):
+    facts = facts_of("epilogue")
     operators, groups = facts.graph.operators, [subgraph.operators for subgraph in facts.subgraphs]
     pairs = list(combinations(groups, 2))
     for first, second in random.Random(0).sample(pairs, min(len(pairs), 12)):
@@ -65,20 +69,20 @@ def test_a_join_is_refused_exactly_when_it_would_make_a_cycle(analysis):
         fuse = [[operators[first[0]].name, operators[second[0]].name]]
         if has_cycle(operators, joined):
             with pytest.raises(InputError, match="would make a cycle"):
-                analysis.facts("epilogue", None, fuse=fuse)
+                facts_of("epilogue", fuse=fuse)
         else:
-            assert analysis.facts("epilogue", None, fuse=fuse).totals.subgraphs == len(groups) - 1
+            assert facts_of("epilogue", fuse=fuse).totals.subgraphs == len(groups) - 1
 
 
-def test_a_missed_fusion_saves_what_it_says(analysis):
-    facts = analysis.facts("fusion", None)
+def test_a_missed_fusion_saves_what_it_says(facts_of):
+    facts = facts_of("fusion")
     totals = [missed.gain.saved_us for missed in facts.balance.missed]
     assert totals == sorted(totals, reverse=True) != []
     for missed in facts.balance.missed[:5]:
-        joined = analysis.facts("fusion", None, fuse=[[missed.producer, missed.consumer]])
+        joined = facts_of("fusion", fuse=[[missed.producer, missed.consumer]])
         assert facts.totals.external_bytes - joined.totals.external_bytes == missed.saved_bytes
     best = facts.balance.missed[0]
-    joined = analysis.facts("fusion", None, fuse=best.fuse)
+    joined = facts_of("fusion", fuse=best.fuse)
     assert facts.totals.time_us - joined.totals.time_us == pytest.approx(best.fuse_gain.saved_us)
     assert facts.totals.external_bytes - joined.totals.external_bytes == best.fuse_gain.saved_bytes
 

@@ -1,13 +1,14 @@
-"""From a graph of operators to the facts of one strategy on one piece of hardware."""
+"""From a trace to the facts of a strategy."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, partial
+from math import inf
 
 from msgspec.structs import replace
 
-from reportgen.collectors.fusion.balance import alike_subgraphs, balance_of, missed_fusions, patterns_of
-from reportgen.collectors.fusion.dataflow import Dataflow, Group, owners, totals_of
-from reportgen.collectors.fusion.edits import OperatorNames, apply_edits
+from reportgen.collectors.fusion import balance
+from reportgen.collectors.fusion.dataflow import Group, grouped, owners
+from reportgen.collectors.fusion.edits import apply_edits
 from reportgen.collectors.fusion.facts import (
     STRATEGIES,
     Capture,
@@ -15,43 +16,94 @@ from reportgen.collectors.fusion.facts import (
     Hardware,
     Prediction,
     Strategy,
+    Subgraph,
     Totals,
 )
-from reportgen.collectors.fusion.hardware import hardware_for, is_gpu, precisions_of
-from reportgen.collectors.fusion.lower import lower
+from reportgen.collectors.fusion.hardware import hardware_for, precisions_of
+from reportgen.collectors.fusion.lower import lower, unknown_operators
 from reportgen.collectors.fusion.memory import memory_of
 from reportgen.collectors.fusion.options import LIVE, FusionOptions
-from reportgen.collectors.fusion.prediction.groups import predict, prediction_of
-from reportgen.collectors.fusion.realistic import Work, achieved_us, work_of
+from reportgen.collectors.fusion.prediction import groups_of, predict
+from reportgen.collectors.fusion.realistic import achieved_us, work_of
 from reportgen.collectors.fusion.strategies import held_bytes, partition
 from reportgen.collectors.fusion.trace import Trace
-from reportgen.core.text import one_line, stored_name
-from reportgen.errors import InputError, did_you_mean
-from reportgen.roofline.declared import OwnCost, operator_name
-from reportgen.roofline.hardware import PRESETS, OwnHardware, PresetName
+from reportgen.core.text import stored_name
+from reportgen.roofline.hardware import PRESETS
 
 TRAFFIC_PATTERNS = 12
 LISTED_INPUTS = 16
 LISTED_DECISIONS = 40
 LISTED_SUBGRAPHS = 120
+LISTED_GAINS = 6
 
 
 class Analysis:
-    """One captured model, to be partitioned in any number of ways."""
+    """One captured model, to be partitioned by any strategy."""
 
     def __init__(self, model: str, trace: Trace, options: FusionOptions = LIVE) -> None:
-        self.trace = trace
-        self._options = options
-        self.lowered = lower(trace, _own_costs(trace, options), options.tf32)
-        if not self.lowered.graph.operators:
-            raise InputError("the model computes nothing on these inputs, so there is nothing to fuse")
-        self.flow = Dataflow(self.lowered.graph)
-        self.predicted = predict(self.flow, self.lowered.operands, options.backend)
-        inputs = tuple(map(str, trace.inputs[:LISTED_INPUTS]))
-        self._capture = Capture(
-            model=stored_name(model),
+        self._model, self.trace, self._options = model, trace, options
+        flow = self.flow = lower(trace, options)
+        self.kernels = predict(flow, options.backend)
+        """Those that `torch.compile` is predicted to launch."""
+        self._compiled = groups_of(flow, self.kernels)
+        self._precisions = precisions_of(flow.graph)
+        self._hardware = hardware_for(options, self._precisions)
+        self._work = list(map(partial(work_of, trace), flow.operators, flow.calls))
+        self._most_held_bytes = max((held_bytes(flow, *edge) for edge in flow.edges()), default=0)
+        # The totals are wanted on every preset, and most presets give the same partition.
+        self._partition = cache(partial(partition, flow))
+        self._alike: dict[int, list[list[Group]]] = {}
+
+    def facts(self, strategy: Strategy) -> FusionFacts:
+        """The facts of the whole graph, before any of it is trimmed."""
+        flow, hardware, options = self.flow, self._hardware, self._options
+        unedited = self.groups(strategy)
+        groups = apply_edits(flow, unedited, options)
+        subgraphs = tuple(flow.subgraph(group, hardware) for group in groups)
+        alike, unknown = balance.alike_subgraphs(flow, subgraphs), unknown_operators(flow)
+        traffic = sorted(balance.patterns_of(subgraphs), key=lambda each: -each.unfused_bytes)
+        presets = [hardware_for(replace(LIVE, hardware=name), self._precisions) for name in PRESETS]
+        return FusionFacts(
+            capture=self._capture(),
+            hardware=hardware,
+            strategy=strategy,
+            operator_count=len(flow.operators),
+            graph=flow.graph,
+            subgraphs=subgraphs,
+            unedited=tuple(position for _, position in sorted(owners(unedited).items())),
+            edited=groups != unedited,
+            totals=self._with_rates(_totals(subgraphs, strategy, hardware), groups),
+            strategies=tuple(
+                self._with_rates(self._totals(each, hardware), self.groups(each)) for each in STRATEGIES
+            ),
+            targets=tuple((preset, self._totals(strategy, preset)) for preset in presets),
+            traffic=tuple(traffic[:TRAFFIC_PATTERNS]),
+            costliest=tuple(alike[:LISTED_SUBGRAPHS]),
+            alike_count=len(alike),
+            balance=balance.balance_of(
+                subgraphs, balance.missed_fusions(flow, subgraphs, hardware, self._compiled)
+            ),
+            unknown=unknown,
+            memory=memory_of(self.trace, flow, hardware, options)
+            if all(each.sized for each in unknown)
+            else None,
+            prediction=self._prediction(),
+            measured_from=options.measured_from,
+        )
+
+    def groups(self, strategy: Strategy, hardware: Hardware | None = None) -> list[Group]:
+        """Without edits. By default on the section's hardware."""
+        if strategy == "compile":
+            return self._compiled
+        limit = (hardware or self._hardware).on_chip_bytes if strategy == "epilogue" else None
+        return self._partition(strategy, min(inf if limit is None else limit, self._most_held_bytes))
+
+    def _capture(self) -> Capture:
+        trace, options = self.trace, self._options
+        return Capture(
+            model=stored_name(self._model),
             method=trace.method,
-            inputs=inputs,
+            inputs=tuple(map(str, trace.inputs[:LISTED_INPUTS])),
             parameters=trace.parameters,
             fallback_reason=trace.fallback_reason,
             mode=options.mode,
@@ -61,102 +113,45 @@ class Analysis:
             ),
             caveats=tuple(trace.caveats),
         )
-        self._partitions: dict[tuple[Strategy, int | None], list[Group]] = {}
-        self._alike: dict[int, list[tuple[Group, int]]] = {}
 
-    def facts(
-        self,
-        strategy: Strategy,
-        chosen: PresetName | OwnHardware | None,
-        split_after: Sequence[str] = (),
-        fuse: Sequence[Sequence[str]] = (),
-    ) -> FusionFacts:
-        """The facts of the whole graph, before any of it is trimmed."""
-        graph = self.lowered.graph
-        precisions = precisions_of(graph)
-        hardware = hardware_for(chosen, precisions, self._options)
-        unedited = self.groups(strategy, hardware)
-        groups = apply_edits(self.flow, OperatorNames(graph), unedited, split_after, fuse)
-        subgraphs = tuple(self.flow.subgraph(group, hardware) for group in groups)
-        owner = owners(unedited)
-        alike = alike_subgraphs(self.flow, subgraphs)
-        missed = missed_fusions(self.flow, subgraphs, hardware, self.predicted.groups)
-        presets = [hardware_for(name, precisions) for name in PRESETS]
-        return FusionFacts(
-            capture=self._capture,
-            hardware=hardware,
-            strategy=strategy,
-            operator_count=len(graph.operators),
-            graph=graph,
-            subgraphs=subgraphs,
-            unedited=tuple(owner[index] for index in range(len(graph.operators))),
-            edited=groups != unedited,
-            totals=self._with_rates(totals_of(subgraphs, strategy, hardware), groups, hardware),
-            strategies=tuple(
-                self._with_rates(self._totals(each, hardware), self.groups(each, hardware), hardware)
-                for each in STRATEGIES
-            ),
-            targets=tuple((preset, self._totals(strategy, preset)) for preset in presets),
-            traffic=tuple(
-                sorted(patterns_of(subgraphs), key=lambda each: -each.unfused_bytes)[:TRAFFIC_PATTERNS]
-            ),
-            costliest=tuple(alike[:LISTED_SUBGRAPHS]),
-            alike_count=len(alike),
-            balance=balance_of(subgraphs, missed),
-            unknown=self.lowered.unknown,
-            memory=memory_of(self.trace, self.lowered, hardware, self._options),
-            prediction=self._prediction(hardware),
+    def _prediction(self) -> Prediction:
+        flow, hardware = self.flow, self._hardware
+        subgraphs = [flow.subgraph(group, hardware) for group in self._compiled]
+        missed = balance.missed_fusions(flow, subgraphs, hardware, self._compiled)
+        return Prediction(
+            kernels=len(self.kernels),
+            library_calls=sum(kernel.library for kernel in self.kernels),
+            free=tuple(balance.fusion_gains(flow, subgraphs, hardware)[:LISTED_GAINS]),
+            by_hand=tuple(each.gain for each in missed[:LISTED_GAINS] if each.gain.saved_us),
+            backend=self._options.backend,
         )
 
-    def _prediction(self, hardware: Hardware) -> Prediction:
-        groups = self.predicted.groups
-        subgraphs = [self.flow.subgraph(group, hardware) for group in groups]
-        missed = missed_fusions(self.flow, subgraphs, hardware, groups)
-        return prediction_of(self.flow, self.predicted, subgraphs, missed, hardware)
-
-    def groups(self, strategy: Strategy, hardware: Hardware) -> list[Group]:
-        if strategy == "compile":
-            return self.predicted.groups
-        limit = hardware.on_chip_bytes
-        binding = strategy == "epilogue" and limit is not None and limit < self._most_held_bytes
-        key = strategy, limit if binding else None
-        if key not in self._partitions:
-            self._partitions[key] = partition(self.flow, strategy, key[1])
-        return self._partitions[key]
-
-    @cached_property
-    def _most_held_bytes(self) -> int:
-        operators = self.flow.operators
-        edges = (
-            (each, operators[user])
-            for each, users in zip(operators, self.flow.users, strict=True)
-            for user in users
-        )
-        return max((held_bytes(*edge) for edge in edges), default=0)
-
-    def _with_rates(self, totals: Totals, groups: Sequence[Group], hardware: Hardware) -> Totals:
-        if not is_gpu(hardware):
+    def _with_rates(self, totals: Totals, groups: Sequence[Group]) -> Totals:
+        if not self._options.has_gpu_preset:
             return totals
-        work = [each.compiled() for each in self._work] if totals.strategy == "compile" else self._work
-        return replace(totals, achieved_us=achieved_us(self.flow, work, groups, hardware))
-
-    @cached_property
-    def _work(self) -> list[Work]:
-        pairs = zip(self.flow.operators, self.lowered.operands, strict=True)
-        return [work_of(operator, call, self.trace) for operator, (call, _) in pairs]
+        time_us = achieved_us(
+            self.flow, self._work, groups, self._hardware, is_compiled=totals.strategy == "compile"
+        )
+        return replace(totals, achieved_us=time_us)
 
     def _totals(self, strategy: Strategy, hardware: Hardware) -> Totals:
         groups = self.groups(strategy, hardware)
         if id(groups) not in self._alike:
-            self._alike[id(groups)] = self.flow.alike(groups)
-        costed = [(self.flow.subgraph(group, hardware), count) for group, count in self._alike[id(groups)]]
-        return totals_of([each for each, count in costed for _ in range(count)], strategy, hardware)
+            self._alike[id(groups)] = list(grouped(groups, self.flow.cost_key).values())
+        costed = ([self.flow.subgraph(same[0], hardware)] * len(same) for same in self._alike[id(groups)])
+        return _totals([each for same in costed for each in same], strategy, hardware)
 
 
-def _own_costs(trace: Trace, options: FusionOptions) -> dict[str, OwnCost]:
-    called = {operator_name(call.target) for call in trace.calls} if options.costs else set()
-    for typed in options.costs:
-        if operator_name(typed) not in called:
-            hint = did_you_mean(operator_name(typed), called) or "; the report lists its unknown operators"
-            raise InputError(one_line(f'costs: the model calls no operator "{one_line(typed, 200)}"{hint}'))
-    return {operator_name(typed): cost for typed, cost in options.costs.items()}
+def _totals(subgraphs: Sequence[Subgraph], strategy: Strategy, hardware: Hardware) -> Totals:
+    memory_bound = [subgraph for subgraph in subgraphs if subgraph.bound == "memory"]
+    return Totals(
+        strategy=strategy,
+        hardware=hardware.name,
+        subgraphs=len(subgraphs),
+        macs=sum(subgraph.macs for subgraph in subgraphs),
+        flops=sum(subgraph.flops for subgraph in subgraphs),
+        external_bytes=sum(subgraph.external_bytes for subgraph in subgraphs),
+        time_us=sum(subgraph.time_us for subgraph in subgraphs),
+        memory_bound_subgraphs=len(memory_bound),
+        memory_bound_us=sum(subgraph.time_us for subgraph in memory_bound),
+    )

@@ -1,15 +1,15 @@
-"""How even a partition is, which of its subgraphs are alike, and which neighbours could still be joined."""
+"""How even a partition is, what its fusions save, and which neighbours could still be joined."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from statistics import mean, median
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from reportgen.collectors.fusion.dataflow import Dataflow, Group, owners
-from reportgen.collectors.fusion.edits import shortened
+from reportgen.collectors.fusion.dataflow import Dataflow, Group, grouped, owners
+from reportgen.collectors.fusion.edits import Pair, shortened
 from reportgen.collectors.fusion.facts import (
     LARGE_SUBGRAPH,
     Alike,
@@ -22,6 +22,7 @@ from reportgen.collectors.fusion.facts import (
     heaviest,
 )
 
+Edge = tuple[int, int]
 TOP_PATTERNS = 10
 LISTED = 30
 _LONGEST_LINE = 900
@@ -47,9 +48,6 @@ def balance_of(subgraphs: Sequence[Subgraph], missed: tuple[MissedFusion, ...]) 
 
 def patterns_of(subgraphs: Iterable[Subgraph]) -> tuple[Pattern, ...]:
     """The most frequent first."""
-    alike: defaultdict[str, list[Subgraph]] = defaultdict(list)
-    for subgraph in subgraphs:
-        alike[subgraph.pattern].append(subgraph)
     patterns = [
         Pattern(
             pattern=pattern,
@@ -58,28 +56,45 @@ def patterns_of(subgraphs: Iterable[Subgraph]) -> tuple[Pattern, ...]:
             external_bytes=sum(member.external_bytes for member in members),
             time_us=sum(member.time_us for member in members),
         )
-        for pattern, members in alike.items()
+        for pattern, members in grouped(subgraphs, lambda each: each.pattern).items()
     ]
     return tuple(sorted(patterns, key=lambda each: (-each.subgraphs, -each.unfused_bytes)))
 
 
 def alike_subgraphs(flow: Dataflow, subgraphs: Sequence[Subgraph]) -> list[Alike]:
     """Those with an unknown operator first, then by the time that all of their sort take."""
-    positions: defaultdict[object, list[int]] = defaultdict(list)
-    for position, subgraph in enumerate(subgraphs):
-        positions[subgraph.likeness].append(position)
     found = []
-    for same in positions.values():
+    for same in grouped(range(len(subgraphs)), lambda position: subgraphs[position].likeness).values():
         first = subgraphs[same[0]]
         name = heaviest(flow.operators[index] for index in first.operators).name
         found.append(Alike(replace(first, operators=()), same[0], name, len(first.operators), len(same)))
     return sorted(found, key=lambda each: (each.first.bound != "unknown", -each.first.time_us * each.count))
 
 
+def fusion_gains(flow: Dataflow, subgraphs: Iterable[Subgraph], hardware: Hardware) -> list[Gain]:
+    """What each pattern saves against running its operators one by one. The most time first."""
+
+    def saved_us(subgraph: Subgraph) -> float:
+        return (
+            sum(hardware.operator_us(flow.operators[index]) for index in subgraph.operators)
+            - subgraph.time_us
+        )
+
+    fused = grouped((each for each in subgraphs if each.saved_bytes), lambda each: each.pattern)
+    gains = (
+        Gain(pattern, len(same), sum(map(saved_us, same)), sum(each.saved_bytes for each in same))
+        for pattern, same in fused.items()
+    )
+    return sorted(gains, key=lambda each: -(each.saved_us or 0))
+
+
 class _Place(NamedTuple):
-    subgraphs: tuple[int, int]
-    producer: int
-    consumer: int
+    """Two neighbouring subgraphs, and an edge between their operators."""
+
+    positions: Edge
+    operators: Edge
+    first: Subgraph
+    second: Subgraph
     saved_us: float
     saved_bytes: int
 
@@ -89,53 +104,39 @@ def missed_fusions(
 ) -> tuple[MissedFusion, ...]:
     """By the time that all pairs of two patterns would save, then by the traffic. `compiled` is the
     prediction of `torch.compile`."""
-    owner = owners(subgraphs)
-    edges: dict[tuple[int, int], tuple[int, int]] = {}
-    for producer, users in enumerate(flow.users):
-        for user in users:
-            if owner[producer] != owner[user]:
-                edges.setdefault((owner[producer], owner[user]), (producer, user))
-    sorts: defaultdict[tuple[str, str, str], list[_Place]] = defaultdict(list)
-    for place in _places(flow, subgraphs, hardware, edges):
-        first, second = (subgraphs[position] for position in place.subgraphs)
-        sorts[first.pattern, second.pattern, first.ending.cause].append(place)
-    ranked = sorted(
-        (_apart(places) for places in sorts.values()),
-        key=lambda places: (
-            -sum(each.saved_us for each in places),
-            -sum(each.saved_bytes for each in places),
-        ),
-    )
-    kernel = owners(compiled)
-    found = [_missed(flow, subgraphs, places, kernel) for places in ranked[:LISTED]]
+    owner, kernel = owners(subgraphs), owners(compiled)
+    edges: dict[Edge, Edge] = {}
+    for producer, user in flow.edges():
+        if owner[producer] != owner[user]:
+            edges.setdefault((owner[producer], owner[user]), (producer, user))
+    places = _places(flow, subgraphs, hardware, edges)
+    sorts = grouped(places, lambda each: (each.first.pattern, each.second.pattern, each.first.ending.cause))
+    ranked = sorted(map(_apart, sorts.values()), key=_saved, reverse=True)
+    found = [_missed(flow, places, kernel) for places in ranked[:LISTED]]
     if found:
         line, joined = _line(ranked[0], flow, edges)
-        found[0] = replace(found[0], fuse=line, fuse_gain=_gain(subgraphs, joined))
+        found[0] = replace(found[0], fuse=line, fuse_gain=_gain(joined))
     return tuple(found)
 
 
 def _places(
-    flow: Dataflow,
-    subgraphs: Sequence[Subgraph],
-    hardware: Hardware,
-    edges: Mapping[tuple[int, int], tuple[int, int]],
+    flow: Dataflow, subgraphs: Sequence[Subgraph], hardware: Hardware, edges: Mapping[Edge, Edge]
 ) -> Iterator[_Place]:
     """The pairs that can be joined without a cycle, and would then move less."""
     indirect = _indirect_edges(edges)
     flops = [
         sum(hardware.flops_at_peak(flow.operators[index]) for index in each.operators) for each in subgraphs
     ]
-    for pair, (producer, consumer) in edges.items():
+    for pair, operators in edges.items():
         first, second = subgraphs[pair[0]], subgraphs[pair[1]]
         if pair in indirect or "unknown" in (first.bound, second.bound):
             continue
         joined_bytes = flow.external_bytes(first.operators + second.operators)
         joined_us = hardware.time_us(flops[pair[0]] + flops[pair[1]], joined_bytes)
-        saved_us = first.time_us + second.time_us - joined_us
+        if (saved_us := first.time_us + second.time_us - joined_us) <= _ROUNDING * joined_us:
+            saved_us = 0
         if saved_bytes := first.external_bytes + second.external_bytes - joined_bytes:
-            yield _Place(
-                pair, producer, consumer, saved_us if saved_us > _ROUNDING * joined_us else 0, saved_bytes
-            )
+            yield _Place(pair, operators, first, second, saved_us, saved_bytes)
 
 
 def _apart(places: Iterable[_Place]) -> list[_Place]:
@@ -143,57 +144,48 @@ def _apart(places: Iterable[_Place]) -> list[_Place]:
     taken: set[int] = set()
     apart = []
     for place in sorted(places, key=lambda each: -each.saved_us):
-        if taken.isdisjoint(place.subgraphs):
-            taken.update(place.subgraphs)
+        if taken.isdisjoint(place.positions):
+            taken.update(place.positions)
             apart.append(place)
     return apart
 
 
-def _gain(subgraphs: Sequence[Subgraph], places: Sequence[_Place]) -> Gain:
-    return Gain(
-        " + ".join(subgraphs[position].pattern for position in places[0].subgraphs),
-        len(places),
-        float(sum(each.saved_us for each in places)),
-        sum(each.saved_bytes for each in places),
-    )
+def _saved(places: Sequence[_Place]) -> tuple[float, int]:
+    return float(sum(each.saved_us for each in places)), sum(each.saved_bytes for each in places)
 
 
-def _missed(
-    flow: Dataflow, subgraphs: Sequence[Subgraph], places: Sequence[_Place], kernel: Mapping[int, int]
-) -> MissedFusion:
-    place = min(places)
-    first, second = (subgraphs[position] for position in place.subgraphs)
-    by_compile: Literal["all", "edge", "nothing"] = "nothing"
-    if kernel[place.producer] == kernel[place.consumer]:
-        by_compile = (
-            "all" if len({kernel[each] for each in first.operators + second.operators}) == 1 else "edge"
-        )
+def _gain(places: Sequence[_Place]) -> Gain:
+    return Gain(f"{places[0].first.pattern} + {places[0].second.pattern}", len(places), *_saved(places))
+
+
+def _missed(flow: Dataflow, places: Sequence[_Place], kernel: Mapping[int, int]) -> MissedFusion:
+    _, (producer, consumer), first, second, _, saved_bytes = min(places)
+    is_one_kernel = len({kernel[each] for each in first.operators + second.operators}) == 1
     return MissedFusion(
-        producer=flow.operators[place.producer].name,
-        consumer=flow.operators[place.consumer].name,
+        producer=flow.operators[producer].name,
+        consumer=flow.operators[consumer].name,
         producer_pattern=first.pattern,
         consumer_pattern=second.pattern,
         ending=first.ending,
-        saved_bytes=place.saved_bytes,
+        saved_bytes=saved_bytes,
         pairs=len(places),
-        gain=_gain(subgraphs, places),
-        by_compile=by_compile,
+        gain=_gain(places),
+        by_compile="all" if is_one_kernel else "edge" if kernel[producer] == kernel[consumer] else "nothing",
     )
 
 
 def _line(
-    places: Sequence[_Place], flow: Dataflow, edges: Iterable[tuple[int, int]]
-) -> tuple[tuple[tuple[str, str], ...], list[_Place]]:
+    places: Sequence[_Place], flow: Dataflow, edges: Iterable[Edge]
+) -> tuple[tuple[Pair, ...], list[_Place]]:
     """The entries of `fuse`, and the places that they join. That is all of them, unless the line would be too
     long or the joins together would make a cycle."""
     if _make_a_cycle(places, edges):
         places = places[:1]
-    named = {
-        (flow.operators[each.producer].name, flow.operators[each.consumer].name): each for each in places
-    }
-    line: list[tuple[str, str]] = []
+    names = [operator.name for operator in flow.operators]
+    named = {(names[each.operators[0]], names[each.operators[1]]): each for each in places}
+    line: list[Pair] = []
     joined: list[_Place] = []
-    for entry, pairs in shortened(list(named), {operator.name for operator in flow.operators}):
+    for entry, pairs in shortened(list(named), set(names)):
         if line and len(str([*line, entry])) > _LONGEST_LINE:
             break
         line.append(entry)
@@ -201,8 +193,8 @@ def _line(
     return tuple(line), joined
 
 
-def _make_a_cycle(places: Iterable[_Place], edges: Iterable[tuple[int, int]]) -> bool:
-    merged = {second: first for first, second in (place.subgraphs for place in places)}
+def _make_a_cycle(places: Iterable[_Place], edges: Iterable[Edge]) -> bool:
+    merged = {second: first for first, second in (place.positions for place in places)}
     order: TopologicalSorter[int] = TopologicalSorter()
     for edge in edges:
         source, target = (merged.get(end, end) for end in edge)
@@ -215,7 +207,7 @@ def _make_a_cycle(places: Iterable[_Place], edges: Iterable[tuple[int, int]]) ->
     return False
 
 
-def _indirect_edges(edges: Iterable[tuple[int, int]]) -> set[tuple[int, int]]:
+def _indirect_edges(edges: Iterable[Edge]) -> set[Edge]:
     """The edges whose ends are also linked by a longer path, which joining them would turn into a cycle."""
     successors: defaultdict[int, list[int]] = defaultdict(list)
     unread: Counter[int] = Counter()

@@ -4,8 +4,6 @@ import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
 
-from msgspec.structs import replace
-
 from reportgen.collector import Collected, Job
 from reportgen.collectors.fusion import metrics
 from reportgen.collectors.fusion.analyse import Analysis
@@ -21,8 +19,7 @@ from reportgen.model import Finding
 def collect(options: FusionOptions, job: Job) -> Collected[FusionFacts]:
     analysis = analyse(options, job)
     job.progress("partitioning")
-    facts = analysis.facts(options.strategy, options.hardware, options.split_after, options.fuse)
-    facts = replace(facts, measured_from=options.measured_from)
+    facts = analysis.facts(options.strategy)
     failures: list[Finding] = []
     if options.measure or options.inductor:
         require_torch("`measure` and `inductor` need")

@@ -1,27 +1,32 @@
 """Which operator reads from which, and what a group costs. static/sections/fusion-model.js mirrors this."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
-from reportgen.collectors.fusion.facts import Ending, Graph, Hardware, Strategy, Subgraph, Totals
+from reportgen.collectors.fusion.facts import Ending, Graph, Hardware, Subgraph
 from reportgen.core.text import shorten
+from reportgen.roofline.calls import Call, Value
 
+Key = TypeVar("Key")
+Item = TypeVar("Item")
 PATTERN_LIMIT = 240
 
 
-@dataclass(frozen=True)
-class Group:
-    """A subgraph before it is costed."""
+class Group(NamedTuple):
+    """A subgraph before it is costed. Groups sort by their first operators."""
 
     operators: tuple[int, ...]
     ending: Ending
 
 
 class Dataflow:
-    def __init__(self, graph: Graph) -> None:
-        self.operators = graph.operators
-        self.tensors = graph.tensors
+    def __init__(
+        self, graph: Graph, calls: Sequence[Call], positions: Sequence[int], views: Sequence[dict[Value, int]]
+    ) -> None:
+        """For each operator: its call, the call's position in the trace, and the tensor behind each view."""
+        self.graph, self.operators, self.tensors = graph, graph.operators, graph.tensors
+        self.calls, self.positions, self.views = calls, positions, views
         self.writer = {
             write.tensor: index for index, each in enumerate(self.operators) for write in each.writes
         }
@@ -39,6 +44,10 @@ class Dataflow:
         ]
         self.kept = [any(self.tensors[write.tensor].kept for write in each.writes) for each in self.operators]
         self._external: dict[tuple[int, ...], int] = {}
+
+    def edges(self) -> Iterator[tuple[int, int]]:
+        """Each operator with each that reads its result."""
+        return ((producer, user) for producer, users in enumerate(self.users) for user in users)
 
     def external_bytes(self, members: tuple[int, ...]) -> int:
         """Weights and whatever crosses the boundary, each once however many members read it."""
@@ -60,14 +69,11 @@ class Dataflow:
             self._external[members] = total
         return self._external[members]
 
-    def alike(self, groups: Iterable[Group]) -> list[tuple[Group, int]]:
-        """One of each set of groups that cost the same on any hardware, with the size of the set."""
-        sets: defaultdict[object, list[Group]] = defaultdict(list)
-        for group in groups:
-            members = map(self.operators.__getitem__, group.operators)
-            work = tuple((each.kind, each.macs, each.flops, each.precision) for each in members)
-            sets[work, self.external_bytes(group.operators)].append(group)
-        return [(same[0], len(same)) for same in sets.values()]
+    def cost_key(self, group: Group) -> object:
+        """Groups with the same key cost the same on any hardware."""
+        members = map(self.operators.__getitem__, group.operators)
+        work = tuple((each.kind, each.macs, each.flops, each.precision) for each in members)
+        return work, self.external_bytes(group.operators)
 
     def subgraph(self, group: Group, hardware: Hardware) -> Subgraph:
         members = [self.operators[index] for index in group.operators]
@@ -93,16 +99,9 @@ def owners(groups: Iterable[Group | Subgraph]) -> dict[int, int]:
     return {operator: position for position, group in enumerate(groups) for operator in group.operators}
 
 
-def totals_of(subgraphs: Sequence[Subgraph], strategy: Strategy, hardware: Hardware) -> Totals:
-    memory_bound = [subgraph for subgraph in subgraphs if subgraph.bound == "memory"]
-    return Totals(
-        strategy=strategy,
-        hardware=hardware.name,
-        subgraphs=len(subgraphs),
-        macs=sum(subgraph.macs for subgraph in subgraphs),
-        flops=sum(subgraph.flops for subgraph in subgraphs),
-        external_bytes=sum(subgraph.external_bytes for subgraph in subgraphs),
-        time_us=sum(subgraph.time_us for subgraph in subgraphs),
-        memory_bound_subgraphs=len(memory_bound),
-        memory_bound_us=sum(subgraph.time_us for subgraph in memory_bound),
-    )
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    """In the order of each group's first item."""
+    groups: defaultdict[Key, list[Item]] = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)

@@ -7,6 +7,7 @@ from itertools import islice
 
 from reportgen.collectors.fusion.dataflow import Dataflow, Group, owners
 from reportgen.collectors.fusion.facts import Ending, Graph
+from reportgen.collectors.fusion.options import FusionOptions
 from reportgen.core.text import and_more, matches, one_line
 from reportgen.errors import InputError, did_you_mean
 
@@ -18,7 +19,7 @@ _MOST_NUMBERS = 4
 Pair = tuple[str, str]
 
 
-class OperatorNames:
+class _Names:
     """Finds operators by their own names, by their FX nodes' names, or by a pattern with `*`."""
 
     def __init__(self, graph: Graph) -> None:
@@ -29,9 +30,9 @@ class OperatorNames:
 
     def lists(self, typed: Sequence[str]) -> Sequence[Sequence[str]]:
         """What one entry of `fuse` stands for: itself, or with `{n}` one list for each number."""
-        if not is_repeated([each for each in typed if each not in self._own]):
+        if not any(_PLACEHOLDER.search(each) for each in typed if each not in self._own):
             return [typed]
-        if found := repeated(typed, self._own):
+        if found := _repeated(typed, self._own):
             return found
         raise InputError(
             f"fuse: there is no number `n` for which the model has all of {_listed(typed)}; "
@@ -48,21 +49,16 @@ class OperatorNames:
         raise InputError(one_line(f'{option}: the model has no operator "{one_line(typed, 200)}"{hint}'))
 
 
-def apply_edits(
-    flow: Dataflow,
-    names: OperatorNames,
-    groups: Sequence[Group],
-    split_after: Sequence[str],
-    fuse: Sequence[Sequence[str]],
-) -> list[Group]:
+def apply_edits(flow: Dataflow, groups: Sequence[Group], options: FusionOptions) -> list[Group]:
     """All splits, then each join in turn."""
-    cuts = {index for typed in split_after for index in names.find(typed, "split_after")}
+    names = _Names(flow.graph)
+    cuts = {index for typed in options.split_after for index in names.find(typed, "split_after")}
     edited = dict(enumerate(piece for group in groups for piece in _pieces(group, cuts)))
     owner = owners(edited.values())
-    for joined in (each for entry in fuse for each in names.lists(entry)):
+    for joined in (each for entry in options.fuse for each in names.lists(entry)):
         parts = {owner[index] for typed in joined for index in names.find(typed, "fuse")}
         members = sorted(index for part in parts for index in edited[part].operators)
-        if (between := operator_between(flow, edited, owner, parts)) is not None:
+        if (between := _operator_between(flow, edited, owner, parts)) is not None:
             raise InputError(
                 f"fuse: joining {_listed(joined)} would make a cycle, as the subgraph of "
                 f"{one_line(flow.operators[between].name, 200)} needs a result of theirs and they need its "
@@ -73,7 +69,7 @@ def apply_edits(
             del edited[part]
         edited[min(parts)] = merged
         owner.update(dict.fromkeys(members, min(parts)))
-    return sorted(edited.values(), key=lambda group: group.operators)
+    return sorted(edited.values())
 
 
 def _listed(typed: Sequence[str]) -> str:
@@ -89,7 +85,7 @@ def _pieces(group: Group, cuts: Collection[int]) -> list[Group]:
     return [*pieces, Group(group.operators[start:], group.ending)]
 
 
-def operator_between(
+def _operator_between(
     flow: Dataflow, groups: Mapping[int, Group], owner: Mapping[int, int], parts: Collection[int]
 ) -> int | None:
     """An operator on a path that leaves the groups `parts` and comes back to them, if there is such a path."""
@@ -107,11 +103,7 @@ def operator_between(
     return None
 
 
-def is_repeated(typed: Sequence[str]) -> bool:
-    return any(map(_PLACEHOLDER.search, typed))
-
-
-def repeated(typed: Sequence[str], names: Collection[str]) -> list[tuple[str, ...]]:
+def _repeated(typed: Sequence[str], names: Collection[str]) -> list[tuple[str, ...]]:
     """The list once for each number with which all its `{n}` and `{n+1}` give operators of the model."""
     templates = [each for each in typed if _PLACEHOLDER.search(each)]
     before = _PLACEHOLDER.split(templates[0])[0]
@@ -137,7 +129,7 @@ def shortened(pairs: Sequence[Pair], names: Collection[str]) -> Iterator[tuple[P
     left = dict.fromkeys(pairs)
     for template, members in sorted(fitting.items(), key=lambda each: -len(each[1])):
         is_new = len(members) > 1 and all(member in left for member in members)
-        if is_new and set(repeated(template, names)) == set(members):
+        if is_new and set(_repeated(template, names)) == set(members):
             yield template, members
             for member in members:
                 del left[member]

@@ -1,7 +1,7 @@
 """What a fusion section stores. Operators, tensors and subgraphs refer to each other by position."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import field
 
@@ -9,7 +9,7 @@ from reportgen.model import Record
 from reportgen.roofline.calls import Kind as Kind
 
 Strategy = Literal["unfused", "fusion", "epilogue", "compile"]
-STRATEGIES: tuple[Strategy, ...] = ("unfused", "fusion", "epilogue", "compile")
+STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)
 
 Backend = Literal["cpu", "gpu"]
 """Whose rules of Inductor the strategy `compile` follows."""
@@ -243,7 +243,8 @@ class Gain(Record, frozen=True):
 
     pattern: str
     places: int
-    saved_us: float
+    saved_us: float | None
+    """None where an early report did not record it."""
     saved_bytes: int
 
 
@@ -259,8 +260,8 @@ class MissedFusion(Record, frozen=True):
     saved_bytes: int
     """What joining the first pair saves."""
     pairs: int
-    gain: Gain | None = None
-    """What joining all of them saves. Older reports did not record it, and their pairs were of one size."""
+    gain: Gain
+    """What joining all of them saves."""
     fuse: tuple[tuple[str, str], ...] = ()
     """Only for the first in the ranking: a value for the option `fuse` that joins the pairs."""
     fuse_gain: Gain | None = None
@@ -483,8 +484,17 @@ class FusionFacts(Record, frozen=True):
         return capacity - self.memory.allowed_bytes if capacity and self.memory else None
 
     @property
+    def does_not_fit(self) -> bool:
+        return bool(
+            self.memory and self.usable_bytes is not None and self.memory.peak_bytes > self.usable_bytes
+        )
+
+    def under(self, strategy: Strategy) -> Totals:
+        return next(totals for totals in self.strategies if totals.strategy == strategy)
+
+    @property
     def unfused(self) -> Totals:
-        return next(totals for totals in self.strategies if totals.strategy == "unfused")
+        return self.under("unfused")
 
     @property
     def saved_percent(self) -> float:

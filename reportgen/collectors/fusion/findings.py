@@ -39,7 +39,7 @@ def diagnose(facts: FusionFacts) -> list[Finding]:
 def opportunities(facts: FusionFacts) -> list[Opportunity]:
     """From the estimates, which take every kernel to run at its roof."""
     before = facts.unfused.time_us
-    after = next(totals.time_us for totals in facts.strategies if totals.strategy == "compile")
+    after = facts.under("compile").time_us
     found = []
     if before - after >= _WORTH_JOINING * before > 0:
         found.append(
@@ -52,7 +52,7 @@ def opportunities(facts: FusionFacts) -> list[Opportunity]:
             )
         )
     for gain in facts.prediction.by_hand[:1] if facts.prediction else ():
-        if gain.saved_us >= _WORTH_JOINING * after > 0:
+        if gain.saved_us and gain.saved_us >= _WORTH_JOINING * after > 0:
             saved = human(gain.saved_us, "us")
             sentence = f"Write one kernel for {_code(gain.pattern)}: {saved} less than the compiled model."
             found.append(Opportunity(sentence, round(100 * gain.saved_us / before, 3), action="write_kernel"))
@@ -184,7 +184,7 @@ def capture_differences(facts: FusionFacts) -> Iterator[Finding]:
 
 def does_not_fit(facts: FusionFacts) -> Iterator[Finding]:
     memory, capacity, usable = facts.memory, facts.hardware.memory_bytes, facts.usable_bytes
-    if not memory or usable is None or memory.peak_bytes <= usable:
+    if not memory or usable is None or not facts.does_not_fit:
         return
     remedies = []
     if memory.batch and memory.batch.largest:

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from reportgen.collectors.fusion.facts import Graph, Hardware
-from reportgen.collectors.fusion.options import DEFAULT, LIVE, FusionOptions
+from reportgen.collectors.fusion.options import DEFAULT, FusionOptions
 from reportgen.collectors.fusion.trace import Allocation
 from reportgen.roofline import rates
-from reportgen.roofline.hardware import PRESETS, OwnHardware, Preset, PresetName, precision_of
+from reportgen.roofline.hardware import PRESETS, OwnHardware, Preset, precision_of
 
 _CONTEXT_BYTES = 3 * 2**29
 """What the driver, the CUDA context and the workspaces of libraries take of a GPU's nominal memory."""
@@ -25,53 +25,39 @@ def precisions_of(graph: Graph) -> list[str]:
     return [flops.most_common(1)[0][0], *sorted({operator.precision for operator in graph.operators} - {""})]
 
 
-def hardware_for(
-    chosen: PresetName | OwnHardware | None, precisions: Sequence[str], options: FusionOptions = LIVE
-) -> Hardware:
-    memory_bytes = memory_bytes_of(chosen, options)
+def hardware_for(options: FusionOptions, precisions: Sequence[str]) -> Hardware:
+    chosen, capacity, launch_us = options.hardware or DEFAULT, capacity_of(options), options.launch_cost
     if isinstance(chosen, OwnHardware):
-        peak, bandwidth = float(chosen.peak), float(chosen.bandwidth)
-        return Hardware(
-            chosen.name,
-            peak,
-            bandwidth,
-            chosen.on_chip,
-            memory_bytes=memory_bytes,
-            launch_us=options.launch_cost,
-        )
-    preset = PRESETS[chosen or DEFAULT]
-    main = _rated(precisions[0], preset)
-    usual_launch_us = rates.START_US if preset.identity else None
+        peaks = float(chosen.peak), float(chosen.bandwidth)
+        return Hardware(chosen.name, *peaks, chosen.on_chip, memory_bytes=capacity, launch_us=launch_us)
+    preset = PRESETS[chosen]
+    rated = {each: _rated(each, preset) for each in precisions}
+    main = rated[precisions[0]]
     return Hardware(
-        name=chosen or DEFAULT,
+        name=chosen,
         peak_flops_per_s=preset.tflops[main] * 1e12,
         bytes_per_s=preset.gb_per_s * 1e9,
         on_chip_bytes=preset.on_chip_kib * 1024,
         dtype=main,
         source=preset.source,
-        default=chosen is None,
-        other_peaks={
-            each: preset.tflops[_rated(each, preset)] * 1e12
-            for each in precisions
-            if _rated(each, preset) != main
-        },
-        memory_bytes=memory_bytes,
-        memory_sizes=() if options.device_memory else _memory_sizes(chosen or DEFAULT),
-        launch_us=usual_launch_us if options.launch_cost is None else options.launch_cost,
+        default=options.hardware is None,
+        other_peaks={each: preset.tflops[own] * 1e12 for each, own in rated.items() if own != main},
+        memory_bytes=capacity,
+        memory_sizes=_memory_sizes(options),
+        launch_us=rates.START_US if launch_us is None and preset.identity else launch_us,
     )
 
 
-def memory_bytes_of(chosen: PresetName | OwnHardware | None, options: FusionOptions) -> int | None:
-    """None for a CPU and for the user's own hardware, unless `device_memory` gives it.
-
-    Of a preset's sizes it is the smallest, so that what fits there runs on any such device.
-    """
-    if options.device_memory or isinstance(chosen, OwnHardware):
-        return options.device_memory or None
-    return min(_memory_sizes(chosen or DEFAULT), default=None)
+def capacity_of(options: FusionOptions) -> int | None:
+    """Of a preset's sizes it is the smallest, so that what fits there runs on any such device."""
+    return options.device_memory or min(_memory_sizes(options), default=None)
 
 
-def _memory_sizes(name: PresetName) -> tuple[int, ...]:
+def _memory_sizes(options: FusionOptions) -> tuple[int, ...]:
+    """There are none for a CPU and for the user's own hardware."""
+    name = options.hardware or DEFAULT
+    if options.device_memory or isinstance(name, OwnHardware):
+        return ()
     identity = PRESETS[name].identity
     return tuple(gib * 2**30 for gib in (identity.memory_gib if identity else _TPU_MEMORY_GIB.get(name, ())))
 
@@ -83,13 +69,6 @@ def allowed_bytes(capacity: int, allocations: Sequence[Allocation], options: Fus
     lasting = sum(each.size_bytes for each in allocations if each.role in ("weights", "optimizer"))
     rest = max(capacity - _CONTEXT_BYTES - lasting, 0)
     return min(_CONTEXT_BYTES + round(rest * _CACHED_SHARE / (1 + _CACHED_SHARE)), capacity)
-
-
-def is_gpu(hardware: Hardware) -> bool:
-    """The user's own hardware has no precision, whatever it is called."""
-    return bool(hardware.dtype) and any(
-        name == hardware.name and each.identity for name, each in PRESETS.items()
-    )
 
 
 def _rated(precision: str, preset: Preset) -> str:

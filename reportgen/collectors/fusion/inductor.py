@@ -14,7 +14,7 @@ from torch._inductor import config, ir
 from torch._inductor.compile_fx import compile_fx
 from torch._subclasses.fake_tensor import FakeTensorMode
 
-from reportgen.collectors.fusion.agreement import Kernel
+from reportgen.collectors.fusion.prediction import Kernel
 from reportgen.collectors.fusion.replay import Replay, made_up
 
 _VIEWS = (operator.getitem, torch.ops.aten._unsafe_view.default)

@@ -1,38 +1,25 @@
 """From ATen calls to operators and the memory between them. Views are dropped here."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec.structs import replace
 
+from reportgen.collectors.fusion.dataflow import Dataflow, grouped
 from reportgen.collectors.fusion.facts import Access, Graph, Kind, Node, Operator, Phase, Tensor, Unknown
+from reportgen.collectors.fusion.options import FusionOptions
 from reportgen.collectors.fusion.trace import Trace
-from reportgen.core.text import NAME_LIMIT, printable, stored_name
+from reportgen.core.text import NAME_LIMIT, one_line, printable, stored_name
+from reportgen.errors import InputError, did_you_mean
 from reportgen.roofline import aten, costs
 from reportgen.roofline.calls import Call, Value
-from reportgen.roofline.declared import OwnCost, with_declared_cost
+from reportgen.roofline.declared import OwnCost, operator_name, with_declared_cost
 from reportgen.roofline.hardware import precision_of
 
 # Their further outputs (statistics, random state, offsets) serve the backward pass, and inference skips them.
 _ONE_RESULT = ("batch_norm", "normalisation", "attention", "gather")
-
-
-class Operands(NamedTuple):
-    """An operator's call, and for each view that it takes, the tensor behind it."""
-
-    call: Call
-    tensors: dict[Value, int]
-
-
-@dataclass(frozen=True)
-class Lowered:
-    graph: Graph
-    calls: tuple[int, ...]
-    """For each operator, its position among the trace's calls."""
-    unknown: tuple[Unknown, ...]
-    operands: tuple[Operands, ...]
 
 
 @dataclass
@@ -106,32 +93,44 @@ class _Memory:
         return Access(storage.tensor, size_bytes), earlier if partial else None
 
 
-def lower(trace: Trace, own_costs: Mapping[str, OwnCost] = {}, tf32: bool | None = None) -> Lowered:
-    memory = _Memory(trace)
+def lower(trace: Trace, options: FusionOptions) -> Dataflow:
+    memory, own_costs = _Memory(trace), _own_costs(trace, options)
     used = {value for call in trace.calls for value in call.inputs}.union(trace.outputs)
-    operators, positions, operands = [], [], []
+    operators, calls, positions, views = [], [], [], []
     for position, call in enumerate(trace.calls):
         if aten.is_view(call):
-            bases = (
-                call.inputs if len(call.inputs) == len(call.outputs) else call.inputs[:1] * len(call.outputs)
-            )
-            for view, base in zip(call.outputs, bases, strict=True):
-                memory.alias(view, base)
+            is_paired = len(call.inputs) == len(call.outputs)
+            for place, view in enumerate(call.outputs):
+                memory.alias(view, call.inputs[place if is_paired else 0])
         elif aten.split_target(call.target)[0] in aten.ALLOCATIONS:
             memory.allocate(call.outputs[0])
         else:
-            costed = with_declared_cost(call, own_costs) if own_costs else call
-            views = [] if aten.is_creation(call) else call.inputs
-            operands.append(Operands(costed, {view: memory.storage(view).tensor for view in views}))
-            operators.append(_operator(costed, memory, used, trace.phases.get(position, "forward"), tf32))
+            calls.append(with_declared_cost(call, own_costs) if own_costs else call)
             positions.append(position)
+            views.append(
+                {} if aten.is_creation(call) else {view: memory.storage(view).tensor for view in call.inputs}
+            )
+            operators.append(
+                _operator(calls[-1], memory, used, trace.phases.get(position, "forward"), options.tf32)
+            )
+    if not operators:
+        raise InputError("the model computes nothing on these inputs, so there is nothing to fuse")
     for output in trace.outputs:
         memory.keep(memory.storage(output).tensor)
     named = tuple(replace(each, name=name) for each, name in zip(operators, _names(operators), strict=True))
     nodes = tuple(Node(stored_name(node.name), stored_name(node.target)) for node in trace.nodes)
-    calls = [trace.calls[position] for position in positions]
-    graph = Graph(nodes, named, tuple(memory.tensors), _classes(trace, calls))
-    return Lowered(graph, tuple(positions), _unknown(named, calls), tuple(operands))
+    return Dataflow(
+        Graph(nodes, named, tuple(memory.tensors), _classes(trace, calls)), calls, positions, views
+    )
+
+
+def _own_costs(trace: Trace, options: FusionOptions) -> dict[str, OwnCost]:
+    called = {operator_name(call.target) for call in trace.calls} if options.costs else set()
+    for typed in options.costs:
+        if operator_name(typed) not in called:
+            hint = did_you_mean(operator_name(typed), called) or "; the report lists its unknown operators"
+            raise InputError(one_line(f'costs: the model calls no operator "{one_line(typed, 200)}"{hint}'))
+    return {operator_name(typed): cost for typed, cost in options.costs.items()}
 
 
 def _operator(call: Call, memory: _Memory, used: set[Value], phase: Phase, tf32: bool | None) -> Operator:
@@ -217,11 +216,8 @@ def _parents(module: str) -> list[str]:
     return [module[:end] for end, letter in enumerate(module[:NAME_LIMIT]) if letter == "."]
 
 
-def _unknown(operators: Sequence[Operator], calls: Sequence[Call]) -> tuple[Unknown, ...]:
-    alike: defaultdict[str, list[tuple[Operator, Call]]] = defaultdict(list)
-    for operator, call in zip(operators, calls, strict=True):
-        if operator.kind == "unknown":
-            alike[operator.target].append((operator, call))
+def unknown_operators(flow: Dataflow) -> tuple[Unknown, ...]:
+    unknown = (pair for pair in zip(flow.operators, flow.calls, strict=True) if pair[0].kind == "unknown")
     found = [
         Unknown(
             target=target,
@@ -231,6 +227,6 @@ def _unknown(operators: Sequence[Operator], calls: Sequence[Call]) -> tuple[Unkn
             sized=all(value.sized for _, call in pairs for value in (*call.inputs, *call.outputs)),
             may_multiply=any(sum(len(value.shape) > 1 for value in call.inputs) > 1 for _, call in pairs),
         )
-        for target, pairs in alike.items()
+        for target, pairs in grouped(unknown, lambda pair: pair[0].target).items()
     ]
-    return tuple(sorted(found, key=lambda unknown: -unknown.size_bytes))
+    return tuple(sorted(found, key=lambda each: -each.size_bytes))

@@ -148,24 +148,24 @@ class FusionOptions(Options, frozen=True):
     @property
     def needing_code(self) -> str | None:
         """The first option that changes how the model runs, and so cannot apply to an exported graph."""
-        given = {"args": self.args, "dtype": self.dtype, "decode": self.decode, "autocast": self.autocast}
-        return next(
-            (f"`{key}`" for key, value in (given | {"mode: train": self.mode == "train"}).items() if value),
-            None,
-        )
+        given = [f"`{key}`" for key in ("args", "dtype", "decode", "autocast") if getattr(self, key)]
+        return given[0] if given else "`mode: train`" if self.mode == "train" else None
+
+    @property
+    def has_gpu_preset(self) -> bool:
+        return not isinstance(self.hardware, OwnHardware) and bool(PRESETS[self.hardware or DEFAULT].identity)
 
     @property
     def wants_gpu_kernels(self) -> bool:
         """Whether the config names a GPU. Otherwise the capture follows a run on this machine's CPU."""
-        names_gpu = isinstance(self.hardware, str) and PRESETS[self.hardware].identity is not None
-        return names_gpu or self.device != "cpu"
+        return (self.hardware is not None and self.has_gpu_preset) or self.device != "cpu"
 
     @property
     def backend(self) -> Backend:
         """That of the preset. `device` decides for other hardware, and where Inductor itself is asked."""
         if self.inductor or isinstance(self.hardware, OwnHardware):
             return "cpu" if self.device == "cpu" else "gpu"
-        return "gpu" if PRESETS[self.hardware or DEFAULT].identity else "cpu"
+        return "gpu" if self.has_gpu_preset else "cpu"
 
     @property
     def is_archive(self) -> bool:

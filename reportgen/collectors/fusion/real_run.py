@@ -1,54 +1,40 @@
 """Compares the estimate with a real run and a real compiler. If either fails, the section is still built."""
 
-from collections.abc import Callable
+from functools import partial
 from statistics import median, stdev
 
 import torch
 from msgspec.structs import replace
 
 from reportgen.collector import Job
-from reportgen.collectors.fusion.agreement import agreement, as_kernels, holders_of
 from reportgen.collectors.fusion.analyse import Analysis
 from reportgen.collectors.fusion.eager.blame import blame, quietly
-from reportgen.collectors.fusion.facts import (
-    STRATEGIES,
-    Compiled,
-    FusionFacts,
-    Measurement,
-)
+from reportgen.collectors.fusion.facts import STRATEGIES, Compiled, FusionFacts, Measurement
 from reportgen.collectors.fusion.options import FusionOptions
+from reportgen.collectors.fusion.prediction import agreement, as_kernels, holders_of
 from reportgen.collectors.fusion.replay import RUNS, operator_times_us, replay_of, require_memory
 from reportgen.core.text import one_line
 from reportgen.core.units import counted
 from reportgen.errors import InputError
 from reportgen.model import Finding
 
-Check = Callable[[FusionFacts, Analysis, torch.device], FusionFacts]
-
 
 def checked_against_runs(
     facts: FusionFacts, analysis: Analysis, options: FusionOptions, job: Job
 ) -> tuple[FusionFacts, list[Finding]]:
-    checks: list[tuple[str, Check]] = [("measure", _measured)] if options.measure else []
-    checks += [("inductor", _compiled)] if options.inductor else []
-    failures = []
-    for option, check in checks:
+    checks, failures = {"measure": _measured, "inductor": _compiled}, []
+    for option in filter(partial(getattr, options), checks):
         job.progress(f"running `{option}`")
         try:
             with quietly():
-                facts = check(facts, analysis, _device(options.device))
+                facts = checks[option](facts, analysis, _device(options.device))
         except Exception as error:
             why = str(error) if isinstance(error, InputError) else blame(error, job.name)
+            message = f"`{option}` gave no result on `{one_line(options.device, 40)}`: {why}."
+            remedy = f"The estimates are still valid. Change `device`, the model or its inputs, or remove `{option}`."
+            code = f"fusion.{option}_failed"
             failures.append(
-                Finding(
-                    "error",
-                    f"fusion.{option}_failed",
-                    "model",
-                    f"`{option}` gave no result on `{one_line(options.device, 40)}`: {why}.",
-                    f"The estimates are still valid. Change `device`, the model or its inputs, or remove `{option}`.",
-                    evidence="no-result",
-                    about=(option,),
-                )
+                Finding("error", code, "model", message, remedy, evidence="no-result", about=(option,))
             )
     return facts, failures
 
@@ -66,7 +52,7 @@ def _device_name(device: torch.device) -> str:
 
 
 def _measured(facts: FusionFacts, analysis: Analysis, device: torch.device) -> FusionFacts:
-    replay = replay_of(analysis.trace, analysis.lowered.calls, device)
+    replay = replay_of(analysis.trace, analysis.flow.positions, device)
     require_memory(replay, max(operator.size_bytes for operator in facts.graph.operators), device)
     times = operator_times_us(replay, device)
     totals = [sum(run) for run in zip(*times.values(), strict=True)]
@@ -85,14 +71,14 @@ def _compiled(facts: FusionFacts, analysis: Analysis, device: torch.device) -> F
     # Importing Inductor takes seconds.
     from reportgen.collectors.fusion.inductor import compiled_kernels
 
-    kernels = compiled_kernels(replay_of(analysis.trace, analysis.lowered.calls, device), device)
+    kernels = compiled_kernels(replay_of(analysis.trace, analysis.flow.positions, device), device)
     held = holders_of(kernels)
     operators = tuple(
         replace(operator, kernels=tuple(held.get(index, ())))
         for index, operator in enumerate(facts.graph.operators)
     )
-    predictions = {each: as_kernels(analysis.groups(each, facts.hardware)) for each in STRATEGIES}
-    predictions["compile"] = analysis.predicted.holders
+    predictions = {each: as_kernels(analysis.groups(each)) for each in STRATEGIES}
+    predictions["compile"] = holders_of(analysis.kernels)
     if facts.edited:
         predictions[facts.strategy] = as_kernels(facts.subgraphs)
     compiled = Compiled(

@@ -28,19 +28,14 @@ class Work(NamedTuple):
     """Of its counted FLOPs, how many the kernel does."""
     slowdown: float = 1
 
-    def compiled(self) -> "Work":
-        """Inductor chooses the layouts and pads the products."""
-        return Work("product" if self.kernel == "unaligned_product" else self.kernel, self.share)
 
-
-def work_of(operator: Operator, call: Call, trace: Trace) -> Work:
+def work_of(trace: Trace, operator: Operator, call: Call) -> Work:
     kernel = rates.kernel_of(operator.kind, operator.precision)
     if operator.kind == "attention":
         share = 1 + recomputed_macs_of(call, operator.kind) / max(operator.macs, 1)
         has_mask = any(map(call.args.get, ("attn_mask", "attn_bias")))
-        kernel = rates.attention_kernel(
-            operator.precision, call.module in trace.attention_with_dropout, has_mask
-        )
+        has_dropout = call.module in trace.attention_with_dropout
+        kernel = rates.attention_kernel(operator.precision, has_dropout, has_mask)
         return Work(kernel, share / 2 if call.args.get("is_causal") else share)
     if operator.kind == "convolution":
         if call.args.get("groups", 1) > 1 and call.args["weight"].shape[1] == 1:
@@ -63,17 +58,20 @@ def _has_channels_first(call: Call) -> bool:
     return not any(each.strides[1] == 1 < min(each.shape[1], max(each.shape[2:])) for each in images)
 
 
-def achieved_us(flow: Dataflow, work: Sequence[Work], groups: Sequence[Group], hardware: Hardware) -> float:
+def achieved_us(
+    flow: Dataflow, work: Sequence[Work], groups: Sequence[Group], hardware: Hardware, *, is_compiled: bool
+) -> float:
     """Without the cost of starting the kernels. A fused group runs as its heaviest product, or as compiled code."""
-    total = 0.0
+    total, peaks = 0.0, (hardware.peak_flops_per_s, hardware.bytes_per_s)
     for members in (group.operators for group in groups):
         main = max(members, key=lambda index: flow.operators[index].macs)
         kernel, _, slowdown = (
             work[main] if len(members) == 1 or flow.operators[main].macs else Work("compiled")
         )
+        if is_compiled:
+            # Inductor chooses the layouts and pads the products.
+            kernel, slowdown = "product" if kernel == "unaligned_product" else kernel, 1
         flops = sum(hardware.flops_at_peak(flow.operators[index]) * work[index].share for index in members)
-        peaks = hardware.peak_flops_per_s, hardware.bytes_per_s
-        total += slowdown * (
-            rates.realistic_us(kernel, flops, flow.external_bytes(members), *peaks) - rates.START_US
-        )
+        time_us = rates.realistic_us(kernel, flops, flow.external_bytes(members), *peaks)
+        total += slowdown * (time_us - rates.START_US)
     return total

@@ -1,48 +1,38 @@
 """The strategies that need only the graph. Each group says why it ended. `compile` is in prediction/."""
 
 from heapq import heappop, heappush
-from math import inf, prod
-from typing import Literal
+from math import prod
 
 from reportgen.collectors.fusion.dataflow import Dataflow, Group, owners
-from reportgen.collectors.fusion.facts import Ending, Kind, Operator
+from reportgen.collectors.fusion.facts import Ending, Kind, Operator, Strategy
 
-_CHAINED: set[Kind] = {
-    "convolution",
-    "matmul",
-    "batch_norm",
-    "normalisation",
-    "pointwise",
-    "reduction",
-    "copy",
-}
 _HEAVY: set[Kind] = {"convolution", "matmul", "attention"}
 # In eval mode a batch norm is a scale and a shift.
 _TAIL: set[Kind] = {"pointwise", "batch_norm"}
 _LIGHT: set[Kind] = _TAIL | {"normalisation", "reduction", "copy"}
+_CHAINED: set[Kind] = _LIGHT | {"convolution", "matmul"}
 _LONGEST_DETOUR = 64
 """How many operators the branches of a fork may take to meet again. It keeps the search linear."""
 _TILE_ELEMENTS = 64 * 64
 """A small tile of a GPU's matrix kernels. A fused kernel hands results on tile by tile."""
 
 
-def partition(
-    flow: Dataflow, strategy: Literal["unfused", "fusion", "epilogue"], on_chip_bytes: int | None
-) -> list[Group]:
+def partition(flow: Dataflow, strategy: Strategy, on_chip_bytes: float) -> list[Group]:
     """Groups in the order of their first operators."""
     if strategy == "unfused":
         return [Group((index,), Ending("unfused")) for index in range(len(flow.operators))]
     if strategy == "fusion":
         return _chains(flow)
-    return _Epilogues(flow, inf if on_chip_bytes is None else on_chip_bytes).groups()
+    return _Epilogues(flow, on_chip_bytes).groups()
 
 
-def held_bytes(producer: Operator, user: Operator) -> int:
-    """What must be on chip at once for `user` to take the result of `producer` inside one kernel.
+def held_bytes(flow: Dataflow, source: int, target: int) -> int:
+    """What must be on chip at once for `target` to take the result of `source` inside one kernel.
 
     That is a tile, however large the tensor, unless a row is passed over twice: by a normalisation, or by
     what follows a reduction. A reduction itself only accumulates.
     """
+    producer, user = flow.operators[source], flow.operators[target]
     elements = max(prod(producer.shape), _TILE_ELEMENTS)
     tile = sum(write.size_bytes for write in producer.writes) * _TILE_ELEMENTS // elements
     return max(
@@ -74,7 +64,7 @@ def _chains(flow: Dataflow) -> list[Group]:
             groups.append(Group(tuple(chain), ending))
         else:
             open_chains[flow.users[index][0]] = chain
-    return sorted(groups, key=lambda group: group.operators)
+    return sorted(groups)
 
 
 def _why_not_chained(flow: Dataflow, user: int) -> Ending | None:
@@ -156,7 +146,7 @@ class _Epilogues:
         return None if all(self._fits(each, candidate) for each in inside) else Ending("on_chip")
 
     def _fits(self, producer: int, user: int) -> bool:
-        return held_bytes(self._flow.operators[producer], self._flow.operators[user]) <= self._on_chip_bytes
+        return held_bytes(self._flow, producer, user) <= self._on_chip_bytes
 
     def _inline_feeders(self, groups: list[Group]) -> list[Group]:
         """A light group that feeds just one other light group is computed inside it."""
@@ -174,7 +164,5 @@ class _Epilogues:
             if inlinable and fits and len(fed) == 1 and light[target := fed.pop()]:
                 members[target] += members[position]
                 members[position] = []
-        merged = [
-            Group(tuple(sorted(each)), group.ending) for each, group in zip(members, groups, strict=True)
-        ]
-        return sorted((group for group in merged if group.operators), key=lambda group: group.operators)
+        merged = zip(members, groups, strict=True)
+        return sorted(Group(tuple(sorted(each)), group.ending) for each, group in merged if each)

@@ -15,7 +15,7 @@ def brief(facts: FusionFacts) -> Brief:
         f"{human(before.time_us, 'us')} to {human(after.time_us, 'us')}, "
         f"of which {human(after.memory_bound_percent, 'percent')} is memory-bound."
     )
-    if facts.memory and facts.usable_bytes is not None and facts.memory.peak_bytes > facts.usable_bytes:
+    if facts.does_not_fit:
         answer = f"The step does not fit in {human(facts.hardware.memory_bytes, 'bytes')}. {answer}"
     last = "fused_bytes" if facts.capture.mode == "eval" else "largest_batch"
     return Brief(

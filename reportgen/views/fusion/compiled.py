@@ -16,7 +16,7 @@ def gains(facts: FusionFacts) -> dict[str, object]:
     if not (prediction := facts.prediction):
         return {}
     before = facts.unfused
-    after = next(totals for totals in facts.strategies if totals.strategy == "compile")
+    after = facts.under("compile")
     lead = (
         f"`torch.compile` is predicted to save {human(max(before.time_us - after.time_us, 0), 'us')} of "
         f"{human(before.time_us, 'us')} for free, with {counted(prediction.kernels, 'kernel')}, "

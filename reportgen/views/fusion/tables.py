@@ -210,13 +210,13 @@ def missed(facts: FusionFacts) -> Table:
         Column(
             "Traffic",
             "bytes",
-            field=lambda each: each.gain.saved_bytes if each.gain else each.saved_bytes * each.pairs,
+            field="gain.saved_bytes",
             help="The traffic that joining would save, in all these places.",
         ),
         Column(
             "Time",
             "us",
-            field=lambda each: each.gain.saved_us if each.gain else None,
+            field="gain.saved_us",
             bar=True,
             help="The estimated time that joining would save, in all these places.",
         ),

@@ -1,14 +1,13 @@
 """The peak of memory while the operators run one after another, and what is alive then."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import get_args
 
 import numpy as np
 
+from reportgen.collectors.fusion.dataflow import Dataflow, grouped
 from reportgen.collectors.fusion.facts import Hardware, Holder, Memory, Role
 from reportgen.collectors.fusion.hardware import allowed_bytes
-from reportgen.collectors.fusion.lower import Lowered
 from reportgen.collectors.fusion.memory.checkpoints import checkpoint_gains
 from reportgen.collectors.fusion.memory.lifetimes import alive_bytes, allocations_of
 from reportgen.collectors.fusion.options import FusionOptions
@@ -20,11 +19,9 @@ _MOST_STEPS = 400
 _LISTED_HOLDERS = 30
 
 
-def memory_of(trace: Trace, lowered: Lowered, hardware: Hardware, options: FusionOptions) -> Memory | None:
-    if not all(unknown.sized for unknown in lowered.unknown):
-        return None
-    operators, allocations = lowered.graph.operators, allocations_of(trace, options)
-    positions = [*lowered.calls, *([len(trace.calls)] if options.optimizer else [])]
+def memory_of(trace: Trace, flow: Dataflow, hardware: Hardware, options: FusionOptions) -> Memory:
+    operators, allocations = flow.operators, allocations_of(trace, options)
+    positions = [*flow.positions, *([len(trace.calls)] if options.optimizer else [])]
     capacity = hardware.memory_bytes
     by_role = {
         role: alive_bytes(held, len(trace.calls))[positions]
@@ -39,30 +36,35 @@ def memory_of(trace: Trace, lowered: Lowered, hardware: Hardware, options: Fusio
         peak_operator=peak,
         peak_name=operators[peak].name if peak < len(operators) else "optimizer.step",
         at_peak={role: int(alive[peak]) for role, alive in by_role.items() if alive[peak]},
-        holders=_holders(allocations, positions[peak], trace.classes),
+        holders=_holders(allocations, positions[peak], trace),
         steps=tuple(steps),
         alive={role: tuple(map(int, alive[steps])) for role, alive in by_role.items()},
         backward_from=next((index for index, each in enumerate(operators) if each.phase != "forward"), None),
         batch=trace.batch,
-        checkpoints=checkpoint_gains(trace, lowered, hardware, allocations),
+        checkpoints=checkpoint_gains(trace, flow, hardware, allocations),
         from_last_use=not trace.allocations,
         allowed_bytes=allowed_bytes(capacity, allocations, options) if capacity else 0,
         batch_is_unclear=trace.batch_is_unclear,
     )
 
 
-def _holders(
-    allocations: Sequence[Allocation], position: int, classes: Mapping[str, str]
-) -> tuple[Holder, ...]:
-    sizes: Counter[tuple[str, str, Role]] = Counter()
-    counts: Counter[tuple[str, str, Role]] = Counter()
-    for each in allocations:
-        if each.born <= position and (each.died is None or position < each.died):
-            key = (
-                stored_name(numbered_alike(each.module)),
-                stored_name(classes.get(each.module, "")),
-                each.role,
-            )
-            sizes[key] += each.size_bytes
-            counts[key] += 1
-    return tuple(Holder(*key, counts[key], size) for key, size in sizes.most_common(_LISTED_HOLDERS) if size)
+def _holders(allocations: Sequence[Allocation], position: int, trace: Trace) -> tuple[Holder, ...]:
+    def key(each: Allocation) -> tuple[str, str, Role]:
+        return (
+            stored_name(numbered_alike(each.module)),
+            stored_name(trace.classes.get(each.module, "")),
+            each.role,
+        )
+
+    alive = (
+        each for each in allocations if each.born <= position and (each.died is None or position < each.died)
+    )
+    holders = [
+        Holder(*same, len(held), sum(each.size_bytes for each in held))
+        for same, held in grouped(alive, key).items()
+    ]
+    return tuple(
+        each
+        for each in sorted(holders, key=lambda each: -each.size_bytes)[:_LISTED_HOLDERS]
+        if each.size_bytes
+    )

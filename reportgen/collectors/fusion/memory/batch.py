@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reportgen.collectors.fusion.facts import BatchFit
-from reportgen.collectors.fusion.hardware import allowed_bytes, memory_bytes_of
+from reportgen.collectors.fusion.hardware import allowed_bytes, capacity_of
 from reportgen.collectors.fusion.memory.lifetimes import alive_bytes, allocations_of
 from reportgen.collectors.fusion.options import FusionOptions
 from reportgen.collectors.fusion.trace import Allocation, Trace
@@ -37,7 +37,7 @@ def find_largest_batch(
     trace: Trace, shapes: Sequence[Shape], trace_at: TraceAt, options: FusionOptions
 ) -> None:
     """Notes it in `trace`. It stays unknown if the model takes no other batch."""
-    capacity, shape = memory_bytes_of(options.hardware, options), next(filter(None, shapes), ())
+    capacity, shape = capacity_of(options), next(filter(None, shapes), ())
     if options.batch_dim is not None and options.batch_dim >= len(shape):
         raise InputError(
             f"batch_dim: the first input has the shape {list(shape)}, and dimensions count from 0"

@@ -40,11 +40,7 @@ def allocations_of(trace: Trace, options: FusionOptions) -> list[Allocation]:
     allocations = list(trace.allocations or _until_last_use(trace))
     if optimizer := options.optimizer:
         state = sum(_state_bytes(parameter, optimizer) for parameter in trace.trained)
-        step = (
-            0
-            if options.fused_optimizer
-            else _step_bytes(trace.trained, _OPTIMIZERS[optimizer], options.backend)
-        )
+        step = 0 if options.fused_optimizer else _step_bytes(trace.trained, optimizer, options.backend)
         added = Allocation(state, "optimizer", "", 0), Allocation(step, "temporaries", "", len(trace.calls))
         allocations += [each for each in added if each.size_bytes]
     return allocations
@@ -64,14 +60,13 @@ def alive_bytes(
     return np.cumsum(changes[:-1], dtype=np.float64)
 
 
-def _step_bytes(parameters: Sequence[Value], copies: _Copies, backend: Backend) -> int:
-    sizes = [0, *(each.size_bytes for each in parameters)]
+def _step_bytes(parameters: Sequence[Value], optimizer: OptimizerName, backend: Backend) -> int:
+    copies, sizes = _OPTIMIZERS[optimizer], [0, *(each.size_bytes for each in parameters)]
     if backend == "gpu" and copies.all_at_once is not None:
         return copies.all_at_once * sum(sizes)
     # One temporary of the previous parameter is still alive.
-    return copies.in_a_loop and max(
-        (before + copies.in_a_loop * size for before, size in pairwise(sizes)), default=0
-    )
+    steps = (before + copies.in_a_loop * size for before, size in pairwise(sizes))
+    return max(steps, default=0) if copies.in_a_loop else 0
 
 
 def _state_bytes(parameter: Value, optimizer: OptimizerName) -> int:

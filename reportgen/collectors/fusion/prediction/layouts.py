@@ -9,7 +9,6 @@ from math import prod
 
 from reportgen.collectors.fusion.dataflow import Dataflow
 from reportgen.collectors.fusion.facts import Backend
-from reportgen.collectors.fusion.lower import Operands
 from reportgen.collectors.fusion.prediction.rules import form_of, name_of
 from reportgen.roofline.calls import Call, Value
 
@@ -88,11 +87,11 @@ def folds_into_matrix(value: Value) -> bool:
     return all(outer == prod(inner) for (_, outer), inner in pairwise(leading))
 
 
-def prefers_channels_last(flow: Dataflow, operands: Sequence[Operands], backend: Backend) -> bool:
+def prefers_channels_last(flow: Dataflow, backend: Backend) -> bool:
     """A CPU always does. A GPU weighs the convolutions, as `decide_layout_opt` in torch/_inductor/graph.py."""
     convolutions = [
         (_sort_of(call), operator.macs)
-        for operator, (call, _) in zip(flow.operators, operands, strict=True)
+        for operator, call in zip(flow.operators, flow.calls, strict=True)
         if operator.kind == "convolution" and operator.phase == "forward"
     ]
     if backend == "cpu":
@@ -112,10 +111,10 @@ def _sort_of(convolution: Call) -> str:
     return "narrowing" if 2 * outputs <= inputs and height > 1 else "other"
 
 
-def channel_strides(flow: Dataflow, operands: Sequence[Operands]) -> ChannelStrides:
+def channel_strides(flow: Dataflow) -> ChannelStrides:
     """A convolution gives its result that way, and most operators pass the layout on."""
     found: ChannelStrides = {}
-    for operator, (call, tensors) in zip(flow.operators, operands, strict=True):
+    for operator, call, tensors in zip(flow.operators, flow.calls, flow.views, strict=True):
         result, form = call.result, form_of(operator, call)
         sources = {value: tensor for value, tensor in tensors.items() if tensor in found}
         if form in ("pointwise", "normalisation"):

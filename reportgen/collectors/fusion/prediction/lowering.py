@@ -1,32 +1,19 @@
 """Inductor's lowering: which results are stored by a loop, and which are computed again by each reader."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import prod
 from typing import Literal, NamedTuple
 
 from reportgen.collectors.fusion.dataflow import Dataflow
 from reportgen.collectors.fusion.facts import Backend
-from reportgen.collectors.fusion.lower import Operands
-from reportgen.collectors.fusion.prediction import rules
-from reportgen.collectors.fusion.prediction.layouts import (
-    BY_ROW,
-    ELSEWHERE,
-    SAME,
-    Index,
-    channel_strides,
-    composed,
-    folds_into_matrix,
-    has_channels_first,
-    index_of,
-    innermost,
-    is_contiguous,
-    prefers_channels_last,
-    reduced_dims,
-)
-from reportgen.collectors.fusion.prediction.rules import written_out
+from reportgen.collectors.fusion.prediction import layouts, rules
+from reportgen.collectors.fusion.prediction.layouts import BY_ROW, ELSEWHERE, SAME, Index
 from reportgen.roofline.aten import is_fused_on_a_gpu
 from reportgen.roofline.calls import Value
+
+Runs = Literal["pointwise", "reduction", "alone", "library", "nothing"]
+"""`alone` is a generated loop that fuses with no other. `nothing` is a tensor that others fill."""
 
 
 class Load(NamedTuple):
@@ -45,9 +32,8 @@ class Formula(NamedTuple):
     def read_at(self, index: Index) -> "Formula":
         if index == SAME:
             return self
-        return self._replace(
-            loads=frozenset(Load(each, composed(index, order)) for each, order in self.loads)
-        )
+        loads = (Load(each, layouts.composed(index, order)) for each, order in self.loads)
+        return self._replace(loads=frozenset(loads))
 
     def unrolled(self, taps: int) -> "Formula":
         """Read at several places, as by a window."""
@@ -58,8 +44,7 @@ class Formula(NamedTuple):
 class Loop:
     """One step of Inductor's schedule before fusion."""
 
-    runs: Literal["pointwise", "reduction", "alone", "library", "nothing"]
-    """`alone` is a generated loop that fuses with no other. `nothing` is a tensor that others fill."""
+    runs: Runs
     operators: frozenset[int]
     loads: frozenset[Load]
     elements: int
@@ -68,6 +53,11 @@ class Loop:
     row: int = 1
     """The elements that a reduction turns into one."""
     in_cat: bool = False
+
+    @property
+    def sources(self) -> set[int]:
+        """The loops whose results it loads."""
+        return {load.buffer for load in self.loads if load.buffer >= 0}
 
 
 def combined(formulas: Iterable[Formula], *operators: int, costly: bool = False) -> Formula:
@@ -79,36 +69,23 @@ def combined(formulas: Iterable[Formula], *operators: int, costly: bool = False)
     )
 
 
-def loading(buffer: int, order: Index = SAME) -> Formula:
-    return Formula(loads=frozenset([Load(buffer, order)]))
+def loading(buffer: int) -> Formula:
+    return Formula(loads=frozenset([Load(buffer, SAME)]))
 
 
-def loops_of(flow: Dataflow, operands: Sequence[Operands], backend: Backend) -> list[Loop]:
-    return _Lowering(flow, operands, backend).loops
-
-
-class _Lowering:
+class Lowering:
     """Takes the operators in order. Each method for a form gives the formula of the current one's result."""
 
-    def __init__(self, flow: Dataflow, operands: Sequence[Operands], backend: Backend) -> None:
+    def __init__(self, flow: Dataflow, backend: Backend) -> None:
         self.loops: list[Loop] = []
         self._flow, self._backend, self._on_gpu = flow, backend, backend == "gpu"
-        self._forms = [
-            rules.form_of(each, call) for each, (call, _) in zip(flow.operators, operands, strict=True)
-        ]
+        self._forms = list(map(rules.form_of, flow.operators, flow.calls))
+        self._steps = list(map(rules.steps_of, flow.operators, flow.calls))
+        self._reads_twice = list(map(rules.reads_twice, flow.operators, flow.calls))
+        self._channels_last = layouts.prefers_channels_last(flow, backend)
+        self._channel_strides = layouts.channel_strides(flow) if self._channels_last else {}
         self._formulas: dict[int, Formula] = {}
-        self._channels_last = prefers_channels_last(flow, operands, backend)
-        self._channel_strides = channel_strides(flow, operands) if self._channels_last else {}
         self._attended: set[int] = set()
-        self._steps = [
-            rules.steps_of(each, call) for each, (call, _) in zip(flow.operators, operands, strict=True)
-        ]
-        self._index, self._backward = 0, False
-        self._call, self._tensors = operands[0]
-        self._reads_twice = [
-            each.kind == "normalisation" or rules.name_of(call) in rules.READ_TWICE
-            for each, (call, _) in zip(flow.operators, operands, strict=True)
-        ]
         lowerings: dict[rules.Form, Callable[[], Formula]] = {
             "library": self._library,
             "pointwise": self._pointwise,
@@ -119,11 +96,10 @@ class _Lowering:
             "cat": self._cat,
             "scatter": self._scatter,
         }
-        chains = {index: chain for chain in written_out(flow, operands, backend) for index in chain}
-        for index, (call, tensors) in enumerate(operands):
-            operator = flow.operators[index]
-            self._backward = operator.phase != "forward"
-            self._index, self._call, self._tensors = index, call, tensors
+        chains = {index: chain for chain in rules.written_out(flow, backend) for index in chain}
+        for index, operator in enumerate(flow.operators):
+            self._index, self._operator, self._backward = index, operator, operator.phase != "forward"
+            self._call, self._tensors = flow.calls[index], flow.views[index]
             if index not in chains:
                 formula = lowerings[self._forms[index]]()
             elif index == chains[index][-1]:
@@ -151,25 +127,26 @@ class _Lowering:
     def _formula(self, tensor: int) -> Formula:
         return self._formulas.get(tensor) or loading(-1 - tensor)
 
-    def _add(self, loop: Loop) -> int:
-        self.loops.append(loop)
-        return len(self.loops) - 1
+    def _loop(self, runs: Runs, formula: Formula, elements: int, row: int = 1) -> Formula:
+        """Adds a loop that stores the formula, and gives the formula that loads its result."""
+        self.loops.append(Loop(runs, formula.operators, formula.loads, elements, self._backward, row))
+        return loading(len(self.loops) - 1)
 
-    def _pointwise_loop(self, formula: Formula, elements: int) -> int:
-        return self._add(Loop("pointwise", formula.operators, formula.loads, elements, self._backward))
+    def _in_library(self, operands: Iterable[Formula], *operators: int) -> Formula:
+        return self._loop("library", Formula(frozenset(operators), combined(operands).loads), 0)
 
     def _store(self, tensor: int) -> Formula:
         if (formula := self._formula(tensor)).operators:
             elements = prod(self._flow.operators[self._flow.writer[tensor]].shape)
-            self._formulas[tensor] = loading(self._pointwise_loop(formula, elements))
+            self._formulas[tensor] = self._loop("pointwise", formula, elements)
         return self._formula(tensor)
 
     def _channel_stride(self) -> int | None:
-        return self._channel_strides.get(self._flow.operators[self._index].writes[0].tensor)
+        return self._channel_strides.get(self._operator.writes[0].tensor)
 
     def _read(self, value: Value, result: Value, channel_stride: int | None = None) -> Formula:
         tensor = self._tensors[value]
-        index = index_of(value, self._flow.tensors[tensor].size_bytes, result, channel_stride)
+        index = layouts.index_of(value, self._flow.tensors[tensor].size_bytes, result, channel_stride)
         if self._formula(tensor).costly and value.size_bytes < result.elements * value.item_bytes:
             self._store(tensor)
         return self._formula(tensor).read_at(index)
@@ -199,21 +176,23 @@ class _Lowering:
     def _statistic(self, values: Collection[Value]) -> tuple[Formula, Formula, bool]:
         """The values, what the reduction over them gives, and whether a loop over the values can follow it."""
         source = max(values, key=lambda value: value.elements)
-        dims = reduced_dims(self._call, source)
+        dims = layouts.reduced_dims(self._call, source)
         row = prod(source.shape[dim] for dim in dims)
-        along_rows = innermost(source, dims, self._channel_strides.get(self._tensors[source]))
+        along_rows = layouts.innermost(source, dims, self._channel_strides.get(self._tensors[source]))
         operands = combined((self._read(value, source) for value in values), self._index)
         if row < rules.SHORTEST_REDUCTION:
             return operands, combined([operands.unrolled(row)], self._index), True
         is_split = self._on_gpu and rules.is_split(source.elements // row, row, along_rows)
         # A GPU reorders its loops to fuse them, unless it has cut the rows into pieces.
         in_order = not is_split if self._on_gpu else along_rows
-        loads = (operands if in_order else operands.read_at(ELSEWHERE)).loads
-        loop = Loop("reduction", operands.operators, loads, source.elements, self._backward, row)
+        total = self._loop(
+            "reduction", operands if in_order else operands.read_at(ELSEWHERE), source.elements, row
+        )
         if is_split:
-            pieces = loading(self._add(loop), ELSEWHERE).loads
-            loop = replace(loop, operators=frozenset([self._index]), loads=pieces)
-        return operands, loading(self._add(loop)), in_order
+            total = self._loop(
+                "reduction", combined([total.read_at(ELSEWHERE)], self._index), source.elements, row
+            )
+        return operands, total, in_order
 
     def _reduction(self) -> Formula:
         _, total, _ = self._statistic(self._tensors)
@@ -232,8 +211,8 @@ class _Lowering:
             shifted = combined([operands, statistic.read_at(by_row)])
             # A mask gives their loop more dimensions than the loop that sums them, so the two do not fuse.
             is_masked = any(self._is_broadcast(each) for each in operands.operators - {self._index})
-            stored = self._pointwise_loop(shifted, self._call.result.elements)
-            exponentials = loading(stored, ELSEWHERE if is_masked else SAME)
+            stored = self._loop("pointwise", shifted, self._call.result.elements)
+            exponentials = stored.read_at(ELSEWHERE if is_masked else SAME)
             return combined([exponentials, statistic.read_at(by_row)], self._index)
         scales = [self._read(value, self._call.result, channel_stride) for value in self._tensors]
         # A mean and a variance are two loads.
@@ -245,8 +224,7 @@ class _Lowering:
 
     def _scatter(self) -> Formula:
         whole = combined(map(self._formula, self._tensors.values()), self._index)
-        loop = Loop("alone", whole.operators, whole.loads, self._call.result.elements, self._backward)
-        return loading(self._add(loop))
+        return self._loop("alone", whole, self._call.result.elements)
 
     def _cat(self) -> Formula:
         """Each part is written straight into the result where that is possible, and else copied there."""
@@ -259,8 +237,7 @@ class _Lowering:
         if self._on_gpu and self._is_inlined(parts):
             pieces = (self._read(part, part).read_at((("piece", place),)) for place, part in enumerate(parts))
             return combined(pieces, self._index)
-        filled = frozenset(Load(self._fill(part), ELSEWHERE) for part in parts)
-        return loading(self._add(Loop("nothing", frozenset(), filled, result.elements, self._backward)))
+        return self._loop("nothing", combined(map(self._fill, parts)).read_at(ELSEWHERE), result.elements)
 
     def _is_inlined(self, parts: Sequence[Value]) -> bool:
         """Whether a GPU computes the concatenation as a choice between its parts, in place of copying them."""
@@ -291,7 +268,7 @@ class _Lowering:
         whole_bytes = self._flow.tensors[self._tensors[view]].size_bytes
         return view.size_bytes == view.elements * view.item_bytes == whole_bytes
 
-    def _fill(self, part: Value) -> int:
+    def _fill(self, part: Value) -> Formula:
         tensor = self._tensors[part]
         if self._is_whole(part):
             for buffer, _ in self._store(tensor).loads:
@@ -299,75 +276,66 @@ class _Lowering:
                     loop = self.loops[buffer]
                     loop.in_cat = True
                     loop.operators |= {self._index} if loop.runs != "nothing" else set()
-                    return buffer
-        return self._pointwise_loop(combined([self._read(part, part)], self._index), part.elements)
+                    return loading(buffer)
+        return self._loop("pointwise", combined([self._read(part, part)], self._index), part.elements)
 
     def _library(self) -> Formula:
         is_attention = rules.name_of(self._call) == "scaled_dot_product_attention"
         if self._on_gpu and is_attention and not is_fused_on_a_gpu(self._call.args):
             return self._math_attention()
+        operands = self._tensors.items()
         arguments = [
-            loading(self._pointwise_loop(self._copied(value), value.elements))
-            if self._needs_copy(value)
-            else self._store(tensor)
-            for value, tensor in self._tensors.items()
+            self._copy(value) if self._needs_copy(value) else self._store(tensor)
+            for value, tensor in operands
         ]
-        loads = combined(arguments).loads
-        result = loading(self._add(Loop("library", frozenset([self._index]), loads, 0, self._backward)))
-        operator = self._flow.operators[self._index]
-        if self._on_gpu and (
-            bias := rules.added_bias(operator, self._call, self._is_read_only_by("pointwise"))
-        ):
+        result = self._in_library(arguments, self._index)
+        bias = self._on_gpu and rules.added_bias(
+            self._operator, self._call, self._is_read_only_by("pointwise")
+        )
+        if bias:
             return combined([result, self._formula(self._tensors[bias]).read_at(ELSEWHERE)], self._index)
         return result
 
     def _math_attention(self) -> Formula:
         """Loops scale the queries and the keys, and a softmax stands between two library products."""
-        call, own = self._call, frozenset([self._index])
-        query, key, value, *mask = call.inputs
-
-        def product(*operands: Formula) -> Formula:
-            return loading(self._add(Loop("library", own, combined(operands).loads, 0, self._backward)))
-
-        def copy(operand: Value) -> Formula:
-            return loading(self._pointwise_loop(self._copied(operand), operand.elements))
-
-        scores = combined([product(copy(query), copy(key)), *map(self._copied, mask)])
+        query, key, value, *mask = self._call.inputs
+        product = self._in_library([self._copy(query), self._copy(key)], self._index)
         rows, row = prod(query.shape[:-1]), key.shape[-2]
-        weights = loading(
-            self._add(Loop("reduction", scores.operators, scores.loads, rows * row, self._backward, row))
-        )
+        weights = self._loop("reduction", combined([product, *map(self._laid_out, mask)]), rows * row, row)
         # It computes in float32, with a key and a value for each head.
-        is_ready = value.item_bytes > 2 and value.shape[:-2] == query.shape[:-2] and folds_into_matrix(value)
-        result = product(weights, self._store(self._tensors[value]) if is_ready else copy(value))
+        is_ready = (
+            value.item_bytes > 2 and value.shape[:-2] == query.shape[:-2] and layouts.folds_into_matrix(value)
+        )
+        values = self._store(self._tensors[value]) if is_ready else self._copy(value)
+        result = self._in_library([weights, values], self._index)
         # A fused kernel would have written the heads side by side, in the dtype of the operands.
-        is_final = value.item_bytes > 2 and is_contiguous(call.result)
+        is_final = value.item_bytes > 2 and layouts.is_contiguous(self._call.result)
         return result if is_final else combined([result.read_at(ELSEWHERE)], self._index)
 
     def _attention(self, chain: Sequence[int]) -> Formula:
         flow = self._flow
         read = sorted({each.tensor for index in chain for each in flow.operators[index].reads})
-        loads = combined(
-            [self._store(tensor) for tensor in read if flow.writer.get(tensor) not in chain]
-        ).loads
-        self._attended.update(write.tensor for write in flow.operators[self._index].writes)
-        return loading(self._add(Loop("library", frozenset(chain), loads, 0, self._backward)))
+        operands = [self._store(tensor) for tensor in read if flow.writer.get(tensor) not in chain]
+        self._attended.update(write.tensor for write in self._operator.writes)
+        return self._in_library(operands, *chain)
 
-    def _copied(self, value: Value) -> Formula:
+    def _laid_out(self, value: Value) -> Formula:
         return self._read(value, value).read_at(("laid out",))
+
+    def _copy(self, value: Value) -> Formula:
+        return self._loop("pointwise", self._laid_out(value), value.elements)
 
     def _needs_copy(self, value: Value) -> bool:
         """Whether the library wants the operand in another layout or dtype than it has."""
-        kind, tensor = self._flow.operators[self._index].kind, self._tensors[value]
+        kind, tensor = self._operator.kind, self._tensors[value]
         if kind == "convolution":
             # A loop can write any layout. An input, a weight and a concatenation have theirs already.
             ((buffer, _),) = self._store(tensor).loads
             is_fixed = buffer < 0 or self.loops[buffer].runs == "nothing"
             is_wrong = self._channels_last and is_fixed and tensor not in self._channel_strides
-            return has_channels_first(value) and (is_wrong or not self._is_whole(value))
+            return layouts.has_channels_first(value) and (is_wrong or not self._is_whole(value))
         if kind == "attention":
             # A slice of a result that is not stored yet gets a loop of its own.
-            return value.dtype == "bool" or bool(
-                self._formula(tensor).operators and not self._is_whole(value)
-            )
-        return kind == "matmul" and not folds_into_matrix(value)
+            is_unstored_slice = bool(self._formula(tensor).operators) and not self._is_whole(value)
+            return value.dtype == "bool" or is_unstored_slice
+        return kind == "matmul" and not layouts.folds_into_matrix(value)

@@ -1,12 +1,11 @@
 """How Inductor treats each operator: who runs it, and what its decomposition does."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from math import prod
 from typing import Literal
 
 from reportgen.collectors.fusion.dataflow import Dataflow
 from reportgen.collectors.fusion.facts import Backend, Operator
-from reportgen.collectors.fusion.lower import Operands
 from reportgen.roofline.aten import kind_of_name, names, split_target
 from reportgen.roofline.calls import Call, Value
 
@@ -37,7 +36,7 @@ COSTLY = names("""
 """)
 """They call a function that is too slow to compute twice on a CPU."""
 SOFTMAXES = names("softmax _softmax _safe_softmax")
-READ_TWICE = names("""
+_READ_TWICE = names("""
     gelu silu mish hardswish leaky_relu elu selu celu prelu _prelu_kernel softplus log_sigmoid nan_to_num
 """)
 """Their decompositions use the input more than once."""
@@ -77,12 +76,8 @@ def name_of(call: Call) -> str:
 
 def form_of(operator: Operator, call: Call) -> Form:
     name, kind = name_of(call), operator.kind
-    if (
-        kind in _LIBRARY_KINDS
-        or name in _FALLBACKS
-        or not call.outputs
-        or not call.target.startswith("aten.")
-    ):
+    is_foreign = not call.outputs or not call.target.startswith("aten.")
+    if kind in _LIBRARY_KINDS or name in _FALLBACKS or is_foreign:
         return "library"
     if name in _CATS:
         return "cat"
@@ -94,9 +89,7 @@ def form_of(operator: Operator, call: Call) -> Form:
     if kind == "scatter":
         # A write to a slice becomes a choice between the old and the new value.
         return "pointwise" if kind_of_name(name) != "scatter" else "scatter"
-    if kind == "reduction":
-        return "reduction"
-    return "normalisation" if kind == "normalisation" else "pointwise"
+    return kind if kind in ("reduction", "normalisation") else "pointwise"
 
 
 def is_split(results: int, row: int, along_rows: bool) -> bool:
@@ -121,6 +114,10 @@ def taps_of(pooling: Call) -> int:
     return max(min(prod(sides * 2 if is_square else sides), max(MOST_LOADS.values()) + 1), 1)
 
 
+def reads_twice(operator: Operator, call: Call) -> bool:
+    return operator.kind == "normalisation" or name_of(call) in _READ_TWICE
+
+
 def steps_of(operator: Operator, call: Call) -> int:
     """About how many scalar operations and constants its decomposition has."""
     if operator.kind in ("batch_norm", "normalisation"):
@@ -129,14 +126,14 @@ def steps_of(operator: Operator, call: Call) -> int:
     return _STEPS.get(name_of(call), 1 + has_constant)
 
 
-def written_out(flow: Dataflow, operands: Sequence[Operands], backend: Backend) -> Iterator[list[int]]:
+def written_out(flow: Dataflow, backend: Backend) -> Iterator[list[int]]:
     """Attention that a model writes out and Inductor replaces with one library call.
 
     Each chain leads from the product of queries and keys to the product with the values.
     """
     taken: set[int] = set()
     for first, operator in enumerate(flow.operators):
-        if first in taken or name_of(operands[first].call) not in ("matmul", "bmm"):
+        if first in taken or name_of(flow.calls[first]) not in ("matmul", "bmm"):
             continue
         # A GPU's fused kernels would use TF32.
         if backend == "gpu" and operator.precision == "float32":
@@ -144,7 +141,7 @@ def written_out(flow: Dataflow, operands: Sequence[Operands], backend: Backend) 
         chain = [first]
         while len(chain) < _LONGEST and len(flow.users[chain[-1]]) == 1 and not flow.kept[chain[-1]]:
             chain.append(flow.users[chain[-1]][0])
-            *steps, last = (name_of(operands[index].call) for index in chain[1:])
+            *steps, last = (name_of(flow.calls[index]) for index in chain[1:])
             if last in ("matmul", "bmm") and steps and steps[-1] in SOFTMAXES:
                 if tuple(steps[:-1]) in _BEFORE_SOFTMAX and len(operator.shape) in (3, 4):
                     taken.update(chain)

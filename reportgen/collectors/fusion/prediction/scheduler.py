@@ -2,15 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from reportgen.collectors.fusion.facts import Backend
+from reportgen.collectors.fusion.prediction import rules
 from reportgen.collectors.fusion.prediction.lowering import Load, Loop
-from reportgen.collectors.fusion.prediction.rules import (
-    FARTHEST_SIBLING,
-    MOST_LOOPS_IN_A_KERNEL,
-    MOST_SIBLINGS,
-)
 
 _FARTHEST_PRODUCER = 256
 """Not a limit of Inductor. It keeps the search for cycles linear."""
@@ -20,21 +16,21 @@ _FUSABLE = ("pointwise", "reduction")
 @dataclass(eq=False)
 class _Kernel:
     position: int
-    loops: list[int] = field(default_factory=list)
+    loops: list[int]
 
 
-def kernels_of(loops: Sequence[Loop], backend: Backend) -> list[list[Loop]]:
-    """In an order in which they can run."""
+def fused_loops(loops: Sequence[Loop], backend: Backend) -> list[list[Loop]]:
+    """The loops of each kernel, in an order in which the kernels can run."""
     schedule = _Schedule(loops, backend)
     readers: defaultdict[tuple[Load, int, int], list[int]] = defaultdict(list)
     for index, loop in enumerate(loops):
         if loop.runs not in _FUSABLE:
             continue
-        for producer in sorted({load.buffer for load in loop.loads if load.buffer >= 0}, reverse=True):
-            schedule.fuse(producer, index, _FARTHEST_PRODUCER, MOST_LOOPS_IN_A_KERNEL)
+        for producer in sorted(loop.sources, reverse=True):
+            schedule.fuse(producer, index, _FARTHEST_PRODUCER, rules.MOST_LOOPS_IN_A_KERNEL)
         shared = [readers[load, loop.elements, loop.row] for load in loop.loads]
         for sibling in sorted({each[-1] for each in shared if each}, reverse=True):
-            schedule.fuse(sibling, index, FARTHEST_SIBLING, MOST_SIBLINGS[backend])
+            schedule.fuse(sibling, index, rules.FARTHEST_SIBLING, rules.MOST_SIBLINGS[backend])
         for each in shared:
             each.append(index)
     return [[loops[index] for index in kernel.loops] for kernel in schedule.order if kernel.loops]
@@ -102,10 +98,9 @@ class _Schedule:
         waiting = [second]
         while waiting:
             kernel = waiting.pop()
-            for load in (
-                load for index in kernel.loops for load in self._loops[index].loads if load.buffer >= 0
+            for source in (
+                self._kernel[each] for index in kernel.loops for each in self._loops[index].sources
             ):
-                source = self._kernel[load.buffer]
                 if source is first and kernel is not second:
                     return None
                 if source.position > first.position and source is not kernel and source not in needed:
