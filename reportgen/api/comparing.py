@@ -5,8 +5,6 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from reportgen.api.inputs import as_baseline, as_report, free_id, renamed
 from reportgen.api.live import Rules, live_outcomes
 from reportgen.api.report import Report
@@ -18,7 +16,6 @@ from reportgen.core.text import one_line, shared_parts
 from reportgen.errors import InputError, UsageError
 from reportgen.files import display_name
 from reportgen.judge import judge_again
-from reportgen.judge.baseline import Found
 from reportgen.judge.pairing import pair_sections
 from reportgen.judge.throughput import with_throughput
 from reportgen.judge.variants import MOST_VARIANTS, with_variants
@@ -46,7 +43,7 @@ def diff(old: object, new: object, *, metrics: Rules = ()) -> Report:
         found, stored_at = baseline_of_stored(document, path), None
     else:
         earlier = _collected(old, metrics)
-        found = _with_source(as_baseline(earlier), path)
+        found = as_baseline(earlier, display_name(path.absolute(), Path.cwd()) if path else "", alone=True)
         # A stored report may be replaced by its successor.
         files += () if earlier.is_stored else earlier.files
         stored_at = (path or earlier.loaded_from) if earlier.is_stored else None
@@ -61,13 +58,6 @@ def _collected(source: object, metrics: Rules) -> Report:
     if report is not source and not report.is_stored and all(each.error for each in report.sections):
         raise InputError(report.sections[0].error)
     return report
-
-
-def _with_source(found: Found, path: Path | None) -> Found:
-    if not (path and found.run):
-        return found
-    source = display_name(path.absolute(), Path.cwd())
-    return Found(found.run._replace(identity=replace(found.run.identity, source=source)))
 
 
 def compare(

@@ -18,7 +18,7 @@ from reportgen.core.registry import working_collectors
 from reportgen.core.stored import is_stored_report, read_document
 from reportgen.core.text import one_line
 from reportgen.errors import InputError, UsageError
-from reportgen.judge.baseline import BaselineRun, Found
+from reportgen.judge.baseline import BaselineRun, Found, as_next_baseline
 from reportgen.model import Baseline, Finding
 from reportgen.pipeline import provenance
 from reportgen.pipeline.build import collected, judged_document
@@ -145,7 +145,9 @@ def with_baseline(
 
 
 def _may_be_an_input(path: Path) -> bool:
-    return not (path / RUNS).is_dir() if path.is_dir() else path.is_file() and not is_stored_report(path)
+    if path.is_dir():
+        return not (path / RUNS).is_dir()
+    return not is_stored_report(path) if path.is_file() else "*" in str(path)
 
 
 def _from_input(report: Report) -> Found:
@@ -157,10 +159,11 @@ def _from_input(report: Report) -> Found:
     return Found(None, (Finding("error", "baseline.damaged", "baseline", message, "Correct its input."),))
 
 
-def as_baseline(report: Report) -> Found:
-    document = report.document
-    sections = tuple(outcome.section for outcome in outcomes_of_report(report))
-    return Found(BaselineRun(Baseline(document.title, "", document.created, document.commit), sections))
+def as_baseline(report: Report, name: str = "", *, alone: bool = False) -> Found:
+    """Unless it stands `alone`, it has the values that it kept from its own baseline."""
+    document = replace(report.document, sections=tuple(each.section for each in outcomes_of_report(report)))
+    identity = Baseline(name or document.title, "", document.created, document.commit)
+    return Found(BaselineRun(identity, document.sections if alone else as_next_baseline(document)))
 
 
 def _flattened(inputs: Sequence[object]) -> Iterator[object]:

@@ -67,8 +67,10 @@ def metric_records(document: Document, sections: Sequence[Section]) -> Records:
             # A sum over another number of steps or ranks is not a baseline for `value`.
             earlier = change.old if change and not (change.per_step or change.per_rank) else None
             compared = (earlier, change.outcome if change else None)
-            rows.append((section.id, name, *attrgetter(*own)(metric), *compared, metric.label or name))
-    return records(("section", "name", *own, "baseline", "outcome", "label"), rows)
+            rows.append(
+                (section.id, name, *attrgetter(*own)(metric), *compared, metric.label or name, metric.only)
+            )
+    return records(("section", "name", *own, "baseline", "outcome", "label", "only"), rows)
 
 
 def finding_records(document: Document, section: Section | None) -> Records:

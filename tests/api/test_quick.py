@@ -271,3 +271,15 @@ def test_a_model_keeps_the_trace_of_its_own_report():
     own = reportgen.Report(Document(1, "", "", "", None, None, "pass", sections))
     both = reportgen.quick(own, own)
     assert [both.section(each).data["measured_from"] for each in ("model", "model-2")] == ["step", "step-2"]
+
+
+def test_a_report_as_the_baseline_has_the_values_that_it_kept():
+    budgets = [{"metric": "metrics.latency_ms", "max_increase": "10%"}]
+    gap = reportgen.quick({"x": 1}, baseline={"latency_ms": 100, "x": 1}, budgets=budgets)
+    assert reportgen.quick({"latency_ms": 900, "x": 1}, baseline=gap, budgets=budgets).exit_code == 1
+
+
+def test_a_glob_is_a_baseline(tmp_path):
+    (tmp_path / "results.json").write_text('{"acc": 0.9}')
+    report = reportgen.quick({"acc": 0.5}, baseline=tmp_path / "*.json")
+    assert report.table("metrics", "metrics")[0]["baseline"] == 0.9

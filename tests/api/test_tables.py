@@ -52,6 +52,12 @@ def test_a_share_of_a_sum_is_not_given_as_the_baseline_of_the_whole(report, shar
     assert report.table("metrics", "metrics")[0]["baseline"] is None
 
 
+def test_a_value_that_is_only_a_bound_says_so(report):
+    metrics = report.section("metrics").metrics
+    metrics["acc"] = msgspec.structs.replace(metrics["acc"], only="at_least")
+    assert [row["only"] for row in report.table("metrics", "metrics")[:2]] == ["at_least", None]
+
+
 def test_an_unknown_name_lists_those_that_exist(report):
     with pytest.raises(KeyError, match='did you mean "numbers"'):
         report.table("metrics", "number")
