@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from reportgen.collectors.tree.facts import TrieShape
-from reportgen.collectors.tree.masks.check import survey_mask
-from reportgen.collectors.tree.masks.find import unwrapped
+from reportgen.collectors.tree.masks.check import MaskCheck
+from reportgen.collectors.tree.masks.forms import unwrapped
 from reportgen.collectors.tree.masks.live import live_mask
-from reportgen.collectors.tree.shape import TokenDisplay, trie_shape
 from reportgen.collectors.tree.trie import read_trie
+from reportgen.collectors.tree.trim import TokenDisplay, trie_shape
 from reportgen.collectors.tree.writer import write_dump
 from reportgen.views.tree import terminal
 
@@ -36,8 +36,7 @@ def visualize_attention_mask(mask_tensor: Any, granularity: int = 128, *, ascii:
     mask = live_mask(unwrapped(mask_tensor))
     if not mask.size:
         return "Mask: empty"
-    summary, _ = survey_mask(mask, granularity)
-    return "Mask: " + terminal.mask_text(summary.picture, _glyphs(ascii))
+    return "Mask: " + terminal.mask_text(MaskCheck(mask, None, granularity).picture, _glyphs(ascii))
 
 
 def _shape(root: Any, max_tokens_display: int) -> TrieShape:

@@ -8,8 +8,7 @@ import pytest
 import torch
 
 import reportgen
-from reportgen.collectors.tree.sharing import Prefixes
-from reportgen.collectors.tree.waste import even_cuts
+from reportgen.collectors.tree.sharing import Prefixes, even_cuts
 from reportgen.core.limits import Limits
 from tests.support import ROOT
 from tests.tree.mask_forms import block_mask, pickled_block_mask

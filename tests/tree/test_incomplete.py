@@ -58,6 +58,14 @@ def test_a_count_of_faults_is_a_lower_bound_where_its_check_did_not_always_run(t
     assert bounds(report_of(tmp_path).sections[0]) == {"mask_wrong_cells"}
 
 
+def test_the_imbalance_is_unknown_if_the_tokens_of_one_rank_are(tmp_path):
+    for rank, length in enumerate((10, 10, 100)):
+        Packed([run_of(1000 * (rank + 1), length)], masks=False).save(tmp_path, rank=rank)
+    assert collect(tmp_path).metrics["rank_imbalance"] == 2.5
+    (tmp_path / "call1_rank2_trie.pkl").unlink()
+    assert collect(tmp_path).metrics["rank_imbalance"] is None
+
+
 def test_an_lfs_pointer_is_named_as_the_cause(tmp_path):
     save(tmp_path, [0, 1, 2])
     for name in ("call1_rank1.pt", "call1_rank2_trie.pkl"):

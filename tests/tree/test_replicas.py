@@ -136,3 +136,11 @@ def test_the_page_says_when_replicas_are_left_out(tmp_path):
         assert ("1 dump is left out of the totals" in report_of(tmp_path / name).html()) == (
             name == "replicated"
         )
+
+
+def test_a_replica_that_differs_is_drawn_before_a_wasteful_dump(tmp_path):
+    Packed([run_of(1, 5)]).save(tmp_path, call=1)
+    for rank in range(3):
+        Packed(FORK).add("rewards", torch.full((3,), rank // 2)).save(tmp_path, call=2, rank=rank)
+    (detail,) = collect(tmp_path, max_detailed=1).facts.details
+    assert (detail.row.name, detail.row.faulty) == ("call 2 rank 2", True)

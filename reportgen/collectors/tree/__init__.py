@@ -4,7 +4,6 @@ from reportgen.collector import Collector, MetricSpec, lazy
 from reportgen.collectors.tree.facts import TreeFacts
 from reportgen.collectors.tree.options import TreeOptions
 from reportgen.collectors.tree.sources import input_files, named_like_a_dump, recognise
-from reportgen.collectors.tree.upgrades import UPGRADES
 from reportgen.model import Better
 
 
@@ -127,7 +126,6 @@ COLLECTOR = Collector(
     title="Tree packing",
     options=TreeOptions,
     facts=TreeFacts,
-    upgrades=UPGRADES,
     metrics=METRICS,
     findings=FINDINGS,
     inputs=input_files,

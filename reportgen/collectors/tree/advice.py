@@ -107,7 +107,7 @@ def dummy_trees(facts: TreeFacts, leeway: float) -> Finding | None:
     if not totals.dummy_tokens or totals.dummy_tokens < leeway * _DUMMY_SHARE * totals.padded_tokens:
         return None
     message = (
-        f"Ranks with fewer trees ran {counted(totals.micro_batches - (totals.trees or 0), 'dummy tree')} to "
+        f"Ranks with fewer trees ran {counted(totals.dummy_trees or 0, 'dummy tree')} to "
         f"keep in step: {_share(totals.dummy_tokens, totals.padded_tokens)} of what the device computes."
     )
     advice = _advice(facts, lambda change, now: change.dummy_tokens < now.dummy_tokens, _REGROUP)

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -88,15 +88,21 @@ class Archive:
         self._used: dict[str, zipfile.ZipInfo] = {}
         self._promised_bytes = 0
         if "data.pkl" not in self._entries:
-            raise InputError(f"{name}: this zip is not from `torch.save`, as it holds no data.pkl")
+            self.fail("this zip is not from `torch.save`, as it holds no data.pkl")
         methods = {entry.compress_type for entry in self._entries.values()}
         if methods - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
-            raise InputError(f"{name}: the zip is compressed in a way that torch cannot read; dump it again")
+            self.fail("the zip is compressed in a way that torch cannot read; dump it again")
         limits.check_expansion(
             self._file_bytes, sum(entry.file_size for entry in self._entries.values()), name
         )
         big_endian = "byteorder" in self._entries and self._whole("byteorder") == b"big"
         self._byte_order: Literal["<", ">"] = ">" if big_endian else "<"
+
+    def fail(self, problem: str) -> NoReturn:
+        raise InputError(f"{self.name}: {problem}") from None
+
+    def check_memory(self, size_bytes: int, what: str) -> None:
+        self.limits.check("loaded_bytes", size_bytes, f"{self.name}: {what}")
 
     def contents(self) -> Any:
         """What was saved, with a `Placeholder` for each tensor."""
@@ -104,28 +110,27 @@ class Archive:
 
     def _whole(self, key: str) -> bytes:
         entry = self._entries[key]
-        self.limits.check("loaded_bytes", entry.file_size, f"{self.name}: its {key}")
+        self.check_memory(entry.file_size, f"its {key}")
         with _explained(self.name):
             return self._bytes(entry, 0, entry.file_size).tobytes()
 
     def admit(self, tensor: Tensor, what: str) -> None:
         """Call this before reading a tensor. With a stride of 0, one stored byte can stand for terabytes."""
         if not is_readable(tensor):
-            raise InputError(
-                f"{self.name}: {what} has the dtype {one_line(tensor.dtype, 40)}, which cannot be read"
-            )
+            self.fail(f"{what} has the dtype {one_line(tensor.dtype, 40)}, which cannot be read")
         item_bytes = np.dtype(_RAW_TYPES[tensor.dtype]).itemsize
         entry = self._entries.get(f"data/{tensor.storage}")
         stored_bytes = len(tensor.array.data) if tensor.array else entry.file_size if entry else -1
         if stored_bytes < (tensor.count and (tensor.offset + tensor.span) * item_bytes):
-            raise InputError(f"{self.name}: the values of {what} are missing from the zip; dump it again")
+            self.fail(f"the values of {what} are missing from the zip; dump it again")
         if entry:
             self._used[tensor.storage] = entry
         self._promised_bytes += math.prod(max(size, 1) for size in tensor.shape) * item_bytes
         self.limits.check_expansion(self._file_bytes, min(self._promised_bytes, 1 << 80), self.name)
 
-    def read(self, tensor: Tensor) -> NDArray[Any]:
+    def read(self, tensor: Tensor, rows: slice | None = None) -> NDArray[Any]:
         """Reads a tensor that passed `admit`, or a part of it. bool comes as uint8, and bfloat16 as float32."""
+        tensor = tensor if rows is None else tensor.narrow(0, rows.start, rows.stop)
         order = tensor.array.byte_order if tensor.array else self._byte_order
         with _explained(self.name):
             values = self._gather(tensor, np.dtype(_RAW_TYPES[tensor.dtype]).newbyteorder(order))

@@ -1,7 +1,7 @@
 """The contents of a dump's two files, checked against the layout that the packer writes."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from itertools import islice
@@ -13,12 +13,11 @@ from numpy.typing import NDArray
 
 from reportgen.collectors.tree.archive import Archive, read_whole
 from reportgen.collectors.tree.facts import BLOCK, Entry
-from reportgen.collectors.tree.masks.find import BLOCK_SIZE_KEY, fields_of, find_mask
-from reportgen.collectors.tree.masks.sparse import sparse_shape
+from reportgen.collectors.tree.masks.forms import BLOCK_SIZE_KEY, fields_of, find_mask
 from reportgen.collectors.tree.nested import Flattener
-from reportgen.collectors.tree.tensors import Tensor, are_sizes, as_tensor
+from reportgen.collectors.tree.tensors import Tensor, are_sizes, as_tensor, sparse_shape
 from reportgen.collectors.tree.trie import Integers, is_trie_node
-from reportgen.core.limits import MIB, Limits
+from reportgen.core.limits import Limits
 from reportgen.core.text import one_line
 from reportgen.core.unpickle import Placeholder, unpickle
 from reportgen.core.wrappers import wrapper_problem_in
@@ -28,6 +27,8 @@ _MAX_ENTRIES = 24
 _BYTES_PER_POSITION = 48
 _BYTES_PER_SEQUENCE = 256
 _BYTES_PER_MICRO_BATCH = 16_384
+TOKEN = np.dtype(">u4")
+"""32 bits hold the ids of any vocabulary."""
 INPUT = "the input's tokens"
 
 
@@ -44,83 +45,70 @@ class Sequences:
     def __len__(self) -> int:
         return len(self.lengths)
 
-    def __getitem__(self, row: int) -> Integers:
-        return self.tokens[self.offsets[row] : self.offsets[row] + self.lengths[row]]
+    def sortable_rows(self) -> list[bytes]:
+        """Each row's tokens as big-endian bytes, which sort as the lists of tokens would."""
+        return [row.astype(TOKEN).tobytes() for row in np.split(self.tokens, self.offsets)[1:]]
 
 
-@dataclass(frozen=True)
 class PackedBatch:
-    entries: tuple[Entry, ...]
-    input_ids: Tensor
-    position_ids: Tensor | None
-    """None if they were not dumped, or if the input's replaced them and do not fit the tree."""
-    replacing_positions: Tensor | None
-    """The micro-batch's `position_ids`, if their shape shows that they were taken from the input."""
-    mask: object
-    """As it was unpickled, or None."""
-    root: object
-    """The trie that the micro-batch itself holds, if any."""
-    others: Mapping[str, Tensor]
-    """The remaining values, such as `loss_mask`, by their paths."""
+    def __init__(
+        self, archive: Archive, batch: object, where: str, has_positions: bool, flattener: Flattener
+    ) -> None:
+        """`has_positions` says whether the input has `position_ids`."""
+        if not isinstance(batch, dict):
+            archive.fail(f"{where} is not a dict of tensors; dump the `mbs` of the packer's output")
+        self.input_ids = _tensor(archive, batch, where, "input_ids", 1)
+        self.size = size = self.input_ids.shape[0]
+        if not size:
+            archive.fail(f"{where}.input_ids is empty, which the packer never writes")
+        archive.check_memory(size * _BYTES_PER_POSITION + (size // BLOCK) ** 2 * 8, f"the length of {where}")
+        # The packer writes the tree's ids as [1, N]. It then adds every key of the input, which overwrites them.
+        positions = as_tensor(batch.get("position_ids"))
+        self.replacing_positions = (
+            positions if has_positions and positions and positions.shape != (1, size) else None
+        )
+        """Its `position_ids`, if their shape shows that they were taken from the input."""
+        fits = positions and (not self.replacing_positions or positions.shape == (size,))
+        self.position_ids = _tensor(archive, batch, where, "position_ids", 1, (size,)) if fits else None
+        """None if they were not dumped, or if the input's replaced them and do not fit the tree."""
+        self.entries = _entries(batch)
+        self.mask = find_mask(batch)
+        """As it was unpickled, or None."""
+        self.root = root if is_trie_node(root := batch.get("trie_node")) else None
+        self.others = flattener.others(batch)
+        """The remaining values, such as `loss_mask`, by their paths."""
 
-    @property
-    def size(self) -> int:
-        return self.input_ids.shape[0]
 
-
-@dataclass(frozen=True)
 class Dump:
-    inputs: tuple[Entry, ...]
-    input_count: int
-    input_ids: Tensor
-    valid: Tensor
-    """The input's `attention_mask`."""
-    sequences: Sequences
-    batches: tuple[PackedBatch, ...]
-    others: Mapping[str, Tensor]
-    block_size: int
-    """The packer takes only capacities that are multiples of it."""
+    def __init__(self, archive: Archive) -> None:
+        self.archive = archive
+        match contents := archive.contents():
+            case {"input_data": dict() as inputs, "output_mbs": list() | tuple() as batches}:
+                self.inputs, self.input_count = _entries(inputs), len(inputs)
+            case _:
+                archive.fail(
+                    "this is not a tree-packing dump, which is a dict with the dict `input_data` and the list "
+                    "`output_mbs`; write one with `reportgen.write_dump`"
+                )
+        self.input_ids = _tensor(archive, inputs, "input_data", "input_ids", 2)
+        self.valid = _tensor(archive, inputs, "input_data", "attention_mask", 2, self.input_ids.shape)
+        archive.check_memory(len(batches) * _BYTES_PER_MICRO_BATCH, "its list of micro-batches")
+        has_positions, flattener = inputs.get("position_ids") is not None, Flattener(archive)
+        self.others = flattener.others(inputs)
+        self.batches = [
+            PackedBatch(archive, batch, f"output_mbs[{at}]", has_positions, flattener)
+            for at, batch in enumerate(batches)
+        ]
+        self.sequences = _sequences(archive, self.input_ids, self.valid)
+        self.has_all_masks = all(batch.mask is not None for batch in self.batches)
+        self.capacity = max((batch.size for batch in self.batches), default=0)
+        self.block_size = _block_size([*(batch.mask for batch in self.batches), contents], self.capacity)
+        """The packer takes only capacities that are multiples of it."""
 
 
-def read_dump(archive: Archive) -> Dump:
-    match contents := archive.contents():
-        case {"input_data": dict() as inputs, "output_mbs": list() | tuple() as batches}:
-            input_ids = _required(archive, inputs, "input_ids", "input_data", 2)
-            valid = _required(archive, inputs, "attention_mask", "input_data", 2)
-            _same_shape(archive, valid, input_ids.shape, "input_data.attention_mask")
-            archive.limits.check(
-                "loaded_bytes",
-                len(batches) * _BYTES_PER_MICRO_BATCH,
-                f"{archive.name}: its list of micro-batches",
-            )
-            has_positions = inputs.get("position_ids") is not None
-            flattener = Flattener(archive.name, archive.limits)
-            others = flattener.others(inputs)
-            packed = tuple(
-                _batch(archive, batch, f"output_mbs[{at}]", has_positions, flattener)
-                for at, batch in enumerate(batches)
-            )
-            sequences = _sequences(archive, input_ids, valid)
-            return Dump(
-                _entries(inputs),
-                len(inputs),
-                input_ids,
-                valid,
-                sequences,
-                packed,
-                others,
-                _block_size(contents, packed),
-            )
-    raise InputError(
-        f"{archive.name}: this is not a tree-packing dump, which is a dict with the dict `input_data` and "
-        "the list `output_mbs`; write one with `reportgen.write_dump`"
-    )
-
-
-def _block_size(contents: dict[Any, Any], batches: Sequence[PackedBatch]) -> int:
+def _block_size(records: Sequence[object], capacity: int) -> int:
     """As a BlockMask or `write_dump` recorded it, or else the packer's default."""
-    capacity = max((batch.size for batch in batches), default=0)
-    for record in (*(batch.mask for batch in batches), contents):
+    for record in records:
         match fields_of(record).get(BLOCK_SIZE_KEY):
             case (_, size) | size if are_sizes(size) and size and capacity % size == 0:
                 return int(size)
@@ -142,13 +130,6 @@ def read_roots(path: Path, name: str, limits: Limits, batch_count: int) -> list[
     return list(roots)
 
 
-def row_chunks(tensor: Tensor) -> Iterator[slice]:
-    """Ranges of its first axis that hold about a million values each."""
-    rows = tensor.shape[0]
-    step = max(MIB * rows // max(tensor.count, 1), 1)
-    return (slice(top, min(top + step, rows)) for top in range(0, rows, step))
-
-
 def _entries(values: dict[Any, Any]) -> tuple[Entry, ...]:
     return tuple(_entry(key, value) for key, value in islice(values.items(), _MAX_ENTRIES))
 
@@ -163,98 +144,50 @@ def _entry(key: object, value: object) -> Entry:
     return Entry(label, one_line(value.name, 80) if isinstance(value, Placeholder) else type(value).__name__)
 
 
-def _optional(
-    archive: Archive, values: dict[Any, Any], key: str, where: str, dimensions: int
-) -> Tensor | None:
-    tensor = as_tensor(values.get(key))
-    if tensor is None:
-        return None
-    tensor = tensor.squeezed(dimensions)
+def _tensor(
+    archive: Archive,
+    values: dict[Any, Any],
+    where: str,
+    key: str,
+    dimensions: int,
+    shape: tuple[int, ...] = (),
+) -> Tensor:
+    if (tensor := as_tensor(values.get(key))) is None:
+        archive.fail(f"{where} has no tensor `{key}`; dump the packer's whole input and output")
+    tensor, what = tensor.squeezed(dimensions), f"{where}.{key}"
     if len(tensor.shape) != dimensions:
-        shape = one_line(str(list(tensor.shape)), 80)
-        raise InputError(
-            f"{archive.name}: {where}.{key} has the shape {shape}, which the packer never writes"
+        archive.fail(
+            f"{what} has the shape {one_line(str(list(tensor.shape)), 80)}, which the packer never writes"
         )
     if key.endswith("_ids") and "int" not in tensor.dtype:
-        raise InputError(f"{archive.name}: {where}.{key} is {one_line(tensor.dtype, 40)}, not integers")
-    archive.admit(tensor, f"{where}.{key}")
+        archive.fail(f"{what} is {one_line(tensor.dtype, 40)}, not integers")
+    archive.admit(tensor, what)
+    if shape and tensor.shape != shape:
+        archive.fail(f"{what} has the shape {list(tensor.shape)}, but its input_ids need {list(shape)}")
     return tensor
-
-
-def _required(archive: Archive, values: dict[Any, Any], key: str, where: str, dimensions: int) -> Tensor:
-    tensor = _optional(archive, values, key, where, dimensions)
-    if tensor is None:
-        raise InputError(
-            f"{archive.name}: {where} has no tensor `{key}`; dump the packer's whole input and output"
-        )
-    return tensor
-
-
-def _same_shape(archive: Archive, tensor: Tensor | None, shape: tuple[int, ...], what: str) -> None:
-    if tensor and tensor.shape != shape:
-        raise InputError(
-            f"{archive.name}: {what} has the shape {list(tensor.shape)}, but its input_ids need {list(shape)}"
-        )
-
-
-def _batch(
-    archive: Archive, batch: object, where: str, input_has_positions: bool, flattener: Flattener
-) -> PackedBatch:
-    if not isinstance(batch, dict):
-        raise InputError(
-            f"{archive.name}: {where} is not a dict of tensors; dump the `mbs` of the packer's output"
-        )
-    input_ids = _required(archive, batch, "input_ids", where, 1)
-    size = input_ids.shape[0]
-    # The packer writes the tree's ids as [1, N]. It then adds every key of the input, which overwrites them.
-    positions = as_tensor(batch.get("position_ids"))
-    replacing = positions if input_has_positions and positions and positions.shape != (1, size) else None
-    fits = replacing is None or replacing.shape == (size,)
-    position_ids = _optional(archive, batch, "position_ids", where, 1) if fits else None
-    if not size:
-        raise InputError(f"{archive.name}: {where}.input_ids is empty, which the packer never writes")
-    working_bytes = size * _BYTES_PER_POSITION + (size // BLOCK) ** 2 * 8
-    archive.limits.check("loaded_bytes", working_bytes, f"{archive.name}: the length of {where}")
-    _same_shape(archive, position_ids, (size,), f"{where}.position_ids")
-    root = batch.get("trie_node")
-    return PackedBatch(
-        entries=_entries(batch),
-        input_ids=input_ids,
-        position_ids=position_ids,
-        replacing_positions=replacing,
-        mask=find_mask(batch),
-        root=root if is_trie_node(root) else None,
-        others=flattener.others(batch),
-    )
 
 
 def _sequences(archive: Archive, input_ids: Tensor, valid: Tensor) -> Sequences:
     rows, width = input_ids.shape
-    what = f"{archive.name}: input_data.input_ids"
     held_bytes = rows * _BYTES_PER_SEQUENCE + width * 8
-    archive.limits.check("loaded_bytes", held_bytes, what)
+    archive.check_memory(held_bytes, "input_data.input_ids")
     pieces = [np.empty(0, np.int64)]
     lengths, displaced = np.zeros(rows, np.int64), np.zeros(rows, np.bool_)
-    for chunk in row_chunks(input_ids):
-        kept = archive.read(valid.narrow(0, chunk.start, chunk.stop)) != 0
+    for chunk in input_ids.row_chunks():
+        kept = archive.read(valid, chunk) != 0
         lengths[chunk] = kept.sum(axis=1)
         displaced[chunk] = (kept[:, 1:] > kept[:, :-1]).any(axis=1)
-        tokens = archive.read(input_ids.narrow(0, chunk.start, chunk.stop))
-        pieces.append(tokens[kept].astype(np.int64, copy=False))
+        pieces.append(archive.read(input_ids, chunk)[kept].astype(np.int64, copy=False))
         held_bytes += pieces[-1].nbytes
-        archive.limits.check("loaded_bytes", held_bytes, what)
+        archive.check_memory(held_bytes, "input_data.input_ids")
     return Sequences(np.concatenate(pieces), np.cumsum(lengths) - lengths, lengths, displaced)
 
 
-class Fingerprint:
-    """Short hashes of a dump's parts, so that ranks can be compared without keeping their data."""
-
-    def __init__(self) -> None:
-        self.parts: dict[str, bytes] = {}
-        """By the words that name the part in a finding."""
+class Fingerprint(dict[str, bytes]):
+    """Short hashes of a dump's parts, by their names in a finding. They compare ranks without their data."""
 
     def add(self, part: str, *pieces: NDArray[Any] | bytes) -> None:
-        digest = sha256(self.parts.get(part, b""))
+        digest = sha256(self.get(part, b""))
         for piece in pieces:
             digest.update(piece if isinstance(piece, bytes) else piece.tobytes())
-        self.parts[part] = digest.digest()[:12]
+        self[part] = digest.digest()[:12]

@@ -5,7 +5,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from reportgen.core.text import and_more
 from reportgen.model import Record
@@ -53,6 +53,11 @@ FAULT_NAMES: dict[FaultKind, str] = {
     "not_finite": "NaN or infinity",
     "not_finite_input": "the input's NaN or infinity",
 }
+
+
+def sum_if_known(values: Iterable[int | None]) -> int | None:
+    listed = list(values)
+    return None if None in listed else sum(value or 0 for value in listed)
 
 
 class Ids(Record, frozen=True):
@@ -165,6 +170,15 @@ class Blocks(Record, frozen=True):
     def total(self) -> int:
         return self.empty + self.partial + self.full
 
+    @property
+    def computed(self) -> int:
+        return self.partial + self.full
+
+    @classmethod
+    def summed(cls, parts: Sequence["Blocks | None"]) -> "Blocks | None":
+        columns = zip(*(astuple(part) for part in parts if part), strict=True)
+        return None if None in parts else cls(*map(sum, columns))
+
 
 class Totals(Record, frozen=True):
     """The sums of one dump, or of all dumps."""
@@ -187,6 +201,10 @@ class Totals(Record, frozen=True):
     not_finite_values: int | None = None
 
     @property
+    def dummy_trees(self) -> int | None:
+        return None if self.trees is None else self.micro_batches - self.trees
+
+    @property
     def saved_tokens(self) -> int | None:
         return None if self.packed_tokens is None else self.input_tokens - self.packed_tokens
 
@@ -199,6 +217,13 @@ class Totals(Record, frozen=True):
         if self.packed_tokens is None or self.dummy_tokens is None:
             return None
         return self.padded_tokens - self.packed_tokens - self.dummy_tokens
+
+    @property
+    def padding_percent(self) -> float | None:
+        """It includes the dummy trees."""
+        if self.packed_tokens is None or not self.padded_tokens:
+            return None
+        return 100 * (self.padded_tokens - self.packed_tokens) / self.padded_tokens
 
     @property
     def compression_ratio(self) -> float | None:
@@ -388,15 +413,6 @@ class Repacking(Record, frozen=True):
     @property
     def dummy_tokens(self) -> int:
         return self.dummy_trees * self.capacity
-
-    @classmethod
-    def summed(cls, parts: Sequence["Repacking"], *, in_step: bool = False) -> "Repacking":
-        """Ranks that run `in_step` add dummy trees, until each has as many micro-batches as the busiest."""
-        trees = [part.trees for part in parts]
-        added = max(trees) * len(trees) - sum(trees) if in_step else 0
-        dummy_trees = added + sum(part.dummy_trees for part in parts)
-        packed_tokens = sum(part.packed_tokens for part in parts)
-        return replace(parts[0], trees=sum(trees), dummy_trees=dummy_trees, packed_tokens=packed_tokens)
 
 
 class WhatIf(Record, frozen=True):

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from reportgen.collectors.tree.audit import Audit
+from reportgen.collectors.tree.calls import Call, in_step
 from reportgen.collectors.tree.facts import (
     CHECK_NAMES,
     Check,
@@ -16,8 +17,6 @@ from reportgen.collectors.tree.facts import (
     Unchecked,
     Unreadable,
 )
-from reportgen.collectors.tree.replicas import Ranks
-from reportgen.collectors.tree.waste import by_call, in_step
 from reportgen.core.text import and_more, code
 from reportgen.core.units import counted
 from reportgen.model import Finding, Severity
@@ -143,7 +142,7 @@ def _file_findings(audit: Audit) -> Iterator[Finding]:
         )
         remedy = "Check that both files are of the same call, then the code that builds or changes the trie."
         yield Finding("error", "tree.trie_invalid", name, message, remedy, "unreadable")
-    if audit.displaced_rows.count and audit.row.totals.wrong_tokens is None:
+    if audit.displaced_rows.count and audit.totals.wrong_tokens is None:
         message = (
             f"The input of {name} has padding on the left ({_sequences_named(audit.displaced_rows)}). AReaL's "
             "packer then copies the wrong tokens; without the trie that could not be confirmed."
@@ -158,10 +157,10 @@ def _unreadable(dump: Unreadable) -> Finding:
     return Finding("error", "tree.unreadable", dump.dump, dump.reason, remedy, "unreadable")
 
 
-def _out_of_step(audits: Sequence[Audit]) -> Iterator[Finding]:
-    for call in by_call(audits):
-        if not in_step(call):
-            ordered = sorted((audit.row for audit in call), key=lambda row: row.totals.micro_batches)
+def _out_of_step(calls: Sequence[Call]) -> Iterator[Finding]:
+    for call in calls:
+        if not in_step(call.counted):
+            ordered = sorted((audit.row for audit in call.counted), key=lambda row: row.totals.micro_batches)
             few, many = ordered[0], ordered[-1]
             message = (
                 f"The ranks of one call run different numbers of micro-batches: {few.totals.micro_batches} "
@@ -181,8 +180,8 @@ def _out_of_step(audits: Sequence[Audit]) -> Iterator[Finding]:
 
 
 def _unchecked(audits: Sequence[Audit]) -> Iterator[Finding]:
-    sound = [audit for audit in audits if not (audit.damage or audit.invalid_trie)]
-    if no_trie := [audit.row for audit in sound if audit.row.totals.wrong_tokens is None]:
+    sound = [audit for audit in audits if not audit.problem]
+    if no_trie := [audit.row for audit in sound if audit.totals.wrong_tokens is None]:
         message = (
             f"The mask, position and token checks could not run on {counted(len(no_trie), 'dump')} with no "
             f"trie file, first {no_trie[0].name}. Other tensors were only searched for NaN and infinite values."
@@ -199,7 +198,7 @@ def _unchecked(audits: Sequence[Audit]) -> Iterator[Finding]:
         )
     groups: dict[str, list[tuple[DumpRow, Unchecked]]] = defaultdict(list)
     for audit in sound:
-        for each in audit.row.unchecked if audit.row.totals.wrong_tokens is not None else ():
+        for each in audit.row.unchecked if audit.totals.wrong_tokens is not None else ():
             subject: str = "mask type" if each.check == "mask" and audit.has_unread_mask else each.check
             groups[subject].append((audit.row, each))
     for subject, group in groups.items():
@@ -219,16 +218,16 @@ def _missing(dumps: Sequence[str]) -> Iterator[Finding]:
 
 
 def correctness_findings(
-    ranks: Ranks, unreadable: Sequence[Unreadable], missing: Sequence[str], facts: TreeFacts
+    calls: Sequence[Call], unreadable: Sequence[Unreadable], missing: Sequence[str], facts: TreeFacts
 ) -> list[Finding]:
-    audits = ranks.listed
+    audits = [audit for call in calls for audit in call.listed]
     return [
         *(finding for audit in audits for finding in _mismatches(audit, facts)),
-        *map(_replica_mismatch, ranks.differences),
+        *(_replica_mismatch(audit.difference) for audit in audits if audit.difference),
         *map(_unreadable, unreadable),
         *(finding for audit in audits for finding in _file_findings(audit)),
         *_missing(missing),
-        *_out_of_step(ranks.counted),
+        *_out_of_step(calls),
         *_unchecked(audits),
     ]
 

@@ -8,9 +8,15 @@ from statistics import stdev
 from reportgen.collector import Sampled
 from reportgen.collectors.tree import METRICS
 from reportgen.collectors.tree.audit import Audit
-from reportgen.collectors.tree.replicas import Ranks
-from reportgen.collectors.tree.totals import FAULT_COUNTS, grand_totals, sum_if_known
-from reportgen.collectors.tree.waste import CallSharing, by_call, rank_loads, summed_sharing
+from reportgen.collectors.tree.calls import (
+    FAULT_COUNTS,
+    Call,
+    between_ranks,
+    grand_totals,
+    rank_loads,
+    with_several_ranks,
+)
+from reportgen.collectors.tree.facts import TreeFacts, sum_if_known
 from reportgen.core.text import and_more
 from reportgen.model import Breakdown
 
@@ -27,49 +33,34 @@ def _spread(values: Sequence[float | None]) -> float | None:
     return stdev(known) if len(known) >= _LEAST_CALLS_FOR_SPREAD else None
 
 
-def _percent(part: int | None, whole: int) -> float | None:
-    return 100 * part / whole if part is not None and whole else None
-
-
-def _values(listed: Sequence[Audit], sharing: Sequence[CallSharing | None]) -> dict[str, float | None]:
-    audits = [audit for audit in listed if not audit.row.replica_of]
-    totals, between_ranks = grand_totals([audit.row for audit in listed]), summed_sharing(sharing)
+def _values(calls: Sequence[Call]) -> dict[str, float | None]:
+    totals, between = grand_totals(calls), between_ranks(calls)
     values = {
-        "dumps": len(audits),
-        "replicas": len(listed) - len(audits) + sum(audit.row.replicas.count for audit in listed),
-        "all_lost_tokens": sum_if_known(
-            [totals.lost_tokens, between_ranks.lost_tokens if between_ranks else 0]
-        ),
-        "lost_between_ranks_tokens": between_ranks.lost_tokens if between_ranks else None,
+        "dumps": sum(len(call.counted) for call in calls),
+        "replicas": sum(call.replica_count for call in calls),
+        "all_lost_tokens": sum_if_known([totals.lost_tokens, between.lost_tokens if between else 0]),
+        "lost_between_ranks_tokens": between.lost_tokens if between else None,
         **{name: getattr(totals, name) for name in METRICS if hasattr(totals, name)},
-        "dummy_trees": None if totals.trees is None else totals.micro_batches - totals.trees,
-        "padding_percent": _percent(
-            sum_if_known([totals.padding_tokens, totals.dummy_tokens]), totals.padded_tokens
-        ),
-        "rank_imbalance": rank_loads(audits)[1],
+        "rank_imbalance": rank_loads(calls)[1],
     }
     if blocks := totals.blocks:
-        values["computed_blocks"] = blocks.partial + blocks.full
+        values["computed_blocks"] = blocks.computed
         for kind in ("empty", "partial", "full"):
-            values[f"{kind}_blocks_percent"] = _percent(getattr(blocks, kind), blocks.total)
+            values[f"{kind}_blocks_percent"] = (
+                100 * getattr(blocks, kind) / blocks.total if blocks.total else None
+            )
     return values
 
 
-def metrics(
-    ranks: Ranks, sharing: Mapping[object, CallSharing | None], incomplete: str
-) -> dict[str, Sampled | None]:
-    calls = [
-        _values(call, [sharing[step]] if (step := call[0].source.step) in sharing else [])
-        for call in by_call(ranks.listed)
-    ]
-
-    unchecked = {check for audit in ranks.listed for check in audit.row.unchecked_names}
+def metrics(calls: Sequence[Call], incomplete: str) -> dict[str, Sampled | None]:
+    of_each_call = [_values([call]) for call in calls]
+    unchecked = {check for call in calls for audit in call.listed for check in audit.row.unchecked_names}
     too_low = {
         name: "its check did not run on every dump"
         for name, check in FAULT_COUNTS.items()
         if check in unchecked
     }
-    if None in sharing.values():
+    if not all(call.between_ranks for call in with_several_ranks(calls)):
         too_low["all_lost_tokens"] = "a call is too large to compare its ranks"
 
     def sampled(name: str, value: float) -> Sampled:
@@ -80,18 +71,18 @@ def metrics(
         if name in FAULT_COUNTS:
             return found
         return replace(
-            found, steps=len(calls), spread=_spread([call.get(name) for call in calls]), total=total
+            found, steps=len(calls), spread=_spread([each.get(name) for each in of_each_call]), total=total
         )
 
-    values = _values(ranks.listed, list(sharing.values()))
+    values = _values(calls)
     if incomplete:  # The rank that is missing may be the busiest.
         values["rank_imbalance"] = None
     found = {name: None if value is None else sampled(name, value) for name, value in values.items()}
-    return found | {"ranks": Sampled(max(map(len, by_call(ranks.counted))))}
+    return found | {"ranks": Sampled(max(len(call.counted) for call in calls))}
 
 
 def _causes(audit: Audit) -> Parts:
-    totals = audit.row.totals
+    totals = audit.totals
     return {
         "distinct tokens": (totals.packed_tokens or 0) - (totals.lost_tokens or 0),
         "prefixes repeated in another tree": totals.lost_tokens or 0,
@@ -109,16 +100,16 @@ def _sharers(audit: Audit) -> Parts:
 
 
 def _by_rank(field: str) -> Callable[[Audit], Parts]:
-    return lambda audit: {f"rank {audit.row.rank or 0}": getattr(audit.row.totals, field)}
+    return lambda audit: {f"rank {audit.row.rank or 0}": getattr(audit.totals, field)}
 
 
-def breakdowns(ranks: Ranks, incomplete: str) -> dict[str, Breakdown]:
-    totals, calls = grand_totals([audit.row for audit in ranks.counted]), by_call(ranks.counted)
+def breakdowns(calls: Sequence[Call], facts: TreeFacts) -> dict[str, Breakdown]:
+    totals, incomplete = facts.totals, facts.incomplete
 
     def per_call(label: str, parts_of: Callable[[Audit], Parts], *explains: str) -> Breakdown:
         parts: dict[str, list[int]] = defaultdict(lambda: [0] * len(calls))
         for step, call in enumerate(calls):
-            for audit in call:
+            for audit in call.counted:
                 for name, tokens in parts_of(audit).items():
                     parts[name][step] += tokens
         names = sorted(parts, key=lambda name: -sum(parts[name]))
@@ -149,7 +140,8 @@ def breakdowns(ranks: Ranks, incomplete: str) -> dict[str, Breakdown]:
     return found
 
 
-def conditions(audits: Sequence[Audit]) -> dict[str, str]:
+def conditions(calls: Sequence[Call]) -> dict[str, str]:
+    audits = [audit for call in calls for audit in call.counted]
     capacities = sorted({audit.capacity for audit in audits})
     return {
         "tree capacity": and_more([str(capacity) for capacity in capacities], 8),

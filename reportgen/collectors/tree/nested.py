@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reportgen.collectors.tree.masks.find import fields_of, mask_keys
+from reportgen.collectors.tree.archive import Archive
+from reportgen.collectors.tree.masks.forms import fields_of, mask_keys
 from reportgen.collectors.tree.tensors import ArrayData, Tensor, as_tensor
 from reportgen.collectors.tree.trie import is_trie_node
-from reportgen.core.limits import Limits
 
 NUMBERS, TEXT = "python", "text"
 """The `device` of a tensor that stands for Python numbers, and of one that holds hashes of strings."""
@@ -27,8 +27,8 @@ def top_key(path: str) -> str:
 class Flattener:
     """For one dump. Its micro-batches share the input's containers, which are walked only once."""
 
-    def __init__(self, name: str, limits: Limits) -> None:
-        self._name, self._limits = name, limits
+    def __init__(self, archive: Archive) -> None:
+        self._archive = archive
         self._walked: dict[tuple[str, int], dict[str, Tensor]] = {}
         self._held_bytes = 0
 
@@ -46,12 +46,12 @@ class Flattener:
 
     def _hold(self, size_bytes: int) -> None:
         self._held_bytes += size_bytes
-        self._limits.check("loaded_bytes", self._held_bytes, f"{self._name}: the size of its nested values")
+        self._archive.check_memory(self._held_bytes, "the size of its nested values")
 
     def _walk(self, path: str, value: object, within: tuple[int, ...]) -> Iterator[tuple[str, Tensor]]:
         if id(value) in within or is_trie_node(value):
             return
-        self._limits.check("nesting", len(within), f"{self._name}: the nesting of its values")
+        self._archive.limits.check("nesting", len(within), f"{self._archive.name}: the nesting of its values")
         items = value if isinstance(value, list | tuple) else None
         self._hold(_BYTES_PER_VALUE + len(path) + 8 * len(items or ()))
         if tensor := as_tensor(value) or _plain(

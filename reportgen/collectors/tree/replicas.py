@@ -5,9 +5,8 @@ A dump does not say how the ranks are grouped, so the groups are found from the 
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from reportgen.collectors.tree.audit import Audit
 from reportgen.collectors.tree.dump import INPUT
@@ -19,71 +18,43 @@ _GROUP_SIZES = (128, 64, 32, 16, 8, 4, 2)
 _MAX_PARTS = 6
 
 
-@dataclass
-class Ranks:
-    listed: list[Audit] = field(default_factory=list)
-    """The dumps that count, and the replicas that are not exact copies."""
-    differences: list[ReplicaDifference] = field(default_factory=list)
-    replica_count: int = 0
-    vacancies: int = 0
-    """In one call, how many ranks its groups of replicas lack to be equally large."""
-
-    @property
-    def counted(self) -> list[Audit]:
-        return [audit for audit in self.listed if not audit.row.replica_of]
-
-    def extend(self, other: "Ranks") -> None:
-        self.listed += other.listed
-        self.differences += other.differences
-        self.replica_count += other.replica_count
-
-
 def is_exact_copy(audit: Audit, other: Audit) -> bool:
     """Ranks without any token are not replicas, because every idle rank looks the same."""
     if audit.fingerprint != other.fingerprint or audit.source.rank == other.source.rank:
         return False
-    sound = not (audit.damage or audit.invalid_trie or other.damage or other.invalid_trie)
-    return sound and audit.faults == other.faults and audit.row.totals.input_tokens > 0
+    sound = not (audit.problem or other.problem)
+    return sound and audit.faults == other.faults and audit.totals.input_tokens > 0
 
 
-def separate_replicas(call: Sequence[Audit]) -> Ranks:
-    groups = _groups(call)
-    ranks = Ranks(vacancies=max(map(len, groups), default=0) * len(groups) - len(call))
+def separate_replicas(call: Sequence[Audit]) -> tuple[list[Audit], int]:
+    """The dumps without exact copies, and how many ranks the groups of replicas lack to be equally large.
+
+    It notes in each row which ranks are its copies, and which dump counts in its place.
+    """
+    groups, listed = _groups(call), set()
     for group in groups:
-        variants = _variants(group)
+        copies: dict[Audit, list[int]] = {}
+        for audit in group:
+            if first := next((each for each in copies if is_exact_copy(audit, each)), None):
+                copies[first].append(audit.source.rank or 0)
+            else:
+                copies[audit] = []
         # The dump that counts is a correct one if there is any, and then the one that most ranks agree on.
         reference = min(
-            variants, key=lambda each: (each.row.faulty, -each.row.replicas.count, len(each.row.unchecked))
+            copies, key=lambda each: (each.row.faulty, -len(copies[each]), len(each.row.unchecked))
         )
-        ranks.replica_count += len(group) - 1
-        ranks.listed.append(reference)
-        for audit in variants:
+        for audit, ranks in copies.items():
+            listed.add(audit)
+            audit.row = replace(audit.row, replicas=ids_of(ranks))
             if audit is not reference:
-                parts = _different_parts(audit, reference)
-                row = structs.replace(
-                    audit.row, replica_of=reference.row.name, faulty=audit.row.faulty or bool(parts)
-                )
-                ranks.listed.append(replace(audit, row=row))
+                parts, name = _different_parts(audit, reference), reference.row.name
+                audit.row = replace(audit.row, replica_of=name, faulty=audit.row.faulty or bool(parts))
                 if parts:
-                    agreeing = 1 + reference.row.replicas.count
-                    ranks.differences.append(ReplicaDifference(row.name, row.replica_of, agreeing, parts))
-    order = {audit.source: at for at, audit in enumerate(call)}
-    ranks.listed.sort(key=lambda audit: order[audit.source])
-    return ranks
-
-
-def _variants(group: Sequence[Audit]) -> list[Audit]:
-    """The first of each set of exact copies. Its row names the other ranks."""
-    variants: list[tuple[Audit, list[int]]] = []
-    for audit in group:
-        copies = next((ranks for first, ranks in variants if is_exact_copy(audit, first)), None)
-        if copies is None:
-            variants.append((audit, []))
-        else:
-            copies.append(audit.source.rank or 0)
-    return [
-        replace(first, row=structs.replace(first.row, replicas=ids_of(ranks))) for first, ranks in variants
-    ]
+                    audit.difference = ReplicaDifference(
+                        audit.row.name, name, 1 + len(copies[reference]), parts
+                    )
+    vacancies = max(map(len, groups), default=0) * len(groups) - len(call)
+    return [audit for audit in call if audit in listed], vacancies
 
 
 def _different_parts(audit: Audit, reference: Audit) -> tuple[str, ...]:
@@ -99,7 +70,7 @@ def _groups(call: Sequence[Audit]) -> list[list[Audit]]:
     if len({audit.source.rank for audit in call}) < len(call):
         # Files with the same call and rank come from different runs.
         return [[audit] for audit in call]
-    busy = [audit for audit in call if audit.row.totals.input_tokens]
+    busy = [audit for audit in call if audit.totals.input_tokens]
     holders = Counter(audit.batch for audit in busy)
     batch_of = {audit.source: audit.batch for audit in busy}
     # Normally every batch is held by equally many ranks, and then no rank can have the wrong one.

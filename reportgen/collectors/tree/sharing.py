@@ -1,5 +1,6 @@
 """What the sequences of a dump could share, and a replay of the packer at other capacities."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -7,20 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reportgen.collectors.tree.dump import Sequences
+from reportgen.collectors.tree.dump import TOKEN
 from reportgen.collectors.tree.facts import Repacking, Split
 from reportgen.collectors.tree.trie import Integers
 
 MAX_REPLAYED_SEQUENCES = 8192
 """The time of a replay grows with the square of the number of sequences."""
-_TOKEN = np.dtype(">u4")
-"""32 bits hold the ids of any vocabulary."""
 _FACTORS = (0.25, 0.5, 0.75, 1.25, 1.5, 2, 4)
-
-
-def sortable_rows(sequences: Sequences) -> list[bytes]:
-    """Each row's tokens as big-endian bytes, which sort as the lists of tokens would."""
-    return [sequences[row].astype(_TOKEN).tobytes() for row in range(len(sequences))]
 
 
 class Prefixes:
@@ -33,7 +27,7 @@ class Prefixes:
     @classmethod
     def of(cls, rows: Sequence[bytes]) -> "Prefixes":
         order = sorted(range(len(rows)), key=rows.__getitem__)
-        tokens = [np.frombuffer(row, _TOKEN) for row in rows]
+        tokens = [np.frombuffer(row, TOKEN) for row in rows]
         neighbours = [_common_length(tokens[a], tokens[b]) for a, b in pairwise(order)]
         return cls(np.array([len(row) for row in tokens], np.int64), order, np.array(neighbours, np.int64))
 
@@ -61,10 +55,10 @@ def _common_length(first: NDArray[Any], second: NDArray[Any]) -> int:
     return int(differs.argmax()) if differs.any() else length
 
 
-def capacities_to_try(capacity: int, block_size: int, wanted: Sequence[int]) -> set[int]:
+def capacities_to_try(capacity: int, block_size: int, wanted: Sequence[int]) -> list[int]:
     """The packer refuses a capacity that is no multiple of its block size."""
     around = (max(round(capacity * factor / block_size), 1) * block_size for factor in _FACTORS)
-    return {capacity, *(each for each in wanted or around if each % block_size == 0)}
+    return sorted({capacity, *(each for each in wanted or around if each % block_size == 0)})
 
 
 def repack(prefixes: Prefixes, capacities: Sequence[int], sorted_rows: bool = False) -> list[Repacking]:
@@ -104,3 +98,23 @@ def find_splits(prefixes: Prefixes, tree_of: Integers) -> list[Split]:
         if lost and tree_of[row] >= 0:
             splits.append(Split(row, int(tree_of[row]), other, int(tree_of[other]), lost))
     return sorted(splits, key=lambda split: -split.tokens)
+
+
+def even_cuts(prefixes: Prefixes, ranks: int) -> list[int]:
+    """Where to cut the sorted rows into one part for each rank, so that the largest trie is smallest."""
+    lengths = prefixes.lengths[list(prefixes.order)]
+    # The size of one trie over the sorted rows up to each place.
+    sizes = np.cumsum(lengths - np.append(0, prefixes.neighbours)[: len(lengths)])
+
+    def cuts_within(limit: int) -> list[int]:
+        cuts = [0]
+        for _ in range(ranks):
+            if (start := cuts[-1]) < len(lengths):
+                start = max(
+                    int(np.searchsorted(sizes, sizes[start] - lengths[start] + limit, side="right")), start
+                )
+            cuts.append(start)
+        return cuts
+
+    limits = range(prefixes.distinct_tokens + 1)
+    return cuts_within(bisect_left(limits, True, key=lambda limit: cuts_within(limit)[-1] == len(lengths)))

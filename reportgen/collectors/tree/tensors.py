@@ -1,9 +1,11 @@
 """Describes the tensors and numpy arrays of a pickle, without reading their values."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from reportgen.core.limits import MIB
 from reportgen.core.unpickle import Placeholder
 
 _STORAGE_DTYPES = {
@@ -65,6 +67,12 @@ class Tensor:
     def narrow(self, axis: int, start: int, stop: int) -> "Tensor":
         shape = (*self.shape[:axis], min(stop, self.shape[axis]) - start, *self.shape[axis + 1 :])
         return replace(self, offset=self.offset + start * self.strides[axis], shape=shape)
+
+    def row_chunks(self, values: int = MIB) -> Iterator[slice]:
+        """Ranges of its first axis that hold about this many values each."""
+        rows = self.shape[0]
+        step = max(values * rows // max(self.count, 1), 1)
+        return (slice(top, min(top + step, rows)) for top in range(0, rows, step))
 
     def squeezed(self, dimensions: int) -> "Tensor":
         """Without leading axes of size 1, down to that many dimensions."""
@@ -128,6 +136,17 @@ def _numpy_array(shape: object, dtype: object, by_columns: bool, data: object) -
                 return Tensor(
                     "", _NUMPY_DTYPES[code], "numpy", 0, sizes, tuple(map(math.prod, steps)), values
                 )
+    return None
+
+
+def sparse_shape(value: object) -> tuple[int, ...] | None:
+    """The shape of a pickled sparse tensor, or None for anything else."""
+    match value:
+        case Placeholder("torch._utils._rebuild_sparse_tensor", (_, tuple(parts))):
+            for part in parts:
+                match part:
+                    case Placeholder("torch.Size", (tuple(shape),)) if are_sizes(*shape):
+                        return shape[:32]
     return None
 
 

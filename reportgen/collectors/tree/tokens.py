@@ -1,42 +1,30 @@
 """Compares position ids with the trie, and the tokens of the trie and the packed batch with the input."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 from msgspec.structs import replace
 from numpy.lib.stride_tricks import sliding_window_view
 
-from reportgen.collectors.tree.dump import Sequences
-from reportgen.collectors.tree.facts import Fault, FaultKind, Ids
-from reportgen.collectors.tree.tensors import Tensor
-from reportgen.collectors.tree.trie import ROOT, Integers, Layout, TrieNode, ids_of
+from reportgen.collectors.tree.dump import Dump, PackedBatch
+from reportgen.collectors.tree.facts import Fault, FaultKind
+from reportgen.collectors.tree.trie import ROOT, Integers, Layout, TrieNode, ids_of, sequences_through
 
 
-def check_positions(position_ids: Integers, layout: Layout, tree: int) -> list[Fault]:
-    wrong = np.flatnonzero(position_ids != layout.depth)
-    if not len(wrong):
+def check_positions(
+    batch: PackedBatch, ids: Integers | None, layout: Layout | None, tree: int
+) -> list[Fault]:
+    wrong = np.flatnonzero(ids != layout.depth) if layout and ids is not None else np.empty(0, np.int64)
+    if batch.replacing_positions and (ids is None or len(wrong)):
+        # All of the tree's position ids are gone, so all count as wrong.
+        example = f"the shape {list(batch.replacing_positions.shape)} instead of {[1, batch.size]}"
+        sequences = sequences_through(layout.trie if layout else ())
+        return [Fault("replaced_positions", tree, batch.size, None, None, sequences, example=example)]
+    if ids is None or not layout or not len(wrong):
         return []
-    first, last = int(wrong[0]), int(wrong[-1])
-    found, expected = int(position_ids[first]), int(layout.depth[first])
-    return [
-        Fault(
-            "position",
-            tree,
-            len(wrong),
-            first,
-            last,
-            layout.sequences_at(wrong),
-            found=found,
-            expected=expected,
-        )
-    ]
-
-
-def replaced_positions(found: Tensor, size: int, tree: int, sequences: Ids) -> Fault:
-    """All of the tree's position ids are gone, so all count as wrong."""
-    example = f"the shape {list(found.shape)} instead of {[1, size]}"
-    return Fault("replaced_positions", tree, size, None, None, sequences, example=example)
+    first, last, sequences = int(wrong[0]), int(wrong[-1]), layout.sequences_at(wrong)
+    found, expected = int(ids[first]), int(layout.depth[first])
+    return [Fault("position", tree, len(wrong), first, last, sequences, found=found, expected=expected)]
 
 
 @dataclass
@@ -69,11 +57,9 @@ class _WrongTokens:
 class TokenCheck:
     """Follows every sequence down the trees of one dump."""
 
-    def __init__(
-        self, sequences: Sequences, padded_row: Callable[[int], Integers], show_tokens: bool
-    ) -> None:
-        self._sequences, self._padded_row, self._show_tokens = sequences, padded_row, show_tokens
-        self.tree_of = np.full(len(sequences), -1)
+    def __init__(self, dump: Dump, show_tokens: bool) -> None:
+        self._dump, self._sequences, self._show_tokens = dump, dump.sequences, show_tokens
+        self.tree_of = np.full(len(dump.sequences), -1)
         """The first tree that each sequence was met in."""
         self.wrong_positions = 0
 
@@ -100,9 +86,8 @@ class TokenCheck:
         for row in np.flatnonzero((last_node != ROOT) & (reached < lengths) & (broken_at < 0)):
             broken_at[row] = layout.trie[last_node[row]].stop - 1
         self.tree_of[(last_node != ROOT) & (self.tree_of < 0)] = tree
-        self.wrong_positions += len(
-            {int(at) for each in in_trie.positions + in_packed.positions for at in each}
-        )
+        if either := in_trie.positions + in_packed.positions:
+            self.wrong_positions += len(np.unique(np.concatenate(either)))
         wrong: dict[FaultKind, _WrongTokens] = {
             "left_padding" if copied_padding else "packed_token": in_packed,
             "trie_token": in_trie,
@@ -120,9 +105,10 @@ class TokenCheck:
     def _copied_with_padding(self, node: TrieNode, tokens: Integers) -> bool:
         """Whether the node holds what the packer takes from its first row when it ignores the row's mask."""
         row = int(node.sequence_ids[0])
-        return bool(self._sequences.displaced[row]) and np.array_equal(
-            tokens, self._padded_row(row)[node.depth : node.depth + node.size]
-        )
+        if not self._sequences.displaced[row]:
+            return False
+        padded = self._dump.archive.read(self._dump.input_ids, slice(row, row + 1))[0]
+        return np.array_equal(tokens, padded[node.depth : node.depth + node.size])
 
     def dropped(self) -> list[Fault]:
         """The sequences that no tree holds. Call this after the last tree."""

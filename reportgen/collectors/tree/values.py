@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from reportgen.collectors.tree.archive import Archive, is_readable
-from reportgen.collectors.tree.dump import Dump, Fingerprint, row_chunks
+from reportgen.collectors.tree.archive import is_readable
+from reportgen.collectors.tree.dump import Dump, Fingerprint
 from reportgen.collectors.tree.facts import Fault, FaultKind, Ids
 from reportgen.collectors.tree.nested import NUMBERS, TEXT, top_key
 from reportgen.collectors.tree.tensors import Tensor
@@ -54,8 +54,8 @@ class _Chunk(NamedTuple):
 
 
 class ValueCheck:
-    def __init__(self, archive: Archive, dump: Dump, fingerprint: Fingerprint, show_values: bool) -> None:
-        self._archive, self._dump, self._fingerprint = archive, dump, fingerprint
+    def __init__(self, dump: Dump, fingerprint: Fingerprint, show_values: bool) -> None:
+        self._archive, self._dump, self._fingerprint = dump.archive, dump, fingerprint
         self._show_values = show_values
         self.faults: dict[int, list[Fault]] = defaultdict(list)
         """By tree."""
@@ -63,7 +63,7 @@ class ValueCheck:
         self.unchecked_keys: set[str] = set()
         self._sources: dict[bool, Values] = {}
 
-    def run(self, trees: Sequence[TreeRows] | None) -> None:
+    def run(self, trees: Sequence[TreeRows]) -> None:
         """Without the trees, per-token tensors are only searched for values that are not finite."""
         batches = self._dump.batches
         holders: dict[str, list[int]] = defaultdict(list)
@@ -73,7 +73,7 @@ class ValueCheck:
                 if key in self._dump.others or tensor.shape[-2:] != (batch.size, batch.size):
                     holders[key].append(tree)
         held = set(map(top_key, holders))
-        real = {tree for tree, rows in enumerate(trees or ()) if len(rows.ids)}
+        real = {tree for tree, rows in enumerate(trees) if len(rows.ids)}
         for key, source in self._dump.others.items():
             is_due = source.shape == self._dump.input_ids.shape or (
                 top_key(key) != key and top_key(key) in held
@@ -83,7 +83,7 @@ class ValueCheck:
         for key in sorted(holders):
             self._check_key(key, holders[key], trees)
 
-    def _check_key(self, key: str, holders: Sequence[int], trees: Sequence[TreeRows] | None) -> None:
+    def _check_key(self, key: str, holders: Sequence[int], trees: Sequence[TreeRows]) -> None:
         source = self._dump.others.get(key)
         tensors = {tree: self._dump.batches[tree].others[key] for tree in holders}
         if not all(map(is_readable, filter(None, [source, *tensors.values()]))):
@@ -133,12 +133,16 @@ class ValueCheck:
         starts = np.cumsum(lengths) - lengths
 
         def chunks() -> Iterator[_Chunk]:
-            for part in row_chunks(flat):
+            for part in flat.row_chunks():
                 places = np.arange(part.start, part.stop)
                 index = np.searchsorted(starts, places, side="right") - 1
                 ids, tokens = rows.ids[index], places - starts[index]
                 yield _Chunk(
-                    part.start, self._read(flat, part), expected[sequences.offsets[ids] + tokens], ids, tokens
+                    part.start,
+                    self._archive.read(flat, part),
+                    expected[sequences.offsets[ids] + tokens],
+                    ids,
+                    tokens,
                 )
 
         self._judge(key, tree, self._recorded(key, chunks()))
@@ -148,16 +152,13 @@ class ValueCheck:
         if copied_padding not in self._sources:
             dump = self._dump
             held_bytes = 8 * len(dump.sequences.tokens) * math.prod(source.shape[2:])
-            self._archive.limits.check(
-                "loaded_bytes", held_bytes, f"{self._archive.name}: a tensor of input_data"
-            )
+            self._archive.check_memory(held_bytes, "a tensor of input_data")
             pieces = []
-            for part in row_chunks(source):
-                first_places = np.arange(source.shape[1]) < dump.sequences.lengths[part, None]
-                use_mask = dump.sequences.displaced[part].any() and not copied_padding
-                pieces.append(
-                    self._read(source, part)[self._read(dump.valid, part) != 0 if use_mask else first_places]
-                )
+            for part in source.row_chunks():
+                kept = np.arange(source.shape[1]) < dump.sequences.lengths[part, None]
+                if dump.sequences.displaced[part].any() and not copied_padding:
+                    kept = self._archive.read(dump.valid, part) != 0
+                pieces.append(self._archive.read(source, part)[kept])
             self._sources[copied_padding] = np.concatenate(pieces) if pieces else np.empty(0)
         return self._sources[copied_padding]
 
@@ -168,21 +169,20 @@ class ValueCheck:
             tensor = replace(tensor, shape=(1,), strides=(1,))
             source = source and replace(source, shape=(1,), strides=(1,))
         by_sequence = source is not None and tensor.shape[0] == len(self._dump.sequences)
-        for part in row_chunks(tensor) if tensor.count else ():
-            found = self._read(tensor, part)
-            expected = None if source is None else found if source == tensor else self._read(source, part)
+        for part in tensor.row_chunks() if tensor.count else ():
+            found = self._archive.read(tensor, part)
+            expected = (
+                None if source is None else found if source == tensor else self._archive.read(source, part)
+            )
             used = None
             if tensor.shape[:2] == self._dump.input_ids.shape:
-                used = (self._read(self._dump.valid, part) != 0).reshape(
+                used = (self._archive.read(self._dump.valid, part) != 0).reshape(
                     *found.shape[:2], *[1] * (found.ndim - 2)
                 )
             if is_setting and expected is not None:  # Such as a limit that is switched off.
                 used = ~np.isinf(found) | (found != expected)
             rows = np.arange(part.start, part.stop) if by_sequence else None
             yield _Chunk(part.start, found, expected, rows, used=used, is_text=is_text)
-
-    def _read(self, tensor: Tensor, part: slice) -> Values:
-        return self._archive.read(tensor.narrow(0, part.start, part.stop))
 
     def _recorded(self, key: str, chunks: Iterator[_Chunk]) -> Iterator[_Chunk]:
         for chunk in chunks:
@@ -203,11 +203,12 @@ class ValueCheck:
                         )
         for kind, each in wrong.items():
             sequences = ids_of(np.concatenate(each.rows)) if each.rows else Ids()
-            self.faults[tree].append(
-                Fault(
-                    kind, tree, each.count, None, None, sequences, key=one_line(key, 80), example=each.example
-                )
-            )
+            self._add(kind, key, tree, each.count, sequences, each.example)
+
+    def _add(self, kind: FaultKind, key: str, tree: int, count: int, sequences: Ids, example: str) -> None:
+        self.faults[tree].append(
+            Fault(kind, tree, count, None, None, sequences, key=one_line(key, 80), example=example)
+        )
 
     def _example(self, chunk: _Chunk, flags: NDArray[np.bool_], kind: FaultKind) -> str:
         first = np.unravel_index(flags.argmax(), flags.shape)
@@ -226,10 +227,7 @@ class ValueCheck:
     ) -> None:
         self._fingerprint.add(code(key), np.array(tensor.shape))
         example = f"the shape {list(tensor.shape)} instead of {list(shape)}"
-        count = max(math.prod(shape), 1)
-        self.faults[tree].append(
-            Fault("shape", tree, count, None, None, sequences, key=one_line(key, 80), example=example)
-        )
+        self._add("shape", key, tree, max(math.prod(shape), 1), sequences, example)
 
 
 def _wrong_by_kind(chunk: _Chunk) -> dict[FaultKind, NDArray[np.bool_]]:

@@ -10,16 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from reportgen.collectors.tree.masks.base import bands, first_of_repeats
-from reportgen.collectors.tree.masks.find import (
-    BITS_KEY,
-    BLOCK_SIZE_KEY,
-    TRITON_FIELDS,
-    fields_of,
-    find_mask,
-    mask_keys,
-    unwrapped,
-)
+from reportgen.collectors.tree.masks import forms
 from reportgen.collectors.tree.masks.live import is_block_mask, live_mask
 from reportgen.collectors.tree.trie import children_of, is_trie_node
 from reportgen.files import write_atomically
@@ -63,7 +54,7 @@ def write_dump(
         stored = [_held_mask(batch) for batch in batches]
     else:
         # One at a time, so that a generator's masks need not all be on the device at once.
-        stored = [_stored_mask(unwrapped(mask)) for mask in masks]
+        stored = [_stored_mask(forms.unwrapped(mask)) for mask in masks]
         if len(stored) != len(batches):
             raise ValueError(f"masks must hold one for each micro-batch: {len(batches)}, not {len(stored)}")
     saved = [
@@ -74,7 +65,7 @@ def write_dump(
     partial = path.with_name(f".{path.name}.tmp")
     try:
         with partial.open("wb") as file:
-            torch.save({"input_data": inputs, "output_mbs": saved, BLOCK_SIZE_KEY: block_size}, file)
+            torch.save({"input_data": inputs, "output_mbs": saved, forms.BLOCK_SIZE_KEY: block_size}, file)
         write_atomically(path.with_name(f"{path.stem}_trie.pkl"), pickle_tries(roots))
         partial.replace(path)
     finally:
@@ -111,7 +102,7 @@ class _Savable:
             self._copies[id(value)] = value, None  # What a container that holds itself finds.
             if isinstance(value, list | tuple):
                 copy: Any = list(map(self._copy, value))
-            elif (fields := fields_of(value)) and not is_trie_node(value):
+            elif (fields := forms.fields_of(value)) and not is_trie_node(value):
                 copy = self.items(fields)
             else:
                 copy = _as_tensor(value)
@@ -129,13 +120,13 @@ def _saved_batch(
         if value is input_data.get(key) and isinstance(value, np.ndarray)
         if value.shape == tuple(input_data["input_ids"].shape)
     }
-    left_out.update(mask_keys(batch))
+    left_out.update(forms.mask_keys(batch))
     saved = savable.items({key: value for key, value in batch.items() if key not in left_out})
     return saved if mask is None else {**saved, "attention_mask": mask}
 
 
 def _held_mask(batch: Mapping[str, Any]) -> Any:
-    mask = find_mask(batch)
+    mask = forms.find_mask(batch)
     if mask is None or callable(mask):
         mask = next(filter(is_block_mask, batch.values()), None)
     try:
@@ -149,19 +140,22 @@ def _stored_mask(mask: Any) -> Any:
     """The mask as data that can be read back without running code."""
     if mask is None:
         return None
-    if all(name in fields_of(mask) for name in TRITON_FIELDS):
-        return {name: _as_tensor(fields_of(mask)[name]).cpu() for name in TRITON_FIELDS}
+    if all(name in forms.fields_of(mask) for name in forms.TRITON_FIELDS):
+        return {name: _as_tensor(forms.fields_of(mask)[name]).cpu() for name in forms.TRITON_FIELDS}
     if is_block_mask(mask) or hasattr(mask, "tocsr"):
         live = live_mask(mask)
-        bits = np.concatenate([live.rows(*band) for band in bands(live.size)])
-        return {BITS_KEY: _as_tensor(bits), BLOCK_SIZE_KEY: getattr(mask, BLOCK_SIZE_KEY, None)}
+        bits = np.concatenate([live.rows(band) for band in forms.bands(live.size)])
+        return {
+            forms.BITS_KEY: _as_tensor(bits),
+            forms.BLOCK_SIZE_KEY: getattr(mask, forms.BLOCK_SIZE_KEY, None),
+        }
     if (tensor := _as_tensor(np.asarray(mask) if isinstance(mask, list | tuple) else mask)) is None:
         raise ValueError(
             "a mask must be a tensor, an array, a BlockMask or the dict that `build_tree_attn_kwargs` returns, "
             f"but this is a {type(mask).__name__} that holds none of them"
         )
     if str(tensor.layout) == "torch.strided":  # Copying from a device would store a copy for each head.
-        tensor = first_of_repeats(tensor, tensor.stride())
+        tensor = forms.first_of_repeats(tensor, tensor.stride())
     return tensor.cpu()
 
 

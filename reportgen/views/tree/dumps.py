@@ -1,14 +1,11 @@
 """The overview of all dumps, and the tables of each that is drawn."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
-from reportgen.collectors.tree.facts import DumpDetail, DumpRow, Entry, MicroBatch, Totals, TreeFacts
+from reportgen.collectors.tree.facts import DumpDetail, DumpRow, Entry, MicroBatch, TreeFacts
 from reportgen.core.units import counted
 from reportgen.renderers.charts import heat_map
 from reportgen.renderers.svg import Chart
 from reportgen.views.kit import Column, Page, Table, Text, prefixed
-from reportgen.views.tree.trees import TreeView, tree_view
+from reportgen.views.tree.trees import TreeView
 
 _TABLE_ROWS = 100
 _MAP_FROM = 13
@@ -21,14 +18,6 @@ _ENTRY: list[Column[Entry]] = [
 ]
 
 
-@dataclass(frozen=True)
-class DumpView:
-    id: str
-    detail: DumpDetail
-    lead: str
-    trees: Sequence[TreeView]
-
-
 def _status(row: DumpRow) -> Text:
     if row.faulty:
         totals = row.totals
@@ -39,12 +28,6 @@ def _status(row: DumpRow) -> Text:
         lacking = "" if row.totals.wrong_tokens is None else ", ".join(row.unchecked_names)
         return Text(f"{lacking} not checked".strip(), "warning", tip=reasons)
     return Text("right", "good")
-
-
-def _unused_percent(totals: Totals) -> float | None:
-    if totals.packed_tokens is None or not totals.padded_tokens:
-        return None
-    return 100 * (1 - totals.packed_tokens / totals.padded_tokens)
 
 
 def overview_lead(facts: TreeFacts) -> str:
@@ -70,9 +53,6 @@ def overview_table(facts: TreeFacts, page: Page) -> Table:
     def name(row: DumpRow) -> Text:
         return Text(row.name, href=f"#{page.anchor(row.anchor())}" if row.name in drawn else "")
 
-    def dummies(row: DumpRow) -> int | None:
-        return None if row.totals.trees is None else row.totals.micro_batches - row.totals.trees
-
     replicas = Column("Replicas", field=_replicas, help="Other ranks that dumped exactly the same.")
     columns: list[Column[DumpRow]] = [
         Column("Dump", field=name),
@@ -80,7 +60,7 @@ def overview_table(facts: TreeFacts, page: Page) -> Table:
         *([replicas] if facts.replica_count else []),
         Column("Sequences", "count", field="totals.sequences"),
         Column("Trees", "count", field="totals.trees"),
-        Column("Dummies", "count", field=dummies),
+        Column("Dummies", "count", field="totals.dummy_trees"),
         Column("Input tokens", "count", field="totals.input_tokens"),
         Column("Packed", "count", field="totals.packed_tokens"),
         Column("Saved", "count", field="totals.saved_tokens"),
@@ -94,7 +74,7 @@ def overview_table(facts: TreeFacts, page: Page) -> Table:
         Column(
             "Unused",
             "percent",
-            field=lambda row: _unused_percent(row.totals),
+            field="totals.padding_percent",
             bar=True,
             help="Padding and dummy trees, of the computed tokens.",
         ),
@@ -107,7 +87,7 @@ def overview_table(facts: TreeFacts, page: Page) -> Table:
 
 def overview_map(facts: TreeFacts) -> Chart | None:
     """For runs whose table is too long to read at a glance."""
-    cells = {(row.rank, row.call): _unused_percent(row.totals) for row in facts.dumps}
+    cells = {(row.rank, row.call): row.totals.padding_percent for row in facts.dumps}
     ranks = sorted({row.rank for row in facts.dumps if row.rank is not None})
     calls = sorted({row.call for row in facts.dumps if row.call is not None})
     if not _MAP_FROM <= len(cells) == len(facts.dumps) or not 0 < len(ranks) * len(calls) <= 20_000:
@@ -121,25 +101,22 @@ def overview_map(facts: TreeFacts) -> Chart | None:
     )
 
 
-def dump_view(detail: DumpDetail, number: int, page: Page) -> DumpView:
-    row = detail.row
-    drawn = [batch for batch in detail.micro_batches if batch.mask]
-    trees = [
-        tree_view(batch, row.anchor(batch.index), f"{number}t{batch.index}.", page.section.findings)
-        for batch in sorted(drawn, key=lambda batch: not batch.faults)
-    ]
-    return DumpView(row.anchor(), detail, _lead(detail, len(drawn)), trees)
-
-
-def tables(dump: DumpView, page: Page) -> dict[str, Table | None]:
-    detail = dump.detail
-    own = {
-        "forest": _forest(detail, page),
-        "split-table": _splits(detail),
-        "inputs": Table(_ENTRY, detail.inputs, detail.input_count),
-        "outputs": _tensors(detail),
-    }
-    return prefixed(f"{dump.id}-", own) | {f"{tree.id}-nodes": tree.nodes for tree in dump.trees}
+class DumpView:
+    def __init__(self, detail: DumpDetail, number: int, page: Page) -> None:
+        drawn = [batch for batch in detail.micro_batches if batch.mask]
+        self.id, self.detail, self.lead = detail.row.anchor(), detail, _lead(detail, len(drawn))
+        self.trees = [
+            TreeView(batch, detail.row.anchor(batch.index), f"{number}t{batch.index}.", page.section.findings)
+            for batch in sorted(drawn, key=lambda batch: not batch.faults)
+        ]
+        own = {
+            "forest": _forest(detail, page),
+            "split-table": _splits(detail),
+            "inputs": Table(_ENTRY, detail.inputs, detail.input_count),
+            "outputs": _tensors(detail),
+        }
+        self.tables = prefixed(f"{self.id}-", own)
+        self.tables |= {f"{tree.id}-nodes": tree.trie.table() for tree in self.trees if tree.trie}
 
 
 def _lead(detail: DumpDetail, drawn: int) -> str:
@@ -198,7 +175,7 @@ def _forest(detail: DumpDetail, page: Page) -> Table:
         return batch.trie.input_tokens / batch.tokens if batch.trie and batch.tokens else None
 
     def computed(batch: MicroBatch) -> float | None:
-        return 100 * (blocks.partial + blocks.full) / blocks.total if (blocks := batch.blocks) else None
+        return 100 * blocks.computed / blocks.total if (blocks := batch.blocks) else None
 
     columns: list[Column[MicroBatch]] = [
         Column("Micro-batch", field=name),

@@ -22,7 +22,7 @@ def brief(facts: TreeFacts) -> Brief:
 
 def view(facts: TreeFacts, page: Page) -> dict[str, object]:
     trial = facts.what_if
-    drawn = [dumps.dump_view(detail, number, page) for number, detail in enumerate(facts.details)]
+    drawn = [dumps.DumpView(detail, number, page) for number, detail in enumerate(facts.details)]
     return {
         "checks_answer": checks.answer(facts),
         "check-results": checks.checks_table(facts),
@@ -43,5 +43,5 @@ def view(facts: TreeFacts, page: Page) -> dict[str, object]:
         "dump-table": dumps.overview_table(facts, page),
         "overview_map": dumps.overview_map(facts),
         "dumps": drawn,
-        **{name: table for dump in drawn for name, table in dumps.tables(dump, page).items()},
+        **{name: table for dump in drawn for name, table in dump.tables.items()},
     }

@@ -20,12 +20,6 @@ _GREENS = ((0xE3, 0xF3, 0xEC), (0x5C, 0xC4, 0xA0), (0x00, 0x63, 0x47))
 _MOST_CROPS = 2
 
 
-class Choice(NamedTuple):
-    label: str
-    key: str
-    lights: str
-
-
 class Figure(NamedTuple):
     title: str
     chart: Callable[[], Chart]
@@ -33,32 +27,13 @@ class Figure(NamedTuple):
     shows_fault: bool = False
 
 
-@dataclass(frozen=True)
 class TreeView:
-    id: str
-    batch: MicroBatch
-    hint: str
-    findings: Sequence[Finding]
-    trie: Callable[[], Chart] | None
-    choices: Sequence[Choice]
-    figures: Sequence[Figure]
-    nodes: Table | None
-
-
-def tree_view(batch: MicroBatch, anchor: str, prefix: str, findings: Sequence[Finding]) -> TreeView:
-    shape = batch.trie if batch.trie and batch.trie.nodes else None
-    drawing = _Drawing(shape, prefix) if shape else None
-    figures = [_mask(batch.mask, batch.index, drawing)] if batch.mask else []
-    return TreeView(
-        anchor,
-        batch,
-        _hint(batch),
-        [finding for finding in findings if finding.evidence == anchor],
-        partial(drawing.chart, batch.index) if drawing else None,
-        drawing.choices() if drawing else (),
-        [*figures, *islice(filter(None, map(_crop, batch.faults)), _MOST_CROPS)],
-        drawing.table() if drawing else None,
-    )
+    def __init__(self, batch: MicroBatch, anchor: str, prefix: str, findings: Sequence[Finding]) -> None:
+        self.id, self.batch, self.hint = anchor, batch, _hint(batch)
+        self.findings = [finding for finding in findings if finding.evidence == anchor]
+        self.trie = _Drawing(batch.trie, batch.index, prefix) if batch.trie and batch.trie.nodes else None
+        self.figures = [_mask(batch.mask, batch.index, self.trie)] if batch.mask else []
+        self.figures += islice(filter(None, map(_crop, batch.faults)), _MOST_CROPS)
 
 
 def _hint(batch: MicroBatch) -> str:
@@ -165,11 +140,18 @@ def _sharing_class(sequences: int) -> int:
 class _Drawing:
     """The parts of one trie, with the colours and keys that tie them together."""
 
-    def __init__(self, shape: TrieShape, prefix: str) -> None:
-        self._shape = shape
+    def __init__(self, shape: TrieShape, index: int, prefix: str) -> None:
+        self._shape, self._index = shape, index
         self._lanes = LaneKeys(prefix, shape.sequences.count)
         self._widest = max(_sharing_class(shape.sequences.count), 1)
         self._ends = {(path.lane, path.length) for path in shape.paths}
+        self._lane_ends = {
+            at.id: trie.LaneEnd(
+                at.lane, at.length, f"#{at.id}", self._lanes.of_lane(at.lane), self._lanes.lit_by(at.lane)
+            )
+            for at in shape.paths
+        }
+        self.choices = [end for _, end in sorted(self._lane_ends.items())]
 
     def _colour(self, sharing_class: int) -> str:
         return ramp(0.2 + 0.8 * sharing_class / self._widest if sharing_class else 0, _GREENS)
@@ -212,7 +194,7 @@ class _Drawing:
             node.faulty,
         )
 
-    def chart(self, index: int) -> Chart:
+    def chart(self) -> Chart:
         shape = self._shape
         folded = shape.node_count - len(shape.nodes)
         legend = [
@@ -223,29 +205,17 @@ class _Drawing:
         legend += (
             [Kind("outlined: where a fault begins", RED)] if any(node.faulty for node in shape.nodes) else []
         )
-        ends = [
-            trie.LaneEnd(
-                at.lane, at.length, f"#{at.id}", self._lanes.of_lane(at.lane), self._lanes.lit_by(at.lane)
-            )
-            for at in shape.paths
-        ]
         chart = trie.icicle(
             [self._box(node) for node in shape.nodes],
-            ends,
+            list(self._lane_ends.values()),
             shape.outline if folded else (),
             shape.sequences.count,
-            f"The trie of tree {index}: {counted(shape.node_count, 'node')}",
+            f"The trie of tree {self._index}: {counted(shape.node_count, 'node')}",
             axis="tokens from the start of the sequence",
             legend=legend,
         )
         note = f"Of its {shape.node_count:,} nodes, the {folded:,} with the fewest input tokens are folded."
         return replace(chart, note=note) if folded else chart
-
-    def choices(self) -> list[Choice]:
-        return [
-            Choice(f"#{path.id}", self._lanes.of_lane(path.lane), self._lanes.lit_by(path.lane))
-            for path in sorted(self._shape.paths, key=lambda path: path.id)
-        ]
 
     def segments(self) -> list[mask.Segment]:
         folded = [mask.Segment(0, self._shape.packed_tokens, GREY, "Folded nodes")]

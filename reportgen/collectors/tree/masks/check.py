@@ -1,95 +1,102 @@
-"""Reads a mask band by band, and compares every cell with the trie."""
+"""Reads a mask band by band, counts its true cells, and compares every cell with the trie."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from reportgen.collectors.tree.facts import BLOCK, Blocks, Crop, Fault, FaultKind, MaskPicture
-from reportgen.collectors.tree.masks.base import BAND_ROWS, Bits, Cells, Mask, bands, cells_of
-from reportgen.collectors.tree.masks.density import Density
+from reportgen.collectors.tree.facts import BLOCK, Blocks, Crop, Fault, FaultKind, Grid, MaskPicture
+from reportgen.collectors.tree.masks.forms import Bits, Cells, Mask, bands, cells_of
 from reportgen.collectors.tree.masks.runs import RunFinder
 from reportgen.collectors.tree.trie import Integers, Layout, Trie
 
-CROP_SIDE = 32
+_CROP_SIDE = 32
+_WRONGLY_TRUE, _WRONGLY_FALSE = 1, 2
 
 
-@dataclass(frozen=True)
-class MaskSummary:
-    true_cells: int
-    blocks: Blocks
-    picture: MaskPicture
-    faults: tuple[Fault, ...] = ()
+class MaskCheck:
+    """It needs a mask, a trie's layout, or both. Without a mask, it describes the one that the trie implies."""
 
+    def __init__(self, mask: Mask | None, layout: Layout | None, granularity: int, tree: int = 0) -> None:
+        known = layout or mask
+        assert known
+        # The squares of the picture, and the blocks that attention computes. They can be the same.
+        cell = max(-(-known.size // granularity), 1)
+        self._densities = {
+            side: _Density(known.size, side, layout.trie if layout else ()) for side in {cell, BLOCK}
+        }
+        self.tokens = sum(node.size for node in layout.trie) if layout else 0
+        """Without a trie, the rows that see anything."""
+        self.faults: list[Fault] = []
+        if mask and layout:
+            self.faults = self._compare(mask, layout, tree)
+        elif mask:
+            for band in bands(mask.size):
+                self._add(band, bits := mask.rows(band))
+                self.tokens += int(bits.any(axis=1).sum())
+        self.true_cells = int(self._densities[BLOCK].counts.sum())
+        self.blocks = self._densities[BLOCK].blocks()
+        self.picture = self._densities[cell].picture(dumped=bool(mask and (mask.complete or self.faults)))
 
-def _crop(mask: Mask, layout: Layout, row: int, column: int) -> Crop:
-    top, left = (max(min(at - CROP_SIDE // 3, mask.size - CROP_SIDE), 0) for at in (row, column))
-    found = cells_of(mask.rows(top, min(top + CROP_SIDE, mask.size)), mask.size)[:, left : left + CROP_SIDE]
-    correct = layout.sees(slice(top, top + CROP_SIDE), slice(left, left + CROP_SIDE))
-    marks = np.array(list(".+-#"))[found + 2 * correct]
-    return Crop(top, left, tuple("".join(line) for line in marks))
+    def _compare(self, mask: Mask, layout: Layout, tree: int) -> list[Fault]:
+        """A correct band costs only one comparison of bits, because the trie already gives its density."""
+        kinds: tuple[FaultKind, ...] = ("leak", "future", "padding", "missing")
+        wrong, real = {kind: _WrongCells(layout) for kind in kinds}, layout.owner >= 0
+        for band in bands(layout.size):
+            found, correct = mask.rows(band), _band_bits(layout, band, layout.sees)
+            if np.array_equal(found, correct):
+                continue
+            extra, missing = found & ~correct, correct & ~found
+            self._add(band, extra, _WRONGLY_TRUE)
+            self._add(band, missing, _WRONGLY_FALSE)
+            between_tokens = extra & np.packbits(real)
+            between_tokens[~real[band]] = 0
+            future = between_tokens & _band_bits(layout, band, layout.seen_by)
+            wrong["leak"].add(band, between_tokens ^ future)
+            wrong["future"].add(band, future)
+            wrong["padding"].add(band, extra ^ between_tokens)
+            wrong["missing"].add(band, missing)
+        return [cells.fault(kind, tree, layout, mask) for kind, cells in wrong.items() if cells.count]
 
-
-def _band_bits(layout: Layout, top: int, relation: Callable[[Integers | slice, slice], Cells]) -> Bits:
-    """The rows of one node differ only in the band's own columns, so one row of each node is worked out."""
-    band = slice(top, top + BAND_ROWS)
-    begins_node = np.diff(layout.owner[band], prepend=-2) != 0
-    first_rows = np.packbits(relation(top + np.flatnonzero(begins_node), slice(None)), axis=1)
-    bits: Bits = first_rows[np.cumsum(begins_node) - 1]
-    bits[:, top // 8 : band.stop // 8] = np.packbits(relation(band, band), axis=1)
-    return bits
-
-
-class _Densities:
-    """Counts true cells in the blocks that attention computes, and in the squares of the picture."""
-
-    def __init__(self, size: int, granularity: int, trie: Trie = ()) -> None:
-        self.drawn = Density(size, max(-(-size // granularity), 1))
-        self.paid = self.drawn if self.drawn.cell == BLOCK else Density(size, BLOCK)
-        self._distinct = dict.fromkeys((self.drawn, self.paid))
-        for density in self._distinct:
-            density.add_trie(trie)
-
-    def add_band(self, top: int, bits: Bits) -> None:
+    def _add(self, band: slice, bits: Bits, flaw: int = 0) -> None:
         if bits.any():
-            cells = cells_of(bits, self.paid.size)
-            for density in self._distinct:
-                density.add_band(top, cells)
+            cells = cells_of(bits, self._densities[BLOCK].size)
+            for density in self._densities.values():
+                density.add_band(band, cells, flaw)
 
-    def correct(self, too_many: "_Densities", too_few: "_Densities") -> None:
-        for own, more, fewer in zip(self._distinct, too_many._distinct, too_few._distinct, strict=True):
-            own.counts += more.counts - fewer.counts
 
-    def summary(self, dumped: bool, wrong: NDArray[Any] | None = None, *faults: Fault) -> MaskSummary:
-        return MaskSummary(
-            int(self.paid.counts.sum()), self.paid.blocks(), self.drawn.picture(dumped, wrong), faults
-        )
+def _band_bits(layout: Layout, band: slice, relation: Callable[[Integers | slice, slice], Cells]) -> Bits:
+    """The rows of one node differ only in the band's own columns, so one row of each node is worked out."""
+    begins_node = np.diff(layout.owner[band], prepend=-2) != 0
+    first_rows = np.packbits(relation(band.start + np.flatnonzero(begins_node), slice(None)), axis=1)
+    bits: Bits = first_rows[np.cumsum(begins_node) - 1]
+    bits[:, band.start // 8 : -(-band.stop // 8)] = np.packbits(relation(band, band), axis=1)
+    return bits
 
 
 class _WrongCells:
     """Collects the wrong cells of one kind, band by band."""
 
-    def __init__(self, kind: FaultKind, layout: Layout) -> None:
-        self.kind, self.count, self.finder = kind, 0, RunFinder(layout)
+    def __init__(self, layout: Layout) -> None:
+        self.count, self.finder = 0, RunFinder(layout)
         self.rows, self.columns = np.zeros(layout.size, np.bool_), np.zeros(layout.size, np.bool_)
         self.first_column = 0
 
-    def add(self, top: int, bits: Bits) -> None:
+    def add(self, band: slice, bits: Bits) -> None:
         if bits.any():
             cells = cells_of(bits, len(self.columns))
             if not self.count:
                 self.first_column = int(cells.argmax()) % len(self.columns)
-            self.finder.add(top, bits)
+            self.finder.add(band.start, bits)
             self.count += int(np.count_nonzero(cells))
-            self.rows[top : top + len(bits)] = bits.any(axis=1)
+            self.rows[band] = bits.any(axis=1)
             self.columns |= cells_of(np.bitwise_or.reduce(bits, keepdims=True), len(self.columns))[0]
 
-    def fault(self, tree: int, layout: Layout, mask: Mask) -> Fault:
+    def fault(self, kind: FaultKind, tree: int, layout: Layout, mask: Mask) -> Fault:
         rows = np.flatnonzero(self.rows)
         return Fault(
-            self.kind,
+            kind,
             tree,
             self.count,
             position=int(rows[0]),
@@ -102,54 +109,68 @@ class _WrongCells:
         )
 
 
-def _by_kind(layout: Layout, top: int, extra: Bits, missing: Bits) -> dict[FaultKind, Bits]:
-    real = layout.owner >= 0
-    between_tokens = extra & np.packbits(real)
-    between_tokens[~real[top : top + BAND_ROWS]] = 0
-    future = between_tokens & _band_bits(layout, top, layout.seen_by)
-    return {
-        "leak": between_tokens ^ future,
-        "future": future,
-        "padding": extra ^ between_tokens,
-        "missing": missing,
-    }
+def _crop(mask: Mask, layout: Layout, row: int, column: int) -> Crop:
+    top, left = (max(min(at - _CROP_SIDE // 3, mask.size - _CROP_SIDE), 0) for at in (row, column))
+    rows, columns = (slice(start, min(start + _CROP_SIDE, mask.size)) for start in (top, left))
+    found, correct = cells_of(mask.rows(rows), mask.size)[:, columns], layout.sees(rows, columns)
+    marks = np.array(list(".+-#"))[found + 2 * correct]
+    return Crop(top, left, tuple("".join(line) for line in marks))
 
 
-def check_mask(mask: Mask, layout: Layout, tree: int, granularity: int) -> MaskSummary:
-    """A correct band costs only one comparison of bits, because the trie already gives its density."""
-    size = layout.size
-    densities = _Densities(size, granularity, layout.trie)
-    too_many, too_few = _Densities(size, granularity), _Densities(size, granularity)
-    wrong: dict[FaultKind, _WrongCells] = {}
-    for top, stop in bands(size):
-        found, correct = mask.rows(top, stop), _band_bits(layout, top, layout.sees)
-        if np.array_equal(found, correct):
-            continue
-        extra, missing = found & ~correct, correct & ~found
-        too_many.add_band(top, extra)
-        too_few.add_band(top, missing)
-        for kind, bits in _by_kind(layout, top, extra, missing).items():
-            if kind not in wrong:
-                wrong[kind] = _WrongCells(kind, layout)
-            wrong[kind].add(top, bits)
-    if not wrong:
-        return densities.summary(dumped=mask.complete)
-    densities.correct(too_many, too_few)
-    faults = [cells.fault(tree, layout, mask) for cells in wrong.values() if cells.count]
-    return densities.summary(True, (too_many.drawn.counts > 0) + 2 * (too_few.drawn.counts > 0), *faults)
+class _Density:
+    """Counts of true cells in squares of `cell` tokens. Those of the last row and column may be smaller."""
+
+    def __init__(self, size: int, cell: int, trie: Trie) -> None:
+        self.size, self.cell = size, cell
+        self.edges = np.arange(0, size, cell)
+        self.counts = np.zeros((len(self.edges),) * 2, np.int64)
+        self.flaws = np.zeros(self.counts.shape, np.uint8)
+        self._add_trie(trie)
+
+    def _pieces(self, start: int, stop: int) -> list[tuple[int, int, int]]:
+        """A range cut at the squares' edges: each piece's square, start and stop."""
+        squares = range(start // self.cell, (stop - 1) // self.cell + 1)
+        return [(at, max(start, at * self.cell), min(stop, (at + 1) * self.cell)) for at in squares]
+
+    def add_band(self, band: slice, cells: Cells, flaw: int) -> None:
+        """Counts at most 255 rows, so that their column sums fit in bytes. Wrongly false cells are taken away."""
+        for square, start, stop in self._pieces(band.start, band.stop):
+            columns = cells[start - band.start : stop - band.start].view(np.uint8).sum(axis=0, dtype=np.uint8)
+            counts = np.add.reduceat(columns, self.edges, dtype=np.int64)
+            self.counts[square] += -counts if flaw == _WRONGLY_FALSE else counts
+            self.flaws[square, counts > 0] |= flaw
+
+    def _add_trie(self, trie: Trie) -> None:
+        """Counts the mask that a trie implies, without building it."""
+        on_path = np.zeros(len(self.edges), np.int64)
+        path: list[list[tuple[int, int, int]]] = []
+        for node in trie:
+            while len(path) > node.level:
+                for square, start, stop in path.pop():
+                    on_path[square] -= stop - start
+            path.append(self._pieces(node.start, node.stop))
+            for square, start, stop in path[-1]:
+                rows = stop - start
+                self.counts[square] += rows * on_path
+                self.counts[square, square] += rows * (rows + 1) // 2
+                on_path[square] += rows
+
+    def _areas(self) -> NDArray[Any]:
+        sides = np.diff(self.edges, append=self.size)
+        return np.outer(sides, sides)
+
+    def blocks(self) -> Blocks:
+        empty, full = int((self.counts == 0).sum()), int((self.counts == self._areas()).sum())
+        return Blocks(empty=empty, partial=self.counts.size - empty - full, full=full)
+
+    def picture(self, dumped: bool) -> MaskPicture:
+        areas = self._areas()
+        # Rounding must not turn an almost empty square into an empty one, nor an almost full into a full.
+        levels = np.clip(np.rint(255 * self.counts / areas), self.counts > 0, 254 + (self.counts == areas))
+        return MaskPicture(
+            self.size, self.cell, _grid(levels), dumped, _grid(self.flaws) if self.flaws.any() else None
+        )
 
 
-def implied_mask(layout: Layout, granularity: int) -> MaskSummary:
-    """For a micro-batch whose mask was not dumped."""
-    return _Densities(layout.size, granularity, layout.trie).summary(dumped=False)
-
-
-def survey_mask(mask: Mask, granularity: int) -> tuple[MaskSummary, int]:
-    """For a micro-batch without a trie. Also counts the rows that see anything, which are its tokens."""
-    densities = _Densities(mask.size, granularity)
-    tokens = 0
-    for top, stop in bands(mask.size):
-        bits = mask.rows(top, stop)
-        densities.add_band(top, bits)
-        tokens += int(bits.any(axis=1).sum())
-    return densities.summary(dumped=True), tokens
+def _grid(values: NDArray[Any]) -> Grid:
+    return Grid.of(len(values), values.astype(np.uint8).tobytes())

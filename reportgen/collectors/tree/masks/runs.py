@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from reportgen.collectors.tree.facts import CellRun
-from reportgen.collectors.tree.masks.base import Bits, cells_of
+from reportgen.collectors.tree.masks.forms import Bits, cells_of
 from reportgen.collectors.tree.trie import Layout
 
 MAX_RUNS = 16
