@@ -37,6 +37,7 @@ _SCRIPTS = (
     "places",
     "links",
 )
+_COMMENT = re.compile(r"//.*|/\*.*\*/")
 _MOST_AIMED = 42
 _PACKAGING_HINT = "add it to the package data of the plug-in, and install the plug-in again"
 # Luminances at which text has a contrast of 4.5 or more on each theme's surfaces.
@@ -130,7 +131,7 @@ def _read(names: Iterable[str], features: set[str], suffix: str) -> list[str]:
 def _without_comments(code: str) -> str:
     """Only lines that hold nothing else go, and the indentation."""
     lines = (line.lstrip() for line in code.splitlines())
-    return "\n".join(line for line in lines if line and not re.fullmatch(r"//.*|/\*.*\*/", line))
+    return "\n".join(line for line in lines if line and not _COMMENT.fullmatch(line))
 
 
 def _readable(colour: str, towards: int) -> str:

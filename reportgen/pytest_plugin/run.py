@@ -3,6 +3,7 @@
 import json
 from collections.abc import Generator
 from dataclasses import replace
+from itertools import starmap
 from pathlib import Path
 
 import msgspec
@@ -15,7 +16,7 @@ from reportgen.core.text import code, one_line
 from reportgen.core.units import counted
 from reportgen.errors import ReportgenError, UsageError
 from reportgen.files import check_targets, resolve, write_atomically
-from reportgen.model import Document, Finding
+from reportgen.model import Finding
 from reportgen.pipeline import provenance
 from reportgen.pipeline.archiving import add_page
 from reportgen.pipeline.baseline import with_overwritten
@@ -125,7 +126,9 @@ class _Writer:
         files = [Path(name) for each in self._measured.values() for name in each.files]
         check_targets([self._output], dict.fromkeys(files, "an input of a test"))
         outcomes, budgets = outcomes_of(self._measured, {each.id for each in self._config.sections})
-        config = replace(self._config, budgets=tuple(dict.fromkeys([*self._config.budgets, *budgets])))
+        budgets = list(dict.fromkeys([*self._config.budgets, *budgets]))
+        findings = (*self._config.findings, *starmap(_failure, sorted(self._failures.items())))
+        config = replace(self._config, budgets=tuple(budgets), findings=findings)
         outcomes += collected(config)
         if not outcomes and not self._failures:
             unchecked = ", so the budgets cannot be checked" if config.budgets else ""
@@ -133,18 +136,13 @@ class _Writer:
                 f"No report was written: no test measured anything with the fixture `reportgen`{unchecked}."
             ]
             return not config.budgets
-        document = judged_document(
-            config,
-            outcomes,
-            self._created,
-            findings=[_failure(*each) for each in sorted(self._failures.items())],
-        )
+        document = judged_document(config, outcomes, self._created)
         document = with_overwritten(document, config.baseline_path, [self._output])
         drawn = draw_within(document, config.settings.max_size, config.templates)
         write_atomically(self._output, file_content(self._output, drawn.document, lambda: drawn.html))
         if config.archive:
             add_page(config.archive, drawn.html)
-        self._lines = _summary(drawn.document, self._output)
+        self._lines = _summary(drawn.summary, self._output)
         return drawn.document.exit_code == 0
 
 
@@ -152,9 +150,9 @@ def _failure(node_id: str, message: str) -> Finding:
     return Finding("error", "pytest.failed", one_line(node_id), message, "See pytest's output for the cause.")
 
 
-def _summary(document: Document, output: Path) -> list[str]:
+def _summary(summary: Summary, output: Path) -> list[str]:
     """Each line starts with a word of ours, so that a name is never taken for a CI runner's command."""
-    summary = Summary(document)
+    document = summary.document
     failing = {"error"} | ({"warning"} if document.fail_on == "warning" else set())
     items = [
         *(item for item in budget_items(document) if item.state.tone != "good"),

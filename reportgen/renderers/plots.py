@@ -40,7 +40,6 @@ class Point(NamedTuple):
     shape: Literal["circle", "diamond"] = "circle"
     key: str = ""
     """Choosing the point highlights whatever has this key, and the other way around."""
-    href: str = ""
 
 
 @also_narrow
@@ -155,5 +154,4 @@ def _point(point: Point, frame: Frame) -> svg.Child:
         shape,
         data_key=point.key or None,
         data_pick=point.key or None,
-        data_href=point.href or None,
     )

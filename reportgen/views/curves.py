@@ -16,18 +16,17 @@ _MOST_DASHED_POINTS = 100
 _PADDING = 0.06
 
 
-def line(label: str, curve: Curve, colour: str, *, dashed: bool = False) -> Series:
-    """A dense curve is never dashed, as it would look like a cloud."""
-    return Series(label, curve.x, curve.y, colour, dashed=dashed and len(curve.x) <= _MOST_DASHED_POINTS)
-
-
 def over_baseline(page: Page, name: str, points: Sequence[Point] = (), marks: Sequence[Mark] = ()) -> Chart:
     """The section's curve of that name, over the baseline's if there is one."""
     curve = page.section.curves[name]
     changes = page.document.changes(page.section.id)
     earlier = changes.curves.get(name) if changes else None
-    lines = [line("Baseline", earlier, palette.GREY, dashed=True)] if earlier else []
-    return curve_chart(curve, [*lines, line("This run", curve, palette.BLUE)], points, marks)
+    lines = [Series("This run", curve.x, curve.y, palette.BLUE)]
+    if earlier:
+        # A dense curve is never dashed, as it would look like a cloud.
+        is_sparse = len(earlier.x) <= _MOST_DASHED_POINTS
+        lines.insert(0, Series("Baseline", earlier.x, earlier.y, palette.GREY, dashed=is_sparse))
+    return curve_chart(curve, lines, points, marks)
 
 
 def curve_chart(
