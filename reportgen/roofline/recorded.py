@@ -1,7 +1,7 @@
 """The cost of a call that the profiler recorded. It goes through the same rules as an operator of a graph."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -46,8 +46,15 @@ class Cost:
 
 
 def has_rule(operator: str) -> bool:
-    special = _INDUCTOR_KERNEL.match(operator) or works_on_lists(operator) or operator in _EXPERTS
-    return bool(signature_of(operator) or special)
+    return _rule_of(operator) is not None
+
+
+def _rule_of(operator: str) -> Callable[[str, Sequence[Any]], Cost | None] | None:
+    if works_on_lists(operator):
+        return _on_lists
+    if _INDUCTOR_KERNEL.match(operator):
+        return _inductor_kernel
+    return _experts if operator in _EXPERTS else _aten if signature_of(operator) else None
 
 
 def works_on_lists(operator: str) -> bool:
@@ -67,18 +74,9 @@ def cost_of(operator: str, arguments: Sequence[Any], declared: OwnCost | None = 
 
     Gives None for an operator without a rule, and where the trace does not say enough for its rule.
     """
-    cost: Cost | None
+    rule = _rule_of(operator)
     with suppress(LookupError, ValueError, TypeError, AttributeError, ArithmeticError, StopIteration):
-        if declared and not has_rule(operator):
-            cost = _declared(operator, arguments, declared)
-        elif works_on_lists(operator):
-            cost = _on_lists(operator, arguments)
-        elif operator in _EXPERTS:
-            cost = _experts(operator, *arguments[:4])
-        elif _INDUCTOR_KERNEL.match(operator):
-            cost = _inductor_kernel(operator, arguments)
-        else:
-            cost = _aten(operator, arguments)
+        cost = rule(operator, arguments) if rule else declared and _declared(operator, arguments, declared)
         if cost and 0 <= cost.flops < _LARGEST and 0 < cost.size_bytes < _LARGEST:
             return cost
     return None
@@ -141,8 +139,9 @@ def _on_lists(operator: str, arguments: Sequence[Any]) -> Cost | None:
     return _aten(operator.replace("::_foreach_", "::").replace("_foreach_", "_"), joined)
 
 
-def _experts(operator: str, tokens: Value, first: Value, second: Value, shares: Value) -> Cost:
+def _experts(operator: str, arguments: Sequence[Any]) -> Cost:
     """Gated experts. Quantised weights are packed along their last dimension, so the others give the sizes."""
+    tokens, first, second, shares = arguments[:4]
     experts, gate_and_up = first.shape[:2]
     macs = shares.elements * tokens.shape[-1] * gate_and_up * 3 // 2
     used = min(shares.elements, experts)

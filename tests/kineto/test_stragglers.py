@@ -192,3 +192,13 @@ def test_every_straggler_is_named_and_one_alone_gains_nothing(collected_ranks, m
     first, second = (each for each in found.findings if each.code == "kineto.straggler")
     assert (first.subject, second.subject) == ("rank 1", "rank 3")
     assert "Rank 3 is late too, so fixing only one gains nothing" in first.message
+
+
+def test_only_the_ranks_that_are_on_time_wait_for_several_stragglers(collected_ranks):
+    found = collected_ranks(simulated([500, 900, 900, 500], marked=True))
+    assert "100 µs a step (10%), apart from waiting" in finding(found, "exposed_communication").message
+
+
+def test_a_late_rank_that_is_not_named_does_not_count_as_waiting(collected_ranks):
+    facts = collected_ranks(simulated([900] * 9 + [500] * 11, rounds=3, marked=True)).facts
+    assert (len(facts.stragglers), facts.straggler.waiting) == (8, 11)

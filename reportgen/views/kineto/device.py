@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from reportgen.collectors.kineto.facts import Detail, Idle, KinetoFacts, Memory, Rank
+from reportgen.collectors.kineto.facts import Detail, Holder, Idle, KinetoFacts, Memory, Rank
 from reportgen.core.text import code
 from reportgen.core.units import human
 from reportgen.renderers import palette, svg
@@ -191,26 +191,22 @@ def _memory(facts: KinetoFacts, detail: Detail, memory: Memory) -> DrawnMemory:
     return DrawnMemory(title, memory.peak_bytes, chart)
 
 
-class _Held(NamedTuple):
-    by: Text
-    size_bytes: int
-    module: str | None = None
-    blocks: int | None = None
-
-
 def _holders(memory: Memory) -> Table | None:
-    columns: list[Column[_Held]] = [
-        Column("Allocated by", field="by", code=True),
-        Column("Module", field="module", code=True),
-        Column("Blocks", "count", field="blocks"),
+    def name(holder: Holder) -> Text | None:
+        return (
+            named(holder.op)
+            if holder.op and holder.blocks
+            else Text(holder.op or "outside any operator", "muted")
+        )
+
+    columns: list[Column[Holder]] = [
+        Column("Allocated by", field=name, code=True),
+        Column("Module", field=unless_empty("module"), code=True),
+        Column("Blocks", "count", field=unless_empty("blocks")),
         Column("Size", "bytes", field="size_bytes", bar=True),
         Column("Of the peak", "percent", field=lambda each: share(each.size_bytes, memory.peak_bytes)),
     ]
-    outside = Text("outside any operator", "muted")
-    rows = [
-        _Held(named(each.op) or outside, each.size_bytes, each.module or None, each.blocks)
-        for each in memory.holders
-    ]
     rest = {"other operators": memory.unlisted_bytes, "allocated before the trace": memory.earlier_bytes}
-    rows += [_Held(Text(label, "muted"), size) for label, size in rest.items() if size > 0]
-    return table(columns, rows)
+    return table(
+        columns, [*memory.holders, *(Holder(by, "", 0, size) for by, size in rest.items() if size > 0)]
+    )

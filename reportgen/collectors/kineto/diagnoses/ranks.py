@@ -70,7 +70,7 @@ def exposed_communication(evidence: Evidence) -> Iterator[Symptom]:
     facts = evidence.facts
     # What the others spend waiting for a straggler is that finding's.
     late = facts.straggler.delay_us if facts.straggler and facts.straggler.waiting else 0
-    stake = facts.split.exposed_us - late * facts.samples * (1 - 1 / facts.rank_count)
+    stake = facts.split.exposed_us - late * facts.samples * (1 - len(facts.stragglers) / facts.rank_count)
     stake -= facts.pipeline.waiting_us if facts.pipeline else 0
     if facts.collectives and stake > 0:
         hidden = 100 * facts.split.overlapped_us / (facts.split.overlapped_us + facts.split.exposed_us)

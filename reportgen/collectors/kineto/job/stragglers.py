@@ -3,15 +3,17 @@
 The rank that comes last to a collective spends the least time in it. That needs no common clock.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from heapq import nlargest
+from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
 from reportgen.collectors.kineto.facts import Pipeline, RankBasis, Straggler
 from reportgen.collectors.kineto.job.assemble import Balance, RankComparison
-from reportgen.collectors.kineto.model import vocabulary
-from reportgen.collectors.kineto.model.vocabulary import is_collective_operator
+from reportgen.collectors.kineto.model.vocabulary import is_collective_operator, is_host_collective
 from reportgen.collectors.kineto.read.arrays import Array
 from reportgen.collectors.kineto.tables.breakdowns import excesses
 from reportgen.collectors.kineto.tables.collectives import MOST_CALLS, Calls, Stage
@@ -25,6 +27,13 @@ _MOST_NAMED_RANKS = 8
 Group = tuple[int, ...]
 Delays = dict[int, float]
 """By rank, how much later it is than the others: in one step, or without steps in the whole trace."""
+
+
+class _Late(NamedTuple):
+    rank: int
+    delay_us: float
+    group: Group = ()
+    """The ranks of the collectives that show it."""
 
 
 def balance(merged: Merged, across: RankComparison) -> Balance:
@@ -42,29 +51,33 @@ def balance(merged: Merged, across: RankComparison) -> Balance:
     basis: RankBasis | None = (
         "stages" if pipeline else "collectives" if by_group else "steps" if others else None
     )
-    in_collectives, in_steps = _latest(by_group), [(rank, delay, ()) for rank, delay in others.items()]
+    in_collectives, in_steps = _latest(by_group), [_Late(*each) for each in others.items()]
     for candidates in (in_collectives, in_steps):
-        late = [each for each in candidates if each[1] > 0 and each[1] >= STRAGGLER_SHARE * pace]
-        if late := sorted(late, key=lambda each: -each[1])[:_MOST_NAMED_RANKS]:
-            ranks, stragglers = {rank for rank, _, _ in late}, []
-            for rank, delay, group in late:
-                waiting = tuple(each for each in group if each not in ranks)
-                on_time = waiting or tuple(each for each in across.ranks if each not in ranks)
-                causes = excesses(_against_others(merged, rank, on_time), delay / 5)
-                named = waiting[:_MOST_NAMED_RANKS] if len(group) < len(across.ranks) else ()
-                stragglers.append(
-                    Straggler(rank, round(delay, 3), bool(group or pipeline), causes, named, len(waiting))
-                )
-            return Balance(stragglers[0], pipeline, basis, tuple(stragglers[1:]))
-    is_faint = any(3 * delay > STRAGGLER_SHARE * pace for _, delay, _ in (*in_collectives, *in_steps))
+        late = [each for each in candidates if each.delay_us > 0 and each.delay_us >= STRAGGLER_SHARE * pace]
+        if late:
+            first, *further = _stragglers(merged, late, in_pipeline=bool(pipeline))
+            return Balance(first, pipeline, basis, tuple(further))
+    is_faint = any(3 * each.delay_us > STRAGGLER_SHARE * pace for each in (*in_collectives, *in_steps))
     return Balance(None, pipeline, basis, is_faint=is_faint)
+
+
+def _stragglers(merged: Merged, late: list[_Late], *, in_pipeline: bool) -> Iterator[Straggler]:
+    """The latest first."""
+    on_time = merged.by_rank.keys() - {each.rank for each in late}
+    for rank, delay_us, group in nlargest(_MOST_NAMED_RANKS, late, key=attrgetter("delay_us")):
+        waiting = sorted(on_time.intersection(group))
+        causes = excesses(_against_others(merged, rank, waiting or on_time), delay_us / 5)
+        named = waiting[:_MOST_NAMED_RANKS] if len(group) < len(merged.by_rank) else ()
+        yield Straggler(
+            rank, round(delay_us, 3), bool(group) or in_pipeline, causes, tuple(named), len(waiting)
+        )
 
 
 def _length(file: File) -> float:
     return float(file.steps.pace_us.sum())
 
 
-def _latest(by_group: dict[Group, Delays]) -> list[tuple[int, float, Group]]:
+def _latest(by_group: dict[Group, Delays]) -> list[_Late]:
     """A rank that waits in one group comes late to the next. Its waiting cancels that in the sum."""
     net: Delays = defaultdict(float)
     for delays in by_group.values():
@@ -75,13 +88,8 @@ def _latest(by_group: dict[Group, Delays]) -> list[tuple[int, float, Group]]:
         group = max(
             (each for each in by_group if rank in each), key=lambda each: (by_group[each][rank], -len(each))
         )
-        found.append(
-            (
-                rank,
-                by_group[group][rank] if net[rank] == most else min(by_group[group][rank], net[rank]),
-                group,
-            )
-        )
+        delay_us = by_group[group][rank]
+        found.append(_Late(rank, delay_us if net[rank] == most else min(delay_us, net[rank]), group))
     return found
 
 
@@ -212,19 +220,19 @@ def _pipeline(merged: Merged) -> Pipeline | None:
 
 
 def _activities(files: list[File]) -> dict[str, float]:
-    mean: dict[str, float] = Counter()  # type: ignore[assignment]
+    mean: dict[str, float] = defaultdict(float)
     for file in files:
         for name, time in zip(*file.activities, strict=True):
             mean[name] += float(time) / len(files)
     return mean
 
 
-def _against_others(merged: Merged, rank: int, peers: Group) -> dict[str, tuple[float, float]]:
+def _against_others(merged: Merged, rank: int, peers: Collection[int]) -> dict[str, tuple[float, float]]:
     kernels = merged[KERNELS].by_key
     others = [_activities(merged.by_rank[other]) for other in peers or merged.by_rank if other != rank]
     return {
         name: (time, float(np.median([each[name] for each in others])))
         for name, time in _activities(merged.by_rank[rank]).items()
         if not (name in kernels and kernels[name].kind == "communication")
-        and not (is_collective_operator(name) or vocabulary.is_host_collective(name))
+        and not (is_collective_operator(name) or is_host_collective(name))
     }
