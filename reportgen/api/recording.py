@@ -119,11 +119,13 @@ class Recording:
             self._write_snapshot()
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
-        from reportgen.capture.devices import is_out_of_memory
+        from reportgen.capture.devices import has_history, is_out_of_memory
 
         self._is_open = False
         try:
-            if is_out_of_memory(error) or (self._wants_snapshot and not self._has_snapshot):
+            # A last state without a history would say less than the snapshot that is there.
+            is_wanted = self._wants_snapshot or is_out_of_memory(error)
+            if is_wanted and (not self._has_snapshot or (is_out_of_memory(error) and has_history())):
                 self._write_snapshot()
             if self._profiler:
                 self._finish(step_is_done=False)

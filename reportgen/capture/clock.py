@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from contextlib import suppress
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
@@ -31,21 +32,31 @@ class StepClock(Generic[T]):
         start, self._start = self._start, _now()
         self._pending.append((step, start, self._start))
 
-    def finished(self, *, all_steps: bool = False) -> list[tuple[T, float]]:
-        """Each step that the device has finished since the last call, with its microseconds.
-
-        With `all_steps`, the others follow with the host's time. The device is not asked, as it may have failed.
-        """
+    def finished(self) -> list[tuple[T, float]]:
+        """Each step that the device has finished since the last call, with its microseconds."""
         steps = []
         while self._pending:
             step, start, end = self._pending[0]
-            on_device = start.event is not None and start.device == end.device and not all_steps
+            on_device = start.event is not None and start.device == end.device
             if on_device and not (end.event.query() and start.event.query()):
                 break
             self._pending.popleft()
-            host_us = (end.host_ns - start.host_ns) / 1000
-            steps.append((step, 1000 * start.event.elapsed_time(end.event) if on_device else host_us))
+            steps.append(
+                (step, 1000 * start.event.elapsed_time(end.event) if on_device else _host_us(start, end))
+            )
         return steps
+
+    def rest(self) -> list[tuple[T, float]]:
+        """At the end it waits for the device. If that has failed, the host's times must do."""
+        with suppress(RuntimeError):
+            if self._start.event is not None:
+                self._start.event.synchronize()
+            return self.finished()
+        return [(step, _host_us(start, end)) for step, start, end in self._pending]
+
+
+def _host_us(start: _Moment, end: _Moment) -> float:
+    return (end.host_ns - start.host_ns) / 1000
 
 
 def _now() -> _Moment:

@@ -67,6 +67,10 @@ def cupti_teardown() -> Iterator[None]:
         del os.environ[_TEARDOWN]
 
 
+def has_history() -> bool:
+    return uses_cuda() and torch._C._cuda_isHistoryEnabled()
+
+
 class MemoryHistory:
     """The allocator's events and their stacks. It slows the host, so no timed or traced step may have it on."""
 
@@ -75,7 +79,7 @@ class MemoryHistory:
 
     def start(self) -> None:
         # A history that the user's code started is not ours to change or to stop.
-        if uses_cuda() and not torch._C._cuda_isHistoryEnabled():
+        if uses_cuda() and not has_history():
             torch.cuda.memory._record_memory_history(stacks="python", max_entries=_MOST_MEMORY_EVENTS)
             self.is_on = True
 

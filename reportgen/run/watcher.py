@@ -56,7 +56,7 @@ class Watcher:
         self._journal, self._compile_log, self._history = journal, CompileLog(), devices.MemoryHistory()
         self.trains = False
         self._profiler: StepProfiler | None = None
-        self._is_starting_profiler = False
+        self._is_starting_profiler = self._has_snapshot = False
         self._scripts_profiler: Any = None
         self._model: weakref.ref[torch.nn.Module] | None = None
         self._begin()
@@ -125,9 +125,10 @@ class Watcher:
             self._journal.write(trace={"file": target.name, "is_scripts": True, "unprofiled_us": times})
 
     def end(self, error: BaseException | None) -> None:
-        self._write_entry(all_steps=True)
+        self._write_entry(is_last=True)
         self._note_compiles(self._steps + 1)
-        if devices.is_out_of_memory(error):
+        # Without a history, the last state has no lines and no cause. Then the earlier snapshot says more.
+        if devices.is_out_of_memory(error) and (devices.has_history() or not self._has_snapshot):
             self._write_snapshot()
         if self._profiler:
             self._end_trace(step_is_done=False)
@@ -138,7 +139,9 @@ class Watcher:
 
     def give_up(self, error: Exception) -> None:
         self.is_watching = False
-        self._journal.write(fault=f"{type(error).__name__}: {error}")
+        # A kernel of the script has failed. Ours was only the next call, and the script's next will fail too.
+        if not isinstance(error, torch.AcceleratorError):
+            self._journal.write(fault=f"{type(error).__name__}: {error}")
         with suppress(Exception):
             self._stop_profiler()
         with suppress(Exception):
@@ -259,10 +262,11 @@ class Watcher:
         stem = journal.folder / steps_by
         return Plan(stem, ranks, local_ranks, journal.steps, journal.baselines, stop=journal.stop)
 
-    def _write_entry(self, *, all_steps: bool = False) -> None:
+    def _write_entry(self, *, is_last: bool = False) -> None:
         if not (self._clock and self._plan):
             return
-        steps = [(step, kind, round(us, 1)) for (step, kind), us in self._clock.finished(all_steps=all_steps)]
+        times = self._clock.rest() if is_last else self._clock.finished()
+        steps = [(step, kind, round(us, 1)) for (step, kind), us in times]
         for _, kind, us in steps:
             if kind == "plain":
                 self._plan.timed(us)
@@ -289,6 +293,7 @@ class Watcher:
 
     def _write_snapshot(self) -> None:
         if devices.write_snapshot(path := self._journal.file("pickle")):
+            self._has_snapshot = True
             self._journal.write(snapshot=path.name, rank=rank_and_world_size()[0])
 
     def _is_model(self, module: torch.nn.Module) -> bool:

@@ -47,11 +47,18 @@ class StandInGpu:
             segment = {"device": 0, "address": 0, "stream": 0, "segment_type": "small", "blocks": [block]}
             return {"segments": [segment | sizes], "device_traces": [[]]}
 
-        event = SimpleNamespace(record=lambda: None, query=lambda: True, elapsed_time=lambda _: self.STEP_MS)
+        self.allocated = {"current": 512, "peak": 2048}
+        self.event = event = SimpleNamespace(
+            record=lambda: None,
+            synchronize=lambda: None,
+            query=lambda: True,
+            elapsed_time=lambda _: self.STEP_MS,
+        )
         self.torch = SimpleNamespace(
             autograd=torch.autograd,
             distributed=torch.distributed,
             OutOfMemoryError=torch.OutOfMemoryError,
+            AcceleratorError=torch.AcceleratorError,
             empty=torch.empty,
             zeros=lambda *_, **__: None,
             version=SimpleNamespace(cuda="12.8"),
@@ -62,9 +69,7 @@ class StandInGpu:
                 current_device=lambda: 0,
                 device_count=lambda: 1,
                 get_device_properties=lambda _: SimpleNamespace(total_memory=self.CAPACITY),
-                memory_stats_as_nested_dict=lambda: {
-                    "allocated_bytes": {"all": {"current": 512, "peak": 2048}}
-                },
+                memory_stats_as_nested_dict=lambda: {"allocated_bytes": {"all": self.allocated}},
                 synchronize=lambda: log.append("wait"),
                 Event=lambda enable_timing: event,
                 memory=SimpleNamespace(_record_memory_history=record_history, _snapshot=snapshot),

@@ -277,9 +277,60 @@ def test_on_a_gpu_only_the_trace_waits_and_no_timed_step_has_memory_history(job,
         *["history on", "step", "step", "step", "snapshot", "history off", "step", "step"],
     ]
     log = job.log(torch.OutOfMemoryError())
-    assert (kinds(log), gpu.log[-1], set(times(log))) == ("frpppppprrrrrrrrpp", "snapshot", {gpu.STEP_MS})
+    assert (kinds(log), gpu.log[-1], set(times(log))) == ("frpppppprrrrrrrrpp", "step", {gpu.STEP_MS})
     assert [each["id"] for each in job.sections] == ["run", "kineto", "memory"]
     assert build_report(job.sections[0]).sections[0].metrics["peak_memory_bytes"].value == 2048
+
+
+def remedy_of_crash(job):
+    (crash,) = build_report(job.sections[0]).sections[0].findings
+    return crash.remedy
+
+
+@pytest.mark.parametrize(
+    ("steps", "kept", "words"),
+    [
+        (1, 0, "Lower the batch size"),
+        (14, 0, "The steps before it fitted"),
+        (40, 0, "The steps before it fitted"),
+        (40, 4, "The steps before it fitted"),
+        (40, 1 << 20, "grew from 103 MiB to 140 MiB, or 1 MiB a step"),
+    ],
+)
+def test_the_cure_for_running_out_of_memory_depends_on_the_steps_before(job, monkeypatch, steps, kept, words):
+    gpu, optimizer = StandInGpu(monkeypatch), job.optimizer()
+    for step in range(1, steps + 1):
+        gpu.allocated = {"current": (100 << 20) + step * kept, "peak": (200 << 20) + step * kept}
+        job.work()
+        optimizer.step()
+    job.log(torch.OutOfMemoryError())
+    assert words in remedy_of_crash(job)
+    assert gpu.log.count("snapshot") == 1
+
+
+def test_a_failed_kernel_that_shows_in_our_call_is_the_scripts_fault(job, monkeypatch):
+    def fail():
+        raise torch.AcceleratorError("CUDA error: device-side assert triggered")
+
+    gpu = StandInGpu(monkeypatch)
+    job.train([10] * 4)
+    gpu.event.record = fail
+    job.train([10])
+    job.log(torch.AcceleratorError())
+    assert "CUDA_LAUNCH_BLOCKING=1" in remedy_of_crash(job)
+
+
+@pytest.mark.parametrize(("has_failed", "last_ms"), [(False, StandInGpu.STEP_MS), (True, 10)])
+def test_steps_that_are_still_queued_at_the_end_get_the_devices_time(job, monkeypatch, has_failed, last_ms):
+    def wait():
+        if has_failed:
+            raise torch.AcceleratorError
+        gpu.event.query = lambda: True
+
+    gpu = StandInGpu(monkeypatch)
+    gpu.event.query, gpu.event.synchronize = lambda: False, wait
+    job.train([10] * 6)
+    assert times(job.log())[1:] == [last_ms] * 5
 
 
 def test_ranks_follow_the_first_decision_and_ranks_of_several_machines_a_fixed_one(tmp_path):

@@ -16,7 +16,7 @@ from reportgen.collectors.run.log import Kind, RankLog, RunLog
 from reportgen.core.decoding import as_utf8
 from reportgen.core.redaction import with_short_source_paths
 from reportgen.core.text import code, one_line
-from reportgen.core.units import counted
+from reportgen.core.units import counted, human
 from reportgen.errors import InputError
 from reportgen.model import Curve, Finding
 
@@ -24,6 +24,8 @@ _MOST_CONDITIONS = 100
 _MOST_RANKS = 64
 _OUT_OF_MEMORY = ("OutOfMemoryError", "MemoryError")
 _KILLED = -9
+_STEPS_TO_SET_UP = 2
+_LEAST_LEAK_SHARE = 0.05
 _WORD = re.compile(r"\w")
 
 
@@ -119,15 +121,41 @@ def _ending(log: RunLog, steps: int) -> str:
     return f"`--stop` ended the script {when}." if log.is_stopped else "The script ran to its end."
 
 
+def _after_failure(log: RunLog) -> str:
+    error, failed = (log.crash.error, log.crash.rank) if log.crash else ("", None)
+    if error == "AcceleratorError":
+        return "A GPU reports an error late, so the cause may be an earlier line. `CUDA_LAUNCH_BLOCKING=1` shows it."
+    if log.exit_code != _KILLED and error not in _OUT_OF_MEMORY:
+        return "See the script's own output."
+    rank = next((each for each in log.ranks if failed in (None, each.rank)), RankLog(0, (), ()))
+    # The first steps make the optimizer's state, and the last entry is from the middle of the failed step.
+    device = "cuda" if error == "OutOfMemoryError" else "host"
+    between = [each for each in rank.memory[:-1] if each[0] > _STEPS_TO_SET_UP and each[1] == device]
+    if not between:
+        return "Lower the batch size, or checkpoint activations."
+    # The host's memory rises once, at the trace, so a leak must show in both halves of the run.
+    (first, _, start, _), (_, _, middle, _), (last, _, end, peak) = (
+        between[0],
+        between[len(between) // 2],
+        between[-1],
+    )
+    if min(middle - start, end - middle) > _LEAST_LEAK_SHARE * peak:
+        return (
+            f"Find the leak: what stays from step to step grew from {human(start, 'bytes')} to {human(end, 'bytes')}, "
+            f"or {human((end - start) / (last - first), 'bytes')} a step. A smaller batch would only fail later."
+        )
+    return (
+        "The steps before it fitted, so find what this one does differently: cap the length of a batch, and evaluate "
+        "under `torch.no_grad()`."
+        + (device == "cuda")
+        * " If the error says that much is reserved but unallocated, set "
+        "`PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`."
+    )
+
+
 def _findings(log: RunLog, facts: RunFacts, steps: int) -> Iterator[Finding]:
     if log.exit_code:
-        is_memory = log.exit_code == _KILLED or (log.crash and log.crash.error in _OUT_OF_MEMORY)
-        remedy = (
-            "Lower the batch size, or checkpoint activations."
-            if is_memory
-            else "See the script's own output."
-        )
-        yield Finding("error", "run.crashed", "script", facts.ending, remedy, "ending")
+        yield Finding("error", "run.crashed", "script", facts.ending, _after_failure(log), "ending")
     for fault in log.faults[:1]:
         message = f"reportgen stopped watching, so later steps are missing: {code(fault, 300)}."
         remedy = "The script was not affected. Use `reportgen.record` in the loop instead."
