@@ -173,6 +173,13 @@ def test_an_elementwise_op_may_not_write_over_an_operand_that_a_loop_reads_again
     assert errors(found) == [("mlir.overlap", "a and b")]
 
 
+@pytest.mark.parametrize(("page", "expected"), [(1, [("mlir.overlap", "carried and late")]), (2, [])])
+def test_what_a_loop_yields_is_live_to_the_end_of_its_body(collected, page, expected):
+    body = [op("carried", "tpu.Conv2D", "x", at(1)), op("late", "tpu.Conv2D", "x", at(page))]
+    loop = ['%r = "tpu.Loop"(%x) ({', *body, '"tpu.Yield"(%carried) : () -> ()', f"}}) : () -> {at(3)}"]
+    assert errors(collected(module(*loop, pages=4, returns="r"))) == expected
+
+
 @pytest.mark.parametrize(
     ("kind", "slices", "expected"),
     [("Add", 2, []), ("Conv2D", 1, ["mlir.harmless_overlap"]), ("Conv2D", 2, ["mlir.overlap"])],

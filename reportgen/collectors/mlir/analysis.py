@@ -71,8 +71,9 @@ class Analysis:
             )
         if self.program.has_loop or self.program.choices:
             return "the model has branches or loops, whose lifetimes are not known for certain"
-        overlaps, _ = find_overlaps(self.replayed.moved)
-        return "the placement that was found fails the overlap check" if overlaps else ""
+        if self.replayed.size_bytes["search"] < self.declared_bytes and find_overlaps(self.replayed.moved)[0]:
+            return "the placement that was found fails the overlap check"
+        return ""
 
     @property
     def saving_bytes(self) -> int | None:

@@ -114,7 +114,9 @@ def by_victim(overlaps: Iterable[Overlap]) -> list[list[Overlap]]:
 
 def _can_meet(weights: Iterable[Tensor], others: Sequence[Tensor]) -> bool:
     """False if the weights lie one after another, with nothing else between the first and the last."""
-    edges = [edge for weight in weights for edge in (weight.address, weight.end)]
+    edges = [
+        edge for weight in sorted(weights, key=attrgetter("address")) for edge in (weight.address, weight.end)
+    ]
     return bool(edges) and (
         edges != sorted(edges) or any(t.address < edges[-1] and edges[0] < t.end for t in others)
     )

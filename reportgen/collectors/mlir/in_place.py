@@ -50,7 +50,7 @@ def join_families(tensors: Sequence[Tensor]) -> None:
         return index
 
     for tensor in tensors:
-        if bases := _bases(tensor):
+        if tensor.may_alias and (bases := _bases(tensor)):
             for base in bases:
                 older, younger = sorted((oldest(base.index), oldest(tensor.index)))
                 parent[younger] = older

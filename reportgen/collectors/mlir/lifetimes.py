@@ -19,24 +19,28 @@ def settle_lifetimes(program: Program, module: Module) -> None:
     copies = len(program.subnets) > 1 and not module.chip.cv18xx and module.address_mode != "io_reloc"
     inputs_are_reused = module.address_mode == "in_reuse"
     returned = set(program.outputs)
+    throughout = [Span(0, last_step)]
     for tensor in program.tensors:
+        if tensor.role == "weight":
+            tensor.live = tensor.needed = throughout
+            tensor.last_step = tensor.kept_through = last_step
+            continue
         if tensor.last_step > last_step:  # It waits for a merge that no subnet does.
             tensor.first_step, tensor.last_step = min(tensor.first_step, last_step), last_step
-        if tensor.role == "weight" or (tensor.role == "input" and tensor in returned):
-            tensor.kept_through = last_step
+        if tensor.role == "input":
+            tensor.first_step = 0
+            tensor.kept_through = last_step if tensor in returned else tensor.kept_through
         elif tensor in returned:
             tensor.role = "output"
             subnet = program.steps[tensor.first_step].subnet
             tensor.kept_through = max(
                 tensor.kept_through, subnet.last_step if copies and subnet else last_step
             )
-        if tensor.role in ("input", "weight"):
-            tensor.first_step = 0
         whole = [Span(tensor.first_step, max(tensor.last_step, tensor.kept_through))]
         needed = _when_copied_in(tensor, program) if copies and _is_kept_outside(tensor, program) else whole
         live = needed if tensor.role == "output" and needed else whole
         if tensor.role == "input" and not inputs_are_reused:
-            tensor.live = [Span(0, last_step)]
+            tensor.live = throughout
         else:
             tensor.live = _on_its_own_paths(live, tensor, program)
         tensor.needed = tensor.live if needed is tensor.live else _on_its_own_paths(needed, tensor, program)
@@ -44,7 +48,7 @@ def settle_lifetimes(program: Program, module: Module) -> None:
 
 
 def _is_kept_outside(tensor: Tensor, program: Program) -> bool:
-    if tensor.role == "weight" or (program.has_loop and tensor.kept_through > tensor.first_step):
+    if program.has_loop and tensor.kept_through > tensor.first_step:
         return False
     return tensor.role in ("input", "output") or _is_on_cpu(program.steps[tensor.first_step].subnet)
 

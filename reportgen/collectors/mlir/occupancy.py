@@ -1,7 +1,9 @@
 """How much of a region is in use at each timestep."""
 
 from bisect import bisect_left, bisect_right, insort
+from collections import defaultdict
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -56,22 +58,23 @@ class Occupancy(NamedTuple):
 
 
 def occupancy(boxes: Iterable[Box], steps: int) -> Occupancy:
-    born: list[list[Box]] = [[] for _ in range(steps)]
-    dying: list[list[Box]] = [[] for _ in range(steps)]
+    born: defaultdict[int, list[Box]] = defaultdict(list)
+    gone: defaultdict[int, list[Box]] = defaultdict(list)
     for box in boxes:
         if box.start < box.end:
             born[box.first_step].append(box)
-            dying[box.last_step].append(box)
-    live, size, sizes, highest = Ranges(), 0, [], []
-    for new, old in zip(born, dying, strict=True):
-        for box in new:
-            size += live.free_bytes(box.start, box.end)
-            live.add(box.start, box.end)
-        sizes.append(size)
-        highest.append(live.ends[-1] if live.ends and live.ends[-1] > 0 else 0)
-        for box in old if len(sizes) < steps else ():
+            gone[box.last_step + 1].append(box)
+    live, size, sizes, highest = Ranges(), 0, [0] * steps, [0] * steps
+    for step, next_change in pairwise(sorted({*born, *gone})):
+        for box in gone.get(step, ()):
             live.remove(box.start, box.end)
             size -= live.free_bytes(box.start, box.end)
+        for box in born.get(step, ()):
+            size += live.free_bytes(box.start, box.end)
+            live.add(box.start, box.end)
+        top = live.ends[-1] if live.ends and live.ends[-1] > 0 else 0
+        for unchanged in range(step, next_change):
+            sizes[unchanged], highest[unchanged] = size, top
     return Occupancy(sizes, highest)
 
 

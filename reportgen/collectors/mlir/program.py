@@ -64,6 +64,13 @@ class Tensor(Struct, eq=False, gc=False):
         in_one_memory = self.in_weight_memory == other.in_weight_memory
         return in_one_memory and max(self.address, other.address) < min(self.end, other.end)
 
+    @property
+    def steps_live(self) -> int:
+        steps = 0
+        for span in self.live:
+            steps += span.last_step - span.first_step + 1
+        return steps
+
     def live_among(self, steps: Sequence[int]) -> Iterator[range]:
         """The places, among these rising steps, of those at which it is live."""
         for span in self.live:

@@ -162,13 +162,12 @@ class _Tracer:
     def _loop(self, operation: Operation, operands: Values, scope: Scope) -> Values:
         self.program.has_loop = True
         step, mark = len(self.program.steps) - 1, len(self.reads)
-        sources = list(operands)
-        for region in operation.regions:
-            sources += self._body(region, scope, given=operands)
-        for tensor in self.reads[mark:]:
-            if tensor.first_step < step:  # The next round reads it again.
-                tensor.kept_through = len(self.program.steps) - 1
-        return self._make(operation, list(filter(None, sources)), step)
+        yielded = [each for region in operation.regions for each in self._body(region, scope, given=operands)]
+        # The next round reads again what was made before the loop, and starts from what this one yields.
+        older = [tensor for tensor in self.reads[mark:] if tensor.first_step < step]
+        for tensor in filter(None, [*older, *yielded]):
+            tensor.kept_through = len(self.program.steps) - 1
+        return self._make(operation, list(filter(None, [*operands, *yielded])), step)
 
     def _call(self, call: Operation, operands: Values, within: Operation | None) -> Values:
         name = f"@{one_line(call.symbol, 60)}"

@@ -1,4 +1,4 @@
-"""Cuts an net down to facts of bounded size. Detail goes to faults, then the peak, then the largest."""
+"""Cuts an analysis down to facts of bounded size. Detail goes to faults, then the peak, then the largest."""
 
 import re
 from bisect import bisect_left, bisect_right
@@ -81,7 +81,7 @@ def totals(net: Net) -> facts.ModuleFacts:
 def in_detail(net: Net, room: Room) -> facts.ModuleFacts:
     moving = [tensor for region in net.regions[:-1] for tensor in region.tensors]
     by_size = sorted(moving, key=lambda tensor: -tensor.size_bytes)
-    by_life = sorted(by_size, key=lambda t: sum([span.first_step - span.last_step - 1 for span in t.live]))
+    by_life = sorted(by_size, key=lambda t: -t.steps_live)
     largest, longest = by_size[: room.ranked_rows], by_life[: room.ranked_rows]
     peak = _peak_facts(net, room.peak_rows)
     found, few = net.faults, room.tensors // 8

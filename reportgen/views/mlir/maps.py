@@ -5,8 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from msgspec import structs
-
 from reportgen.collectors.mlir.facts import (
     Clash,
     MemoryFacts,
@@ -180,19 +178,14 @@ def _bars(tensor: TensorFacts, region: RegionFacts, keys: Keys) -> list[Bar]:
     """One for each stretch of its life."""
     in_place = tensor.role == "activation" and tensor.family is not None
     low = tensor.address - region.start
-    whole = Bar(
-        start=tensor.first_step,
-        end=tensor.last_step + 1,
-        low=low,
-        high=low + (tensor.size_bytes or 0),
-        name=label(tensor),
-        kind=_KIND[tensor.fault or ("family" if in_place else tensor.role)],
-        tip=_tip(tensor),
-        key=keys.of(tensor),
-        lights=keys.lit_by(tensor),
-        full=tensor.name if label(tensor) != tensor.name else "",
+    high, kind = (
+        low + (tensor.size_bytes or 0),
+        _KIND[tensor.fault or ("family" if in_place else tensor.role)],
     )
-    return [structs.replace(whole, start=first, end=last + 1) for first, last in stretches(tensor)]
+    name, lives = label(tensor), stretches(tensor)
+    texts = _tip(tensor, lives), keys.of(tensor), keys.lit_by(tensor)
+    full = "" if name == tensor.name else tensor.name
+    return [Bar(first, last + 1, low, high, name, kind, *texts, full=full) for first, last in lives]
 
 
 def _spot(clash: Clash, region: RegionFacts, keys: Keys) -> Spot:
@@ -203,10 +196,10 @@ def _spot(clash: Clash, region: RegionFacts, keys: Keys) -> Spot:
     return Spot(clash_name(victim.name, writer.name), clash.step, clash.step + 1, low, high)
 
 
-def _tip(tensor: TensorFacts) -> str:
+def _tip(tensor: TensorFacts, lives: list[tuple[int, int]]) -> str:
     size = tensor.size_bytes or 0
     role = f" ({_KINDS[tensor.role].label})" if tensor.role in ("input", "output", "scratch") else ""
-    steps = ", ".join(f"{first}–{last}" for first, last in stretches(tensor))
+    steps = ", ".join(f"{first}–{last}" for first, last in lives)
     lines = [
         f"{op_of(tensor)}{role}, {tensor.shape} {tensor.dtype}",
         f"{human(size, 'bytes')} ({exact(size, 'bytes')}) at {human(tensor.address, 'address')}",
