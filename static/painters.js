@@ -4,7 +4,8 @@
   const markOf = (element) => {
     const tip = RG.tipOf(element);
     const { pick } = element.closest("[data-pick]")?.dataset ?? {};
-    return tip || pick ? { tip, pick } : null;
+    const { href } = element.closest("[data-href]")?.dataset ?? {};
+    return tip || pick || href ? { tip, pick, href } : null;
   };
 
   // Those of static/sections/, by the `type` of a chart's zoom data. Each has a static create(picture, data).
