@@ -150,13 +150,11 @@ class Series:
 
     def _line(self, section: Section, holders: Sequence[Holder], name: str = "") -> Line:
         """The last good ones in which the section really has a counterpart, with the value `name` in it."""
-        checked = {
-            each.run.id for each in holders if each.run.checks.get(each.key, "unmeasured") != "unmeasured"
-        }
 
         def has_it(run: Run) -> bool:
             old = self._pairing(run).before.get(section.id)
-            return bool(old and (not name or run.id in checked or has_value(old, name)))
+            # Where only trends are at hand, nothing names the collector, and nothing tells of parts or work.
+            return bool(old and (not name or not old.collector or has_value(old, name)))
 
         candidates = reversed(self._good(holders)[-self._median_of - _MOST_UNPAIRED :])
         return _since_acceptance([*islice(filter(has_it, candidates), self._median_of)][::-1])

@@ -238,7 +238,8 @@ def _is_typo(typed: str, known: str) -> bool:
     """
     first, second = (re.findall(r"\d+|[^\W\d_]+", name.casefold()) for name in (typed, known))
     if "".join(first) == "".join(second):
-        return True
+        # A point tells `1.3b` from `13b`.
+        return re.findall(r"\d+", typed) == re.findall(r"\d+", known)
     differing = [pair for pair in zip_longest(first, second, fillvalue="") if pair[0] != pair[1]]
     return len(differing) == 1 and _is_slip(*differing[0])
 

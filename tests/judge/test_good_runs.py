@@ -429,6 +429,8 @@ def test_a_unit_that_does_not_convert_is_said_without_a_budget_too(nights):
             for each in ("ResNet_main", "resnet-mian", "resnt-main", "resnet-maim")
         ),
         *((*each.split(), False) for each in ("a100 h100", "vit-b vit-l", "t5-xl t5-xxl", "fp16 bf16")),
+        ("opt-13b", "opt-1.3b", False),
+        ("opt-1.3b", "OPT_1_3B", True),
     ],
 )
 def test_only_a_slip_in_a_word_makes_a_series_a_typing_mistake(tmp_path, known, typed, is_refused):
