@@ -1,7 +1,5 @@
 """Operator fusion from Python: partition a live model and look at the result."""
 
-import shutil
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,10 +22,11 @@ from reportgen.config import config_from_mapping
 from reportgen.errors import UsageError
 from reportgen.views.fusion import terminal, words
 from reportgen.views.fusion.dot import dot_text
-from reportgen.views.fusion.screen import Screen, needs_ascii
+from reportgen.views.fusion.screen import standard_output
 
 __all__ = ["Partition", "partition"]
 
+_NARROWEST = 80
 _CONFIG_ONLY = {"collector", "id", "args", "inputs", "measure", "measured_from", "inductor"}
 
 
@@ -61,23 +60,23 @@ class Partition:
 
     def analyze_memory(self, *, ascii: bool | None = None) -> str:
         """`memory` as text: the peak, what is alive then, and what checkpointing would gain."""
-        return terminal.memory_text(self.facts, _screen(ascii))
+        return terminal.memory_text(self.facts, standard_output(ascii, _NARROWEST))
 
     def visualize_partitioning(self, max_nodes: int | None = None, *, ascii: bool | None = None) -> str:
         """The FX graph beside its subgraphs."""
-        return terminal.partition_text(self.facts, _screen(ascii), _checked(max_nodes))
+        return terminal.partition_text(self.facts, standard_output(ascii, _NARROWEST), _checked(max_nodes))
 
     def compare_visual(self, max_nodes: int | None = None, *, ascii: bool | None = None) -> str:
         """FX, unfused and fused in three columns."""
-        return terminal.columns_text(self.facts, _screen(ascii), _checked(max_nodes))
+        return terminal.columns_text(self.facts, standard_output(ascii, _NARROWEST), _checked(max_nodes))
 
     def compare(self, *, ascii: bool | None = None) -> str:
         """The totals of each strategy."""
-        return terminal.strategies_text(self.facts, _screen(ascii))
+        return terminal.strategies_text(self.facts, standard_output(ascii, _NARROWEST))
 
     def analyze_balance(self, *, ascii: bool | None = None) -> str:
         """`balance` as text: sizes, patterns and missed fusions."""
-        return terminal.balance_text(self.facts, _screen(ascii))
+        return terminal.balance_text(self.facts, standard_output(ascii, _NARROWEST))
 
     def to_dot(self) -> str:
         return dot_text(self.facts)
@@ -105,14 +104,14 @@ def partition(
     """
     if unusable := sorted(options.keys() & _CONFIG_ONLY):
         raise UsageError(f"partition does not take `{unusable[0]}`; use it in a config")
-    given = {
+    options |= {
         "strategy": strategy,
         "hardware": hardware,
         "split_after": split_after,
         "fuse": fuse,
         "mode": mode,
     }
-    checked = checked_options({"model": "live", **given, **options})
+    checked = checked_options({"model": "live", **options})
     require_torch("partitioning a model needs")
     from reportgen.collectors.fusion.capture.live import trace_live_model
 
@@ -124,11 +123,6 @@ def checked_options(keys: Mapping[str, Any]) -> FusionOptions:
     """Reads the keys of a fusion section as a config would, with the same units and the same messages."""
     config = config_from_mapping({"sections": [{"collector": "fusion", **keys}]}, Path())
     return cast(FusionOptions, config.sections[0].options)
-
-
-def _screen(force_ascii: bool | None) -> Screen:
-    plain = needs_ascii(getattr(sys.stdout, "encoding", None)) if force_ascii is None else force_ascii
-    return Screen(max(shutil.get_terminal_size((120, 24)).columns, 80), plain)
 
 
 def _checked(max_nodes: int | None) -> int | None:

@@ -26,9 +26,9 @@ from reportgen.errors import ConfigError, UsageError, did_you_mean
 from reportgen.files import check_targets, write_atomically
 from reportgen.fusion import checked_options
 from reportgen.roofline.hardware import PresetName
-from reportgen.views.fusion import terminal
+from reportgen.views.fusion import terminal, words
 from reportgen.views.fusion.dot import dot_text
-from reportgen.views.fusion.screen import Screen, needs_ascii
+from reportgen.views.fusion.screen import standard_output
 
 _SETTABLE = (
     "autocast",
@@ -142,10 +142,12 @@ def command(
         check_targets([dot], dict.fromkeys(model_files(options, Path.cwd()), "the model"))
     analysis = analyse(options, Job(Path.cwd()))
     shown = [analysis.facts(each) for each in STRATEGIES if strategy in (each, "all")]
-    screen = _screen(ascii_only)
+    capable = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+    colour = (capable or bool(os.environ.get("FORCE_COLOR"))) and not os.environ.get("NO_COLOR")
+    screen = standard_output(ascii_only or None, narrowest=60, colour=colour)
     parts = [terminal.capture_text(shown[0], screen)]
     for facts in shown:
-        parts.append(terminal.headline_text(facts, screen))
+        parts.append(screen.paragraph(words.headline(facts)))
         if visualize:
             parts.append(terminal.partition_text(facts, screen, max_nodes))
         if compare_visual and (facts.strategy != "unfused" or len(shown) == 1):
@@ -162,13 +164,6 @@ def command(
         click.echo_via_pager(text, color=screen.colour)
     else:
         click.echo(text, color=screen.colour)
-
-
-def _screen(ascii_only: bool) -> Screen:
-    capable = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
-    colour = (capable or bool(os.environ.get("FORCE_COLOR"))) and not os.environ.get("NO_COLOR")
-    width = max(shutil.get_terminal_size((120, 24)).columns, 60)
-    return Screen(width, ascii_only or needs_ascii(sys.stdout.encoding), colour)
 
 
 def _options(

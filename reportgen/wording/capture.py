@@ -66,9 +66,3 @@ DIFFERENCES: dict[str, Difference] = {
         "Face builds attention masks and copies keys and values for each head."
     ),
 }
-
-GROUNDS: dict[str, str] = {
-    "example": "the example inputs",
-    "routing": "an even spread of tokens over the choices",
-    "assumed": "stand-in values",
-}

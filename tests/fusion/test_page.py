@@ -10,8 +10,7 @@ from reportgen.collectors.fusion import trim
 from reportgen.collectors.fusion.facts import Measurement
 from reportgen.fusion import Partition, partition
 from reportgen.judge.ranking import ranked_changes
-from reportgen.views.fusion.dataflow import dataflow_chart
-from reportgen.views.fusion.repeats import Stretch, stretches
+from reportgen.views.fusion.dataflow import Stretch, dataflow_chart, stretches
 from tests.browsing import label_collisions, open_folds, overflow_px, serious_violations
 from tests.fusion.building import (
     Fn,

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 import reportgen
 from reportgen.collectors.fusion.facts import FusionFacts
 from reportgen.errors import ConfigError
-from reportgen.views.fusion.profiled import profiled_timings
+from reportgen.views.fusion.measured import profiled_timings
 from tests.fusion.building import collected
 from tests.support import ROOT, build_report, check_page
 

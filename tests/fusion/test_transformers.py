@@ -4,7 +4,7 @@ import pytest
 
 from reportgen.errors import ReportgenError
 from reportgen.fusion import partition
-from reportgen.views.fusion.repeats import stretches
+from reportgen.views.fusion.dataflow import stretches
 from tests.fusion.building import Fn, collected, counted_macs, torch
 from tests.fusion.real_runs import counted_training_macs, tracked_peak
 

@@ -19,12 +19,11 @@ from reportgen.collectors.fusion.facts import (
     Subgraph,
     Totals,
 )
-from reportgen.collectors.fusion.hardware import hardware_for, precisions_of
+from reportgen.collectors.fusion.hardware import achieved_us, hardware_for, precisions_of, work_of
 from reportgen.collectors.fusion.lower import lower, unknown_operators
 from reportgen.collectors.fusion.memory import memory_of
 from reportgen.collectors.fusion.options import LIVE, FusionOptions
 from reportgen.collectors.fusion.prediction import groups_of, predict
-from reportgen.collectors.fusion.realistic import achieved_us, work_of
 from reportgen.collectors.fusion.strategies import held_bytes, partition
 from reportgen.collectors.fusion.trace import Trace
 from reportgen.core.text import stored_name

@@ -27,6 +27,19 @@ def alike_title(alike: Alike) -> str:
     return and_more([words.short(alike.name)], 1, "like it", total=alike.count)
 
 
+def point(alike: Alike, x: float, y: float, tip: str, radius: float) -> Point:
+    bound = alike.first.bound
+    return Point(
+        x,
+        y,
+        tip,
+        words.BOUNDS[bound].colour,
+        radius,
+        "circle" if bound == "compute" else "diamond",
+        alike_key(alike),
+    )
+
+
 def compared_totals(facts: FusionFacts) -> list[Totals]:
     return [*facts.strategies, *([facts.totals] if facts.edited else [])]
 
@@ -87,15 +100,13 @@ def roofline(facts: FusionFacts) -> Chart | None:
         return min(hardware.peak_flops_per_s, intensity * hardware.bytes_per_s)
 
     points = [
-        Point(
+        # A product in another precision has its own roof.
+        point(
+            alike,
             intensity,
-            # A product in another precision has its own roof.
             alike.first.flops / alike.first.time_us * 1e6,
             words.hover(alike_title(alike), alike.first),
-            words.BOUNDS[alike.first.bound].colour,
             radius=3.5 + 16 * (alike.first.time_us * alike.count / facts.totals.time_us) ** 0.5,
-            shape="circle" if alike.first.bound == "compute" else "diamond",
-            key=alike_key(alike),
         )
         for alike, intensity in placed
     ]
@@ -104,7 +115,7 @@ def roofline(facts: FusionFacts) -> Chart | None:
         [Series("", corners, [roof(corner) for corner in corners], GREY)],
         Axis(low, high, "flops/byte", "Arithmetic intensity, FLOP per external byte", log=True),
         Axis(
-            min(roof(low), *(point.y / 3 for point in points)),
+            min(roof(low), *(each.y / 3 for each in points)),
             max([hardware.peak_flops_per_s, *hardware.other_peaks.values()]) * 5,
             "flops/s",
             log=True,

@@ -1,66 +1,90 @@
 """The FX graph line by line, each line under the subgraph that computes it, and the data of its editor."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby, islice
 from typing import NamedTuple
 
 from reportgen.collectors.fusion.facts import Ending, FusionFacts, Node, Operator, Subgraph
 from reportgen.views.fusion import words
+from reportgen.views.kit import Column, Table, Text
 
+MOST_LINES = 260
 _IDLE_SHOWN = 12
+_MIRRORED = str.maketrans("┐┤┘", "┌├└")
 
 
 class Line(NamedTuple):
+    position: int
+    subgraph: Subgraph
     node: Node
+    bracket: str
+    """Its piece of the bracket around the subgraph's operators."""
     operator: Operator | None = None
     """None for an input, a view or shape arithmetic."""
 
+    @property
+    def title(self) -> str:
+        return f"#{self.position + 1} {words.short(self.subgraph.pattern)}"
 
-class Entry(NamedTuple):
-    position: int
-    subgraph: Subgraph
-    lines: list[Line]
+    @property
+    def opens(self) -> bool:
+        return self.bracket in "┐─"
+
+    @property
+    def fused(self) -> str:
+        """The piece of the bracket that faces the other way, and on the first the subgraph's title."""
+        return self.bracket.translate(_MIRRORED) + (f" {self.title}" if self.opens else "")
 
 
-def idle_nodes(facts: FusionFacts) -> list[range]:
+def _idle_nodes(facts: FusionFacts) -> list[range]:
     """For each operator, the nodes just before it that compute nothing."""
     nodes = [operator.node for operator in facts.graph.operators]
     return [range(before + 1, node) for before, node in zip([-1, *nodes], nodes, strict=False)]
 
 
-def last_nodes(facts: FusionFacts) -> tuple[Node, ...]:
-    """Those after the last operator."""
-    return facts.graph.nodes[facts.graph.operators[-1].node + 1 :] if facts.complete else ()
+def entries(facts: FusionFacts, most_lines: int | None) -> list[list[Line]]:
+    """The lines of each subgraph. The last are cut short where `most_lines` ends."""
+    lines = _lines(facts, range(len(facts.subgraphs)))
+    return [list(own) for _, own in groupby(islice(lines, most_lines), lambda line: line.position)]
 
 
-def entries(facts: FusionFacts, positions: Iterable[int], most_lines: int | None) -> Iterator[Entry]:
-    """The last entry is cut short where `most_lines` ends."""
-    graph, idle, left = facts.graph, idle_nodes(facts), most_lines
+def _lines(facts: FusionFacts, positions: Iterable[int]) -> Iterator[Line]:
+    nodes, idle = facts.graph.nodes, _idle_nodes(facts)
     for position in positions:
-        if left is not None and left <= 0:
-            return
-        lines = []
-        for index in facts.subgraphs[position].operators:
-            lines += [Line(graph.nodes[node]) for node in idle[index]]
-            lines.append(Line(graph.nodes[graph.operators[index].node], graph.operators[index]))
-        yield Entry(position, facts.subgraphs[position], lines[:left])
-        left = None if left is None else left - len(lines)
+        subgraph = facts.subgraphs[position]
+        size = len(subgraph.operators)
+        for index, bracket in zip(
+            subgraph.operators, "─" if size == 1 else f"┐{'┤' * (size - 2)}┘", strict=True
+        ):
+            yield from (
+                Line(position, subgraph, nodes[node], " " if bracket in "┐─" else "│") for node in idle[index]
+            )
+            operator = facts.graph.operators[index]
+            yield Line(position, subgraph, nodes[operator.node], bracket, operator)
 
 
-def brackets(entry: Entry) -> list[str]:
-    """For each line, its piece of the bracket around the subgraph's operators."""
-    size, seen, pieces = len(entry.subgraph.operators), 0, []
-    for line in entry.lines:
-        if line.operator is None:
-            pieces.append("│" if seen else " ")
-        else:
-            seen += 1
-            pieces.append("─" if size == 1 else "┐" if seen == 1 else "┘" if seen == size else "┤")
-    return pieces
+def three_columns(facts: FusionFacts, copies: Mapping[int, int], keys: Mapping[object, str]) -> Table:
+    """`copies` has the subgraphs to list, each with how many it stands for."""
 
+    def fused(line: Line) -> str:
+        return line.fused + (
+            f" ×{copies[line.position]:,}" if line.opens and copies[line.position] > 1 else ""
+        )
 
-def opening(piece: str) -> str:
-    """The piece of a bracket that faces the other way."""
-    return piece.translate(str.maketrans("┐┤┘", "┌├└"))
+    lines = list(islice(_lines(facts, copies), MOST_LINES))
+    columns: list[Column[Line]] = [
+        Column(
+            "FX node",
+            field=lambda at: Text(words.call_of(at.node), "" if at.operator else "muted"),
+            code=True,
+        ),
+        Column("Unfused: operator", field=lambda at: at.operator.name if at.operator else "", layer=True),
+        Column("Result", field=lambda at: words.result_of(at.operator) if at.operator else "", code=True),
+        Column("Moves", "bytes", field=lambda at: at.operator.size_bytes if at.operator else ""),
+        Column("Fused: subgraph", field=fused, code=True),
+        Column("External", "bytes", field=lambda at: at.subgraph.external_bytes if at.opens else ""),
+    ]
+    return Table(columns, lines, keys=[keys.get(line.subgraph.likeness, "") for line in lines])
 
 
 def editor_data(facts: FusionFacts, keys: Mapping[object, str]) -> dict[str, object]:
@@ -86,7 +110,7 @@ def editor_data(facts: FusionFacts, keys: Mapping[object, str]) -> dict[str, obj
                 "nodes": [words.call_of(graph.nodes[node]) for node in (*idle[-_IDLE_SHOWN:], operator.node)],
                 "unlisted": len(idle[:-_IDLE_SHOWN]),
             }
-            for operator, idle in zip(graph.operators, idle_nodes(facts), strict=True)
+            for operator, idle in zip(graph.operators, _idle_nodes(facts), strict=True)
         ],
         "subgraphs": [
             [each.operators, words.why_it_ended(each.ending), keys.get(each.likeness, "")]

@@ -5,12 +5,11 @@ from functools import partial
 from reportgen.collectors.fusion.facts import FusionFacts
 from reportgen.views.fusion import charts, tables, words
 from reportgen.views.fusion.compiled import comparison, gains
-from reportgen.views.fusion.dataflow import dataflow_chart
+from reportgen.views.fusion.dataflow import dataflow_chart, stretches
 from reportgen.views.fusion.dot import dot_text
-from reportgen.views.fusion.listing import editor_data, entries
+from reportgen.views.fusion.listing import MOST_LINES, editor_data, entries, three_columns
 from reportgen.views.fusion.measured import measured, timings_of
 from reportgen.views.fusion.memory import memory_block
-from reportgen.views.fusion.repeats import stretches
 from reportgen.views.kit import Page, Table
 
 _LISTED_LINES = 200
@@ -19,7 +18,7 @@ _MOST_OPERATORS_AS_DOT = 2500
 
 def view(facts: FusionFacts, page: Page) -> dict[str, object]:
     keys: dict[object, str] = {alike.first.likeness: charts.alike_key(alike) for alike in facts.costliest}
-    parts = stretches(facts)
+    parts, subgraphs = stretches(facts), tables.subgraphs(facts)
     scripted = page.detail.zoom_data and facts.complete
     timings = timings_of(facts, page)
     variables: dict[str, object] = {
@@ -33,20 +32,18 @@ def view(facts: FusionFacts, page: Page) -> dict[str, object]:
         "differences": words.differences(facts.capture),
         "decisions": tables.decisions(facts.capture),
         "roofline": charts.roofline(facts),
-        "subgraph-table": tables.subgraphs(facts),
-        "costliest": tables.subgraphs(facts, brief=True),
+        "subgraph-table": subgraphs,
+        "costliest": tables.in_brief(subgraphs),
         "target-table": tables.targets(facts),
         **measured(facts, timings),
         **gains(facts),
         **comparison(facts),
         "dataflow": partial(dataflow_chart, facts, parts, keys),
         "dot": dot_text(facts) if scripted and facts.operator_count <= _MOST_OPERATORS_AS_DOT else None,
-        "listing": list(
-            entries(facts, range(len(facts.subgraphs)), min(_LISTED_LINES, page.detail.table_rows))
-        ),
+        "listing": entries(facts, min(_LISTED_LINES, page.detail.table_rows)),
         "editor": editor_data(facts, keys) if scripted else None,
-        "column-table": tables.three_columns(facts, parts, keys),
-        "most_lines": tables.MOST_LINES,
+        "column-table": three_columns(facts, {at: part.copies for part in parts for at in part.shown}, keys),
+        "most_lines": MOST_LINES,
         "sizes": charts.sizes(facts),
         "patterns": tables.patterns(facts.balance.patterns),
         "single-table": tables.patterns(facts.balance.singles),

@@ -1,5 +1,7 @@
 """Text for a terminal of some width, with or without colour and Unicode."""
 
+import shutil
+import sys
 import textwrap
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -24,9 +26,9 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Screen:
-    width: int = 120
-    ascii: bool = False
-    colour: bool = False
+    width: int
+    ascii: bool
+    colour: bool
 
     def show(self, span: Span, width: int | None = None, right: bool = False) -> str:
         """Cut or padded to `width`."""
@@ -43,11 +45,19 @@ class Screen:
     def heading(self, title: str) -> str:
         return self.spelt(f"── {title} ".ljust(self.width, "─"))
 
-    def paragraph(self, text: str) -> list[str]:
-        return textwrap.wrap(self.spelt(text.replace("`", "")), self.width)
+    def paragraph(self, text: str) -> str:
+        return textwrap.fill(self.spelt(text.replace("`", "")), self.width)
 
 
-def needs_ascii(encoding: str | None) -> bool:
+def standard_output(ascii: bool | None, narrowest: int, *, colour: bool = False) -> Screen:
+    """By default it is in ASCII only if its encoding lacks a character that is drawn."""
+    width = max(shutil.get_terminal_size((120, 24)).columns, narrowest)
+    return Screen(
+        width, _needs_ascii(getattr(sys.stdout, "encoding", None)) if ascii is None else ascii, colour
+    )
+
+
+def _needs_ascii(encoding: str | None) -> bool:
     try:
         "".join(map(chr, _ASCII)).encode(encoding or "utf-8")
     except (UnicodeError, LookupError):

@@ -1,6 +1,7 @@
 """The section's tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from reportgen.collectors.fusion.facts import (
@@ -10,21 +11,16 @@ from reportgen.collectors.fusion.facts import (
     FusionFacts,
     Hardware,
     MissedFusion,
-    Node,
-    Operator,
     Pattern,
     Totals,
     Unknown,
 )
 from reportgen.views.fusion import words
 from reportgen.views.fusion.charts import alike_key, compared_totals, strategy_name
-from reportgen.views.fusion.listing import Entry, brackets, entries, opening
-from reportgen.views.fusion.repeats import Stretch
 from reportgen.views.kit import Column, Table, Text
-from reportgen.wording.capture import GROUNDS
 
-MOST_LINES = 260
 _BRIEF_ROWS = 36
+_DETAILS = ("Ops", "MACs", "FLOPs", "Saved", "Reduction", "Time")
 _OF_THE_TIME = "The share of the estimated time."
 _BY_COMPILE: dict[str | None, Text] = {
     "all": Text("yes", "good"),
@@ -33,19 +29,13 @@ _BY_COMPILE: dict[str | None, Text] = {
 }
 
 
-def subgraphs(facts: FusionFacts, *, brief: bool = False) -> Table:
-    """`brief` keeps the first rows, and the columns that fit the page's width."""
-
-    def detail(*columns: Column[Alike]) -> Sequence[Column[Alike]]:
-        return () if brief else columns
-
+def subgraphs(facts: FusionFacts) -> Table:
     def known(alike: Alike, amount: float) -> float | None:
         return None if alike.first.bound == "unknown" else amount
 
     def bound(alike: Alike) -> Text:
         return Text(alike.first.bound, "" if alike.first.bound == "compute" else "warning")
 
-    rows = facts.costliest[: _BRIEF_ROWS if brief else None]
     columns: list[Column[Alike]] = [
         Column("Subgraph", field="name", layer=True, help=words.NAMED_AFTER),
         Column("Pattern", field="first.pattern", code=True),
@@ -55,40 +45,34 @@ def subgraphs(facts: FusionFacts, *, brief: bool = False) -> Table:
             field="count",
             help="How many subgraphs have this pattern and these costs. Figures are for one.",
         ),
-        *detail(
-            Column("Ops", "count", field="size"),
-            Column("MACs", "macs", field=lambda alike: known(alike, alike.first.macs)),
-            Column("FLOPs", "flops", field=lambda alike: known(alike, alike.first.flops)),
-        ),
+        Column("Ops", "count", field="size"),
+        Column("MACs", "macs", field=lambda alike: known(alike, alike.first.macs)),
+        Column("FLOPs", "flops", field=lambda alike: known(alike, alike.first.flops)),
         Column(
             "External",
             "bytes",
             field="first.external_bytes",
             help="Weights, and tensors that cross its boundary.",
         ),
-        *detail(
-            Column(
-                "Saved",
-                "bytes",
-                field="first.saved_bytes",
-                help="The extra bytes that its operators would move if each ran on its own.",
-            ),
-            Column(
-                "Reduction",
-                "percent",
-                field="first.reduction_percent",
-                help="The share of its traffic that fusion removes.",
-            ),
+        Column(
+            "Saved",
+            "bytes",
+            field="first.saved_bytes",
+            help="The extra bytes that its operators would move if each ran on its own.",
+        ),
+        Column(
+            "Reduction",
+            "percent",
+            field="first.reduction_percent",
+            help="The share of its traffic that fusion removes.",
         ),
         Column("Intensity", "flops/byte", field="first.intensity", help="FLOPs per external byte."),
         Column("Bound", field=bound),
-        *detail(
-            Column(
-                "Time",
-                "us",
-                field="first.time_us",
-                help="The longer of its arithmetic at the peak and its external bytes at the bandwidth.",
-            )
+        Column(
+            "Time",
+            "us",
+            field="first.time_us",
+            help="The longer of its arithmetic at the peak and its external bytes at the bandwidth.",
         ),
         Column(
             "Share",
@@ -99,47 +83,15 @@ def subgraphs(facts: FusionFacts, *, brief: bool = False) -> Table:
         ),
         Column("Why it ended", field=lambda alike: words.why_it_ended(alike.first.ending)),
     ]
-    return Table(columns, rows, facts.alike_count, keys=[alike_key(alike) for alike in rows])
+    return Table(
+        columns, facts.costliest, facts.alike_count, keys=[alike_key(each) for each in facts.costliest]
+    )
 
 
-class _Line(NamedTuple):
-    entry: Entry
-    node: Node
-    operator: Operator | None
-    bracket: str
-
-    @property
-    def opens(self) -> bool:
-        return self.bracket in "┐─"
-
-
-def three_columns(facts: FusionFacts, parts: Sequence[Stretch], keys: Mapping[object, str]) -> Table:
-    copies = {position: part.copies for part in parts for position in part.shown}
-
-    def fused(line: _Line) -> str:
-        entry = line.entry
-        times = f" ×{copies[entry.position]:,}" if copies[entry.position] > 1 else ""
-        title = f" #{entry.position + 1} {words.short(entry.subgraph.pattern)}{times}"
-        return opening(line.bracket) + (title if line.opens else "")
-
-    lines = [
-        _Line(entry, *line, bracket)
-        for entry in entries(facts, copies, MOST_LINES)
-        for line, bracket in zip(entry.lines, brackets(entry), strict=True)
-    ]
-    columns: list[Column[_Line]] = [
-        Column(
-            "FX node",
-            field=lambda at: Text(words.call_of(at.node), "" if at.operator else "muted"),
-            code=True,
-        ),
-        Column("Unfused: operator", field=lambda at: at.operator.name if at.operator else "", layer=True),
-        Column("Result", field=lambda at: words.result_of(at.operator) if at.operator else "", code=True),
-        Column("Moves", "bytes", field=lambda at: at.operator.size_bytes if at.operator else ""),
-        Column("Fused: subgraph", field=fused, code=True),
-        Column("External", "bytes", field=lambda at: at.entry.subgraph.external_bytes if at.opens else ""),
-    ]
-    return Table(columns, lines, keys=[keys.get(line.entry.subgraph.likeness, "") for line in lines])
+def in_brief(subgraphs: Table) -> Table:
+    """The first rows, and the columns that fit the page's width."""
+    columns = [column for column in subgraphs.columns if column.header not in _DETAILS]
+    return replace(subgraphs, columns=columns, rows=subgraphs.rows[:_BRIEF_ROWS])
 
 
 def strategies(facts: FusionFacts) -> Table:
@@ -254,7 +206,7 @@ def decisions(capture: Capture) -> Table:
         Column("Times", "count", field="times"),
         Column(
             "From",
-            field=lambda each: GROUNDS[each.grounds],
+            field=lambda each: words.GROUNDS[each.grounds],
             help="Fake tensors have no values. This is what stood in for them.",
         ),
     ]

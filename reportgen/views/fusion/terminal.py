@@ -1,9 +1,9 @@
 """The section's views as text for a terminal."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import chain, zip_longest
 
 from rich.cells import cell_len, set_cell_size
 
@@ -11,9 +11,8 @@ from reportgen.collectors.fusion.facts import LARGE_SUBGRAPH, FusionFacts
 from reportgen.core.text import shorten
 from reportgen.core.units import counted, human
 from reportgen.views.fusion import memory, tables, words
-from reportgen.views.fusion.listing import Entry, Line, brackets, entries, last_nodes, opening
+from reportgen.views.fusion.listing import Line, entries
 from reportgen.views.fusion.screen import Screen, Span, table_lines
-from reportgen.wording.capture import GROUNDS
 
 _COLOURS = {"compute": "cyan", "memory": "yellow", "unknown": "magenta"}
 _BAR = 40
@@ -26,9 +25,9 @@ def capture_text(facts: FusionFacts, screen: Screen) -> str:
     lines = [
         f"{words.short(capture.model)} on {words.short(', '.join(capture.inputs)) or 'no inputs'}: "
         f"{human(capture.parameters)} parameters, {human(facts.totals.macs, 'macs')}.",
-        f"Captured a {words.step(capture)} by {words.method(capture)}{why}.",
+        f"Captured a {words.step(capture)} by {words.METHODS[capture.method]}{why}.",
         *(
-            f"{each.place}: `{each.source}` got {each.outcome}, from {GROUNDS[each.grounds]}."
+            f"{each.place}: `{each.source}` got {each.outcome}, from {words.GROUNDS[each.grounds]}."
             for each in capture.decisions
         ),
         *(text for _, text in words.differences(capture)),
@@ -39,16 +38,12 @@ def capture_text(facts: FusionFacts, screen: Screen) -> str:
             for each in facts.unknown
         ),
     ]
-    return "\n".join(piece for line in lines for piece in screen.paragraph(line))
-
-
-def headline_text(facts: FusionFacts, screen: Screen) -> str:
-    return "\n".join(screen.paragraph(words.headline(facts)))
+    return "\n".join(map(screen.paragraph, lines))
 
 
 def peak_text(facts: FusionFacts, screen: Screen) -> str:
-    return "\n".join(
-        screen.paragraph(memory.peak_line(facts, facts.memory) if facts.memory else words.why_no_peak(facts))
+    return screen.paragraph(
+        memory.peak_line(facts, facts.memory) if facts.memory else words.why_no_peak(facts)
     )
 
 
@@ -63,21 +58,21 @@ def memory_text(facts: FusionFacts, screen: Screen) -> str:
 
 def partition_text(facts: FusionFacts, screen: Screen, max_nodes: int | None) -> str:
     """FX nodes on the left, each subgraph beside its bracket."""
-    listed = list(entries(facts, range(len(facts.subgraphs)), max_nodes))
+    listed = entries(facts, max_nodes)
     left = min(
-        max((cell_len(_node_text(line).text) for entry in listed for line in entry.lines), default=0),
-        screen.width // 2 - 2,
+        max(cell_len(_node_text(line).text) for lines in listed for line in lines), screen.width // 2 - 2
     )
     rows = [screen.heading(f"FX graph and its subgraphs under {facts.strategy}")]
-    for entry in listed:
-        colour, pieces = _COLOURS[entry.subgraph.bound], brackets(entry)
-        first = next((place for place, line in enumerate(entry.lines) if line.operator), None)
-        about = [] if first is None else [Span("")] * first + _about(entry, max(screen.width - left - 4, 20))
-        for line, piece, said in zip_longest(entry.lines, pieces, about):
+    for lines in listed:
+        colour = _COLOURS[lines[0].subgraph.bound]
+        first = next((place for place, line in enumerate(lines) if line.operator), None)
+        about = (
+            [] if first is None else [Span("")] * first + _about(lines[0], max(screen.width - left - 4, 20))
+        )
+        for line, said in zip_longest(lines, about):
             node = screen.show(_node_text(line) if line else Span(""), left)
-            rows.append(
-                f"{node} {screen.show(Span(piece or ' ', colour))}  {screen.show(said or Span(''))}".rstrip()
-            )
+            bracket = screen.show(Span(line.bracket if line else " ", colour))
+            rows.append(f"{node} {bracket}  {screen.show(said or Span(''))}".rstrip())
     return "\n".join([*rows, *_rest(facts, listed, screen, max_nodes)])
 
 
@@ -92,9 +87,9 @@ def _node_text(line: Line) -> Span:
     )
 
 
-def _about(entry: Entry, width: int) -> list[Span]:
-    subgraph = entry.subgraph
-    title = f"#{entry.position + 1} {words.short(subgraph.pattern)}, {words.BOUNDS[subgraph.bound].label}"
+def _about(line: Line, width: int) -> list[Span]:
+    subgraph = line.subgraph
+    title = f"{line.title}, {words.BOUNDS[subgraph.bound].label}"
     details = (
         words.work_line(subgraph),
         f"{words.traffic_line(subgraph)}; ends: {words.why_it_ended(subgraph.ending)}",
@@ -106,21 +101,21 @@ def _about(entry: Entry, width: int) -> list[Span]:
 
 
 def _rest(
-    facts: FusionFacts, listed: Sequence[Entry], screen: Screen, max_nodes: int | None
-) -> Iterator[str]:
-    lines = [line for entry in listed for line in entry.lines]
+    facts: FusionFacts, listed: Sequence[list[Line]], screen: Screen, max_nodes: int | None
+) -> list[str]:
+    """How many operators are left out, or else the nodes after the last."""
+    lines = list(chain(*listed))
     if hidden := facts.operator_count - sum(line.operator is not None for line in lines):
-        yield screen.show(
-            Span(f"… and {counted(hidden, 'more operator')}, after the first {max_nodes} nodes.", "dim")
-        )
+        texts = [f"… and {counted(hidden, 'more operator')}, after the first {max_nodes} nodes."]
     else:
-        for node in last_nodes(facts)[: None if max_nodes is None else max_nodes - len(lines)]:
-            yield screen.show(Span(shorten(words.call_of(node), screen.width), "dim"))
+        last = facts.graph.nodes[facts.graph.operators[-1].node + 1 :][: max_nodes and max_nodes - len(lines)]
+        texts = [shorten(words.call_of(node), screen.width) for node in last]
+    return [screen.show(Span(text, "dim")) for text in texts]
 
 
 def columns_text(facts: FusionFacts, screen: Screen, max_nodes: int | None) -> str:
     """FX, unfused and fused side by side."""
-    listed = list(entries(facts, range(len(facts.subgraphs)), max_nodes))
+    listed = entries(facts, max_nodes)
     width = max((screen.width - 6) // 3, 16)
 
     def costed(name: str, size_bytes: int, colour: str) -> Span:
@@ -135,21 +130,19 @@ def columns_text(facts: FusionFacts, screen: Screen, max_nodes: int | None) -> s
         row(Span("FX graph"), Span(f"Unfused: {facts.operator_count:,}"), Span(fused_title)),
         screen.spelt("─┼─".join(["─" * width] * 3)),
     ]
-    for entry in listed:
-        subgraph, colour = entry.subgraph, _COLOURS[entry.subgraph.bound]
-        for (node, operator), piece in zip(entry.lines, brackets(entry), strict=True):
-            unfused, fused = Span(""), Span(opening(piece), colour)
-            if operator:
-                bound = facts.hardware.bound(facts.hardware.flops_at_peak(operator), operator.size_bytes)
-                unfused = costed(
-                    words.short(operator.name),
-                    operator.size_bytes,
-                    _COLOURS["unknown" if operator.kind == "unknown" else bound],
-                )
-            if piece in "┐─":
-                title = f"{fused.text} #{entry.position + 1} {words.short(subgraph.pattern)}"
-                fused = costed(title, subgraph.external_bytes, colour)
-            rows.append(row(Span(words.call_of(node), None if operator else "dim"), unfused, fused))
+    for line in chain(*listed):
+        operator, colour = line.operator, _COLOURS[line.subgraph.bound]
+        unfused = Span("")
+        if operator:
+            bound = facts.hardware.bound(facts.hardware.flops_at_peak(operator), operator.size_bytes)
+            own_colour = _COLOURS["unknown" if operator.kind == "unknown" else bound]
+            unfused = costed(words.short(operator.name), operator.size_bytes, own_colour)
+        fused = (
+            costed(line.fused, line.subgraph.external_bytes, colour)
+            if line.opens
+            else Span(line.fused, colour)
+        )
+        rows.append(row(Span(words.call_of(line.node), None if operator else "dim"), unfused, fused))
     return "\n".join([*rows, *_rest(facts, listed, screen, max_nodes)])
 
 
@@ -167,7 +160,7 @@ def balance_text(facts: FusionFacts, screen: Screen) -> str:
     bar = min(_BAR, screen.width - 20)
     rows = [
         screen.heading(f"Balance under {facts.strategy}"),
-        *screen.paragraph(
+        screen.paragraph(
             f"Operators in a subgraph: minimum {balance.smallest}, maximum {balance.largest}, "
             f"mean {human(balance.mean)}, median {human(balance.median)}."
         ),
@@ -176,16 +169,18 @@ def balance_text(facts: FusionFacts, screen: Screen) -> str:
             for size, count in balance.histogram
         ),
     ]
-    parts = {
-        f"Single-operator subgraphs: {balance.single_count:,}": tables.patterns(balance.singles),
-        f"Subgraphs of over {LARGE_SUBGRAPH} operators: {balance.large_count:,}": tables.patterns(
-            balance.large
+    parts = [
+        (f"Single-operator subgraphs: {balance.single_count:,}", tables.patterns(balance.singles)),
+        (
+            f"Subgraphs of over {LARGE_SUBGRAPH} operators: {balance.large_count:,}",
+            tables.patterns(balance.large),
         ),
-        "The most frequent patterns": tables.patterns(balance.patterns),
-        "Missed fusions, by the time they would save" + ("" if balance.missed else ": none"): tables.missed(
-            facts
+        ("The most frequent patterns", tables.patterns(balance.patterns)),
+        (
+            "Missed fusions, by the time they would save" + ("" if balance.missed else ": none"),
+            tables.missed(facts),
         ),
-    }
-    for title, table in parts.items():
+    ]
+    for title, table in parts:
         rows += ["", title, *table_lines(table, screen, most_rows=10)]
     return "\n".join(rows)

@@ -1,5 +1,8 @@
 """The phrases and colours that the page, the terminal and DOT share."""
 
+from collections.abc import Collection
+
+from reportgen.collector import Brief
 from reportgen.collectors.fusion.facts import (
     Bound,
     Capture,
@@ -24,11 +27,16 @@ BOUNDS: dict[Bound, Kind] = {
     "unknown": Kind("cost unknown", GREY),
 }
 NAMED_AFTER = "Named after its heaviest operator: the one with most MACs, or else with most bytes."
-_METHODS = {
+METHODS = {
     "symbolic": "symbolic tracing",
     "eager": "a run on fake tensors",
     "export": "torch.export",
     "pt2": "torch.export, read from the file",
+}
+GROUNDS: dict[str, str] = {
+    "example": "the example inputs",
+    "routing": "an even spread of tokens over the choices",
+    "assumed": "stand-in values",
 }
 _ENDINGS: dict[Cause, str] = {
     "unfused": "the strategy fuses nothing",
@@ -58,12 +66,8 @@ def why_unknown(unknown: Unknown) -> str:
     return "no cost rule" if unknown.sized else "its size depends on the data"
 
 
-def method(capture: Capture) -> str:
-    return _METHODS[capture.method]
-
-
 def capture_summary(capture: Capture) -> str:
-    parts = [f"The graph comes from {method(capture)}."]
+    parts = [f"The graph comes from {METHODS[capture.method]}."]
     if count := len(capture.decisions):
         parts.append(f"The code reads a tensor's values in {counted(count, 'place')}.")
     if count := len(capture.caveats):
@@ -93,6 +97,25 @@ def hardware_line(hardware: Hardware) -> str:
     name = short(hardware.name) + (" (the default)" if hardware.default else "")
     others = "".join(f", {human(rate, 'flops/s')} for {each}" for each, rate in hardware.other_peaks.items())
     return f"{name}: {peak}{others}, {human(hardware.bytes_per_s, 'bytes/s')}"
+
+
+def brief(facts: FusionFacts) -> Brief:
+    """The model, the hardware, and what fusion saves."""
+    before, after = facts.unfused, facts.totals
+    answer = (
+        f"Strategy `{facts.strategy}` saves {human(facts.saved_percent, 'percent')} of the memory traffic. "
+        "The estimated time goes from "
+        f"{human(before.time_us, 'us')} to {human(after.time_us, 'us')}, "
+        f"of which {human(after.memory_bound_percent, 'percent')} is memory-bound."
+    )
+    if facts.does_not_fit:
+        answer = f"The step does not fit in {human(facts.hardware.memory_bytes, 'bytes')}. {answer}"
+    last = "fused_bytes" if facts.capture.mode == "eval" else "largest_batch"
+    return Brief(
+        f"{one_line(facts.capture.model.rpartition('/')[2], 60)} on {short(facts.hardware.name)}",
+        ("estimated_us", "peak_memory_bytes", last),
+        answer,
+    )
 
 
 def headline(facts: FusionFacts) -> str:
@@ -137,12 +160,12 @@ def work_line(subgraph: Subgraph) -> str:
     if subgraph.bound == "unknown":
         return f"work unknown, {human(subgraph.time_us, 'us')} or more"
     work = [human(subgraph.macs, "macs")] if subgraph.macs else []
-    work += [
-        human(subgraph.flops, "flops"),
-        human(subgraph.intensity, "flops/byte"),
-        human(subgraph.time_us, "us"),
-    ]
-    return ", ".join(work)
+    work += [human(subgraph.flops, "flops"), human(subgraph.intensity, "flops/byte")]
+    return ", ".join([*work, human(subgraph.time_us, "us")])
+
+
+def legend(colours: Collection[str]) -> list[Kind]:
+    return [kind for kind in BOUNDS.values() if kind.colour in colours]
 
 
 def hover(title: str, subgraph: Subgraph) -> str:

@@ -13,11 +13,15 @@ from torch.utils.checkpoint import checkpoint
 
 from reportgen.collectors.fusion.eager.autocast import AcceleratorAutocast
 from reportgen.collectors.fusion.eager.fake_copy import FakeCopy
-from reportgen.collectors.fusion.eager.functions import outside_aten
 from reportgen.collectors.fusion.eager.gpu import gpu_kernels
 from reportgen.collectors.fusion.eager.recorder import Recorder
 from reportgen.collectors.fusion.eager.scopes import Scopes
-from reportgen.collectors.fusion.eager.steering import Intercepting, as_in_eager_mode, staying_put
+from reportgen.collectors.fusion.eager.steering import (
+    Intercepting,
+    as_in_eager_mode,
+    outside_aten,
+    staying_put,
+)
 from reportgen.collectors.fusion.eager.tensors import tensors_in
 from reportgen.collectors.fusion.facts import Caveat, Node
 from reportgen.collectors.fusion.trace import Trace, matches_module
