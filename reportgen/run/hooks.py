@@ -1,4 +1,4 @@
-"""Tells the watcher of every optimiser's step, outermost module call and other profiler, in any framework.
+"""Tells the watcher of every optimiser's step, outermost module call, CUDA graph and other profiler, in any framework.
 
 torch's own global hooks do not fit. The optimiser's run inside its profiler range, so a step could not end there.
 The modules' slow down every inner call, and `torch.compile` warns about them. So the same two places are wrapped.
@@ -33,30 +33,29 @@ def install(journal: Journal) -> None:
     journal.on_end = lambda error: tell(watcher.end, error)
     _wrap_modules(watcher, tell)
     _wrap_optimizers(watcher, tell)
+    _wrap_graphs(watcher, tell)
     _wrap_profilers(watcher, tell)
 
 
 def _wrap_modules(watcher: Watcher, tell: Function) -> None:
     original = torch.nn.Module.__call__
-    is_inside = False
     # We take the place of torch's two lines, if they are still those. A further frame would cost time, and a
     # warning with a `stacklevel` would name our line.
     is_known = original.__code__.co_names == ("_compiled_call_impl", "_call_impl")
 
     @wraps(original)
     def call(self: torch.nn.Module, /, *arguments: Any, **keywords: Any) -> Any:
-        nonlocal is_inside
-        if is_dynamo_compiling() or is_inside:
+        if is_dynamo_compiling() or watcher.is_in_module:
             if is_known:
                 return (self._compiled_call_impl or self._call_impl)(*arguments, **keywords)
             return original(self, *arguments, **keywords)
         tell(watcher.module_begins, self, arguments, keywords)
-        is_inside = True
+        watcher.is_in_module = True
         try:
             forward = (self._compiled_call_impl or self._call_impl) if is_known else original.__get__(self)
             result = forward(*arguments, **keywords)
         finally:
-            is_inside = False
+            watcher.is_in_module = False
         if not watcher.trains:
             tell(watcher.module_ended, self)
         return result
@@ -90,6 +89,24 @@ def _wrap_optimizers(watcher: Watcher, tell: Function) -> None:
         return _never_compile(step)
 
     torch.optim.Optimizer.profile_hook_step = staticmethod(hooked)  # type: ignore[assignment]
+
+
+def _wrap_graphs(watcher: Watcher, tell: Function) -> None:
+    """The replay of a CUDA graph calls no module and no optimiser."""
+
+    def then_tell(original: Function, method: Function) -> Function:
+        @wraps(original)
+        def call(self: torch.cuda.CUDAGraph) -> None:
+            original(self)
+            # `torch.compile` has graphs for the parts of a model.
+            if not watcher.is_in_module:
+                tell(method, self)
+
+        return _never_compile(call)
+
+    graph: Any = torch.cuda.CUDAGraph
+    graph.capture_end = then_tell(graph.capture_end, watcher.graph_captured)
+    graph.replay = then_tell(graph.replay, watcher.graph_replayed)
 
 
 def _wrap_profilers(watcher: Watcher, tell: Function) -> None:

@@ -54,11 +54,15 @@ class Watcher:
     def __init__(self, journal: Journal) -> None:
         self.is_watching = True
         self._journal, self._compile_log, self._history = journal, CompileLog(), devices.MemoryHistory()
-        self.trains = False
+        self.trains = self.is_in_module = False
         self._profiler: StepProfiler | None = None
         self._is_starting_profiler = self._has_snapshot = False
         self._scripts_profiler: Any = None
         self._model: weakref.ref[torch.nn.Module] | None = None
+        self._captured: list[weakref.ref[object]] = []
+        self._graphs: weakref.WeakKeyDictionary[object, list[weakref.ref[object]]] = (
+            weakref.WeakKeyDictionary()
+        )
         self._begin()
         # A worker of a data loader is a copy of this process, and has no steps.
         os.register_at_fork(after_in_child=lambda: setattr(self, "is_watching", False))
@@ -71,7 +75,7 @@ class Watcher:
         self._history_until = _STEPS_WITH_HISTORY_AT_START
         self._passes = 0
         self._earlier_passes: deque[int] = deque(maxlen=_STEPS_FOR_USUAL_PASSES)
-        self._has_seen_profiler = self._is_spoilt = False
+        self._has_seen_profiler = self._is_spoilt = self._has_captured = False
         self._unprofiled_us: list[float] = []
 
     def optimizer_made(self) -> None:
@@ -86,9 +90,9 @@ class Watcher:
     ) -> None:
         if self.trains and not torch.is_grad_enabled() and self._is_model(module):
             self._passes += 1
-            if self._profiler and self._has_validated:
+            if self._profiler and self._has_validated and not devices.is_capturing_graph():
                 self._end_trace(step_is_done=False)
-        elif not self._clock and self._is_model(module):
+        elif not self._clock and self._is_model(module) and not devices.is_capturing_graph():
             self._history.start()
             self._clock = StepClock()
             tensors = (each for each in chain(arguments, keywords.values()) if isinstance(each, torch.Tensor))
@@ -104,6 +108,20 @@ class Watcher:
         if self._steps < _STEPS_FOR_LEARNING_RATE and optimizer.param_groups:
             self._note_settings(optimizer)
         self._acted(optimizer)
+
+    def graph_captured(self, graph: object) -> None:
+        """Like a compile, a capture that holds a step starts the settling anew."""
+        self._graphs[graph], self._captured = self._captured, []
+        if self._graphs[graph] and self._plan:
+            if self._profiler:
+                self._end_trace(step_is_done=False)
+            self._write_entry()
+            self._has_captured = True
+
+    def graph_replayed(self, graph: object) -> None:
+        for reference in self._graphs.get(graph, ()):
+            if (actor := reference()) is not None:
+                self._acted(actor)
 
     def profiler_begins(self, profiler: Any) -> None:
         """torch allows one profiler, and the script's own comes first."""
@@ -150,6 +168,7 @@ class Watcher:
     def _acted(self, actor: object) -> None:
         # While a CUDA graph is captured nothing runs, and an event or a wait would spoil the capture.
         if devices.is_capturing_graph():
+            self._captured.append(weakref.ref(actor))
             return
         actors = self._ends.actors
         ends_step, has_joined = self._ends.ends_step(actor), self._ends.actors > actors
@@ -166,7 +185,7 @@ class Watcher:
         self._steps = step = self._steps + 1
         self._clock = clock = self._clock or StepClock()
         self._plan = plan = self._plan or self._first_plan()
-        has_compiled = self._note_compiles(step)
+        has_compiled, self._has_captured = self._note_compiles(step) or self._has_captured, False
         if has_compiled:
             plan.compiled(step)
         clock.end_step((step, self._kind_of_step(has_compiled)))

@@ -26,6 +26,8 @@ class Watched:
         for owner, name in [
             (torch.nn.Module, "__call__"),
             (torch.optim.Optimizer, "profile_hook_step"),
+            (torch.cuda.CUDAGraph, "capture_end"),
+            (torch.cuda.CUDAGraph, "replay"),
             (profile, "_prepare_trace"),
             (profile, "export_chrome_trace"),
         ]:
@@ -280,6 +282,40 @@ def test_on_a_gpu_only_the_trace_waits_and_no_timed_step_has_memory_history(job,
     assert (kinds(log), gpu.log[-1], set(times(log))) == ("frpppppprrrrrrrrpp", "step", {gpu.STEP_MS})
     assert [each["id"] for each in job.sections] == ["run", "kineto", "memory"]
     assert build_report(job.sections[0]).sections[0].metrics["peak_memory_bytes"].value == 2048
+
+
+@pytest.mark.parametrize(("warm_up", "trace"), [(3, (11, 15)), (11, (25, 29))])
+@pytest.mark.parametrize("trains", [True, False])
+def test_each_replay_of_a_captured_step_is_a_step(tmp_path, monkeypatch, warm_up, trace, trains):
+    class Graph:
+        def capture_end(self):
+            capturing.clear()
+
+        def replay(self):
+            job.now_ns += 1_000_000
+
+    def step():
+        job.work(grad=trains)
+        if trains:
+            optimizer.step()
+
+    capturing, graph, of_something_else = [], Graph(), Graph()
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
+    monkeypatch.setattr("reportgen.capture.devices.is_capturing_graph", lambda: bool(capturing))
+    job = Watched(tmp_path, monkeypatch)
+    optimizer = trains and job.optimizer()
+    for _ in range(warm_up):
+        step()
+    capturing.append(graph)
+    step()
+    graph.capture_end()
+    of_something_else.capture_end()
+    for _ in range(30):
+        graph.replay()
+        of_something_else.replay()
+    log = job.log()
+    assert (len(times(log)), times(log)[-1]) == (warm_up + 30, 2)
+    assert (log["trace"]["first"], log["trace"]["last"]) == trace
 
 
 def remedy_of_crash(job):

@@ -91,6 +91,14 @@ def test_slow_collectives_lead_and_are_no_part_of_the_floor(real):
     assert "slow_collective" not in codes(read(real / "public" / "nccl.json.gz"))
 
 
-def test_for_generate_the_forward_method_is_compiled(real):
-    lines = {each.action: each.line for each in read(real / "h100" / "generate.json.gz").opportunities}
+@pytest.mark.parametrize(("name", "needs_it"), [("resnet18_small_batch", True), ("decode", False)])
+def test_a_graph_around_adam_needs_it_capturable(workloads, name, needs_it):
+    places = {each.action: each.where for each in read(workloads[name].path).opportunities}
+    assert ("capturable=True" in places["cuda_graph"]) == needs_it
+
+
+@pytest.mark.parametrize("keys", [{}, {"step_range": "aten::embedding"}])
+def test_for_generate_the_forward_method_is_compiled_whatever_marks_the_steps(real, keys):
+    found = read(real / "h100" / "generate.json.gz", **keys)
+    lines = {each.action: each.line for each in found.opportunities}
     assert lines["compile"].startswith("model.forward = ") and "static" in lines["cuda_graph"]

@@ -10,6 +10,7 @@ from itertools import groupby, takewhile
 from reportgen.collectors.kineto.actions import channels_last, fused_attention, products
 from reportgen.collectors.kineto.diagnoses.casts_and_copies import needless_copies
 from reportgen.collectors.kineto.diagnoses.unfused_operators import fusable_runs
+from reportgen.collectors.kineto.model.generation import generation_passes
 from reportgen.collectors.kineto.replay.effect import Effect, Proposal
 from reportgen.collectors.kineto.replay.sequence import GAP_NS, Operation, Replayed
 from reportgen.collectors.kineto.tables.rooflines import MULTIPLYING
@@ -44,11 +45,10 @@ def compile_model(steps: Replayed) -> Proposal | None:
         )
     factor = _host_factor(steps, model, fewer_calls + len(attention.host))
     # `generate()` of a compiled model still calls the plain one.
-    generates = steps.run.steps.marks and steps.run.steps.marks.source == "generate"
     return Proposal(
         steps.change(times, {each.position: factor for each in model}, steps.waits_in(checks)),
         "model.forward = torch.compile(model.forward, dynamic=True)"
-        if generates
+        if generation_passes(steps.run.trace)
         else "model = torch.compile(model)",
         "once, before the first step",
         assumes,

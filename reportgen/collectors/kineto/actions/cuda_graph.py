@@ -3,8 +3,11 @@
 It cannot hold a wait for the device, so it takes the longest stretch of each step that has none.
 """
 
+import re
+
 import numpy as np
 
+from reportgen.collectors.kineto.model.generation import generation_passes
 from reportgen.collectors.kineto.model.spans import Intervals
 from reportgen.collectors.kineto.read.arrays import members
 from reportgen.collectors.kineto.replay import Change, HostFactors
@@ -12,15 +15,9 @@ from reportgen.collectors.kineto.replay.effect import Proposal
 from reportgen.collectors.kineto.replay.sequence import Replayed
 
 _FEWEST_KERNELS = 10
-_BY_HAND = (
-    "with torch.cuda.graph(graph := torch.cuda.CUDAGraph()): step()",
-    "after three warm-up steps; then copy each batch into the same tensors and call `graph.replay()`",
-)
-_BY_MARKS = {
-    "generate": ("model.generate(..., cache_implementation='static')", "where the text is generated"),
-    "vllm": ("", "Start the server without `--enforce-eager`, and let it capture this batch size"),
-    "sglang": ("", "Start the server without `--disable-cuda-graph`, and let it capture this batch size"),
-}
+_SERVERS = {"vllm": "--enforce-eager", "sglang": "--disable-cuda-graph"}
+_NEEDS_CAPTURABLE = re.compile(r"#(AdamW?|Adadelta|Adamax|ASGD|[NR]Adam|RMSprop|Rprop)\.").search
+"""They count their steps on the CPU, and refuse a capture."""
 
 
 def cuda_graph(steps: Replayed) -> Proposal | None:
@@ -40,8 +37,22 @@ def cuda_graph(steps: Replayed) -> Proposal | None:
     if not captured:
         return None
     saved = schedule.dispatch & Intervals.union(*np.array(captured).T)
-    line, where = _BY_MARKS.get(run.steps.marks.source if run.steps.marks else "", _BY_HAND)
     assumes = "the shapes are the same in every step"
     if in_graph.sum() < 0.9 * len(launched):
         assumes += f", and that the graph holds the {in_graph.mean():.0%} of the kernels that no sync divides"
-    return Proposal(Change(host=HostFactors.within(saved, 0), in_graph=in_graph), line, where, assumes)
+    return Proposal(Change(host=HostFactors.within(saved, 0), in_graph=in_graph), *_how(steps), assumes)
+
+
+def _how(steps: Replayed) -> tuple[str, str]:
+    """The line, and where it goes."""
+    marks = steps.run.steps.marks
+    if option := _SERVERS.get(marks.source if marks else ""):
+        return "", f"Start the server without `{option}`, and let it capture this batch size"
+    if generation_passes(steps.run.trace):
+        return "model.generate(..., cache_implementation='static')", "where the text is generated"
+    needs_capturable = any(map(_NEEDS_CAPTURABLE, {each.at.optimizer for each in steps.sequence}))
+    return (
+        "with torch.cuda.graph(graph := torch.cuda.CUDAGraph()): step()",
+        f"after three warm-up steps{', with `capturable=True` for the optimizer' * needs_capturable}; "
+        "then copy each batch into the same tensors and call `graph.replay()`",
+    )
