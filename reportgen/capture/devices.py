@@ -24,13 +24,39 @@ def devices(question: str = "is_initialized") -> list[str]:
     return [name for name in _DEVICES if name in supported and getattr(getattr(torch, name), question)()]
 
 
+def devices_in_use() -> list[str]:
+    """By torch's names, such as `cuda:1`."""
+    return [
+        name for kind in devices() for name in (map("cuda:{}".format, gpus()) if kind == "cuda" else [kind])
+    ]
+
+
 def synchronize() -> None:
-    for name in devices():
-        getattr(torch, name).synchronize()
+    for name in devices_in_use():
+        getattr(torch, name.partition(":")[0]).synchronize(name)
 
 
 def uses_cuda() -> bool:
     return bool(torch.cuda.is_initialized())  # type: ignore[no-untyped-call]
+
+
+def gpus() -> list[int]:
+    """Those with tensors, the fullest first.
+
+    After `model.to("cuda:1")` the current device is still the first. A call there would take memory on that GPU too.
+    """
+    indexes = range(torch.cuda.device_count() if _allocator() != "pluggable" else 0)
+    peaks = {index: _allocated(index)["peak"] for index in indexes}
+    return sorted(filter(peaks.get, peaks), key=lambda index: -peaks[index]) or [torch.cuda.current_device()]
+
+
+def _allocator() -> str:
+    """Only torch's native one has a history, and one that the user plugs in has no figures at all."""
+    return torch.cuda.get_allocator_backend() if uses_cuda() else ""
+
+
+def _allocated(index: int) -> dict[str, int]:
+    return dict(torch.cuda.memory_stats_as_nested_dict(index)["allocated_bytes"]["all"])
 
 
 def is_capturing_graph() -> bool:
@@ -39,8 +65,8 @@ def is_capturing_graph() -> bool:
 
 def memory_in_use() -> tuple[str, int, int]:
     """Whose memory, with its bytes now and at most so far. Without a GPU it is the process's, where Linux tells."""
-    if uses_cuda():
-        allocated = torch.cuda.memory_stats_as_nested_dict()["allocated_bytes"]["all"]
+    if _allocator() not in ("", "pluggable"):
+        allocated = _allocated(gpus()[0])
         return "cuda", allocated["current"], allocated["peak"]
     with suppress(OSError):
         size = int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
@@ -61,14 +87,14 @@ def cupti_teardown() -> Iterator[None]:
         yield
         # CUPTI detaches at a later CUDA call. Without one, the process hangs at exit, or the next trace is empty.
         for _ in range(_TEARDOWN_CALLS):
-            torch.cuda.synchronize()
+            synchronize()
             time.sleep(_TEARDOWN_PAUSE_SECONDS)
     finally:
         del os.environ[_TEARDOWN]
 
 
 def has_history() -> bool:
-    return uses_cuda() and torch._C._cuda_isHistoryEnabled()
+    return _allocator() == "native" and torch._C._cuda_isHistoryEnabled()
 
 
 class MemoryHistory:
@@ -79,7 +105,7 @@ class MemoryHistory:
 
     def start(self) -> None:
         # A history that the user's code started is not ours to change or to stop.
-        if uses_cuda() and not has_history():
+        if _allocator() == "native" and not has_history():
             torch.cuda.memory._record_memory_history(stacks="python", max_entries=_MOST_MEMORY_EVENTS)
             self.is_on = True
 
@@ -94,8 +120,8 @@ def is_out_of_memory(error: BaseException | None) -> bool:
 
 
 def write_snapshot(path: Path) -> bool:
-    """Writes what `torch.cuda.memory._dump_snapshot` would, and each card's size. False if CUDA is not in use."""
-    if not uses_cuda():
+    """Writes what `torch.cuda.memory._dump_snapshot` would, and each card's size. False if there is none to write."""
+    if _allocator() != "native":
         return False
     cards = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
     snapshot = torch.cuda.memory._snapshot()

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from reportgen.capture.devices import cupti_teardown, devices, synchronize
+from reportgen.capture.devices import cupti_teardown, devices, devices_in_use, synchronize
 
 # Python stacks are left out, because tracing every call makes a step much slower.
 _ARGUMENTS = {"record_shapes": True, "profile_memory": True}
@@ -43,7 +43,7 @@ class StepProfiler:
             self._profiler.prepare_trace()
         # The first range and the first launch under a profiler are slow, and must not be the step's.
         with torch.profiler.record_function("warm-up"):
-            for name in devices():
+            for name in devices_in_use():
                 torch.zeros(1, device=name)
         synchronize()
         older = [torch.empty(1, device="cpu")] if is_quiet else []

@@ -55,8 +55,13 @@ class Plan:
         """The latest steps that ran undisturbed."""
         return list(self._recent)
 
-    def timed(self, step_us: float) -> None:
-        self._recent.append(step_us)
+    def timed(self, step: int, step_us: float) -> None:
+        if step > self._compiled_in:
+            self._recent.append(step_us)
+
+    def needs_times(self, steps_done: int) -> bool:
+        """It is about to give up waiting for them to settle, maybe only because the host is far ahead of the GPU."""
+        return not (self._taken or self._is_final) and steps_done + 1 + self._notice == LATEST_FIRST_STEP
 
     def compiled(self, step: int) -> None:
         self._compiled_in = step

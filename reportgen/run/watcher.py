@@ -115,7 +115,6 @@ class Watcher:
         if self._graphs[graph] and self._plan:
             if self._profiler:
                 self._end_trace(step_is_done=False)
-            self._write_entry()
             self._has_captured = True
 
     def graph_replayed(self, graph: object) -> None:
@@ -192,6 +191,8 @@ class Watcher:
         if step > 1:
             self._earlier_passes.append(self._passes)
         self._passes = 0
+        if plan.needs_times(step):
+            devices.synchronize()
         if not self._profiler and (step < LATEST_FIRST_STEP or time.monotonic() > self._next_entry):
             self._write_entry()
             clock.restart()
@@ -286,9 +287,9 @@ class Watcher:
             return
         times = self._clock.rest() if is_last else self._clock.finished()
         steps = [(step, kind, round(us, 1)) for (step, kind), us in times]
-        for _, kind, us in steps:
+        for step, kind, us in steps:
             if kind == "plain":
-                self._plan.timed(us)
+                self._plan.timed(step, us)
         conditions = self._conditions if self._steps <= _STEPS_FOR_LEARNING_RATE else {}
         self._journal.write(
             steps=steps, memory=[self._steps, *devices.memory_in_use()], conditions=conditions

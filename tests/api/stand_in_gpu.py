@@ -47,11 +47,25 @@ class StandInGpu:
             segment = {"device": 0, "address": 0, "stream": 0, "segment_type": "small", "blocks": [block]}
             return {"segments": [segment | sizes], "device_traces": [[]]}
 
+        def used(index):
+            assert index in (self.index, f"cuda:{self.index}"), "this would take memory on an unused GPU"
+
+        def wait(device):
+            used(device)
+            self.is_behind = False
+            log.append("wait")
+
+        def memory_stats(index):
+            allocated = self.allocated if index == self.index else {"current": 0, "peak": 0}
+            return {"allocated_bytes": {"all": allocated}}
+
+        # The tensors are on the second GPU, which is not the current one.
+        self.index, self.allocator, self.is_behind = 1, "native", False
         self.allocated = {"current": 512, "peak": 2048}
         self.event = event = SimpleNamespace(
-            record=lambda: None,
+            record=used,
             synchronize=lambda: None,
-            query=lambda: True,
+            query=lambda: not self.is_behind,
             elapsed_time=lambda _: self.STEP_MS,
         )
         self.torch = SimpleNamespace(
@@ -60,17 +74,19 @@ class StandInGpu:
             OutOfMemoryError=torch.OutOfMemoryError,
             AcceleratorError=torch.AcceleratorError,
             empty=torch.empty,
-            zeros=lambda *_, **__: None,
+            zeros=lambda _, device: used(device),
             version=SimpleNamespace(cuda="12.8"),
             _C=SimpleNamespace(_autograd=torch._C._autograd, _cuda_isHistoryEnabled=lambda: self.history),
             cuda=SimpleNamespace(
                 is_initialized=lambda: True,
                 is_current_stream_capturing=lambda: False,
                 current_device=lambda: 0,
-                device_count=lambda: 1,
+                device_count=lambda: 2,
+                current_stream=lambda index: index,
+                get_allocator_backend=lambda: self.allocator,
                 get_device_properties=lambda _: SimpleNamespace(total_memory=self.CAPACITY),
-                memory_stats_as_nested_dict=lambda: {"allocated_bytes": {"all": self.allocated}},
-                synchronize=lambda: log.append("wait"),
+                memory_stats_as_nested_dict=memory_stats,
+                synchronize=wait,
                 Event=lambda enable_timing: event,
                 memory=SimpleNamespace(_record_memory_history=record_history, _snapshot=snapshot),
             ),

@@ -205,7 +205,7 @@ def test_cupti_is_left_alone_if_the_user_chose_or_cuda_is_old(tmp_path, gpu, mon
 def test_a_snapshot_comes_from_steps_after_the_trace(tmp_path, gpu):
     recording = run_on(gpu, tmp_path, snapshot=True)
     assert gpu.log[-6:] == ["history on", "step", "step", "snapshot", "history off", "step"]
-    assert pickle.loads(recording.snapshot.read_bytes())["device_capacity"] == [gpu.CAPACITY]
+    assert pickle.loads(recording.snapshot.read_bytes())["device_capacity"] == [gpu.CAPACITY] * 2
     assert [(each.id, each.status) for each in reportgen.quick(recording).sections][1:] == [("memory", "ok")]
 
 

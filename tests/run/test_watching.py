@@ -318,6 +318,21 @@ def test_each_replay_of_a_captured_step_is_a_step(tmp_path, monkeypatch, warm_up
     assert (log["trace"]["first"], log["trace"]["last"]) == trace
 
 
+def test_a_host_that_is_far_ahead_of_the_gpu_does_not_make_the_times_unsettled(job, monkeypatch):
+    StandInGpu(monkeypatch).is_behind = True
+    job.train([10] * 20)
+    assert (job.log()["trace"], job.codes()) == ({"first": 15, "last": 19}, [])
+
+
+@pytest.mark.parametrize("allocator", ["cudaMallocAsync", "pluggable"])
+def test_an_allocator_without_a_history_still_gets_its_trace(job, monkeypatch, allocator):
+    gpu = StandInGpu(monkeypatch)
+    gpu.allocator, gpu.index = allocator, 0
+    job.train([10] * 20)
+    job.log(torch.OutOfMemoryError())
+    assert [each["id"] for each in job.sections] == ["run", "kineto"] and "history on" not in gpu.log
+
+
 def remedy_of_crash(job):
     (crash,) = build_report(job.sections[0]).sections[0].findings
     return crash.remedy
@@ -345,7 +360,7 @@ def test_the_cure_for_running_out_of_memory_depends_on_the_steps_before(job, mon
 
 
 def test_a_failed_kernel_that_shows_in_our_call_is_the_scripts_fault(job, monkeypatch):
-    def fail():
+    def fail(_):
         raise torch.AcceleratorError("CUDA error: device-side assert triggered")
 
     gpu = StandInGpu(monkeypatch)
@@ -372,9 +387,9 @@ def test_steps_that_are_still_queued_at_the_end_get_the_devices_time(job, monkey
 def test_ranks_follow_the_first_decision_and_ranks_of_several_machines_a_fixed_one(tmp_path):
     settled, restless = (Plan(tmp_path / "plan", 2, 2, 5, (), stop=False) for _ in range(2))
     far = Plan(tmp_path / "far", 16, 8, 5, (10, 14), stop=False)
-    for _ in range(6):
-        settled.timed(10)
-        far.timed(10)
+    for step in range(1, 7):
+        settled.timed(step, 10)
+        far.timed(step, 10)
     for plan in (settled, restless, far):
         plan.update(7)
     assert (settled.next.first_step, restless.next.first_step, far.next) == (10, 10, None)

@@ -132,7 +132,9 @@ def _after_failure(log: RunLog) -> str:
     device = "cuda" if error == "OutOfMemoryError" else "host"
     between = [each for each in rank.memory[:-1] if each[0] > _STEPS_TO_SET_UP and each[1] == device]
     if not between:
-        return "Lower the batch size, or checkpoint activations."
+        return (
+            "Lower the batch size, or checkpoint activations. If the weights alone do not fit, use 16 bits."
+        )
     # The host's memory rises once, at the trace, so a leak must show in both halves of the run.
     (first, _, start, _), (_, _, middle, _), (last, _, end, peak) = (
         between[0],
