@@ -5,6 +5,7 @@ import pytest
 from tests.kineto.efficiency.building import H100, actions, outlook_of
 from tests.kineto.writing import (
     NCCL,
+    allocation,
     annotation,
     by_name,
     call,
@@ -134,6 +135,16 @@ def test_passes_that_grow_by_a_token_have_no_cache(collected, tmp_path):
     found = collected(events, H100)
     assert "from 2,001 to 2,004 tokens" in finding(found, "no_kv_cache").message
     check_evidence(report_of(save(tmp_path, events, **H100)))
+
+
+@pytest.mark.parametrize(("passes_a_step", "severity"), [(1, "info"), (4, "warning")])
+def test_a_cache_grows_from_token_to_token_but_not_from_text_to_text(collected, passes_a_step, severity):
+    length = 120 * passes_a_step
+    steps = [
+        [step(n, length * n, length), allocation(length * n + 40, 1 << 20, n, n + 1 << 20)] for n in range(4)
+    ]
+    found = collected([generating([1] * 4 * passes_a_step), steps], H100)
+    assert finding(found, "memory_growth").severity == severity
 
 
 def reducing(times, name="allreduce"):

@@ -68,7 +68,7 @@ DIAGNOSES = (
         "first, or if no step was so slow without the profiler."),
     Diagnosis("compiling", "recompile", "Warning. `torch.compile` compiles again, or has fallen back to eager mode."),
     Diagnosis("memory_growth", "memory_growth",
-        "Warning. Memory rises in three of four steps, by 64 KiB or 1%. A note for a server."),
+        "Warning. Memory rises in three of four steps, by 64 KiB or 1%. A note where a KV cache explains it."),
     Diagnosis("compiling", "graph_break", "Note. A compiled function is split into several graphs."),
     Diagnosis("recording", "unreadable",
         "Error. One of several files could not be read, or is packed with zstd, xz or the like."),

@@ -3,9 +3,13 @@
 from collections.abc import Iterator
 
 from reportgen.collectors.kineto.diagnoses.evidence import Evidence, Symptom
+from reportgen.collectors.kineto.model import RankModel
+from reportgen.collectors.kineto.model.generation import generation_passes
 from reportgen.collectors.kineto.tables.memory import GROWTH
+from reportgen.collectors.kineto.tables.table import Table
 from reportgen.core.text import code
 from reportgen.core.units import counted, human
+from reportgen.model import Record
 
 _FEWEST_RISES = 2
 _RISING_SHARE = 0.75
@@ -34,6 +38,7 @@ def memory_growth(evidence: Evidence) -> Iterator[Symptom]:
     if growth.capacity_bytes and growth.capacity_bytes > growth.allocated_bytes:
         left = int((growth.capacity_bytes - growth.allocated_bytes) / growth.step_bytes)
         message += f" At this rate the device is full within {counted(left, 'step')}."
+    has_cache = any(each.phase for each in facts.step_times) or len(evidence.merged[DECODING])
     yield Symptom(
         growth.device,
         message,
@@ -43,5 +48,15 @@ def memory_growth(evidence: Evidence) -> Iterator[Symptom]:
         about=(growth.device,),
         figure=size,
         is_faint=growth.step_bytes < notable or not is_steady,
-        severity="info" if any(each.phase for each in facts.step_times) else "warning",
+        severity="info" if has_cache else "warning",
     )
+
+
+def _decoding(rank: RankModel) -> Iterator[Record]:
+    """A row if each step adds one token to a text. A step that generates a whole text frees its cache."""
+    if 0 < len(generation_passes(rank.trace)) <= len(rank.run.steps) + 1:
+        yield Record()
+
+
+DECODING = Table("decoding", _decoding)
+TABLES = (DECODING,)
