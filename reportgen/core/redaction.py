@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import count
 from pathlib import Path
@@ -98,11 +98,20 @@ def redacted(value: T) -> T:
     texts: set[str] = set()
     dicts: list[Mapping[Any, Any]] = []
     _gather(value, texts, dicts)
-    new = {text: clean for text in texts if (clean := redacted_text(text)) != text}
+    new = {text: clean for text in _suspects(texts) if (clean := redacted_text(text)) != text}
     secret_keys = {text for text in texts if text[-12:].lower().endswith(_SECRET_ENDINGS)}
     if not new and not secret_keys:
         return value
     return cast(T, _replaced(value, new | _numbered(new, dicts, texts), secret_keys))
+
+
+def _suspects(texts: Collection[str]) -> list[str]:
+    """Those that hold a word of any pattern. Most words are in no text, which one search of them all shows."""
+    everything = "\n".join(texts).lower()
+    words = ("://", _home().lower(), *_TOKEN_WORDS, *_SETTING_WORDS, *_FOLDER_WORDS, *_HOME_WORDS)
+    present = "|".join(re.escape(word) for word in words if word and word in everything)
+    search = re.compile(present).search
+    return [text for text in texts if search(text.lower())] if present else []
 
 
 def redacted_text(text: str) -> str:
@@ -132,9 +141,13 @@ def _without_homes(text: str) -> str:
         text = _FOLDER_OF_A_USER.sub(r"\1user", text)
     if any(word in lower for word in _HOME_WORDS):
         text = _HOME.sub("~", text)
+    return _own_home(home).sub("~", text) if (home := _home()) and home in text else text
+
+
+def _home() -> str:
+    """Empty for that of a container, such as /tmp or /app, which names nobody."""
     home = os.environ.get("HOME", "").rstrip("/")
-    # A container's home can be /tmp or /app, which names nobody.
-    return _own_home(home).sub("~", text) if home.count("/") > 1 and home in text else text
+    return home if home.count("/") > 1 else ""
 
 
 @lru_cache(maxsize=1)

@@ -9,7 +9,7 @@ from reportgen.core.version import __version__
 from reportgen.judge import judge
 from reportgen.judge.baseline import Found
 from reportgen.judge.variants import with_variants
-from reportgen.model import FORMAT, Document, Finding, Variants
+from reportgen.model import FORMAT, Document, Variants
 from reportgen.pipeline import provenance
 from reportgen.pipeline.baseline import ThisRun, find_baseline
 from reportgen.pipeline.cache import user_cache
@@ -32,13 +32,9 @@ def collected(
 
 
 def judged_document(
-    config: Config,
-    outcomes: Sequence[Outcome],
-    created: str,
-    baseline: Found | None = None,
-    findings: Sequence[Finding] = (),
+    config: Config, outcomes: Sequence[Outcome], created: str, baseline: Found | None = None
 ) -> Document:
-    """`baseline` replaces the one in the config. `findings` are about the run as a whole."""
+    """`baseline` replaces the one in the config."""
     settings = config.settings
     versions = {name: version for outcome in outcomes for name, version in outcome.versions.items()}
     document = Document(
@@ -54,7 +50,7 @@ def judged_document(
         note=printable(settings.note),
         provenance=provenance.provenance(versions),
         branding=config.branding,
-        findings=(*config.findings, *findings),
+        findings=config.findings,
     )
     # In one call, so that a budget and its metric get the same name.
     document, budgets, ignores = redacted((document, config.budgets, settings.ignore))
