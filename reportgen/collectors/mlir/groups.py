@@ -22,7 +22,7 @@ class _LocalOp:
     operation: Operation
     numbers: Counter[str]
     """Those of its `ginfo`."""
-    timestep: int = 0
+    timestep: int
     readers: list["_LocalOp"] = field(default_factory=list)
 
 
@@ -44,20 +44,16 @@ class LayerGroup:
 
     @cached_property
     def _ops(self) -> list[_LocalOp]:
-        ops = [
-            _LocalOp(
-                operation,
-                Counter({key: min(int(digits), ADDRESS_SPACE) for key, digits in _NUMBER.findall(info)}),
-            )
-            for operation, info in self._infos
-        ]
+        ops: list[_LocalOp] = []
         made: dict[str, _LocalOp] = {}
-        for op in ops:
-            op.timestep = op.numbers["id"] if self._unrolled else self._timestep_of.get(op.numbers["id"], 0)
-            for operand in op.operation.operands:
+        for operation, info in self._infos:
+            numbers = Counter({key: min(int(digits), ADDRESS_SPACE) for key, digits in _NUMBER.findall(info)})
+            timestep = numbers["id"] if self._unrolled else self._timestep_of.get(numbers["id"], 0)
+            ops.append(op := _LocalOp(operation, numbers, timestep))
+            for operand in operation.operands:
                 if operand in made:
                     made[operand].readers.append(op)
-            made.update(dict.fromkeys(op.operation.results, op))
+            made.update(dict.fromkeys(operation.results, op))
         return ops
 
     @cached_property
@@ -121,9 +117,9 @@ class LayerGroup:
         return "stored" if any(reader.operation.name == _STORE for reader in op.readers) else "computed"
 
     def _is_held(self, operation: Operation) -> bool:
-        is_sliced_load = operation.name == _LOAD and bool(self._slices) and not self._unrolled
-        slices = _SLICES.findall(operation.attributes.group_info()) if is_sliced_load else ()
-        return is_sliced_load and all(len(integers(extents)) < 2 for extents in slices)
+        if operation.name != _LOAD or not self._slices or self._unrolled:
+            return False
+        return all(len(integers(axis)) < 2 for axis in _SLICES.findall(operation.attributes.group_info()))
 
     def _traffic(self, name: str) -> int | None:
         total = 0

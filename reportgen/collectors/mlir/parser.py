@@ -91,16 +91,12 @@ class Source(Scanner):
             # The table of locations ends the file, so a file that is cut off there is otherwise well formed.
             if location not in self._location_aliases and location.startswith("#"):
                 problem = f"{one_line(location, 40)} is not defined, so the file is cut off or damaged"
-                self.fail(
-                    problem,
-                    max(self.content.find(f"({location}", operation.position) + 1, operation.position),
-                )
-            # The compiler's files of 2022 have no locations, and name an op in an attribute.
-            operation.layer = (
-                self.locations.name(location)
-                if location
-                else stored_name(operation.attributes.string("name") or "")
-            )
+                position = self.content.find(f"({location}", operation.position) + 1
+                self.fail(problem, position or operation.position)
+            if location:
+                operation.layer = self.locations.name(location)
+            else:  # The compiler's files of 2022 have no locations, and name an op in an attribute.
+                operation.layer = stored_name(operation.attributes.string("name") or "")
 
     def _alias(self) -> None:
         position = self.start

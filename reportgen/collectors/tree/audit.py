@@ -1,11 +1,11 @@
 """Reads one dump and runs every check on it."""
 
-from collections import Counter
 from collections.abc import Sequence
+from statistics import median_low
+from typing import Literal
 from zlib import crc32
 
 import numpy as np
-from msgspec.structs import replace
 
 from reportgen.collector import Job
 from reportgen.collectors.tree import sharing
@@ -18,7 +18,6 @@ from reportgen.collectors.tree.facts import (
     DumpRow,
     FaultKind,
     MicroBatch,
-    Repacking,
     ReplicaDifference,
     Totals,
     Unchecked,
@@ -29,15 +28,17 @@ from reportgen.collectors.tree.masks.stored import MaskReader
 from reportgen.collectors.tree.options import TreeOptions
 from reportgen.collectors.tree.sources import Source
 from reportgen.collectors.tree.tokens import TokenCheck, check_positions
-from reportgen.collectors.tree.trie import InvalidTrie, Layout, Trie, ids_of, read_trie, rows_through
-from reportgen.collectors.tree.values import TreeRows, ValueCheck
+from reportgen.collectors.tree.trie import InvalidTrie, Layout, Trie, ids_of, read_trie
+from reportgen.collectors.tree.values import ValueCheck
 from reportgen.core.text import and_more, code
 from reportgen.errors import InputError
 
 MAX_KEYS = 24
 _MAX_SPLITS = 8
 _CHANGED = "the values fail the zip's checksum, so they changed after it was written"
-_WHY_UNREAD = {
+_MaskState = Literal["whole", "partial", "unreadable", "absent"]
+"""How much of a mask the dump gives."""
+_WHY_UNREAD: dict[_MaskState, str] = {
     "unreadable": "the mask is of a type that cannot be read",
     "partial": "only the blocks of the BlockMask were compared, because its `mask_mod` is code",
 }
@@ -52,58 +53,43 @@ class Audit:
         """What is wrong with the files, if they could be read in part."""
         self.invalid_trie = ""
         self.difference: ReplicaDifference | None = None
-        self._mask_states: set[str] = set()
+        self._mask_states: set[_MaskState] = set()
         self._true_cells: list[int | None] = []
         with open_archive(source.tensors, job.name(source.tensors), job.limits) as archive:
             dump = Dump(archive)
-            self.tries = tries = self._read_tries(dump, job)
+            self.tries = self._read_tries(dump, job)
             tokens = TokenCheck(dump, options.show_tokens)
-            batches = [
-                self._check(dump, tree, tokens, options.mask_granularity) for tree in range(len(dump.batches))
-            ]
             values = ValueCheck(dump, self.fingerprint, options.show_tokens)
-            shifted = [any(fault.kind == "left_padding" for fault in batch.faults) for batch in batches]
-            values.run(list(map(TreeRows, map(rows_through, tries or ()), shifted)))
-            batches = [
-                replace(batch, faults=(*batch.faults, *values.faults[batch.index])) for batch in batches
-            ]
+            batches = [self._check(dump, tree, tokens, options) for tree in range(len(dump.batches))]
+            batches = values.run(batches, self.tries or ())
             self.faults = [fault for batch in batches for fault in batch.faults]
-            self.faults += [] if tries is None else tokens.dropped()
+            self.faults += [] if self.tries is None else tokens.dropped()
             if self.faults and not archive.checksums_hold():
                 self.damage = f"{archive.name}: {_CHANGED}"
         self.checked_keys = sorted(values.checked_keys)[:MAX_KEYS]
         self.has_unread_mask = not self._mask_states.isdisjoint(_WHY_UNREAD)
         """A mask was dumped, but not all of it could be read."""
         self.displaced_rows = ids_of(np.flatnonzero(dump.sequences.displaced))
+        self.saved_by_sharers = sharing.saved_by_sharers(self.tries or ())
 
         self.rows = dump.sequences.sortable_rows()
         self.row_hashes = [(len(row), crc32(row)) for row in self.rows]
         self.fingerprint.add(INPUT, dump.sequences.lengths, *self.rows)
         self.batch = self.fingerprint[INPUT]
         """Equal for dumps with the same input tokens."""
-        prefixes = sharing.Prefixes.of(self.rows)
+
+        prefixes, lengths = sharing.Prefixes.of(self.rows), sorted(dump.sequences.lengths.tolist()) or [0]
+        self.capacity, self.block_size, self.longest_sequence = dump.capacity, dump.block_size, lengths[-1]
+        self.repackings = sharing.trials(prefixes, dump.capacity, dump.block_size, options.capacities)
         self.totals = self._totals(dump, batches, prefixes.distinct_tokens, tokens.wrong_positions)
         faulty, unchecked = bool(self.faults or self.problem), self._unchecked(dump, values.unchecked_keys)
         self.row = DumpRow(source.name, source.call, source.rank, self.totals, faulty, unchecked)
-        self.saved_by_sharers: Counter[int] = Counter()
-        """Tokens saved, by how many sequences share them."""
-        for node in (node for trie in tries or () for node in trie if len(node.sequence_ids) > 1):
-            self.saved_by_sharers[len(node.sequence_ids)] += node.size * (len(node.sequence_ids) - 1)
 
-        lengths = np.sort(dump.sequences.lengths).tolist() or [0]
-        self.capacity, self.block_size, self.longest_sequence = dump.capacity, dump.block_size, lengths[-1]
-        self.repackings: list[Repacking] = []
-        splits = []
-        if self.capacity >= max(self.longest_sequence, 1) and len(lengths) <= sharing.MAX_REPLAYED_SEQUENCES:
-            tried = sharing.capacities_to_try(self.capacity, self.block_size, options.capacities)
-            self.repackings += sharing.repack(
-                prefixes, [each for each in tried if each >= self.longest_sequence]
-            )
-            self.repackings += sharing.repack(prefixes, [self.capacity], sorted_rows=True)
-            splits = sharing.find_splits(prefixes, tokens.tree_of) if self.totals.lost_tokens else []
-        spread = lengths[0], lengths[(len(lengths) - 1) // 2], lengths[-1]
+        has_splits = self.repackings and self.totals.lost_tokens
+        splits = sharing.find_splits(prefixes, tokens.tree_of)[:_MAX_SPLITS] if has_splits else []
+        spread = lengths[0], median_low(lengths), lengths[-1]
         self.detail: DumpDetail | None = DumpDetail(
-            self.row, dump.inputs, dump.input_count, spread, tuple(batches), tuple(splits[:_MAX_SPLITS])
+            self.row, dump.inputs, dump.input_count, spread, tuple(batches), tuple(splits)
         )
 
     @property
@@ -137,39 +123,33 @@ class Audit:
             job.limits.check("items", node_count, f"{name}: the number of its nodes")
         return tries
 
-    def _check(self, dump: Dump, tree: int, tokens: TokenCheck, granularity: int) -> MicroBatch:
+    def _check(self, dump: Dump, tree: int, tokens: TokenCheck, options: TreeOptions) -> MicroBatch:
         """The mask, position ids and tokens of one micro-batch."""
         batch, archive = dump.batches[tree], dump.archive
         layout = None if self.tries is None else Layout(self.tries[tree], batch.size)
-        mask, state = None, "absent"
+        mask = None
+        state: _MaskState = "absent"
         if batch.mask is not None:
             mask = MaskReader(archive, batch.size, f"the mask of output_mbs[{tree}]").open(batch.mask, layout)
             state = "unreadable" if mask is None else "whole" if mask.complete else "partial"
         self._mask_states.add(state)
-        checked = MaskCheck(mask, layout, granularity, tree) if mask or layout else None
+        checked = MaskCheck(mask, layout, options.mask_granularity, tree) if mask or layout else None
         self._true_cells.append(checked.true_cells if checked else None)
         faults = checked.faults if checked else []
         if layout and state == "whole" and dump.has_all_masks:
             # The tries are compared too, so the faults say all that is left about a mask.
             self.fingerprint.add("the masks", repr(faults).encode())
-        positions = None
-        if batch.position_ids:
-            self.fingerprint.add(
-                "`position_ids`", positions := archive.read(batch.position_ids).astype(np.int64)
-            )
+        positions = archive.read(batch.position_ids).astype(np.int64) if batch.position_ids else None
+        if positions is not None:
+            self.fingerprint.add("`position_ids`", positions)
         faults += check_positions(batch, positions, layout, tree)
-        self.fingerprint.add(
-            "the packed `input_ids`", packed := archive.read(batch.input_ids).astype(np.int64)
-        )
+        packed = archive.read(batch.input_ids).astype(np.int64)
+        self.fingerprint.add("the packed `input_ids`", packed)
         if layout:
             faults += tokens.check_tree(layout, packed, tree)
             self.fingerprint.add("the tries", layout.depth, *(node.sequence_ids for node in layout.trie))
-        found = MicroBatch(tree, batch.size, None, batch.entries, faults=tuple(faults))
-        return (
-            replace(found, tokens=checked.tokens, blocks=checked.blocks, mask=checked.picture)
-            if checked
-            else found
-        )
+        count, blocks, picture = (checked.tokens, checked.blocks, checked.picture) if checked else (None,) * 3
+        return MicroBatch(tree, batch.size, count, batch.entries, blocks, mask=picture, faults=tuple(faults))
 
     def _totals(
         self, dump: Dump, batches: Sequence[MicroBatch], ideal_tokens: int, wrong_tokens: int
@@ -207,9 +187,8 @@ class Audit:
             return tuple(Unchecked(check, reason) for check in CHECK_NAMES)
         absent = "some masks were not dumped" if "whole" in self._mask_states else "no mask was dumped"
         reasons = _WHY_UNREAD | {"absent": absent}
-        unchecked = [Unchecked("mask", why) for state, why in reasons.items() if state in self._mask_states][
-            :1
-        ]
+        why = next((why for state, why in reasons.items() if state in self._mask_states), "")
+        unchecked = [Unchecked("mask", why)] if why else []
         if not all(batch.position_ids or batch.replacing_positions for batch in dump.batches):
             unchecked.append(Unchecked("positions", "position ids were not dumped"))
         if keys:

@@ -1,8 +1,8 @@
 """Checks every dump, and keeps the detail of those that matter most."""
 
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 from msgspec.structs import replace
@@ -55,12 +55,13 @@ class _Run:
     """Audits the dumps call by call, so that only one call's tokens are in memory."""
 
     def __init__(self, options: TreeOptions, job: Job) -> None:
+        self._job, self._most_drawn = job, options.max_detailed
+        self._drawn: list[Audit] = []
         self.calls: list[Call] = []
+        self.failures: dict[Source, InputError] = {}
         self.missing: list[str] = []
         self.lacking: list[str] = []
         """The missing and unreadable dumps that the totals lack. A replica would have added nothing."""
-        self._most_drawn = options.max_detailed
-        self._drawn: list[Audit] = []
         by_step: dict[object, list[Source]] = {}
         hashed = set(job.files)
         for source in find_sources(options, job.base):
@@ -68,39 +69,40 @@ class _Run:
             if not hashed or not hashed.isdisjoint((source.tensors, source.tries)):
                 by_step.setdefault(source.step, []).append(source)
         sources = [source for each in by_step.values() for source in each]
-        outcomes = enumerate(zip(sources, _outcomes(sources, options, job), strict=True), 1)
-        failures: dict[Source, InputError] = {}
-        missing = missing_dumps(sources)
+        outcomes, missing = _outcomes(sources, options, job), missing_dumps(sources)
         for step, of_step in by_step.items():
-            audits: list[Audit] = []
-            rows: dict[bytes, list[bytes]] = {}
-            free_bytes = job.limits.loaded_bytes
-            for done, (source, audit) in islice(outcomes, len(of_step)):
-                job.progress(f"checked {done:,} of {len(sources):,} dumps")
-                if isinstance(audit, InputError):
-                    failures[source] = audit
-                    continue
-                if audit.batch not in rows:  # Replicas share theirs.
-                    free_bytes -= sum(map(len, audit.rows))
-                    rows[audit.batch] = audit.rows if free_bytes >= 0 else []
-                audit.rows = []
-                if any(is_exact_copy(audit, other) for other in audits):
-                    audit.detail = audit.tries = None
-                elif free_bytes < 0:
-                    self._choose_drawn([*audits, audit])
-                audits.append(audit)
-            call = Call(audits, rows if free_bytes >= 0 else None)
-            # Only now is it known which replicas differ, and so are faulty.
-            self._choose_drawn(call.listed)
-            self.calls += [call] if audits else []
-            lacking = [*(source.name for source in of_step if source in failures), *missing.get(step, ())]
+            call = self._call(zip(of_step, outcomes, strict=False))
+            self.calls += [call] if call.listed else []
+            lacking = [*(each.name for each in of_step if each in self.failures), *missing.get(step, ())]
             if len(lacking) > call.vacancies:
                 self.lacking += lacking
                 self.missing += missing.get(step, ())
         if not self.calls:
-            error, count = next(iter(failures.values())), len(failures)
+            error, count = next(iter(self.failures.values())), len(self.failures)
             raise type(error)(f"none of the {count:,} dumps can be read; {error}") if count > 1 else error
-        self.unreadable = [Unreadable(source.name, str(error)) for source, error in failures.items()]
+        self.unreadable = [Unreadable(source.name, str(error)) for source, error in self.failures.items()]
+
+    def _call(self, outcomes: Iterable[tuple[Source, Audit | InputError]]) -> Call:
+        audits: list[Audit] = []
+        rows: dict[bytes, list[bytes]] = {}
+        free_bytes = self._job.limits.loaded_bytes
+        for source, audit in outcomes:
+            if isinstance(audit, InputError):
+                self.failures[source] = audit
+                continue
+            if audit.batch not in rows:  # Replicas share theirs.
+                free_bytes -= sum(map(len, audit.rows))
+                rows[audit.batch] = audit.rows if free_bytes >= 0 else []
+            audit.rows = []
+            if any(is_exact_copy(audit, other) for other in audits):
+                audit.detail = audit.tries = None
+            elif free_bytes < 0:  # The tries of so large a call cannot all wait for its end either.
+                self._choose_drawn([*audits, audit])
+            audits.append(audit)
+        call = Call(audits, rows if free_bytes >= 0 else None)
+        # Only now is it known which replicas differ, and so are faulty.
+        self._choose_drawn(call.listed)
+        return call
 
     def _choose_drawn(self, audits: Sequence[Audit]) -> None:
         candidates = dict.fromkeys(audit for audit in [*self._drawn, *audits] if audit.detail)
@@ -117,19 +119,16 @@ def _outcomes(sources: Sequence[Source], options: TreeOptions, job: Job) -> Iter
             # A new error, because the traceback of this one holds the dump's arrays.
             return type(error)(str(error))
 
-    if min(job.cores, len(sources)) == 1:
-        yield from map(attempt, sources)
-        return
-    threads = min(job.cores, _MAX_THREADS)
+    threads = min(job.cores, _MAX_THREADS, len(sources))
     with ThreadPoolExecutor(threads) as pool:
         # `pool.map` would run far ahead, and keep every finished dump in memory.
-        running: deque[Future[Audit | InputError]] = deque()
-        for source in sources:
-            running.append(pool.submit(attempt, source))
-            if len(running) > threads:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+        started = (pool.submit(attempt, source) for source in sources)
+        running = deque(islice(started, threads if threads > 1 else 0))
+        for done in range(1, len(sources) + 1):
+            running += islice(started, 1)
+            outcome = running.popleft().result()
+            job.progress(f"checked {done:,} of {len(sources):,} dumps")
+            yield outcome
 
 
 def _first_of_each_kind(faults: Sequence[DumpFault]) -> tuple[DumpFault, ...]:

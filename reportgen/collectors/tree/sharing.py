@@ -1,8 +1,9 @@
 """What the sequences of a dump could share, and a replay of the packer at other capacities."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from reportgen.collectors.tree.dump import TOKEN
 from reportgen.collectors.tree.facts import Repacking, Split
-from reportgen.collectors.tree.trie import Integers
+from reportgen.collectors.tree.trie import Integers, Trie
 
 MAX_REPLAYED_SEQUENCES = 8192
 """The time of a replay grows with the square of the number of sequences."""
@@ -61,6 +62,15 @@ def capacities_to_try(capacity: int, block_size: int, wanted: Sequence[int]) -> 
     return sorted({capacity, *(each for each in wanted or around if each % block_size == 0)})
 
 
+def trials(prefixes: Prefixes, capacity: int, block_size: int, wanted: Sequence[int]) -> list[Repacking]:
+    """The replays of one dump: at each capacity that holds its rows, and sorted. Empty if it cannot be replayed."""
+    longest = prefixes.lengths.max(initial=1)
+    if capacity < longest or len(prefixes.lengths) > MAX_REPLAYED_SEQUENCES:
+        return []
+    possible = [each for each in capacities_to_try(capacity, block_size, wanted) if each >= longest]
+    return repack(prefixes, possible) + repack(prefixes, [capacity], sorted_rows=True)
+
+
 def repack(prefixes: Prefixes, capacities: Sequence[int], sorted_rows: bool = False) -> list[Repacking]:
     """Replays AReaL: row by row, each goes into the first tree with room for the tokens that it would add.
 
@@ -83,6 +93,15 @@ def repack(prefixes: Prefixes, capacities: Sequence[int], sorted_rows: bool = Fa
         Repacking(capacity, sorted_rows, trees=len(used), dummy_trees=0, packed_tokens=sum(used))
         for capacity, used in zip(capacities, sizes, strict=True)
     ]
+
+
+def saved_by_sharers(tries: Sequence[Trie]) -> Counter[int]:
+    """Tokens saved, by how many sequences share them."""
+    saved: Counter[int] = Counter()
+    for node in chain.from_iterable(tries):
+        if (sharers := len(node.sequence_ids)) > 1:
+            saved[sharers] += node.size * (sharers - 1)
+    return saved
 
 
 def find_splits(prefixes: Prefixes, tree_of: Integers) -> list[Split]:

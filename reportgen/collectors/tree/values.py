@@ -12,20 +12,21 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import structs
 from numpy.typing import NDArray
 
 from reportgen.collectors.tree.archive import is_readable
 from reportgen.collectors.tree.dump import Dump, Fingerprint
-from reportgen.collectors.tree.facts import Fault, FaultKind, Ids
+from reportgen.collectors.tree.facts import Fault, FaultKind, Ids, MicroBatch
 from reportgen.collectors.tree.nested import NUMBERS, TEXT, top_key
 from reportgen.collectors.tree.tensors import Tensor
-from reportgen.collectors.tree.trie import Integers, ids_of
+from reportgen.collectors.tree.trie import Integers, Trie, ids_of, rows_through
 from reportgen.core.text import code, one_line
 
 Values = NDArray[Any]
 
 
-class TreeRows(NamedTuple):
+class _TreeRows(NamedTuple):
     ids: Integers
     """The tree's sequences, in rising order."""
     copied_padding: bool
@@ -57,17 +58,19 @@ class ValueCheck:
     def __init__(self, dump: Dump, fingerprint: Fingerprint, show_values: bool) -> None:
         self._archive, self._dump, self._fingerprint = dump.archive, dump, fingerprint
         self._show_values = show_values
-        self.faults: dict[int, list[Fault]] = defaultdict(list)
-        """By tree."""
+        self._faults: dict[int, list[Fault]] = defaultdict(list)
         self.checked_keys: set[str] = set()
         self.unchecked_keys: set[str] = set()
         self._sources: dict[bool, Values] = {}
 
-    def run(self, trees: Sequence[TreeRows]) -> None:
-        """Without the trees, per-token tensors are only searched for values that are not finite."""
-        batches = self._dump.batches
+    def run(self, checked: Sequence[MicroBatch], tries: Sequence[Trie]) -> list[MicroBatch]:
+        """Adds its faults to theirs. Without tries, per-token tensors are only searched for NaN and infinity."""
+        trees = [
+            _TreeRows(rows_through(trie), any(fault.kind == "left_padding" for fault in batch.faults))
+            for trie, batch in zip(tries, checked, strict=False)
+        ]
         holders: dict[str, list[int]] = defaultdict(list)
-        for tree, batch in enumerate(batches):
+        for tree, batch in enumerate(self._dump.batches):
             for key, tensor in batch.others.items():
                 # A square tensor that the input lacks is another mask or a bias, where -inf is normal.
                 if key in self._dump.others or tensor.shape[-2:] != (batch.size, batch.size):
@@ -82,8 +85,9 @@ class ValueCheck:
                 self.unchecked_keys.add(key)
         for key in sorted(holders):
             self._check_key(key, holders[key], trees)
+        return [structs.replace(each, faults=(*each.faults, *self._faults[each.index])) for each in checked]
 
-    def _check_key(self, key: str, holders: Sequence[int], trees: Sequence[TreeRows]) -> None:
+    def _check_key(self, key: str, holders: Sequence[int], trees: Sequence[_TreeRows]) -> None:
         source = self._dump.others.get(key)
         tensors = {tree: self._dump.batches[tree].others[key] for tree in holders}
         if not all(map(is_readable, filter(None, [source, *tensors.values()]))):
@@ -122,7 +126,7 @@ class ValueCheck:
         always = len(source.shape) == 2 and not source.array and top_key(key) == key
         return per_token and (always or tensor.shape != source.shape)
 
-    def _check_packed(self, key: str, tree: int, tensor: Tensor, source: Tensor, rows: TreeRows) -> None:
+    def _check_packed(self, key: str, tree: int, tensor: Tensor, source: Tensor, rows: _TreeRows) -> None:
         sequences = self._dump.sequences
         lengths = sequences.lengths[rows.ids]
         shape = (int(lengths.sum()), *source.shape[2:])
@@ -206,7 +210,7 @@ class ValueCheck:
             self._add(kind, key, tree, each.count, sequences, each.example)
 
     def _add(self, kind: FaultKind, key: str, tree: int, count: int, sequences: Ids, example: str) -> None:
-        self.faults[tree].append(
+        self._faults[tree].append(
             Fault(kind, tree, count, None, None, sequences, key=one_line(key, 80), example=example)
         )
 
