@@ -305,3 +305,28 @@ def test_a_fused_optimizer_frees_what_is_promised(analysed):
     assert codes(analysed(run({"fused": True}, capacity=plain.peak - 20 * MIB).snapshot)) == []
     (too_small,) = analysed(run({}, capacity=plain.peak // 2).snapshot).findings
     assert "smaller batch will not help" in too_small.remedy
+
+
+@pytest.mark.parametrize("knows_weights", [True, False])
+@pytest.mark.parametrize(
+    ("rows", "room", "cure"),
+    [
+        (1, 1.5, "A smaller batch will not help"),
+        (10, 1.06, "A smaller batch will not help"),
+        (400, 1.5, "Halve the batch"),
+        (400, 4.5, "Halve the batch"),
+    ],
+)
+def test_a_smaller_batch_is_advised_only_where_the_batch_takes_the_room(
+    analysed, rows, room, cure, knows_weights
+):
+    """The first fails on a weight's gradient, and the third in the first layer."""
+    with gpu(capacity=round(room * bytes_of(Net(width=64).parameters()))) as device:
+        model = Net(width=64)
+        if not knows_weights:
+            device.allocator.start_history()
+            for segment in device.allocator.segments:
+                for block in segment.blocks:
+                    block.frames = []
+        train(model, adam(model), [rows])
+    assert analysed(device.snapshot).findings[0].remedy.startswith(cure)

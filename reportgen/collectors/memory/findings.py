@@ -192,17 +192,23 @@ def _smaller_step(analysis: Analysis, request: Holes, held: list[int]) -> str:
     if phase == Phase.OPTIMIZER:
         own = blocks.alive(request.moment) & (analysis.roles == facts.TEMPORARIES) & (history.phase == phase)
         return (
-            "Pass `fused=True` to the optimizer, which then makes no temporary copies of the parameters. "
+            "Pass `fused=True` to the optimizer, or else `foreach=False`, so that it does not copy all parameters. "
             f"That frees at least {_size(blocks.size[own].sum() + asked)}."
         )
-    batch = held[facts.ACTIVATIONS] + held[facts.TEMPORARIES] + asked
-    weights = held[facts.PARAMETERS] + held[facts.GRADIENTS] + held[facts.OPTIMIZER_STATE]
+    # A history that starts at the model's first call has no stacks for the weights.
+    is_weight = (analysis.roles == facts.PARAMETERS) | (
+        (analysis.roles == facts.UNKNOWN) & (blocks.start == 0)
+    )
+    own = blocks.size[is_weight & blocks.alive(request.moment)]
+    is_gradient = phase == Phase.BACKWARD and asked in own
+    batch = held[facts.ACTIVATIONS] + held[facts.TEMPORARIES] + (0 if is_gradient else asked)
+    weights = own.sum() + held[facts.GRADIENTS] + held[facts.OPTIMIZER_STATE]
     if phase in (Phase.LOADING, Phase.OPTIMIZER_SETUP) or weights > 9 * batch:
         return (
             "A smaller batch will not help. Keep the model and the optimizer's state in 16 bits rather than 32, or "
             f"shard them over two GPUs. Either frees about {_size((weights + asked) / 2)}."
         )
-    if not held[facts.ACTIVATIONS]:
+    if not held[facts.ACTIVATIONS] and phase != Phase.FORWARD:
         largest = next(iter(analysis.shares(request.moment)), None)
         holder = (
             largest and f" {_place(history.calls[largest.stack].stack)} holds {_size(largest.size_bytes)}."
@@ -211,7 +217,7 @@ def _smaller_step(analysis: Analysis, request: Holes, held: list[int]) -> str:
     no_training = (
         "" if (history.phase >= Phase.BACKWARD).any() else " If it does not train, use `torch.no_grad()`."
     )
-    return (
-        f"Halve the batch and accumulate gradients, which frees about {_size(batch / 2)} at this point. Or "
-        f"checkpoint the layers, which frees up to {_size(held[facts.ACTIVATIONS])} of activations.{no_training}"
-    )
+    cure = f"Halve the batch and accumulate gradients, which frees about {_size(batch / 2)} at this point."
+    if activations := held[facts.ACTIVATIONS]:
+        cure += f" Or checkpoint the layers, which frees up to {_size(activations)} of activations."
+    return cure + no_training
