@@ -119,7 +119,7 @@ def noise_between(old: Sample, new: Sample, unit: str) -> float | None:
     floor = SMALLEST_TIME_CHANGE * abs(old.value) if is_timed(unit) and (old.steps or new.steps) else 0
     # One wild sample makes a spread as large as it likes. So twice the value, or half of it, is never noise.
     ceiling = min(abs(old.value), abs(new.value)) if old.value * new.value > 0 else math.inf
-    return min(max(STANDARD_ERRORS * math.hypot(*errors), floor), ceiling) or None
+    return float(min(max(STANDARD_ERRORS * math.hypot(*errors), floor), ceiling)) or None
 
 
 def outcome_of(old: float, new: float, better: Better, noise: float | None = None) -> Outcome:

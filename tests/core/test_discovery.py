@@ -14,7 +14,7 @@ from reportgen.files import find_files
 from reportgen.model import Record
 from reportgen.options import Options, Paths
 from reportgen.pipeline import discover as discovery
-from tests.support import ROOT
+from tests.support import ROOT, run_cli
 
 
 class PathOptions(Options, frozen=True):
@@ -122,3 +122,11 @@ def test_a_folder_that_a_link_leads_out_to_is_named_as_passed_over(tmp_path, mon
     Path("runs/second").symlink_to("../elsewhere")
     (finding,) = discovery.passed_over(["runs"], [])
     assert finding.message == "No section reads 1 file: `runs/second`."
+
+
+def test_a_folder_that_cannot_be_read_is_named_as_passed_over(tmp_path, unprivileged):
+    (tmp_path / "runs" / "closed").mkdir(parents=True, mode=0)
+    (tmp_path / "runs" / "results.json").write_bytes(b'{"loss": 1}')
+    done = run_cli("quick", "runs", cwd=tmp_path, preexec_fn=unprivileged)
+    (tmp_path / "runs" / "closed").chmod(0o700)
+    assert done.returncode == 0 and "`runs/closed`" in done.stdout
