@@ -1,5 +1,6 @@
 """Reads a mask band by band, counts its true cells, and compares every cell with the trie."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -41,8 +42,8 @@ class MaskCheck:
 
     def _compare(self, mask: Mask, layout: Layout, tree: int) -> list[Fault]:
         """A correct band costs only one comparison of bits, because the trie already gives its density."""
-        kinds: tuple[FaultKind, ...] = ("leak", "future", "padding", "missing")
-        wrong, real = {kind: _WrongCells(layout) for kind in kinds}, layout.owner >= 0
+        wrong: dict[FaultKind, _WrongCells] = defaultdict(lambda: _WrongCells(layout))
+        real = layout.owner >= 0
         for band in bands(layout.size):
             found, correct = mask.rows(band), _band_bits(layout, band, layout.sees)
             if np.array_equal(found, correct):
