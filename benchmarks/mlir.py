@@ -1,6 +1,6 @@
 """How the memory section scales, and how real files compare with starting torch.
 
-python -m benchmarks.mlir [--folder DIR] [--llm BUILD_FOLDER] [REAL.mlir …]
+python -m benchmarks.mlir [--folder DIR] [--llm BUILD_FOLDER] [--grow OPS] [REAL.mlir …]
 """
 
 import argparse
@@ -135,6 +135,40 @@ def generate(folder: Path, ops: int = 20_000) -> Path:
     return path
 
 
+def grown(real: Path, folder: Path, ops: int) -> Path:
+    """A real file with its first subnet repeated to about `ops` ops. Each copy has its own names and weights."""
+    text = real.read_text(encoding="utf-8")
+    start = text.index("\n", text.index("func.func @subfunc_0")) + 1
+    end = text.rindex("\n", 0, text.index(" return ", start)) + 1
+    copies = -(-ops // len(re.findall(r"(?m)^ *%", text[start:end])))
+    weights, weight_bytes, activations = (
+        int(re.search(rf"module\.{key} = ([0-9]+)", text)[1])
+        for key in ("coeff_addr", "coeff_size", "neuron_addr")
+    )
+    # Where the activations follow the weights directly, they must make room for more of them.
+    lift = copies * weight_bytes if activations - weights < 1 << 35 else 0
+
+    def copy(part: str, number: int) -> str:
+        def moved(found):
+            is_weight = weights <= int(found[0]) < weights + weight_bytes
+            return str(int(found[0]) + (number * weight_bytes if is_weight else lift))
+
+        part = re.sub(r"(?<=, )[0-9]+(?= : i64>)", moved, part)
+        return re.sub(r"(%|#loc)([0-9]+)", lambda found: f"{found[1]}{int(found[2]) + number * 10_000}", part)
+
+    head = copy(text[:start], 0).replace(
+        f"coeff_size = {weight_bytes}", f"coeff_size = {copies * weight_bytes}"
+    )
+    head = head.replace(f"neuron_addr = {activations}", f"neuron_addr = {activations + lift}")
+    names = "".join(re.findall(r"(?m)^#loc[0-9].*\n", text))
+    # The original comes last, as the subnet returns its values.
+    bodies = [copy(text[start:end], number) for number in (*range(1, copies), 0)]
+    more_names = [copy(names, number).replace('loc("', f'loc("c{number}/') for number in range(1, copies)]
+    path = folder / f"grown_{real.name}"
+    path.write_text("".join([head, *bodies, copy(text[end:], 0), *more_names]), encoding="utf-8")
+    return path
+
+
 def _build(path: Path, report: Path, repeat: int) -> Run:
     return measure([*REPORTGEN, "quick", path, "-o", report, "--no-cache"], repeat=repeat, ok=(0, 1))
 
@@ -153,6 +187,9 @@ def main() -> None:
     parser.add_argument("real", nargs="*", type=Path, default=sorted(EXAMPLES.glob("*.mlir")))
     parser.add_argument("--folder", type=Path, help="keep the generated files and their reports here")
     parser.add_argument("--llm", type=Path, help="time only this folder from llm_convert")
+    parser.add_argument(
+        "--grow", type=int, metavar="OPS", help="repeat each real file to about this many ops"
+    )
     parser.add_argument("--repeat", type=int, default=3)
     options = parser.parse_args()
     print(machine())
@@ -172,6 +209,7 @@ def main() -> None:
             f"10× the ops take {seconds[1] / seconds[0]:.1f}× the time (targets: 15×, 500 MB, a 3 MB report)"
         )
         for path in options.real:
+            path = grown(path, folder, options.grow) if options.grow else path
             run = _build(path, Path(scratch, "real.html"), options.repeat)
             torch = measure([sys.executable, "-c", "import torch"], repeat=options.repeat)
             verdict = "met" if run.seconds < torch.seconds else "MISSED"

@@ -38,7 +38,7 @@ _LONGEST_CHAIN = 16
 def split_commas(text: str) -> list[str]:
     """The parts of `text` between those commas that stand outside every bracket and string."""
     if not _BRACKET.search(text):
-        return [part.strip() for part in text.split(",")]
+        return list(map(str.strip, text.split(",")))
     parts, depth, start = [], 0, 0
     for piece in _PIECE.finditer(text):
         mark = piece[0]

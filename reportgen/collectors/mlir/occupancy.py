@@ -40,6 +40,8 @@ class Ranges:
     def free_bytes(self, start: int, end: int) -> int:
         """How much of this range none of them covers. A gap lies wherever as many have ended as have started."""
         starts, ends = self.starts, self.ends
+        if not ends or ends[-1] <= start:
+            return end - start
         free = 0
         for count in range(bisect_right(starts, start), bisect_left(ends, end) + 1):
             low = ends[count - 1] if count and ends[count - 1] > start else start

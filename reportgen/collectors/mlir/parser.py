@@ -20,7 +20,7 @@ _NO_ATTRIBUTES = Attributes()
 T = TypeVar("T")
 
 # Nearly every line is one of these two, as the compiler prints them, and is read in one match.
-_NAME, _FLAT = r"[\w$.-]++", r'[^"<>(){}\[\]]'
+_NAME, _FLAT = r"[a-zA-Z0-9_$.-]++", r"[a-zA-Z0-9_ ,=:.#+*?!-]"
 _ANGLED = rf"<(?:{_FLAT}++|\[{_FLAT}*+\]|<{_FLAT}*+(?:<{_FLAT}*+(?<!-)>)?(?<!-)>)*+(?<!-)>"
 # It repeats the type of a result, so it is checked but not read.
 _OPERAND_TYPE = rf"tensor(?=<(?:[0-9]{{1,9}}+x){{0,8}}+[a-z!]){_ANGLED}"
@@ -131,10 +131,16 @@ class Source(Scanner):
         while found := _OP_LINE.match(self.content, position):
             result, name, operands, attributes, result_type, location = found.groups("")
             start, position = found.start(1), found.end()
-            operation = Operation(sys.intern(name), self.line(start), start, (result,), location=location)
-            operation.operands = operands.split(", ") if operands else ()
-            operation.types = (self._tensor_type(result_type, found.start(5)),)
-            operation.attributes = Attributes(attributes)
+            operation = Operation(
+                sys.intern(name),
+                self.line(start),
+                start,
+                (result,),
+                operands.split(", ") if operands else (),
+                (self._tensor_type(result_type, found.start(5)),),
+                Attributes(attributes),
+                location=location,
+            )
             operations.append(operation)
         if operations:
             self._record(*operations)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import chain
+from operator import attrgetter
 
 from reportgen.collectors.mlir.facts import Allocation, LayerWeights, RegionKind
 from reportgen.collectors.mlir.modules import Module
@@ -15,6 +16,7 @@ _L2_TAG = 30
 _UNTAGGED_L2 = range(0x1000_0000, 0x2000_0000)
 _BM1690_L2 = 0x1E69_8000_0000
 _TAGS = 32
+_SIZE = attrgetter("size_bytes")
 Shares = list[tuple[Tensor, int]]
 """Tensors, each with the bytes that it adds, most first."""
 
@@ -167,9 +169,7 @@ def weights_by_layer(region: Region) -> list[LayerWeights]:
         by_layer.setdefault(tensor.layer or tensor.name, []).append(tensor)
     layers = []
     for layer, tensors in by_layer.items():
-        main = max(tensors, key=lambda tensor: tensor.size_bytes)
-        total = sum(tensor.size_bytes for tensor in tensors)
-        layers.append(
-            LayerWeights(layer, total, len(tensors), main.name, main.type.shape_text, main.type.dtype)
-        )
-    return sorted(layers, key=lambda layer: -layer.size_bytes)
+        main, total = max(tensors, key=_SIZE), sum(map(_SIZE, tensors))
+        kind = main.type
+        layers.append(LayerWeights(layer, total, len(tensors), main.name, kind.shape_text, kind.dtype))
+    return sorted(layers, key=_SIZE, reverse=True)

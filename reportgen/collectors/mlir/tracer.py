@@ -86,7 +86,8 @@ class _Tracer:
                 self.program.mentions[operation.position] = (*operands, *results)
             if operation.name in ENDINGS:
                 return operands
-            scope.update(zip(operation.results, results, strict=False))
+            for index, value in enumerate(operation.results):
+                scope[value] = results[index]
         return ()
 
     def _step(self, operation: Operation, operands: Values, scope: Scope) -> Values:
@@ -210,8 +211,8 @@ class _Tracer:
         role = _ROLES.get(operation.name, "activation")
         operands = tuple(dict.fromkeys(read))
         results: list[Tensor | None] = []
-        for index, (value, kind) in enumerate(zip(operation.results, operation.types, strict=False)):
-            location, name = operation.location, operation.layer
+        for index, value in enumerate(operation.results):
+            kind, location, name = operation.types[index], operation.location, operation.layer
             if location and len(operation.results) > 1:
                 location = self.source.locations.of_result(location, index)
                 name = self.source.locations.name(location)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from reportgen.collectors.mlir.facts import (
@@ -196,13 +196,18 @@ def _spot(clash: Clash, region: RegionFacts, keys: Keys) -> Spot:
     return Spot(clash_name(victim.name, writer.name), clash.step, clash.step + 1, low, high)
 
 
+@lru_cache(maxsize=256)
+def _size_text(size_bytes: int) -> str:
+    """Thousands of tensors have a few dozen sizes."""
+    return f"{human(size_bytes, 'bytes')} ({exact(size_bytes, 'bytes')})"
+
+
 def _tip(tensor: TensorFacts, lives: list[tuple[int, int]]) -> str:
-    size = tensor.size_bytes or 0
     role = f" ({_KINDS[tensor.role].label})" if tensor.role in ("input", "output", "scratch") else ""
     steps = ", ".join(f"{first}–{last}" for first, last in lives)
     lines = [
         f"{op_of(tensor)}{role}, {tensor.shape} {tensor.dtype}",
-        f"{human(size, 'bytes')} ({exact(size, 'bytes')}) at {human(tensor.address, 'address')}",
+        f"{_size_text(tensor.size_bytes or 0)} at {human(tensor.address, 'address')}",
         f"{'read' if tensor.role == 'weight' else 'live'} in steps {steps}",
     ]
     if tensor.readers:
