@@ -34,8 +34,8 @@ DIFFERENCES: dict[str, Difference] = {
         "arguments. A GPU may run one kernel and never store the scores."
     ),
     "math_attention": Difference(
-        "Attention stores all its scores and runs as separate matmuls, because no fused GPU kernel takes its "
-        "arguments.",
+        "Attention stores all its scores and runs as separate matmuls, because no fused GPU kernel is enabled that "
+        "takes its arguments.",
         "Pass four dimensions and a contiguous mask. With grouped heads, use 16 bits and no mask.",
         "info",
     ),

@@ -1,5 +1,7 @@
 """What a GPU adds to a step: the optimiser's temporaries, its own attention, its allowance, and the batch's place."""
 
+from types import SimpleNamespace
+
 import pytest
 
 import reportgen
@@ -11,6 +13,7 @@ from tests.fusion.building import Fn, nn, torch
 from tests.support import check_evidence, check_page
 
 F = nn.functional
+SDPBackend, sdpa_kernel = nn.attention.SDPBackend, nn.attention.sdpa_kernel
 GIB = 2**30
 OPTIMIZERS = {
     "sgd": torch.optim.SGD,
@@ -278,3 +281,25 @@ def test_an_example_that_is_a_slice_does_not_bend_the_growth():
         for x in (meta(3, 64), meta(3, 256)[:, :64])
     )
     assert part == whole and part.largest == 2**20 // 512
+
+
+@pytest.mark.parametrize("mode", ["eval", "train"])
+@pytest.mark.parametrize("allowed", ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION", "MATH"])
+def test_attention_follows_the_kernels_that_the_model_allows(allowed, mode):
+    def forward(model, x):
+        with sdpa_kernel(getattr(SDPBackend, allowed)):
+            x = model.attention(x, x, x, need_weights=False)[0][None]
+            return F.scaled_dot_product_attention(x, x, x)
+
+    model = Fn(forward, attention=nn.MultiheadAttention(32, 2, batch_first=True))
+    result = partition(model, meta(2, 64, 32), mode=mode, hardware="h100", dtype="bfloat16")
+    labels = [each.label for each in result.operators]
+    assert (labels.count("Attention"), labels.count("Softmax")) == ((0, 2) if allowed == "MATH" else (2, 0))
+
+
+def test_a_cache_frees_the_input_that_it_replaces():
+    def forward(model, cache):
+        cache.keys = cache.keys.exp()
+        return cache.keys.sin()
+
+    assert partition(Fn(forward), SimpleNamespace(keys=meta(256))).memory.peak_bytes == 2 * 1024

@@ -9,7 +9,6 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from reportgen.collectors.fusion.eager.recorder import Recorder
 from reportgen.collectors.fusion.eager.tensors import value_of
-from reportgen.roofline.aten import is_fused_on_a_gpu
 
 _OPERANDS = ("query", "key", "value", "attn_bias")
 
@@ -24,7 +23,7 @@ def gpu_kernels(recorder: Recorder) -> Iterator[None]:
     ) -> Any:
         operands = (query, key, value) if mask is None else (query, key, value, mask)
         names = ("query", "key", "value", "attn_mask")
-        if not is_fused_on_a_gpu(dict(zip(names, map(value_of, operands), strict=False))):
+        if not recorder.fuses_attention(dict(zip(names, map(value_of, operands), strict=False))):
             with sdpa_kernel(SDPBackend.MATH):
                 return on_cpu(query, key, value, mask, dropped, *more, **named)
         if dropped:

@@ -49,7 +49,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
 
     def __init__(self, twin: FakeCopy) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._on_gpu = twin.options.wants_gpu_kernels
+        self.on_gpu = twin.options.wants_gpu_kernels
         self._priced_by_config = set(map(operator_name, twin.options.costs))
         self.trace = Trace("eager", classes=twin.classes)
         self.storages = Storages(self.trace)
@@ -76,6 +76,11 @@ class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
         """Named as `torch.export` would: `add`, `add_1` and so on."""
         self.trace.nodes.append(Node(f"{stem}_{self._names[stem]}" if self._names[stem] else stem, target))
         self._names[stem] += 1
+
+    def fuses_attention(self, arguments: Mapping[str, object]) -> bool:
+        """The model's code can switch the fused kernels off."""
+        is_enabled: bool = torch.backends.cuda.flash_sdp_enabled()  # type: ignore[no-untyped-call]
+        return is_enabled and (not self.on_gpu or aten.is_fused_on_a_gpu(arguments))
 
     def one_kernel(self, target: str, args: Mapping[str, torch.Tensor], allocate: Callable[[], Any]) -> Any:
         """Records a kernel that is no ATen operator. `allocate` makes its outputs."""
@@ -122,7 +127,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
     def _is_opened(self, func: Any, named: Mapping[str, object], *, is_decomposed: bool) -> bool:
         """Whether to record the calls that a real run makes for it, in place of the one call."""
         if func is torch.ops.aten.scaled_dot_product_attention.default:
-            return self._on_gpu and not aten.is_fused_on_a_gpu(named)
+            return not self.fuses_attention(named)
         if func is torch.ops.aten._scaled_dot_product_attention_math.default:
             return True
         is_composite = is_decomposed and func.namespace == "aten" and is_made_of_calls(func)

@@ -9,7 +9,7 @@ from unittest.mock import patch
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.attention import flex_attention
+from torch.nn.attention import SDPBackend, flex_attention, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
 from reportgen.collectors.fusion.eager.gpu import fused_attention
@@ -17,6 +17,7 @@ from reportgen.collectors.fusion.eager.recorder import Recorder
 from reportgen.collectors.fusion.eager.tensors import tensors_in
 
 _MOVES = (Tensor.cpu, Tensor.cuda, Tensor.xpu)
+_ATTENTIONS = (functional.scaled_dot_product_attention, functional.multi_head_attention_forward)
 _FROM_LISTS: dict[Any, int] = {torch.tensor: 0, torch.as_tensor: 0, torch.asarray: 0, Tensor.new_tensor: 1}
 """They copy numbers out of real memory. Each has the position of the list among its arguments."""
 _TO_NUMBERS: dict[Any, type] = {Tensor.__index__: int, Tensor.__int__: int, Tensor.__float__: float}
@@ -111,6 +112,10 @@ def outside_aten(recorder: Recorder) -> Intercepting:
         if func is functional.ctc_loss and kwargs["reduction"] == "mean" and not torch.is_tensor(args[3]):
             # torch would write the lengths into the memory of a tensor that is fake.
             return (func(*args, **{**kwargs, "reduction": "none"}) / torch.tensor(args[3])).mean()
+        if func in _ATTENTIONS and _allows_fused_attention(recorder.on_gpu):
+            # The code may allow only kernels that the fake CPU lacks, and its flash kernel stands for them.
+            with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
+                return func(*args, **kwargs)
         name = func.__name__ if isinstance(func, torch._ops.HigherOrderOperator) else ""
         if name == "flex_attention":
             # One kernel, as under `torch.compile`, which flex attention is made for.
@@ -122,6 +127,11 @@ def outside_aten(recorder: Recorder) -> Intercepting:
         return func(*args, **kwargs)
 
     return Intercepting(handle)
+
+
+def _allows_fused_attention(on_gpu: bool) -> bool:
+    enabled: Any = torch.backends.cuda
+    return bool(not enabled.math_sdp_enabled() or (on_gpu and enabled.mem_efficient_sdp_enabled()))
 
 
 def _holds_tensors(data: object) -> bool:
