@@ -142,3 +142,54 @@ def test_an_unknown_operator_is_listed_and_stands_alone(forward, target, said, t
         (subgraph,) = (each for each in facts.subgraphs if each.bound == "unknown")
         assert (len(subgraph.operators), subgraph.intensity) == (1, None)
         assert subgraph.external_bytes >= X_BYTES
+
+
+ROW, POSITION = 4 * 64 * 4, 8
+INDEXED_WRITES = {
+    "index_put_": (lambda cache, at, row: cache.__setitem__((slice(None), at), row), 2 * ROW + POSITION),
+    "index_copy_": (lambda cache, at, row: cache.index_copy_(1, at, row), 2 * ROW + POSITION),
+    "scatter_": (lambda cache, at, row: cache.scatter_(1, at.expand(4, 1, 64), row), 2 * ROW + POSITION),
+    "index_fill_": (lambda cache, at, row: cache.index_fill_(1, at, 0), ROW + POSITION),
+    "index_add_": (lambda cache, at, row: cache.index_add_(1, at, row), 3 * ROW + POSITION),
+    "accumulating": (
+        lambda cache, at, row: cache.index_put_((at, at), row[0], accumulate=True),
+        3 * ROW // 4 + POSITION,
+    ),
+    # It may choose every element, so all are read and written.
+    "a mask": (
+        lambda cache, at, row: cache.index_put_((at.bool().expand(4),), row[0, 0, 0]),
+        2000 * ROW + 1 + 4,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", INDEXED_WRITES)
+def test_a_write_at_indices_moves_only_those_rows(name):
+    write, size_bytes = INDEXED_WRITES[name]
+    model = Fn(lambda model, *inputs: write(*inputs))
+    result = partition(model, torch.zeros(4, 1000, 64), torch.tensor([3]), torch.zeros(4, 1, 64))
+    assert result.operators[-1].size_bytes == size_bytes
+
+
+@pytest.mark.parametrize("strategy", ["fusion", "epilogue", "compile"])
+def test_a_result_that_is_partly_overwritten_is_not_called_an_output(strategy):
+    model = Fn(lambda model, x, at: x.exp().index_fill_(0, at, 0))
+    first, _ = partition(model, torch.zeros(8, 8), torch.tensor([3]), strategy=strategy).subgraphs
+    assert (first.ending.cause, first.ending.at) == ("kind", "IndexFill")
+
+
+def test_each_view_of_a_list_shows_its_own_tensor_and_each_piece_the_one_that_was_split():
+    def grid(model, x):
+        return torch.mul(*torch.meshgrid(x[0].exp(), x[1].sin(), indexing="ij"))
+
+    x = torch.zeros(4, 64)
+    split = partition(Fn(lambda model, x: torch.mul(*x.tensor_split(torch.tensor([32]), 1))), x)
+    assert split.totals.external_bytes == x.nbytes + x.nbytes // 2
+    exported = partition(torch.export.export(Fn(grid), (x,)))
+    assert exported.memory.peak_bytes == x.nbytes + 2 * 64 * 4 + 64 * 64 * 4
+
+
+def test_an_exported_program_holds_a_buffer_that_it_does_not_read():
+    model, x = Fn(lambda model, x: x + 1), torch.zeros(64)
+    model.register_buffer("table", torch.zeros(1000))
+    assert partition(torch.export.export(model, (x,))).memory.peak_bytes == 2 * x.nbytes + 4000

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 
 from reportgen.collectors.fusion.facts import Ending, Graph, Hardware, Subgraph
 from reportgen.core.text import shorten
+from reportgen.roofline.aten import overwritten_by
 from reportgen.roofline.calls import Call, Value
 
 Key = TypeVar("Key")
@@ -48,6 +49,15 @@ class Dataflow:
     def edges(self) -> Iterator[tuple[int, int]]:
         """Each operator with each that reads its result."""
         return ((producer, user) for producer, users in enumerate(self.users) for user in users)
+
+    def why_kept(self, index: int) -> Ending:
+        """Its result is an output, unless it stays in memory for an operator that overwrites a part of it."""
+        writers = [
+            each
+            for each in self.users[index]
+            if self.operators[each].kind == "scatter" and overwritten_by(self.calls[each])
+        ]
+        return Ending("kind", self.operators[writers[0]].label) if writers else Ending("output")
 
     def external_bytes(self, members: tuple[int, ...]) -> int:
         """Weights and whatever crosses the boundary, each once however many members read it."""

@@ -3,6 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
+from math import prod
 from typing import Literal
 
 from msgspec.structs import replace
@@ -10,7 +12,7 @@ from msgspec.structs import replace
 from reportgen.collectors.fusion.dataflow import Dataflow, grouped
 from reportgen.collectors.fusion.facts import Access, Graph, Kind, Node, Operator, Phase, Tensor, Unknown
 from reportgen.collectors.fusion.options import FusionOptions
-from reportgen.collectors.fusion.trace import Trace
+from reportgen.collectors.fusion.trace import Trace, bases_of
 from reportgen.core.text import NAME_LIMIT, one_line, printable, stored_name
 from reportgen.errors import InputError, did_you_mean
 from reportgen.roofline import aten, costs
@@ -99,9 +101,8 @@ def lower(trace: Trace, options: FusionOptions) -> Dataflow:
     operators, calls, positions, views = [], [], [], []
     for position, call in enumerate(trace.calls):
         if aten.is_view(call):
-            is_paired = len(call.inputs) == len(call.outputs)
-            for place, view in enumerate(call.outputs):
-                memory.alias(view, call.inputs[place if is_paired else 0])
+            for view, base in bases_of(call).items():
+                memory.alias(view, base)
         elif aten.split_target(call.target)[0] in aten.ALLOCATIONS:
             memory.allocate(call.outputs[0])
         else:
@@ -137,15 +138,21 @@ def _operator(call: Call, memory: _Memory, used: set[Value], phase: Phase, tf32:
     kind: Kind = aten.kind_of(call)
     macs = costs.macs_of(call, kind)
     flops = 2 * macs + costs.pointwise_flops_of(call, kind)
-    reads = memory.read(costs.reads_of(call, kind))
-    result = call.result
-    target = aten.overwritten_by(call)
-    if target is not None:
-        write, surrounding = memory.overwrite(target, result, costs.written_bytes(call, result))
+    result, target, read = call.result, aten.overwritten_by(call), costs.reads_of(call, kind)
+    written_bytes = result.size_bytes
+    if target and (elements := _indexed_elements(call, target)) is not None:
+        written_bytes = min(elements * result.item_bytes, written_bytes)
+        # What it replaces it need not read.
+        read = [(target, written_bytes)] * _reads_what_it_writes(call) + [
+            each for each in read if each[0] is not target
+        ]
+    reads = memory.read(read)
+    if target:
+        write, surrounding = memory.overwrite(target, result, written_bytes)
         writes = [write]
         if surrounding is not None:
             kind = "unknown" if kind == "unknown" else "scatter"
-            if all(read.tensor != surrounding for read in reads):
+            if all(each.tensor != surrounding for each in reads):
                 reads.append(Access(surrounding, 0, part=-1))
     else:
         outputs = [
@@ -169,6 +176,33 @@ def _operator(call: Call, memory: _Memory, used: set[Value], phase: Phase, tf32:
         phase=phase,
         precision=_precision(call, kind, tf32),
     )
+
+
+def _indexed_elements(call: Call, target: Value) -> int | None:
+    """How many a call writes in place at given indices, as into a key-value cache. None for other calls."""
+    (name, in_place), args = aten.split_target(call.target), call.args
+    if not in_place or not all(each.sized for each in call.inputs):
+        return None
+    if name in ("scatter", "scatter_add", "scatter_reduce"):
+        return int(args["index"].elements)
+    if name in ("index_add", "index_copy", "index_fill", "index_reduce"):
+        rows = target.shape[args["dim"]] if target.shape else 1
+        return int(target.elements // max(rows, 1) * args["index"].elements)
+    if name == "embedding_renorm":
+        return int(args["indices"].elements * target.shape[-1])
+    if "index_put" not in name:
+        return None
+    indices = {dim: each for dim, each in enumerate(args["indices"]) if each}
+    if any(each.item_bytes == 1 for each in indices.values()):
+        # A mask may choose every element.
+        return None
+    places = zip_longest(*(each.shape[::-1] for each in indices.values()), fillvalue=1)
+    return prod(map(max, places)) * prod(size for dim, size in enumerate(target.shape) if dim not in indices)
+
+
+def _reads_what_it_writes(indexed: Call) -> bool:
+    combines = aten.split_target(indexed.target)[0].endswith(("_add", "_reduce", "_renorm"))
+    return combines or bool(indexed.args.get("accumulate") or indexed.args.get("reduce"))
 
 
 def _precision(call: Call, kind: Kind, tf32: bool | None) -> str:

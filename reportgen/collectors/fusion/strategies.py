@@ -46,7 +46,7 @@ def _dead_end(flow: Dataflow, index: int, fusing: set[Kind]) -> Ending | None:
     """What ends a group at this operator whichever comes next."""
     operator = flow.operators[index]
     if flow.kept[index] and operator.kind != "scatter":
-        return Ending("output")
+        return flow.why_kept(index)
     if operator.kind not in fusing:
         return Ending("alone", operator.label)
     if not flow.users[index]:

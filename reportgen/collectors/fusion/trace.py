@@ -74,6 +74,12 @@ class Trace:
         return [value for value, source in self.sources.items() if source.role == "input"]
 
 
+def bases_of(view: Call) -> dict[Value, Value]:
+    """For each output of a view, the input whose memory it shows. `meshgrid` has one for each of a list."""
+    is_paired = isinstance(next(iter(view.args.values())), list)
+    return {each: view.inputs[place if is_paired else 0] for place, each in enumerate(view.outputs)}
+
+
 def numbered_alike(module: str) -> str:
     """`layers.*.mlp` for `layers.7.mlp`."""
     return ".".join("*" if part.isdecimal() else part for part in module.split("."))

@@ -44,12 +44,12 @@ def read_program(exported: ExportedProgram, root: str = "") -> Trace:
     program, placeholders = Program("export"), exported.graph.find_nodes(op="placeholder")
     operands = [_described(node.meta.get("val")) for node in placeholders]
     for spec, node, value in zip(exported.graph_signature.input_specs, placeholders, operands, strict=True):
-        if isinstance(value, Value) and spec.kind == InputKind.USER_INPUT:
-            program.declare(value, "user_input", node.name)
-        elif isinstance(value, Value) and spec.kind == InputKind.PARAMETER:
-            # Tied weights share their memory.
-            memory = memory_of(exported.state_dict[spec.target])
-            program.declare(value, "parameter", f"{memory} {value.offset} {value.elements}")
+        if isinstance(value, Value):
+            identity = node.name
+            if spec.kind == InputKind.PARAMETER:
+                # Tied weights share their memory.
+                identity = f"{memory_of(exported.state_dict[spec.target])} {value.offset} {value.elements}"
+            program.declare(value, spec.kind.name.lower(), identity)
     return program.finish(_walk(program, root, exported.graph_module, operands))
 
 

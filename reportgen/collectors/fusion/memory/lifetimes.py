@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from reportgen.collectors.fusion.facts import Backend
 from reportgen.collectors.fusion.options import FusionOptions, OptimizerName
-from reportgen.collectors.fusion.trace import Allocation, Trace
+from reportgen.collectors.fusion.trace import Allocation, Trace, bases_of
 from reportgen.roofline import aten
 from reportgen.roofline.calls import Value
 
@@ -89,8 +89,10 @@ def _until_last_use(trace: Trace) -> list[Allocation]:
             read = memory.setdefault(value, Allocation(value.size_bytes, "weights", "", 0))
             read.died = position + 1 if read.role == "activations" else None
             read.module = read.module or (call.module if read.role == "weights" else "")
-        base = call.inputs[0] if aten.is_view(call) else aten.overwritten_by(call)
-        for value in call.outputs:
+        bases = (
+            bases_of(call) if aten.is_view(call) else dict.fromkeys(call.outputs, aten.overwritten_by(call))
+        )
+        for value, base in bases.items():
             made = Allocation(value.size_bytes, "activations", call.module, position, position + 1)
             memory[value] = memory[base] if base else made
     for value in trace.outputs:

@@ -44,7 +44,7 @@ def groups_of(flow: Dataflow, kernels: Sequence[Kernel]) -> list[Group]:
 
 def _ending(flow: Dataflow, last: int, in_library: set[int]) -> Ending:
     if flow.kept[last]:
-        return Ending("output")
+        return flow.why_kept(last)
     if not flow.users[last]:
         return Ending("unused")
     if last in in_library:
