@@ -117,9 +117,9 @@ def row_bytes_of(call: Call, kind: Kind) -> int:
 
 def reads_of(call: Call, kind: Kind) -> list[tuple[Value, int]]:
     """Each tensor that the call reads, with how many of its bytes."""
-    name, in_place = aten.split_target(call.target)
+    name, _ = aten.split_target(call.target)
     unread = {"out"}
-    if name in aten.FILLS or name == "copy" or (in_place and name == "index_copy"):
+    if name in aten.FILLS or name == "copy":
         unread.add("self")
     elif name in aten.CASTS or name in aten.RESHAPES:
         unread.add("other")
@@ -144,12 +144,6 @@ def reads_of(call: Call, kind: Kind) -> list[tuple[Value, int]]:
             # Each row goes to one expert, so with few rows the other experts' weights are never read.
             reads[1] = (experts, experts.size_bytes // experts.shape[0] * tokens.shape[0])
     return reads
-
-
-def written_bytes(call: Call, output: Value) -> int:
-    if aten.split_target(call.target) == ("index_copy", True):
-        return int(call.args["source"].size_bytes)
-    return output.size_bytes
 
 
 def _looked_up(gather: Call) -> int:
