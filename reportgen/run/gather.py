@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import msgspec
@@ -15,12 +16,13 @@ from reportgen.capture.trace_file import write_trace
 from reportgen.collectors.run.log import Crash, Kind, RankLog, RunLog, Trace
 from reportgen.errors import ReportgenError
 from reportgen.files import write_atomically
-from reportgen.run.journal import LOGS
+from reportgen.run.journal import LOGS, WORKERS
 
 Entry = dict[str, Any]
 
 _OUR_FILES = re.compile(r"rank[0-9]+\.(json\.gz|snapshot\.pickle)")
 _MOST_LOGS = 8
+_STALLED = 1.25
 _STEPS_FOR_A_TYPICAL_ONE = 4
 # These differ every night, and change nothing about the work.
 _NAMES_OF_OUTPUTS = re.compile(
@@ -31,7 +33,7 @@ _NAMES_OF_OUTPUTS = re.compile(
 @dataclass
 class _Process:
     begin: Entry = field(default_factory=dict)
-    steps: list[tuple[int, Kind, float]] = field(default_factory=list)
+    steps: list[tuple[int, Kind, float, int]] = field(default_factory=list)
     memory: list[tuple[int, str, int, int]] = field(default_factory=list)
     conditions: Entry = field(default_factory=dict)
     traces: list[Entry] = field(default_factory=list)
@@ -41,6 +43,14 @@ class _Process:
     @property
     def rank(self) -> int:
         return int(self.begin.get("rank", 0))
+
+    @property
+    def log(self) -> RankLog:
+        workers = self.conditions.get(WORKERS, 0)
+        waits_us = tuple(each[3] for each in self.steps) if workers else ()
+        return RankLog(
+            self.rank, tuple(each[:3] for each in self.steps), tuple(self.memory), workers, waits_us
+        )
 
     @property
     def trace(self) -> Entry | None:
@@ -92,7 +102,7 @@ def gather(
         exit_code=exit_code,
         duration_us=round(duration_us),
         steps_by=first.begin.get("steps_by", ""),
-        ranks=tuple(RankLog(rank, tuple(each.steps), tuple(each.memory)) for rank, each in workers.items()),
+        ranks=tuple(each.log for each in workers.values()),
         conditions={name: str(value) for name, value in first.conditions.items()} | _arguments(typed),
         trace=msgspec.convert(first.trace, Trace) if first.trace and traces else None,
         crash=_crash(entries) if exit_code else None,
@@ -138,10 +148,14 @@ def _read(path: Path) -> _Process:
 def _write_trace(worker: _Process, journals: Path, path: Path) -> list[Path]:
     if not (trace := worker.trace):
         return []
+    times, log = trace["unprofiled_us"], worker.log
+    # The few steps before the trace can all have found their batch ready.
+    if times and log.workers and median(log.paces_us) > _STALLED * median(times):
+        times = log.paces_us[:: -(-len(log.paces_us) // len(times))]
     write_trace(
         journals / trace["file"],
         path,
-        unprofiled_us=trace["unprofiled_us"],
+        unprofiled_us=times,
         compiles=worker.compiles,
         unfinished_step=trace.get("unfinished_step"),
     )

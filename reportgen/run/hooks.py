@@ -1,9 +1,10 @@
-"""Tells the watcher of every optimiser's step, outermost module call, CUDA graph and other profiler, in any framework.
+"""Tells the watcher of every optimiser's step, outermost module call, CUDA graph, loaded batch and other profiler.
 
 torch's own global hooks do not fit. The optimiser's run inside its profiler range, so a step could not end there.
 The modules' slow down every inner call, and `torch.compile` warns about them. So the same two places are wrapped.
 """
 
+import time
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -34,6 +35,7 @@ def install(journal: Journal) -> None:
     _wrap_modules(watcher, tell)
     _wrap_optimizers(watcher, tell)
     _wrap_graphs(watcher, tell)
+    _wrap_loaders(watcher, tell)
     _wrap_profilers(watcher, tell)
 
 
@@ -107,6 +109,21 @@ def _wrap_graphs(watcher: Watcher, tell: Function) -> None:
     graph: Any = torch.cuda.CUDAGraph
     graph.capture_end = then_tell(graph.capture_end, watcher.graph_captured)
     graph.replay = then_tell(graph.replay, watcher.graph_replayed)
+
+
+def _wrap_loaders(watcher: Watcher, tell: Function) -> None:
+    """A trace can miss the wait for workers, because they catch up while the profiler starts."""
+    batches: Any = torch.utils.data.dataloader._MultiProcessingDataLoaderIter
+    original = batches.__next__
+
+    @wraps(original)
+    def next_batch(self: Any) -> Any:
+        start = time.perf_counter_ns()
+        batch = original(self)
+        tell(watcher.batch_loaded, self._num_workers, (time.perf_counter_ns() - start) / 1000)
+        return batch
+
+    batches.__next__ = _never_compile(next_batch)
 
 
 def _wrap_profilers(watcher: Watcher, tell: Function) -> None:

@@ -20,6 +20,9 @@ from typing import Any
 VARIABLE = "REPORTGEN_RUN"
 """It holds the keyword arguments of `Journal`, as JSON."""
 
+WORKERS = "loader workers"
+"""The name of that condition."""
+
 LOGS = re.compile(
     r"(?:^|[/\\])(?:(trainer_state\.json)|((?:[\w.-]*[._-])?(?:metrics|results)\.(?:jsonl?|csv))"
     r"|(events\.out\.tfevents)\.[^/\\]*)$"

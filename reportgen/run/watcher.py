@@ -16,7 +16,7 @@ from reportgen.capture import devices
 from reportgen.capture.clock import StepClock
 from reportgen.capture.compiles import CompileLog
 from reportgen.capture.profiler import StepProfiler, is_profiling, rank_and_world_size
-from reportgen.run.journal import Journal
+from reportgen.run.journal import WORKERS, Journal
 from reportgen.run.plan import LATEST_FIRST_STEP, Plan
 
 # Asking for the memory and writing the journal take up to 0.5 ms, which is little beside this.
@@ -69,11 +69,11 @@ class Watcher:
 
     def _begin(self) -> None:
         self._ends, self._steps, self._next_entry = StepEnds(), 0, 0.0
-        self._clock: StepClock[tuple[int, str]] | None = None
+        self._clock: StepClock[tuple[int, str, float]] | None = None
         self._plan: Plan | None = None
         self._conditions: dict[str, Any] = {}
         self._history_until = _STEPS_WITH_HISTORY_AT_START
-        self._passes = 0
+        self._passes, self._wait_us = 0, 0.0
         self._earlier_passes: deque[int] = deque(maxlen=_STEPS_FOR_USUAL_PASSES)
         self._has_seen_profiler = self._is_spoilt = self._has_captured = False
         self._unprofiled_us: list[float] = []
@@ -108,6 +108,12 @@ class Watcher:
         if self._steps < _STEPS_FOR_LEARNING_RATE and optimizer.param_groups:
             self._note_settings(optimizer)
         self._acted(optimizer)
+
+    def batch_loaded(self, workers: int, wait_us: float) -> None:
+        # A thread that fetches ahead holds up no step.
+        if threading.current_thread() is threading.main_thread():
+            self._wait_us += wait_us
+            self._conditions[WORKERS] = workers
 
     def graph_captured(self, graph: object) -> None:
         """Like a compile, a capture that holds a step starts the settling anew."""
@@ -187,10 +193,10 @@ class Watcher:
         has_compiled, self._has_captured = self._note_compiles(step) or self._has_captured, False
         if has_compiled:
             plan.compiled(step)
-        clock.end_step((step, self._kind_of_step(has_compiled)))
+        clock.end_step((step, self._kind_of_step(has_compiled), self._wait_us))
         if step > 1:
             self._earlier_passes.append(self._passes)
-        self._passes = 0
+        self._passes, self._wait_us = 0, 0.0
         if plan.needs_times(step):
             devices.synchronize()
         if not self._profiler and (step < LATEST_FIRST_STEP or time.monotonic() > self._next_entry):
@@ -286,8 +292,8 @@ class Watcher:
         if not (self._clock and self._plan):
             return
         times = self._clock.rest() if is_last else self._clock.finished()
-        steps = [(step, kind, round(us, 1)) for (step, kind), us in times]
-        for step, kind, us in steps:
+        steps = [(step, kind, round(us, 1), round(wait_us)) for (step, kind, wait_us), us in times]
+        for step, kind, us, _ in steps:
             if kind == "plain":
                 self._plan.timed(step, us)
         conditions = self._conditions if self._steps <= _STEPS_FOR_LEARNING_RATE else {}

@@ -1,6 +1,7 @@
 """Which calls are steps, and which steps are recorded. The hooks are put into this process, under a clock of ours."""
 
 import gzip
+import inspect
 import json
 import warnings
 from types import SimpleNamespace
@@ -28,14 +29,16 @@ class Watched:
             (torch.optim.Optimizer, "profile_hook_step"),
             (torch.cuda.CUDAGraph, "capture_end"),
             (torch.cuda.CUDAGraph, "replay"),
+            (torch.utils.data.dataloader._MultiProcessingDataLoaderIter, "__next__"),
             (profile, "_prepare_trace"),
             (profile, "export_chrome_trace"),
         ]:
-            monkeypatch.setattr(owner, name, vars(owner)[name])
+            monkeypatch.setattr(owner, name, inspect.getattr_static(owner, name))
         self.now_ns, self.folder = 0, folder
-        monkeypatch.setattr(
-            "reportgen.capture.clock.time", SimpleNamespace(perf_counter_ns=lambda: self.now_ns)
-        )
+        for module in ("capture.clock", "run.hooks"):
+            monkeypatch.setattr(
+                f"reportgen.{module}.time", SimpleNamespace(perf_counter_ns=lambda: self.now_ns)
+            )
         monkeypatch.setattr("reportgen.run.watcher._SECONDS_BETWEEN_ENTRIES", -1)
         monkeypatch.setattr(
             "reportgen.capture.compiles.CompileLog.news", lambda _, step: self.compiles.pop(step, [])
@@ -223,6 +226,35 @@ def test_without_an_optimiser_each_call_of_the_model_is_a_step(job):
         torch.nn.MSELoss()(torch.ones(1), torch.ones(1))
     log = job.log()
     assert (log["steps_by"], kinds(log)) == ("module", "fpppppprrrrrpp")
+
+
+@pytest.mark.parametrize(
+    ("waits_ms", "pace_ms", "codes"),
+    [
+        ([0] * 14 + [160, 0, 0, 0] * 10, 50, ["run.input_stall"]),
+        ([160, 0, 0, 0] * 14, 50, []),
+        ([0] * 30 + [900] + [0] * 23, 10, []),
+    ],
+    ids=["after the trace", "in the trace too", "once, at a new epoch"],
+)
+def test_slow_workers_count_although_most_steps_find_their_batch_ready(
+    tmp_path, monkeypatch, waits_ms, pace_ms, codes
+):
+    class Batches:
+        _num_workers, waits = 4, iter(waits_ms)
+
+        def __iter__(self):
+            return self
+
+        def __next__(self):
+            job.now_ns += next(self.waits) * 1_000_000
+
+    monkeypatch.setattr(torch.utils.data.dataloader, "_MultiProcessingDataLoaderIter", Batches)
+    job = Watched(tmp_path, monkeypatch)
+    job.train(10 for _ in Batches())
+    assert (job.log()["conditions"]["loader workers"], job.codes()) == ("4", codes)
+    assert build_report(job.sections[0]).sections[0].metrics["step_pace_us"].value == 1000 * pace_ms
+    assert job.trace()["reportgen_unprofiled_step_us"] == 1000 * pace_ms
 
 
 def test_a_model_in_a_loaders_worker_makes_no_steps(job, monkeypatch):

@@ -20,7 +20,12 @@ COLLECTOR = Collector(
     facts=RunFacts,
     metrics={
         "step_pace_us": MetricSpec(
-            "Step time", "us", "lower", "The median step without a profiler, compiling or validation.", True
+            "Step time",
+            "us",
+            "lower",
+            "The median step without a profiler, compiling or validation. "
+            "A round of loader workers counts as its mean.",
+            True,
         ),
         "steps": MetricSpec("Steps", "count", None, "The steps of the whole run.", True),
         "peak_memory_bytes": MetricSpec(
@@ -30,6 +35,7 @@ COLLECTOR = Collector(
     findings={
         "run.crashed": "Error. The script failed, was killed or ran out of memory.",
         "run.no_trace": "Warning. No step was seen, or the run ended before any was recorded.",
+        "run.input_stall": "Warning. The steps wait for the DataLoader's workers, far longer than in the trace.",
         "run.unsettled": "Note. The steps were recorded while their time was still changing.",
         "run.fault": "Warning. reportgen failed to watch the script, which went on without it.",
     },

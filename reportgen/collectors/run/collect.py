@@ -4,7 +4,8 @@ import re
 import shlex
 import signal
 from collections.abc import Iterator
-from statistics import median
+from itertools import chain, islice
+from statistics import fmean, median
 from typing import get_args
 
 import msgspec
@@ -24,6 +25,7 @@ _MOST_CONDITIONS = 100
 _MOST_RANKS = 64
 _OUT_OF_MEMORY = ("OutOfMemoryError", "MemoryError")
 _KILLED = -9
+_LEAST_STALL_SHARE, _LEAST_STALL_US = 0.2, 2000
 _STEPS_TO_SET_UP = 2
 _LEAST_LEAK_SHARE = 0.05
 _WORD = re.compile(r"\w")
@@ -32,7 +34,7 @@ _WORD = re.compile(r"\w")
 def collect(options: RunOptions, job: Job) -> Collected[RunFacts]:
     log = _read(job)
     first = log.ranks[0] if log.ranks else RankLog(0, (), ())
-    plain, ranks = _times(first, "plain"), list(map(_rank_steps, log.ranks))
+    plain, ranks = first.paces_us, list(map(_rank_steps, log.ranks))
     device = first.memory[-1][1] if first.memory else ""
     peak = max((each.peak_bytes or 0 for each in ranks), default=0)
     trace = log.trace
@@ -44,7 +46,7 @@ def collect(options: RunOptions, job: Job) -> Collected[RunFacts]:
         kinds=tuple(
             Steps(kind, len(times), round(median(times), 1), round(sum(times), 1))
             for kind in get_args(Kind)
-            if (times := _times(first, kind))
+            if (times := first.times_us(kind))
         ),
         ranks=tuple(ranks[:_MOST_RANKS]),
         traced=(trace.first, trace.last) if trace and trace.first and trace.last else None,
@@ -87,12 +89,21 @@ def _read(job: Job) -> RunLog:
         ) from None
 
 
-def _times(rank: RankLog, wanted: str) -> list[float]:
-    return [us for _, kind, us in rank.steps if kind == wanted]
+def _unseen_stall(rank: RankLog) -> Iterator[Finding]:
+    if not (waits := rank.by_round(rank.waited_us("plain"))):
+        return
+    wait, pace = median(waits), median(rank.paces_us)
+    if wait - fmean(rank.waited_us("recorded") or [0]) > max(_LEAST_STALL_SHARE * pace, _LEAST_STALL_US):
+        message = (
+            f"The loop waits {human(wait, 'us')} of a step of {human(pace, 'us')} for the DataLoader's "
+            f"{counted(rank.workers, 'worker')}. The trace shows less, because batches were ready in advance."
+        )
+        remedy = "Raise `num_workers` as far as there are free cores, or make each sample cheaper to load."
+        yield Finding("warning", "run.input_stall", "DataLoader", message, remedy, "ending")
 
 
 def _rank_steps(rank: RankLog) -> RankSteps:
-    plain = _times(rank, "plain")
+    plain = rank.paces_us
     peak = max((peak for _, device, _, peak in rank.memory if device == rank.memory[-1][1]), default=None)
     return RankSteps(rank.rank, len(rank.steps), round(median(plain), 1) if plain else None, peak or None)
 
@@ -162,6 +173,8 @@ def _findings(log: RunLog, facts: RunFacts, steps: int) -> Iterator[Finding]:
         message = f"reportgen stopped watching, so later steps are missing: {code(fault, 300)}."
         remedy = "The script was not affected. Use `reportgen.record` in the loop instead."
         yield Finding("warning", "run.fault", "reportgen", message, remedy, "ending")
+    # Any rank that waits holds up the others.
+    yield from islice(chain.from_iterable(map(_unseen_stall, log.ranks)), 1)
     if not (log.trace or log.exit_code or log.faults):
         if steps:
             message = f"None of the run's {counted(steps, 'step')} was recorded."
