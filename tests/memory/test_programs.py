@@ -330,3 +330,22 @@ def test_a_smaller_batch_is_advised_only_where_the_batch_takes_the_room(
                     block.frames = []
         train(model, adam(model), [rows])
     assert analysed(device.snapshot).findings[0].remedy.startswith(cure)
+
+
+@pytest.mark.parametrize("kept_bytes", [0, OUTPUT_BYTES])
+def test_gradients_that_the_last_step_has_not_yet_cleared_are_no_growth(analysed, kept_bytes):
+    """`reportgen run` starts and ends its history right after the optimizer."""
+    kept = []
+    with gpu() as device:
+        model = Net()
+        optimizer = adam(model)
+        for step in range(5):
+            optimizer.zero_grad()
+            output = model(batch())
+            output.square().mean().backward()
+            kept += [output.detach()] if kept_bytes else []
+            optimizer.step()
+            if step == 1:
+                device.allocator.start_history()
+        device.dump()
+    assert analysed(device.snapshot).metrics["growth_bytes"].value == kept_bytes

@@ -57,7 +57,12 @@ class Analysis:
 
     @property
     def step_growths(self) -> list[int]:
-        return [int(each) for each in np.diff(self.history.live[self.steps.ends])]
+        live, ends, calls = self.history.live, self.steps.ends, self.steps.optimizer_calls[1]
+        growths = np.diff(live[ends])
+        # A history that stops with the optimizer still holds the gradients, as the step before did at that point.
+        if len(growths) and len(calls) > 1 and calls[-1] == self.history.events:
+            growths[-1] = live[-1] - live[calls[calls <= ends[-2]].max(initial=0)]
+        return [int(each) for each in growths]
 
     def role_bytes(self, moment: int) -> Numbers:
         alive = self.history.blocks.alive(moment)
