@@ -135,9 +135,8 @@ def _with_masks(steps: Replayed) -> dict[int, float]:
 def _host_factor(steps: Replayed, model: Sequence[Operation], fewer_calls: int) -> float:
     """The time inside a library's call stays. The rest goes with the number of kernels."""
     working = steps.schedule.dispatch - steps.schedule.waits.blocked
-    whole = (
-        float(working.within(steps.turns[:-1], steps.turns[1:])[[each.position for each in model]].sum()) or 1
-    )
+    turns = working.within(steps.turns[:-1], steps.turns[1:])
+    whole = float(turns[[each.position for each in model]].sum()) or 1
     rows = steps.rank.operations.row[
         steps.rows[[each.position for each in model if each.variant.kind in MULTIPLYING]]
     ]

@@ -1,6 +1,7 @@
 """What each action would gain, alone and together with the larger ones, by replaying one rank's steps."""
 
 from collections.abc import Collection
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -111,8 +112,7 @@ class Predictor:
 
     def __init__(self, plan: Plan, facts: KinetoFacts) -> None:
         self._plan, self._facts = plan, facts
-        self._unchanged: dict[float, float] = {}
-        self._alone: dict[tuple[str, float], float] = {}
+        self._replayed_us, self._gain = cache(self._replay_unchanged), cache(self._replay_alone)
         self.actions = [action for action in ACTIONS if action.name in plan.proposals]
         self.places: dict[str, tuple[Place, ...]] = {}
         for action in self.actions:
@@ -123,15 +123,10 @@ class Predictor:
         is_typical = not plan.outside_ns and abs(pace_us / measured_us - 1) < _LIKE_THE_PACE
         self.step_us = self._traced_us = pace_us if is_typical else measured_us
         self._scale, self._usual_scale, self.is_timed = 1.0, 1.0, False
-        usual, timed_us = (
-            rates.HOST["unprofiled"] if facts.device_kind == "gpu" else 1,
-            facts.unprofiled_step_us,
-        )
-        if (
-            timed_us
-            and abs(self._replayed_us(scale := self._scale_for(timed_us, usual)) / timed_us - 1)
-            < _LIKE_THE_PACE
-        ):
+        usual = rates.HOST["unprofiled"] if facts.device_kind == "gpu" else 1
+        timed_us = facts.unprofiled_step_us
+        scale = self._scale_for(timed_us, usual) if timed_us else 1
+        if timed_us and abs(self._replayed_us(scale) / timed_us - 1) < _LIKE_THE_PACE:
             self.step_us, self._scale, self._usual_scale, self.is_timed = timed_us, scale, scale, True
         elif (1 - usual) * plan.schedule.dispatch.total > _HOST_MATTERS * plan.schedule.measured:
             self._usual_scale = usual
@@ -139,11 +134,8 @@ class Predictor:
     def _per_step(self, nanoseconds: float) -> float:
         return nanoseconds / 1000 / self._plan.length
 
-    def _replayed_us(self, scale: float) -> float:
-        """With no action applied."""
-        if scale not in self._unchanged:
-            self._unchanged[scale] = self._per_step(self._plan.schedule.replay(Change(), scale))
-        return self._unchanged[scale]
+    def _replay_unchanged(self, scale: float) -> float:
+        return self._per_step(self._plan.schedule.replay(Change(), scale))
 
     def _scale_for(self, timed_us: float, usual: float) -> float:
         """What is left of the host's time without the profiler. A step that the device limits does not tell."""
@@ -160,14 +152,10 @@ class Predictor:
         """The share of the step that remains."""
         return self._per_step(self._plan.schedule.replay(change, scale)) / (self._replayed_us(scale) or 1)
 
-    def _gain(self, action: Action, scale: float) -> float:
-        if (action.name, scale) not in self._alone:
-            if action.saves:
-                gain = min(action.saves(self._facts) / self.step_us, 1)
-            else:
-                gain = 1 - self._left(self._plan.proposals[action.name].change, scale)
-            self._alone[action.name, scale] = gain
-        return self._alone[action.name, scale]
+    def _replay_alone(self, action: Action, scale: float) -> float:
+        if action.saves:
+            return min(action.saves(self._facts) / self.step_us, 1)
+        return 1 - self._left(self._plan.proposals[action.name].change, scale)
 
     def _other_gain(self, action: Action) -> float | None:
         """If the profiler slowed the host as it usually does. None where that changes little."""
