@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import nn
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.ao.nn import quantized
 from torch.ao.nn.intrinsic.quantized.dynamic import LinearReLU
 from torch.ao.nn.quantized.modules.utils import WeightedQuantizedModule
@@ -167,11 +167,12 @@ class FakeCopy:
             # A fake one would have no entries, and these decide its cost.
             with torch.inference_mode(not self.training):
                 return tensor.detach().to("cpu", dtype, copy=True)
-        with self.mode:
-            if tuple(shape) != tensor.shape:
-                order = sorted(range(tensor.dim()), key=lambda axis: -tensor.stride()[axis])
-                return torch.empty_permuted(shape, order, dtype=dtype, device="cpu")
-            return torch.empty_strided(shape, tensor.stride(), dtype=dtype, device="cpu")
+        if tuple(shape) == tensor.shape:
+            empty = torch.empty_strided(shape, tensor.stride(), dtype=dtype, device="meta")
+        else:
+            order = sorted(range(tensor.dim()), key=lambda axis: -tensor.stride()[axis])
+            empty = torch.empty_permuted(shape, order, dtype=dtype, device="meta")
+        return FakeTensor(self.mode, empty, torch.device("cpu"))
 
 
 def loose_tensors(model: nn.Module) -> list[torch.Tensor]:

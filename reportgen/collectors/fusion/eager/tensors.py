@@ -1,6 +1,7 @@
 """Between torch's objects and the plain values of a trace."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from types import ModuleType
 from typing import Any
 
@@ -12,6 +13,8 @@ from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wr
 from reportgen.roofline.calls import Constant, Opaque, Value
 
 _DEEPEST_OUTPUT = 8
+_LITERALS = (int, float, complex, str, type(None))
+_WITHOUT_TENSORS = (*_LITERALS, torch.nn.Module, type, ModuleType)
 
 
 def known(size: Any) -> Any:
@@ -68,26 +71,36 @@ def named_arguments(
     """A call's arguments by their names in its schema. `resolve` gives what a tensor or node stands for."""
 
     def plain(argument: object) -> object:
-        if isinstance(argument, torch.Tensor | torch.fx.Node):
+        if isinstance(argument, _LITERALS):
+            return argument
+        if isinstance(argument, (torch.Tensor, torch.fx.Node)):
             return resolve(argument)
-        if isinstance(argument, list | tuple):
+        if isinstance(argument, (list, tuple)):
             return [plain(item) for item in argument]
         if isinstance(argument, torch.dtype | torch.layout | torch.memory_format):
             return Constant(str(argument).removeprefix("torch."))
-        if isinstance(argument, torch.device):
-            return Constant("device")
-        return argument if isinstance(argument, int | float | complex | str | None) else Opaque()
+        return Constant("device") if isinstance(argument, torch.device) else Opaque()
 
-    schema = target._schema.arguments if isinstance(target, torch._ops.OpOverload) else ()
-    names = [argument.name for argument in schema] or [f"_{place}" for place in range(len(args))]
+    names = _argument_names(target) or [f"_{place}" for place in range(len(args))]
     return {name: plain(argument) for name, argument in (*zip(names, args, strict=False), *kwargs.items())}
+
+
+@cache
+def _argument_names(target: Any) -> list[str]:
+    return (
+        [each.name for each in target._schema.arguments] if isinstance(target, torch._ops.OpOverload) else []
+    )
 
 
 def tensors_in(result: object, depth: int = 0, *, objects: bool = True) -> Iterator[Any]:
     """The tensors in whatever a model takes or returns. `objects` also looks into a key-value cache and the like."""
-    if isinstance(result, torch.Tensor | Proxy):
+    if isinstance(result, (torch.Tensor, Proxy)):
         yield result
-    elif depth < _DEEPEST_OUTPUT and not isinstance(result, torch.nn.Module | type | ModuleType):
-        fields = result if isinstance(result, Mapping) else getattr(result, "__dict__", {}) if objects else {}
-        for item in result if isinstance(result, list | tuple) else fields.values():
+    elif depth < _DEEPEST_OUTPUT and not isinstance(result, _WITHOUT_TENSORS):
+        if not isinstance(result, (list, tuple)):
+            fields = (
+                result if isinstance(result, Mapping) else getattr(result, "__dict__", {}) if objects else {}
+            )
+            result = tuple(fields.values())
+        for item in result:
             yield from tensors_in(item, depth + 1, objects=objects)
