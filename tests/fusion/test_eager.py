@@ -118,6 +118,8 @@ def test_a_loop_over_experts_spreads_the_tokens_evenly(tokens, reached):
     result = partition(model, x)
     assert (result.totals.macs, result.facts.unknown) == (counted_macs(model, x), ())
     assert labels(result).count("Linear") == 1 + reached
+    # A token takes about 200 bytes, whichever expert it goes to.
+    assert result.memory.batch.largest > 10**8
     assert {each.grounds for each in result.facts.capture.decisions} == {"routing"}
     assert partition(model, x, mode="train").totals.macs == counted_training_macs(model, x)
 

@@ -303,3 +303,24 @@ def test_a_cache_frees_the_input_that_it_replaces():
         return cache.keys.sin()
 
     assert partition(Fn(forward), SimpleNamespace(keys=meta(256))).memory.peak_bytes == 2 * 1024
+
+
+def _beside_a_table(model, x):
+    table = torch.ones(2**18)
+    return torch.stack([row.repeat(200) for row in model.linear(x)]).sum() + table.sum()
+
+
+LOOPS = {
+    "over pairs": (lambda model, x: torch.stack([(model.linear(x) - row).exp() for row in x]), 4, 0.3),
+    "over parts": (lambda model, x: torch.cat([model.linear(part).exp() for part in x.split(8)]), 8, 0.9),
+    "beside a table that any batch needs": (_beside_a_table, 8, 0.9),
+}
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_the_lower_bound_of_the_largest_batch_of_a_loop_fits(name):
+    forward, given, least_share = LOOPS[name]
+    model, capacity = Fn(forward, linear=nn.Linear(64, 64)), 5 * 2**18
+    found = partition(model, meta(given, 64), mode="train", device_memory=capacity).memory.batch
+    peak = partition(model, meta(found.largest, 64), mode="train", hardware="xeon-8480").memory.peak_bytes
+    assert not found.exact and least_share * capacity < peak <= capacity
