@@ -324,3 +324,13 @@ def test_the_lower_bound_of_the_largest_batch_of_a_loop_fits(name):
     found = partition(model, meta(given, 64), mode="train", device_memory=capacity).memory.batch
     peak = partition(model, meta(found.largest, 64), mode="train", hardware="xeon-8480").memory.peak_bytes
     assert not found.exact and least_share * capacity < peak <= capacity
+
+
+def test_a_table_that_each_layer_makes_from_numbers_is_alive_in_that_layer_alone():
+    def forward(model, x):
+        for _ in range(8):
+            x = x * torch.tensor([1.0] * 256)
+        return x
+
+    # The input, the last result, one table and the new result.
+    assert partition(Fn(forward), meta(256)).memory.peak_bytes == 4 * 1024

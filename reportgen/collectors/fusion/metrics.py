@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -18,11 +17,6 @@ _LARGE_SHARE = 0.05
 _ARITHMETIC = ("macs", "flops", "estimated_us", "unfused_estimated_us", "realistic_us")
 
 
-class _Bound(NamedTuple):
-    only: Only
-    because: str
-
-
 def metrics(facts: FusionFacts) -> dict[str, float | Sampled | None]:
     found = _figures(facts)
     for name, (only, because) in _bounds(facts).items():
@@ -31,23 +25,21 @@ def metrics(facts: FusionFacts) -> dict[str, float | Sampled | None]:
     return found
 
 
-def _bounds(facts: FusionFacts) -> dict[str, _Bound]:
-    """The metrics of which the graph gives only a bound."""
-    bounds: dict[str, _Bound] = {}
+def _bounds(facts: FusionFacts) -> dict[str, tuple[Only, str]]:
+    """The metrics of which the graph gives only a bound, each with the reason."""
+    bounds: dict[str, tuple[Only, str]] = {}
     # A budget cannot be checked against a bound, so a small operator does not make one.
     large_bytes = _LARGE_SHARE * facts.unfused.external_bytes
     if large := [each for each in facts.unknown if each.size_bytes >= large_bytes]:
-        bounds["flops"] = _Bound("at_least", f"the arithmetic of {_named(large)} is unknown")
+        bounds["flops"] = "at_least", f"the arithmetic of {_named(large)} is unknown"
     if products := [each for each in facts.unknown if each.may_multiply]:
-        bounds |= dict.fromkeys(
-            _ARITHMETIC, _Bound("at_least", f"the arithmetic of {_named(products)} is unknown")
-        )
+        bounds |= dict.fromkeys(_ARITHMETIC, ("at_least", f"the arithmetic of {_named(products)} is unknown"))
     if unsized := [each for each in facts.unknown if not each.sized]:
         because = f"a size in {_named(unsized)} depends on the data"
-        bounds |= dict.fromkeys(("fused_bytes", "unfused_bytes"), _Bound("at_least", because))
-        bounds["saved_percent"] = _Bound("at_most", because)
+        bounds |= dict.fromkeys(("fused_bytes", "unfused_bytes"), ("at_least", because))
+        bounds["saved_percent"] = "at_most", because
     if facts.memory and facts.memory.batch and not facts.memory.batch.exact:
-        bounds["largest_batch"] = _Bound("at_least", "the model does other work at other batch sizes")
+        bounds["largest_batch"] = "at_least", "the model does other work at other batch sizes"
     return bounds
 
 
@@ -142,7 +134,7 @@ def breakdowns(facts: FusionFacts) -> dict[str, Breakdown]:
         found["measured_time"] = replace(times, spreads=spreads, steps=run.runs)
     bounds = _bounds(facts)
     return {
-        key: replace(each, only=bounds[each.explains[0]].only) if each.explains[0] in bounds else each
+        key: replace(each, only=bounds[each.explains[0]][0]) if each.explains[0] in bounds else each
         for key, each in found.items()
     }
 

@@ -103,6 +103,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
             return self._record(func, args, kwargs or {})
 
     def _record(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        allocations, undeclared = self.trace.allocations, len(self.trace.allocations)
         held = [self._held(tensor) for tensor in _operands((args, tuple(kwargs.values())))]
         values, dispatched = iter(held), Dispatched(func, args, kwargs, held)
         named = named_arguments(func, args, kwargs, lambda _: next(values).value)
@@ -112,11 +113,14 @@ class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
         if result is NotImplemented or self._is_opened(func, named, is_decomposed=cost is not None):
             with self, sdpa_kernel(SDPBackend.MATH):
                 return func.decompose(*args, **kwargs)
-        allocated = len(self.trace.allocations)
+        allocated = len(allocations)
         call = Call(str(func), named, self._outputs(dispatched, result, place), declared=cost)
-        if args and _stays_real(args[0], func) and aten.is_view(call):
-            # The fake view of a real tensor has memory of its own, which a real one would not take.
-            del self.trace.allocations[allocated:]
+        if args and type(args[0]) is torch.Tensor and not is_sparse(args[0]) and aten.is_view(call):
+            # The fake view of a real tensor has memory of its own, and only one of the two counts. That is the
+            # real one, such as a plain attribute, unless `torch.tensor` has just made it to hand it over.
+            del allocations[
+                slice(undeclared, allocated) if "lift_fresh" in call.target else slice(allocated, None)
+            ]
         if call.outputs or aten.works_without_result(call.target, named):
             self._append(call, place)
         return result
@@ -202,11 +206,6 @@ def _sparse_content(tensor: torch.Tensor, basis: Basis) -> Content:
     with _disable_current_modes():
         detached = tensor.detach()
     return Content(basis, lambda: detached)
-
-
-def _stays_real(argument: object, func: Any) -> bool:
-    """A tensor in a plain attribute or a global, and not one that `torch.tensor` hands over to become fake."""
-    return type(argument) is torch.Tensor and not is_sparse(argument) and "lift_fresh" not in str(func)
 
 
 def _is_float(tensor: torch.Tensor) -> bool:
