@@ -58,6 +58,28 @@ def simulated(program, loader_us):
     return [step(1, 0, host), events], max(host, device)
 
 
+def with_waits_for_input(waits_us):
+    events, now = [], 0
+    for number, wait in enumerate(waits_us):
+        events += [step(number, now, wait + 1000), launch("gemm", now + wait + 5, now + wait + 10, 990)]
+        events += [annotation("load_batch", now, wait)] * bool(wait)
+        now += wait + 1000
+    return events
+
+
+@pytest.mark.parametrize("workers", [2, 3, 4, 8])
+def test_workers_that_deliver_their_batches_together_cost_their_mean_wait(collected, workers):
+    waits = [6000 * (number % workers == 0) for number in range(1 + 3 * workers)]
+    outlook = outlook_of(collected(with_waits_for_input(waits)))
+    assert outlook.step_us == pytest.approx(1000 + 6000 / workers, rel=0.01)
+    assert outlook.gain("loader_workers").alone_us == pytest.approx(1000, rel=0.01)
+
+
+def test_a_wait_for_the_first_batch_alone_is_no_gain(collected):
+    outlook = outlook_of(collected(with_waits_for_input([6000] + [0] * 7)))
+    assert outlook.step_us == 1000 and not outlook.gain("loader_workers")
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_a_prediction_equals_a_simulation_of_the_fixed_program(collected, seed):
     pick = random.Random(seed)

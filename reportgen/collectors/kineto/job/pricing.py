@@ -54,8 +54,9 @@ class Plan(NamedTuple):
 def replayed_steps(rank: RankModel) -> Replayed | None:
     """None where no warm step has any work."""
     is_warm, launched, _ = warmth(rank)
-    window = choose_window(rank.run, launched, is_warm)
-    return window and Replayed(rank, window, loading(rank).during)
+    during = loading(rank).during
+    window = choose_window(rank.run, launched, is_warm, during - rank.busy)
+    return window and Replayed(rank, window, during)
 
 
 def plan_for(rank: RankModel) -> Plan | None:

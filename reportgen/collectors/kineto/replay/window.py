@@ -12,13 +12,14 @@ from reportgen.collectors.kineto.read.arrays import Array, members, pick, sums
 from reportgen.collectors.kineto.replay import NO_DELAY, Events, Schedule, Waits
 
 _MOST_STEPS = 8
+_MOST_TRIED = 100
 _EVENTS_TO_AIM_FOR = 6000
 _MOST_EVENTS = 60_000
 _MOST_STREAMS = 16
 _IS_STREAM_WAIT = re.compile(r"(cuda|cu|hip)StreamWaitEvent").match
 _FULL_QUEUE = 250
 _SLOW_LAUNCH_NS = 50_000
-_ENDS_WITH_THE_DEVICE, _LONG_SILENCE = 0.05, 0.1
+_ENDS_WITH_THE_DEVICE, _LONG_SILENCE, _NEAR, _SAME_WAIT = 0.05, 0.1, 0.25, 0.1
 """Shares of the step."""
 
 
@@ -35,12 +36,15 @@ class Window(NamedTuple):
     """The row in the trace of each of the schedule's events."""
 
 
-def choose_window(run: Linked, launched: Array, is_warm: Array) -> Window | None:
-    """`launched` holds the times of the work that may be replayed, in order, and `is_warm` those steps."""
+def choose_window(run: Linked, launched: Array, is_warm: Array, starved: Intervals) -> Window | None:
+    """`launched` holds the times of the work that may be replayed, in order, and `is_warm` those steps.
+
+    `starved` is when nothing ran while the host loaded input.
+    """
     if not len(launched) or not is_warm.any():
         return None
     turn_start, turn_end = run.step_turns
-    steps, free = _typical_steps(run, launched, is_warm), run.outside_end
+    steps, free = _typical_steps(run, launched, is_warm, starved), run.outside_end
     first, last = steps[0], steps[-1]
     host_start = min(run.steps.start[first], turn_start[first])
     if run.steps.follows[first]:
@@ -71,24 +75,58 @@ def choose_window(run: Linked, launched: Array, is_warm: Array) -> Window | None
     return Window(schedule, steps, share, int(outside), rows)
 
 
-def _typical_steps(run: Linked, launched: Array, is_warm: Array) -> Array:
-    """The longest run of steps, within the limits, whose pace stays near the median."""
+def _typical_steps(run: Linked, launched: Array, is_warm: Array, starved: Intervals) -> Array:
+    """Workers that load too slowly deliver their batches together, so that one step in several waits for all.
+
+    The median step then has no wait. The steps that are replayed must have their share of it.
+    """
     start, end = run.step_turns
-    pace, sizes = end - start, sums(run.steps.at(launched), None, len(start))
-    usual = np.median(pace[is_warm])
-    distance = np.where(is_warm, np.abs(pace - usual) / max(usual, 1), np.inf)
-    if len(pace) > 1 and run.outside_end > run.steps.start[0]:
+    pace, sizes, waited = (
+        end - start,
+        sums(run.steps.at(launched), None, len(start)),
+        starved.within(start, end),
+    )
+    steps = _near_the_median(run, _distance(pace, is_warm), sizes)
+    # The first step may wait for the workers to start.
+    usual = (_distance(pace - waited, is_warm) <= _NEAR) & run.steps.follows
+    if not usual.any():
+        return steps
+
+    def error(steps: Array) -> float:
+        return float(abs(waited[steps].mean() - share))
+
+    share, enough = waited[usual].mean(), _SAME_WAIT * pace[usual].mean()
+    if error(steps) <= enough:
+        return steps
+    others = (
+        np.arange(first, min(first + count, len(pace)))
+        for first in np.flatnonzero(usual)[:_MOST_TRIED].tolist()
+        for count in range(1, _MOST_STEPS + 1)
+    )
+    whole = (each for each in others if usual[each].all() and sizes[each].sum() <= _MOST_EVENTS)
+    return min((steps, *whole), key=error)
+
+
+def _distance(times: Array, is_warm: Array) -> Array:
+    """From the median, as a share of it."""
+    usual = np.median(times[is_warm])
+    return np.where(is_warm, np.abs(times - usual) / max(usual, 1), np.inf)
+
+
+def _near_the_median(run: Linked, distance: Array, sizes: Array) -> Array:
+    """The longest run of such steps, within the limits."""
+    if len(sizes) > 1 and run.outside_end > run.steps.start[0]:
         distance[0] = np.inf
     low = high = int(distance.argmin())
     while high - low + 1 < _MOST_STEPS:
         options = [(low - 1, low), (high + 1, high + 1)]
         nearby = [
-            step for step, later in options if step >= 0 and later < len(pace) and run.steps.follows[later]
+            step for step, later in options if step >= 0 and later < len(sizes) and run.steps.follows[later]
         ]
         step = min(nearby, key=distance.__getitem__, default=None)
         if (
             step is None
-            or distance[step] > 0.25
+            or distance[step] > _NEAR
             or sizes[low : high + 1].sum() + sizes[step] > _EVENTS_TO_AIM_FOR
         ):
             break
