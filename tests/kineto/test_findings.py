@@ -188,7 +188,7 @@ def test_a_loader_that_delivers_in_bursts_is_a_stall(collected, options):
     found = collected(gpu_steps([0, 0, 30_000, 0] * 3, "load_batch"), **options)
     stall = finding(found, "input_stall")
     assert stall.severity == "warning" and "7.5 ms a step" in stall.message and "hardly" not in stall.message
-    assert found.opportunities == []
+    assert "loader_workers" in [each.action for each in found.opportunities]
 
 
 def test_the_wait_for_the_very_first_batch_is_no_stall(collected):

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from reportgen.collectors.kineto.diagnoses.evidence import MENTIONED_SHARE, Evidence, Symptom, quoted, stakes
-from reportgen.collectors.kineto.diagnoses.outlier_step import slows_some_steps
 from reportgen.collectors.kineto.diagnoses.warm_up import WARM_UP
 from reportgen.collectors.kineto.facts import Share, Sync
 from reportgen.collectors.kineto.model import RankModel, once
@@ -54,8 +53,6 @@ def input_stall(evidence: Evidence) -> Iterator[Symptom]:
     facts, worst = evidence.facts, evidence.culprit(LOADING)
     who = {"cpu": "Computation", "gpu": "The GPU"}.get(facts.device_kind, "The device")
     mean = ", as the mean of the ranks" if facts.rank_count > 1 else ""
-    # Workers deliver in bursts, so the wait can lie in a few steps. Those are not replayed.
-    gain = evidence.share(worst.time_us) if slows_some_steps(worst.name, evidence.merged) else None
     listed = any(each.name == worst.name for each in facts.annotations)
     yield evidence.timed(
         worst.time_us,
@@ -64,7 +61,7 @@ def input_stall(evidence: Evidence) -> Iterator[Symptom]:
         "Load ahead of the step: raise the DataLoader's `num_workers` and `prefetch_factor`, and decode "
         "in its workers.",
         *(("annotations",) if listed else ("step-split", "Idle", "Outside operators")),
-    )._replace(is_idle_time=True, gain=gain)
+    )._replace(is_idle_time=True)
 
 
 @once

@@ -1,7 +1,6 @@
 """Steps that take far longer than the others of their kind."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -53,25 +52,11 @@ class Outlier(Record, frozen=True):
         return self.extra_us > self.needed_us
 
 
-class _Delay(NamedTuple):
-    """The slowest step that no other finding explains."""
-
-    odd: Outlier
-    file: File
-    slow: dict[int, float]
-    """As in `Outlier`, but by step number and without those that are explained."""
-
-    @property
-    def is_only_in_the_trace(self) -> bool:
-        timed_us = self.file.header.unprofiled_steps_us
-        return bool(timed_us) and max(timed_us) < self.odd.usual_us + self.odd.needed_us
-
-
 def outlier_step(evidence: Evidence) -> Iterator[Symptom]:
-    if not (delay := _delay(evidence.merged)):
+    if not (found := _unexplained(evidence.merged)):
         return
-    (odd, file, slow), facts, doubt = delay, evidence.facts, ""
-    if delay.is_only_in_the_trace:
+    (odd, file, slow), facts, doubt = found, evidence.facts, ""
+    if (timed_us := file.header.unprofiled_steps_us) and max(timed_us) < odd.usual_us + odd.needed_us:
         doubt = "No step that was timed without the profiler is so slow."
     elif list(slow) == file.steps.numbers[:1]:
         doubt = "It is the first of its trace, so it may not recur."
@@ -103,15 +88,8 @@ def outlier_step(evidence: Evidence) -> Iterator[Symptom]:
     )
 
 
-def slows_some_steps(name: str, merged: Merged) -> bool:
-    """Whether this range makes steps of the real run slow. The run's very first step, 0 or 1, does not count."""
-    delay = _delay(merged)
-    if not delay or not delay.odd.is_clear or delay.is_only_in_the_trace:
-        return False
-    return max(delay.slow) > 1 and any(name == each.name for each in delay.odd.causes)
-
-
-def _delay(merged: Merged) -> _Delay | None:
+def _unexplained(merged: Merged) -> tuple[Outlier, File, dict[int, float]] | None:
+    """The slowest step that no other finding explains, and by number the extra time of all such steps beside it."""
     files = {file.row.file: file for file in merged.files}
     # While one rank compiles or makes first calls, the others wait for it.
     explained = {each.step for each in merged[COMPILATIONS] if each.is_repeat}
@@ -120,7 +98,7 @@ def _delay(merged: Merged) -> _Delay | None:
         numbers = files[odd.file].steps.numbers
         slow = {numbers[at]: extra_us for at, extra_us in odd.slow.items() if numbers[at] not in explained}
         if numbers[odd.position] in slow:
-            return _Delay(odd, files[odd.file], slow)
+            return odd, files[odd.file], slow
     return None
 
 

@@ -92,7 +92,7 @@ def _reported(detected: Sequence[Symptom], merged: Merged, predictor: Predictor 
     def gains_enough(symptom: Symptom) -> bool:
         best = next(map(predictor.gain, predictor.cures(symptom.name)), None)
         if symptom.is_idle_time and is_distorted:
-            return max(best or 0, symptom.gain or 0) >= MENTIONED_SHARE
+            return (best or 0) >= MENTIONED_SHARE
         return best is None or not symptom.least_gain or best >= symptom.least_gain
 
     kept = list(filter(gains_enough, kept))
@@ -166,11 +166,8 @@ def _worded(
             how = f"Write `{cure.line}` {cure.where}." * bool(cure.line)
             remedy = " ".join(filter(None, (how, remedy, f"The predicted gain assumes that {gain.assumes}.")))
             percent = cure.percent
-        percent = max(percent, 100 * (symptom.gain or 0))
         weight = percent / 100
-    elif (
-        not symptom.gain and predictor and any(best.is_promised for best in predictor.cures(symptom.name)[:1])
-    ):
+    elif predictor and any(best.is_promised for best in predictor.cures(symptom.name)[:1]):
         message += f" Fixing only this would hardly shorten {_unit(facts)}, because something else limits it."
         percent = weight = 0
     severity = symptom.severity or ("warning" if round(weight, 8) >= WARNED_SHARE else "info")
