@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import random
 import statistics
 import sys
@@ -82,43 +81,37 @@ def generate(folder: Path, blocks: int = 1200) -> Path:
     return path
 
 
-def _children_cpu_seconds() -> float:
-    return sum(os.times()[2:4])
-
-
 def speed(folder: Path, repeat: int) -> None:
     """The model's file notes the CPU time when its trace is handed over, so one real build gives both parts."""
     (folder / "timed.py").write_text(_TIMED, encoding="utf-8")
     config, page = folder / "config.yaml", folder / "report.html"
     print(
-        "| step | start, imports and tracing | all the rest (target: under 25%) | memory (under 2,000 MB) | page |"
+        "| step | wall | CPU until traced | all the rest (target: under 25%) | memory (under 2,000 MB) | page |"
     )
     for name, keys in STEPS.items():
         section = {"collector": "fusion", "dtype": "bfloat16", "hardware": "h200", **keys}
         config.write_text(json.dumps({"output": page.name, "sections": [section]}), encoding="utf-8")
-        befores, afters, peaks = [], [], []
+        runs, befores = [], []
         for _ in range(repeat):
-            start = _children_cpu_seconds()
-            peaks.append(measure([*REPORTGEN, "build", config, "--no-cache"]).peak_mb)
+            runs.append(measure([*REPORTGEN, "build", config, "--no-cache"]))
             befores.append(float((folder / "traced").read_text(encoding="utf-8")))
-            afters.append(_children_cpu_seconds() - start - befores[-1])
-        before, after = statistics.median(befores), statistics.median(afters)
-        figures = f"{before:.1f} s | {after:.1f} s, {after / before:.0%} | {max(peaks):,.0f} MB"
-        print(f"| {name} | {figures} | {page.stat().st_size / 1e3:,.0f} kB |", flush=True)
-    start = _children_cpu_seconds()
-    alone = measure([sys.executable, "-c", _TORCH_ALONE])
-    print(
-        f"The Llama step under MemTracker alone: {_children_cpu_seconds() - start:.1f} s, {alone.peak_mb:,.0f} MB"
-    )
+        wall, before = statistics.median(run.seconds for run in runs), statistics.median(befores)
+        after = statistics.median(run.cpu_seconds - each for run, each in zip(runs, befores, strict=True))
+        times = f"{wall:.1f} s | {before:.1f} s | {after:.1f} s, {after / before:.0%}"
+        sizes = f"{max(run.peak_mb for run in runs):,.0f} MB | {page.stat().st_size / 1e3:,.0f} kB"
+        print(f"| {name} | {times} | {sizes} |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--repeat", type=int, default=3)
+    parser.add_argument("--no-peer", action="store_true", help="leave out MemTracker, which takes minutes")
     arguments = parser.parse_args()
     print(machine())
     with tempfile.TemporaryDirectory() as folder:
         speed(Path(folder), arguments.repeat)
+    if not arguments.no_peer:
+        print(f"The Llama step under MemTracker alone: {measure([sys.executable, '-c', _TORCH_ALONE])}")
 
 
 if __name__ == "__main__":
