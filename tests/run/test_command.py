@@ -1,5 +1,6 @@
 """`reportgen run` starts a script as a shell would, and reports however it ends."""
 
+import json
 import os
 import signal
 import subprocess
@@ -176,3 +177,22 @@ def test_open_can_still_be_pickled_and_copied(tmp_path):
     )
     done = run_cli("run", "job.py", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("error", "device", "size_after", "is_leak"),
+    [
+        ("OutOfMemoryError", "cuda", lambda step: 1000 + step, True),
+        ("MemoryError", "host", lambda step: 1000 + step, True),
+        ("MemoryError", "host", lambda step: 1000 if step < 12 else 2000, False),
+    ],
+)
+def test_a_slow_leak_is_told_from_one_rise(tmp_path, error, device, size_after, is_leak):
+    """The first steps each have an entry, and later ones only now and then."""
+    steps = [*range(1, 15), 300, 600, 900, 901]
+    rank = {"rank": 0, "steps": [], "memory": [[step, device, size_after(step), 3000] for step in steps]}
+    crash = {"error": error, "message": "", "place": "", "rank": 0}
+    log = {"command": ["job.py"], "exit_code": 1, "duration_us": 1, "steps_by": "optimizer", "conditions": {}}
+    (tmp_path / "run.json").write_text(json.dumps(log | {"ranks": [rank], "crash": crash}), encoding="utf-8")
+    (finding,) = build_section({"collector": "run", "path": "."}, base=tmp_path).findings
+    assert finding.remedy.startswith("Find the leak") == is_leak

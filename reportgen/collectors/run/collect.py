@@ -141,18 +141,18 @@ def _after_failure(log: RunLog) -> str:
     rank = next((each for each in log.ranks if failed in (None, each.rank)), RankLog(0, (), ()))
     # The first steps make the optimizer's state, and the last entry is from the middle of the failed step.
     device = "cuda" if error == "OutOfMemoryError" else "host"
-    between = [each for each in rank.memory[:-1] if each[0] > _STEPS_TO_SET_UP and each[1] == device]
+    between = {
+        step: size for step, kind, size, _ in rank.memory[:-1] if step > _STEPS_TO_SET_UP and kind == device
+    }
     if not between:
         return (
             "Lower the batch size, or checkpoint activations. If the weights alone do not fit, use 16 bits."
         )
     # The host's memory rises once, at the trace, so a leak must show in both halves of the run.
-    (first, _, start, _), (_, _, middle, _), (last, _, end, peak) = (
-        between[0],
-        between[len(between) // 2],
-        between[-1],
-    )
-    if min(middle - start, end - middle) > _LEAST_LEAK_SHARE * peak:
+    first, last = min(between), max(between)
+    start, end = between[first], between[last]
+    middle = between[min(between, key=lambda step: abs(2 * step - first - last))]
+    if min(middle - start, end - middle) > _LEAST_LEAK_SHARE * max(rank.memory[-1][3], end, 0):
         return (
             f"Find the leak: what stays from step to step grew from {human(start, 'bytes')} to {human(end, 'bytes')}, "
             f"or {human((end - start) / (last - first), 'bytes')} a step. A smaller batch would only fail later."
