@@ -1,5 +1,6 @@
 """Builds the model that a config names, without making its weights, and captures it. This runs its code."""
 
+import gc
 import importlib
 import importlib.util
 import inspect
@@ -28,6 +29,7 @@ from reportgen.collectors.fusion.eager.steering import staying_put
 from reportgen.collectors.fusion.eager.tensors import is_sparse, stored_bytes
 from reportgen.collectors.fusion.options import FusionOptions, model_files
 from reportgen.collectors.fusion.trace import Trace
+from reportgen.core.garbage import no_cycle_search
 from reportgen.errors import InputError, did_you_mean
 
 _IMAGE = (1, 3, 224, 224)
@@ -42,7 +44,10 @@ def trace_named_model(options: FusionOptions, job: Job) -> Trace:
     file = next(iter(model_files(options, job.base)), None)
     folders = [job.base, file.parent] if file else [job.base]
     with _importing_from(*folders), redirect_stdout(sys.stderr), keeping_autocast_on():
-        factory, _ = next(_made("imported", partial(_find, options.model, file), _WITH_CONSTANTS, job))
+        # Libraries make very many objects that stay, and no search for cycles needs to go through them.
+        with no_cycle_search():
+            factory, _ = next(_made("imported", partial(_find, options.model, file), _WITH_CONSTANTS, job))
+            gc.freeze()
         ways: Sequence[_Way] = (partial(torch.device, "meta"), *_WITH_CONSTANTS)
         return _captured(_made("built", partial(_build, factory, options), ways, job), options, job)
 
