@@ -5,6 +5,7 @@ import gzip
 import json
 import multiprocessing
 import random
+import tempfile
 from decimal import Decimal
 
 import pytest
@@ -90,6 +91,7 @@ def test_fuzzed_layout_and_chunking_change_nothing(tmp_path, monkeypatch, fuzz_s
 def five_batches(tmp_path, monkeypatch):
     """A trace, and the sizes of the batches that this process decodes itself."""
     monkeypatch.setattr(decoders, "PIECES_ALONE", {"fork": 0, "spawn": 0})
+    monkeypatch.setattr(decoders, "_PIECES_A_BATCH", 4)
     own = []
     monkeypatch.setattr(decoders, "read_pieces", lambda texts: own.append(len(texts)) or read_pieces(texts))
     # Each event has about 1,100 bytes, and the last batch is half full.
@@ -103,7 +105,8 @@ def test_batches_decoded_in_other_processes_give_the_same_facts(five_batches):
     alone = read(path, cores=1)
     assert len(own) == 5
     assert read(path, cores=3) == alone
-    assert len(own) == 5 + 2
+    # Each of the two others takes two at once. The last goes to one that is done, if any is.
+    assert len(own) <= 5 + 1
 
 
 def test_decoders_that_a_worker_starts_give_the_same_report(tmp_path):
@@ -116,15 +119,24 @@ def test_decoders_that_a_worker_starts_give_the_same_report(tmp_path):
 
 def test_the_share_of_a_decoder_that_is_killed_is_not_lost(five_batches, monkeypatch):
     path, own = five_batches
-    alone, start = read(path, cores=1), decoders._start
+    alone, send = read(path, cores=1), decoders._Others.send
 
-    def start_and_kill(*arguments):
-        before = set(multiprocessing.active_children())
-        connection = start(*arguments)
-        (set(multiprocessing.active_children()) - before).pop().kill()
-        return connection
+    def send_and_kill(others, texts):
+        sent = send(others, texts)
+        for process in set(multiprocessing.active_children()) - before:
+            process.kill()
+        return sent
 
-    monkeypatch.setattr(decoders, "_start", start_and_kill)
+    before = set(multiprocessing.active_children())
+    monkeypatch.setattr(decoders._Others, "send", send_and_kill)
+    assert read(path, cores=2) == alone
+    assert len(own) == 5 + 5
+
+
+def test_without_a_temporary_folder_one_process_decodes_all(five_batches, monkeypatch, tmp_path):
+    path, own = five_batches
+    alone = read(path, cores=1)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "gone"))
     assert read(path, cores=2) == alone
     assert len(own) == 5 + 5
 

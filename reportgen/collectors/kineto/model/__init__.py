@@ -1,15 +1,24 @@
 """What belongs to what in one rank's trace: nesting, launches, steps, modules, source lines and operations."""
 
 from collections.abc import Callable, Mapping
-from functools import wraps
+from functools import cached_property, wraps
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from reportgen.collectors.kineto.model.code import Origin
-from reportgen.collectors.kineto.model.device import any_busy, device_uses, gaps_between, idle_time
+from reportgen.collectors.kineto.model.device import (
+    Gaps,
+    IdleTime,
+    Use,
+    any_busy,
+    device_uses,
+    gaps_between,
+    idle_time,
+)
 from reportgen.collectors.kineto.model.linked import Linked
 from reportgen.collectors.kineto.model.operations import Operations
+from reportgen.collectors.kineto.model.spans import Intervals
 from reportgen.collectors.kineto.model.steps import Hints
 from reportgen.collectors.kineto.options import KinetoOptions
 from reportgen.collectors.kineto.read.arrays import Array, pick, sums
@@ -51,20 +60,42 @@ class RankModel(InStages):
     ) -> None:
         self.trace, self.corrections = corrected(trace)
         self.source, self.options = source, options
-        self.run = run = Linked(self.trace, hints)
-        self.origin = Origin.of(run, source.file)
-        self.uses = device_uses(run)
-        self.busy = any_busy(self.uses)
-        self.gaps = [gaps_between(run, rows) for rows in run.devices.values()]
-        self.idle = [
-            idle_time(run, rows, use.busy, gaps)
-            for rows, use, gaps in zip(run.devices.values(), self.uses, self.gaps, strict=False)
-        ]
-        self.inclusive_device = _inclusive_device(run)
-        """For each host event, the time of the work that was launched anywhere inside it."""
-        graphs = [Origin.of(Linked(corrected(each)[0], Hints()), file) for file, each in captures.items()]
-        self.operations = Operations(self.origin, graphs, options.costs)
+        self.run = Linked(self.trace, hints)
+        self.origin = Origin.of(self.run, source.file)
+        self._captures = captures
         self.known: dict[object, Any] = {}
+
+    # These wait for their first use, so that two threads can share the work.
+    @cached_property
+    def operations(self) -> Operations:
+        graphs = [
+            Origin.of(Linked(corrected(each)[0], Hints()), file) for file, each in self._captures.items()
+        ]
+        return Operations(self.origin, graphs, self.options.costs)
+
+    @cached_property
+    def uses(self) -> list[Use]:
+        return device_uses(self.run)
+
+    @cached_property
+    def busy(self) -> Intervals:
+        return any_busy(self.uses)
+
+    @cached_property
+    def gaps(self) -> list[Gaps]:
+        return [gaps_between(self.run, rows) for rows in self.run.devices.values()]
+
+    @cached_property
+    def idle(self) -> list[IdleTime]:
+        return [
+            idle_time(self.run, rows, use.busy, gaps)
+            for rows, use, gaps in zip(self.run.devices.values(), self.uses, self.gaps, strict=False)
+        ]
+
+    @cached_property
+    def inclusive_device(self) -> Array:
+        """For each host event, the time of the work that was launched anywhere inside it."""
+        return _inclusive_device(self.run)
 
 
 def _inclusive_device(run: Linked) -> Array:

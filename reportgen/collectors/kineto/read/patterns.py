@@ -84,12 +84,12 @@ def _windows(text: Array, dtype: str) -> Array:
 
 def _after_keys(text: Array) -> Array:
     """Where the values of the known keys start."""
-    colons = np.flatnonzero(text == ord(":"))
+    # Each position is that of the word before the key's closing quote, nine bytes before a colon.
+    words = np.flatnonzero(text[9:] == ord(":"))
     # Two bytes of a key rule out most colons, and cost less to fetch than eight.
-    pairs = text.take(colons - 4) | text.take(colons - 3).astype(np.uint16) << 8
-    colons = colons.compress(_NEAR_A_KEYS_END.take(pairs))
-    words = _windows(text, "<u8")[colons - 9]
-    starts = colons.compress((words >> _KEY_SHIFTS == _KEY_WORDS).any(axis=0)) + 1
+    pairs = text[5:].take(words) | text[6:].take(words).astype(np.uint16) << 8
+    words = words.compress(_NEAR_A_KEYS_END.take(pairs))
+    starts = words.compress((_windows(text, "<u8")[words] >> _KEY_SHIFTS == _KEY_WORDS).any(axis=0)) + 10
     return np.asarray(starts + (text.take(starts) == ord(" ")))
 
 

@@ -138,7 +138,7 @@ def telling_points(times: Array, levels: Array, most: int) -> Array:
     """The positions to keep of a level that holds until the next time: its extremes, and where it stays longest."""
     if len(times) <= most:
         return np.arange(len(times))
-    return np.union1d(extremes(levels.data, most // 2), largest(np.diff(times), most // 4))
+    return np.union1d(extremes(levels, most // 2), largest(np.diff(times), most // 4))
 
 
 def _holders(rank: RankModel, device: _Device) -> Iterator[Holder]:
