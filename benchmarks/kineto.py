@@ -73,9 +73,12 @@ def _build(traces: Path, repeat: int = 1, **options: object) -> tuple[Run, dict,
     config, page, data = (traces.with_suffix(suffix) for suffix in (".yaml", ".html", ".out"))
     section = {"id": "step", "collector": "kineto", "path": traces.name, **options}
     config.write_text(json.dumps({"sections": [section]}), encoding="utf-8")
-    run = measure(
-        [*REPORTGEN, "build", config, "-o", page, "--json", data, "--no-cache"], repeat=repeat, ok=(0, 1)
-    )
+    command = [*REPORTGEN, "build", config, "-o", page, "--no-cache"]
+    run = measure([*command, "--json", data], ok=(0, 1))
+    if repeat > 1:
+        # Watching the memory takes time from a command that uses every core.
+        timed = measure(command, repeat=repeat, ok=(0, 1), memory=False)
+        run = run._replace(seconds=timed.seconds, cpu_seconds=timed.cpu_seconds)
     return run, json.loads(data.read_bytes())["sections"][0], page.stat().st_size / 1e6
 
 
@@ -99,13 +102,13 @@ def _figures(section: dict) -> dict[str, object]:
 def headline(folder: Path, peers: Peers) -> None:
     """reportgen runs before and after the peer, which shows whether the load on the machine changed."""
     traces = generate(folder / "x10").parent
-    ours, section, page_mb = _build(traces, repeat=3)
+    ours, section, page_mb = _build(traces, repeat=5)
     print(f"reportgen: {ours}, page {page_mb:.2f} MB, {section['metrics']['events']['value']:,} events")
     print(f"  {_figures(section)}")
     if peers.hta:
         theirs, answers = _hta(peers.hta, traces)
         ratios = f"{theirs.seconds / ours.seconds:.1f}× the time, {theirs.cpu_seconds / ours.cpu_seconds:.1f}× the CPU"
-        print(f"HTA: {theirs}, {ratios}\n  {answers}\nreportgen again: {_build(traces, repeat=3)[0]}")
+        print(f"HTA: {theirs}, {ratios}\n  {answers}\nreportgen again: {_build(traces, repeat=5)[0]}")
 
 
 def earlier(folder: Path, peers: Peers) -> None:
@@ -125,7 +128,7 @@ def earlier(folder: Path, peers: Peers) -> None:
 
 def stacks(folder: Path, peers: Peers) -> None:
     """The headline's trace is minimal. This one has shapes, Python frames, memory and fractional times."""
-    run, section, page_mb = _build(generate(folder / "stacks", source=OWN).parent, repeat=3)
+    run, section, page_mb = _build(generate(folder / "stacks", source=OWN).parent, repeat=5)
     print(f"with stacks: {run}, page {page_mb:.2f} MB, {section['metrics']['events']['value']:,} events")
 
 

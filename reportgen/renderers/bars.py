@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import count, pairwise
-from operator import attrgetter
+from itertools import count
+from operator import attrgetter, sub
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -62,16 +62,17 @@ def zoom_data(
 ) -> dict[str, object]:
     """Columns of small whole numbers, which compress well."""
     bars = sorted(bars, key=attrgetter("low", "start") if lanes else attrgetter("start"))
-    scale = 1 if all(bar.start % 1 == 0 and bar.end % 1 == 0 for bar in bars) else 1000
-    starts = [round(bar.start * scale) for bar in bars]
+    starts, ends = [bar.start for bar in bars], [bar.end for bar in bars]
+    scale = 1 if all(map(float.is_integer, map(float, starts + ends))) else 1000
+    starts, ends = ([round(each * scale) for each in column] for column in (starts, ends))
     texts: dict[str, int] = defaultdict(count(1).__next__, {"": 0})
 
     def indices(column: Iterable[str]) -> list[int]:
         return list(map(texts.__getitem__, column))
 
     columns: dict[str, object] = {
-        "gaps": [after - before for before, after in pairwise([0, *starts])],
-        "lengths": [round(bar.end * scale) - start for bar, start in zip(bars, starts, strict=True)],
+        "gaps": list(map(sub, starts, [0, *starts])),
+        "lengths": list(map(sub, ends, starts)),
         "lows": [bar.low for bar in bars],
         "heights": [bar.high - bar.low for bar in bars],
         "kinds": [bar.kind for bar in bars],

@@ -7,6 +7,7 @@ import threading
 import numpy as np
 import pytest
 
+from reportgen.collectors.kineto import model
 from reportgen.collectors.kineto.job import tasks
 from reportgen.collectors.kineto.read import disk
 from reportgen.errors import ReportgenError
@@ -32,7 +33,7 @@ def test_a_second_thread_gives_the_same_facts_and_is_not_used_with_columns_on_di
         threads.append(threading.current_thread())
         return detail(rank, bars)
 
-    monkeypatch.setattr(tasks, "_WORTH_A_THREAD_EVENTS", 0)
+    monkeypatch.setattr(model, "_WORTH_A_THREAD_EVENTS", 0)
     monkeypatch.setattr(tasks, "detail", watched)
     assert [read(path, cores=2) for path in paths] == alone
     assert threads and threading.current_thread() not in threads
@@ -45,8 +46,8 @@ def test_what_the_analysis_keeps_goes_to_disk_and_no_file_outlives_it(monkeypatc
     monkeypatch.setattr(disk, "LARGE_BYTES", 200)
     bases, summarise = [], tasks.summarise
 
-    def watched(rank, *others):
-        summary = summarise(rank, *others)
+    def watched(rank, bars):
+        summary = summarise(rank, bars)
         kept = (rank.trace.host.start, rank.run.host_step, rank.run.host_called, rank.busy.start)
         bases.extend(type(column.base) for column in kept)
         return summary

@@ -15,7 +15,7 @@ from reportgen.collectors.kineto.model import RankModel, Source
 from reportgen.collectors.kineto.model.steps import Hints
 from reportgen.collectors.kineto.options import KinetoOptions
 from reportgen.collectors.kineto.read import ranks_in, read_trace
-from reportgen.collectors.kineto.read.disk import set_aside, uses_disk
+from reportgen.collectors.kineto.read.disk import set_aside
 from reportgen.collectors.kineto.tables import TABLES
 from reportgen.collectors.kineto.tables.detail import detail
 from reportgen.collectors.kineto.tables.files import File, Total, Unreadable, file_of, totals_of
@@ -28,8 +28,6 @@ from reportgen.errors import InputError, ReportgenError
 Found = TypeVar("Found")
 _WORTH_PROCESSES_BYTES = 2 << 20
 _CORES_FOR_ONE_FILE = 3
-_WORTH_A_THREAD_EVENTS = 500_000
-"""From here on most of the time goes to numpy, which lets another thread run."""
 ALL_TABLES = tuple(dict.fromkeys([*TABLES, *(table for each in DIAGNOSES for table in each.tables)]))
 
 
@@ -132,12 +130,12 @@ def summarise_file(task: Task, cores: int = 1, progress: Callable[[int], None] |
             world=member.replica[1] if member.overrides else 0,
         )
         is_drawn = len(found) < 2 if task.drawn_ranks is None else source.rank in task.drawn_ranks
-        rank = RankModel(trace, source, hints, options, captures)
-        found.append(summarise(rank, task.bars * is_drawn, cores))
+        rank = RankModel(trace, source, hints, options, captures, cores)
+        found.append(summarise(rank, task.bars * is_drawn))
     return found
 
 
-def summarise(rank: RankModel, bars: int, cores: int = 1) -> Summary:
+def summarise(rank: RankModel, bars: int) -> Summary:
     def stage(compute: Callable[[RankModel], Found]) -> Found:
         set_aside(rank)
         return compute(rank)
@@ -148,12 +146,5 @@ def summarise(rank: RankModel, bars: int, cores: int = 1) -> Summary:
     def tabulate() -> tuple[File, dict[str, Total], dict[str, Part]]:
         return stage(file_of), stage(totals_of), {table.name: stage(table.of) for table in ALL_TABLES}
 
-    # With columns on disk, only one stage at a time may hold its own in memory.
-    if cores < 2 or rank.trace.tallies.events < _WORTH_A_THREAD_EVENTS or uses_disk():
-        drawing = draw()
-        return Summary(*tabulate(), drawing)
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(1) as thread:
-        drawn = thread.submit(draw)
-        return Summary(*tabulate(), drawn.result())
+    drawing, tables = rank.together(draw, tabulate)
+    return Summary(*tables, drawing)

@@ -1,32 +1,27 @@
 """What belongs to what in one rank's trace: nesting, launches, steps, modules, source lines and operations."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property, wraps
+from concurrent.futures import ThreadPoolExecutor
+from functools import wraps
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from reportgen.collectors.kineto.model.code import Origin
-from reportgen.collectors.kineto.model.device import (
-    Gaps,
-    IdleTime,
-    Use,
-    any_busy,
-    device_uses,
-    gaps_between,
-    idle_time,
-)
+from reportgen.collectors.kineto.model.device import any_busy, device_uses, gaps_between, idle_time
 from reportgen.collectors.kineto.model.linked import Linked
 from reportgen.collectors.kineto.model.operations import Operations
-from reportgen.collectors.kineto.model.spans import Intervals
 from reportgen.collectors.kineto.model.steps import Hints
 from reportgen.collectors.kineto.options import KinetoOptions
 from reportgen.collectors.kineto.read.arrays import Array, pick, sums
-from reportgen.collectors.kineto.read.disk import InStages, set_aside
+from reportgen.collectors.kineto.read.disk import InStages, set_aside, uses_disk
 from reportgen.collectors.kineto.read.impossible import corrected
 from reportgen.collectors.kineto.read.trace import Trace
 
 Result = TypeVar("Result")
+Other = TypeVar("Other")
+_WORTH_A_THREAD_EVENTS = 500_000
+"""From here on most of the time goes to numpy, which lets another thread run."""
 
 
 class Source(NamedTuple):
@@ -57,45 +52,39 @@ class RankModel(InStages):
         hints: Hints,
         options: KinetoOptions,
         captures: Mapping[str, Trace],
+        cores: int = 1,
     ) -> None:
         self.trace, self.corrections = corrected(trace)
-        self.source, self.options = source, options
+        self.source, self.options, self._cores = source, options, cores
         self.run = Linked(self.trace, hints)
-        self.origin = Origin.of(self.run, source.file)
-        self._captures = captures
         self.known: dict[object, Any] = {}
+        self.together(self._measure_devices, lambda: self._find_operations(captures))
 
-    # These wait for their first use, so that two threads can share the work.
-    @cached_property
-    def operations(self) -> Operations:
-        graphs = [
-            Origin.of(Linked(corrected(each)[0], Hints()), file) for file, each in self._captures.items()
+    def _measure_devices(self) -> None:
+        run = self.run
+        self.uses = device_uses(run)
+        self.busy = any_busy(self.uses)
+        self.gaps = [gaps_between(run, rows) for rows in run.devices.values()]
+        self.idle = [
+            idle_time(run, rows, use.busy, gaps)
+            for rows, use, gaps in zip(run.devices.values(), self.uses, self.gaps, strict=False)
         ]
-        return Operations(self.origin, graphs, self.options.costs)
-
-    @cached_property
-    def uses(self) -> list[Use]:
-        return device_uses(self.run)
-
-    @cached_property
-    def busy(self) -> Intervals:
-        return any_busy(self.uses)
-
-    @cached_property
-    def gaps(self) -> list[Gaps]:
-        return [gaps_between(self.run, rows) for rows in self.run.devices.values()]
-
-    @cached_property
-    def idle(self) -> list[IdleTime]:
-        return [
-            idle_time(self.run, rows, use.busy, gaps)
-            for rows, use, gaps in zip(self.run.devices.values(), self.uses, self.gaps, strict=False)
-        ]
-
-    @cached_property
-    def inclusive_device(self) -> Array:
+        self.inclusive_device = _inclusive_device(run)
         """For each host event, the time of the work that was launched anywhere inside it."""
-        return _inclusive_device(self.run)
+
+    def _find_operations(self, captures: Mapping[str, Trace]) -> None:
+        self.origin = Origin.of(self.run, self.source.file)
+        graphs = [Origin.of(Linked(corrected(each)[0], Hints()), file) for file, each in captures.items()]
+        self.operations = Operations(self.origin, graphs, self.options.costs)
+
+    def together(self, first: Callable[[], Result], second: Callable[[], Other]) -> tuple[Result, Other]:
+        """For two that need nothing from each other. With columns on disk, only one at a time may hold its own."""
+        if self._cores < 2 or self.trace.tallies.events < _WORTH_A_THREAD_EVENTS or uses_disk():
+            return first(), second()
+        with ThreadPoolExecutor(1) as thread:
+            running = thread.submit(first)
+            other = second()
+            return running.result(), other
 
 
 def _inclusive_device(run: Linked) -> Array:

@@ -112,12 +112,10 @@ def _take_numbers(text: Array, starts: Array) -> Array:
         end[dots] += 1 + decimals
         thousandths[dots] += _ending_at(text, end[dots], decimals) * 10 ** np.maximum(3 - decimals, 0)
     np.negative(thousandths, out=thousandths, where=negative)
-    starts, end = starts[plain], end[plain]
+    following &= _BLANKING.take((end - first) * plain).view(np.uint8)
     # Windows overlap, but numpy writes them in order, and a later one changes nothing before its own number.
-    windows[starts] = (windows[starts].view("u8") & _BLANKING.take(end - starts).view("u8")).view(
-        windows.dtype
-    )
-    text[starts] = ord(_BLANK)
+    windows[first] = following.view(windows.dtype)
+    text[starts[plain]] = ord(_BLANK)
     return np.asarray(thousandths[plain])
 
 
