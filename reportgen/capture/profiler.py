@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -60,12 +60,15 @@ class StepProfiler:
         self._begin_step()
 
     def stop(self, *, step_is_done: bool) -> None:
+        # On a GPU that has failed, the teardown would crash the process at its exit.
+        teardown: AbstractContextManager[None] = nullcontext()
         try:
             synchronize()
+            teardown = cupti_teardown()
         finally:
             self._end_step()
             self.steps_done += step_is_done
-            with cupti_teardown():
+            with teardown:
                 self._profiler.stop_trace()
 
     def export(self, path: Path) -> None:

@@ -16,6 +16,7 @@ _SETTLED_WITHIN = 0.1
 # A rank learns of a decision at the end of a step, and may be one step ahead.
 _NOTICE_FOR_RANKS = 2
 _MOST_TRACES = 3
+_WARMED_UP = 0.5
 # They hold the steps with memory history, and the notice for the ranks.
 _STEPS_BETWEEN_TRACES = 6
 _MOST_STEPS_BEFORE_STOP = 200
@@ -46,7 +47,7 @@ class Plan:
         self._steps, self._baselines = steps, baselines if self._may_choose else ()
         self._compiled_in = 0
         self._recent: deque[float] = deque(maxlen=2 * _STEPS_TO_COMPARE)
-        self._taken = 0
+        self._taken, self._traced_us = 0, 0.0
         self._has_trace = self._is_final = False
         self.next: Decision | None = None
 
@@ -58,6 +59,9 @@ class Plan:
     def timed(self, step: int, step_us: float) -> None:
         if step > self._compiled_in:
             self._recent.append(step_us)
+        # Times can be steady and still cold, as while cuDNN makes a plan for each new length.
+        if self._traced_us and self._is_settled() and median(self._recent) < _WARMED_UP * self._traced_us:
+            self._is_final, self._traced_us = False, 0
 
     def needs_times(self, steps_done: int) -> bool:
         """It is about to give up waiting for them to settle, maybe only because the host is far ahead of the GPU."""
@@ -75,10 +79,13 @@ class Plan:
         self._has_trace |= is_whole
         is_good = is_alike or (is_whole and (done.is_settled or not self._may_choose))
         self._is_final = is_good or self._taken >= _MOST_TRACES
+        # Ranks could disagree on that, and then on the steps.
+        may_repeat = self._recent and not (self._notice or is_alike) and self._taken < _MOST_TRACES
+        self._traced_us = median(self._recent) if may_repeat else 0
         return is_alike
 
     def needs_no_trace(self) -> None:
-        self._is_final = True
+        self._is_final, self._traced_us = True, 0
         self.next = self.next if self.next and self.next.is_stop else None
 
     def update(self, steps_done: int) -> None:

@@ -208,7 +208,8 @@ class Watcher:
                 return
             self._end_trace(step_is_done=True)
         elif self._history.is_on and step >= self._history_until:
-            if step > _STEPS_WITH_HISTORY_AT_START:
+            # The replays of a CUDA graph allocate nothing, so there is no history.
+            if step > _STEPS_WITH_HISTORY_AT_START and not any(self._graphs.values()):
                 self._write_snapshot()
             self._history.stop()
             clock.restart()

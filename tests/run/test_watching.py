@@ -118,6 +118,22 @@ def test_twenty_steps_that_never_settle_still_get_a_whole_trace(job):
     assert job.codes() == ["run.unsettled"]
 
 
+@pytest.mark.parametrize(("later_ms", "first"), [(6, 28), (40, 8)])
+def test_a_trace_of_steady_but_cold_steps_is_replaced(job, later_ms, first):
+    job.train([50] * 22 + [later_ms] * 20)
+    assert job.log()["trace"]["first"] == first
+
+
+def test_cupti_is_not_torn_down_on_a_gpu_that_has_failed(job, monkeypatch):
+    def fail(_):
+        raise torch.AcceleratorError
+
+    gpu = StandInGpu(monkeypatch)
+    job.train([10] * 9)
+    gpu.torch.cuda.synchronize = fail
+    assert (job.log(RuntimeError()).get("faults"), gpu.log[-1]) == (None, "stop with teardown None")
+
+
 def test_times_that_settle_by_chance_are_no_fix(job):
     job.train([10] * 20)
     job.log()

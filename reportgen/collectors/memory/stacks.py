@@ -14,7 +14,8 @@ from reportgen.core.text import one_line
 
 NO_STACK = 0
 _MOST_FRAMES = 14
-_TORCH = re.compile(r"(^|/)torch/|torchinductor|^<(eval_with_key|frozen)")
+_TORCH = re.compile(r"(^|/)torch/|torchinductor|^<(eval_with_key|frozen)|/reportgen/(run|api)/")
+"""With our own wrappers around torch and around a profiled step."""
 _LIBRARY = re.compile(r"(site|dist)-packages/|/lib/python3[.0-9t]*/|/Lib/")
 _MODULE_CALLS = ("_call_impl", "_wrapped_call_impl")
 _LOADERS = ("from_pretrained", "load_state_dict", "fully_shard")
