@@ -216,3 +216,11 @@ def test_a_damaged_rank_is_an_error_and_the_figures_are_bounds(tmp_path):
     assert {(each.code, each.severity) for each in result.findings} >= {("memory.unreadable", "error")}
     assert result.metrics["peak_bytes"].only == "at_least"
     check_evidence(build_report({"collector": "memory", "path": "."}, base=tmp_path))
+
+
+@pytest.mark.parametrize("folder", ["/opt/reportgen", "/venv/lib/python3.12/site-packages/reportgen"])
+def test_the_wrappers_of_reportgen_run_are_not_the_users_line(analysed, folder):
+    allocator = Allocator()
+    allocator.malloc(MIB, at(52, "call", f"{folder}/run/hooks.py") + at(7, "forward"))
+    (line,) = analysed(allocator).breakdowns["peak_lines"].values
+    assert "train.py:7" in line and "hooks" not in line

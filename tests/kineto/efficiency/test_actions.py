@@ -390,3 +390,20 @@ def test_the_page_has_each_line_to_write_and_the_evidence(tmp_path, events):
     report = report_of(save(tmp_path, events, **H100))
     check_evidence(report)
     assert "What to do" in report.html() and report.sections[0].opportunities[0].line
+
+
+def test_a_convolution_with_few_channels_stays_below_the_usual_rate(collected):
+    def after(channels):
+        return (
+            outlook_of(collected(busy_step([convolution(channels=channels)]), H100))
+            .gain("channels_last")
+            .alone_us
+        )
+
+    assert after(32) > 0.8 * after(128) and after(128) < 0.6 * after(256)
+
+
+def test_a_recurrent_layer_is_faster_in_16_bits(collected):
+    """On an H100, an LSTM's kernels went from 9.6 to 3.8 ms."""
+    found = collected(busy_step([work("aten::_cudnn_rnn", 2800, kernel="sgemm")]), H100)
+    assert 0.39 * 2800 < outlook_of(found).gain("mixed_precision").alone_us < 0.6 * 2800

@@ -13,6 +13,7 @@ _WITHOUT_SUCH_KERNELS = (
 )
 """They turn their input back, and the next convolution turns it again."""
 _COPIES_AROUND_THEM = 3
+_CHANNELS_A_TILE = 128
 _WITHOUT_SHAPES = {"conv_depthwise": 0.25, "batch_norm": 0.45}
 """What is left of the time of torch's own kernels for channels first."""
 
@@ -63,7 +64,9 @@ def _convolution(steps: Replayed, each: Operation, converting_time: float) -> fl
     # With few channels, as in a first layer, the library copies the image anyway, to pad it.
     if not is_channels_first(image) or image.shape[1] % 8:
         return each.time
-    usual = steps.realistic(rates.kernel_of("convolution", precision), cost.size_bytes, cost.flops, precision)
+    # Fewer channels leave a part of each tile empty.
+    flops = cost.flops * max(_CHANNELS_A_TILE / max(min(weight.shape[:2]), 1), 1)
+    usual = steps.realistic(rates.kernel_of("convolution", precision), cost.size_bytes, flops, precision)
     # The rate was measured with cuDNN, and without groups.
     is_plain = image.shape[1] == weight.shape[1] and bool(
         steps.peaks and not steps.peaks.name.startswith("mi")

@@ -95,8 +95,11 @@ def _multiplying(steps: Replayed, each: Operation, converting_time: float) -> fl
             steps.realistic(kernel, cost.size_bytes / 2, flops, "float16")
             or each.time * _ON_AN_UNKNOWN_DEVICE
         )
-    if "conv_depthwise" in each.kernel or "rnn" in each.variant.name:
+    if "conv_depthwise" in each.kernel:
         return each.time
+    if "rnn" in each.variant.name:
+        # cuDNN runs it in TF32 by default. Each of its many kernels still has to start.
+        return max(each.time / 2, each.kernels * GAP_NS)
     if each.variant.kind == "convolution" or each.variant.precision == "tf32":
         # These are on tensor cores already. Converting the layout takes as long for small elements as for large.
         return (each.time - converting_time) * _left_of_tf32(steps, cost) + converting_time
