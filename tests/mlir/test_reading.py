@@ -1,6 +1,7 @@
 """The grammar, and what is said about files that do not follow it."""
 
 import gzip
+import re
 
 import pytest
 
@@ -197,6 +198,22 @@ def test_an_earlier_stage_names_the_file_to_use(tmp_path, name, state, instead):
     done = run_cli("quick", name, "-o", "r.html", cwd=tmp_path)
     assert done.returncode == 3
     assert f"no addresses yet; use {instead}" in " ".join((done.stdout + done.stderr).split())
+
+
+@pytest.mark.parametrize(
+    ("before", "damage", "message"),
+    [
+        (r'"tpu\.\w+"\(%.* : \(', "tensor<1xf32, -4 : i64>, ", "beyond any memory"),
+        (r'"tpu\.\w+"\(%.* : \(', "tensor<999999999x999999999x999999999xf32>, ", "beyond any memory"),
+        (r"func @main\(", "%more: none loc(#gone), ", "#gone is not defined"),
+    ],
+)
+def test_damage_is_found_also_where_nothing_is_read_from(collected, before, damage, message):
+    text = (COMPILED / "same_addr.mlir").read_text(encoding="utf-8")
+    place = re.search(before, text).end()
+    line = text.count("\n", 0, place) + 1
+    with pytest.raises(InputError, match=rf"final\.mlir:{line}:\d+: .*{message}"):
+        collected(text[:place] + damage + text[place:])
 
 
 def test_a_file_cut_off_anywhere_in_its_table_of_locations_is_refused(collected):

@@ -22,12 +22,11 @@ T = TypeVar("T")
 # Nearly every line is one of these two, as the compiler prints them, and is read in one match.
 _NAME, _FLAT = r"[a-zA-Z0-9_$.-]++", r"[a-zA-Z0-9_ ,=:.#+*?!-]"
 _ANGLED = rf"<(?:{_FLAT}++|\[{_FLAT}*+\]|<{_FLAT}*+(?:<{_FLAT}*+(?<!-)>)?(?<!-)>)*+(?<!-)>"
-# It repeats the type of a result, so it is checked but not read.
-_OPERAND_TYPE = rf"tensor(?=<(?:[0-9]{{1,9}}+x){{0,8}}+[a-z!]){_ANGLED}"
+_TENSOR = re.compile(rf"tensor{_ANGLED}")
 _OP_LINE = re.compile(
     rf'\s*+(%{_NAME}) = "((?:top|tpu)\.\w++)"\(((?:%{_NAME}(?:\#[0-9]{{1,9}}+)?(?:, (?=%)|(?=\))))*+)\) '
     rf"(?:\{{((?:{_FLAT}++|{STRING}|\[{_FLAT}*+\]|{_ANGLED})*+)\}} )?"
-    rf": \((?:(?:none|{_OPERAND_TYPE})(?:, (?!\))|(?=\))))*+\) -> (tensor{_ANGLED}) loc\((\#{_NAME})\)",
+    rf": \(((?:(?:none|{_TENSOR.pattern})(?:, (?!\))|(?=\))))*+)\) -> ({_TENSOR.pattern}) loc\((\#{_NAME})\)",
     re.ASCII,
 )
 _LOCATION_LINE = re.compile(rf"\s*+(\#{_NAME}) = loc\(({STRING})\)", re.ASCII)
@@ -72,6 +71,7 @@ class Source(Scanner):
         """Those at the top."""
         self.every_operation: list[Operation] = []
         self._depth = 0
+        self._argument_locations: list[tuple[str, int]] = []
         self._location_aliases: dict[str, str] = {}
         self.locations = Locations(self._location_aliases)
         self._type_aliases: dict[str, str] = {}
@@ -83,17 +83,20 @@ class Source(Scanner):
                 self._skip_metadata()
             else:
                 self.operations.append(self._operation())
+        for location, position in self._argument_locations:
+            self._check_defined(location, position)
         self._name_layers()
+
+    def _check_defined(self, location: str, after: int) -> None:
+        """The table of locations ends the file, so a file that is cut off there is otherwise well formed."""
+        if location not in self._location_aliases and location.startswith("#"):
+            problem = f"{one_line(location, 40)} is not defined, so the file is cut off or damaged"
+            self.fail(problem, self.content.find(f"({location}", after) + 1 or after)
 
     def _name_layers(self) -> None:
         for operation in self.every_operation:
-            location = operation.location
-            # The table of locations ends the file, so a file that is cut off there is otherwise well formed.
-            if location not in self._location_aliases and location.startswith("#"):
-                problem = f"{one_line(location, 40)} is not defined, so the file is cut off or damaged"
-                position = self.content.find(f"({location}", operation.position) + 1
-                self.fail(problem, position or operation.position)
-            if location:
+            if location := operation.location:
+                self._check_defined(location, operation.position)
                 operation.layer = self.locations.name(location)
             else:  # The compiler's files of 2022 have no locations, and name an op in an attribute.
                 operation.layer = stored_name(operation.attributes.string("name") or "")
@@ -129,7 +132,9 @@ class Source(Scanner):
         """As many ops as follow in the usual form. `_operation` reads any other, and explains what is wrong."""
         operations, position = [], self.start
         while found := _OP_LINE.match(self.content, position):
-            result, name, operands, attributes, result_type, location = found.groups("")
+            result, name, operands, attributes, _, result_type, location = found.groups("")
+            for operand_type in _TENSOR.finditer(self.content, *found.span(5)):
+                self._tensor_type(operand_type[0], operand_type.start())
             start, position = found.start(1), found.end()
             operation = Operation(
                 sys.intern(name),
@@ -137,7 +142,7 @@ class Source(Scanner):
                 start,
                 (result,),
                 operands.split(", ") if operands else (),
-                (self._tensor_type(result_type, found.start(5)),),
+                (self._tensor_type(result_type, found.start(6)),),
                 Attributes(attributes),
                 location=location,
             )
@@ -240,7 +245,8 @@ class Source(Scanner):
         self._type()
         if self.kind == "{":
             self.bracketed()
-        self._location()
+        position = self.start
+        self._argument_locations.append((self._location(), position))
         return name
 
     def _region(self) -> Region:
