@@ -71,4 +71,4 @@ def test_a_saving_and_an_excess_are_stated_with_their_size():
 
 def test_breakdowns_whose_definition_changed_have_a_new_revision():
     revisions = {key: each.revision for key, each in read(UNET, search_steps=0).breakdowns.items()}
-    assert revisions == {"peak_tensors": 2, "allocation": 2, "layer_weights": 2, "device_memory": 1}
+    assert revisions == {"peak_tensors": 3, "allocation": 3, "layer_weights": 2, "device_memory": 1}

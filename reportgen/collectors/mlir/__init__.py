@@ -12,6 +12,7 @@ def _bytes(label: str, help: str, key: bool = False, revision: int = 1) -> Metri
 
 
 # Revision 2 follows the runtime across subnets and branches, and counts weights that nets share once.
+# Revision 3 keeps what a loop yields live, and finds no overlap between two memories.
 COLLECTOR = Collector(
     title="TPU memory",
     options=MlirOptions,
@@ -33,16 +34,16 @@ COLLECTOR = Collector(
             "Peak live",
             "The most activation bytes needed at one step. Shared bytes count once.",
             key=True,
-            revision=2,
+            revision=3,
         ),
         "lower_bound_bytes": _bytes(
-            "Lower bound", "The peak in whole aligned pages. No placement is smaller.", revision=2
+            "Lower bound", "The peak in whole aligned pages. No placement is smaller.", revision=3
         ),
         "alignment_bytes": _bytes(
-            "Alignment", "What rounding tensors up to whole pages adds to the peak.", revision=2
+            "Alignment", "What rounding tensors up to whole pages adds to the peak.", revision=3
         ),
         "fragmentation_bytes": _bytes(
-            "Fragmentation", "What is allocated above the lower bound.", revision=2
+            "Fragmentation", "What is allocated above the lower bound.", revision=3
         ),
         "saving_bytes": MetricSpec(
             "Proven saving",
@@ -50,7 +51,7 @@ COLLECTOR = Collector(
             None,
             "How much smaller a verified placement is. Absent unless the replay gives the real size.",
             key=True,
-            revision=2,
+            revision=3,
         ),
         "weight_bytes": _bytes(
             "Weights",
@@ -70,7 +71,7 @@ COLLECTOR = Collector(
             "lower",
             "Pairs of live tensors that share bytes without being in place.",
             key=True,
-            revision=2,
+            revision=3,
         ),
         "out_of_region": MetricSpec(
             "Outside their region", "count", "lower", "Tensors that reach beyond the range declared for them."

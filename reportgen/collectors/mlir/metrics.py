@@ -91,7 +91,7 @@ def _of_the_largest_net(nets: Sequence[Net]) -> dict[str, Breakdown]:
     if highest.allocation:
         shares = _by_name(highest.activations.shares)
         explained = ("peak_live_bytes", "lower_bound_bytes", *sizes)
-        found["peak_tensors"] = _breakdown("Tensors live at the peak", shares, *explained, revision=2)
+        found["peak_tensors"] = _breakdown("Tensors live at the peak", shares, *explained, revision=3)
     largest = max(nets, key=lambda net: net.needed_bytes)
     if allocation := largest.allocation:
         parts = {
@@ -100,7 +100,7 @@ def _of_the_largest_net(nets: Sequence[Net]) -> dict[str, Breakdown]:
             "fragmentation": allocation.fragmentation_bytes,
             "declared but unused": largest.needed_bytes - allocation.allocated_bytes,
         }
-        found["allocation"] = _breakdown("Parts of the activation region", parts.items(), *sizes, revision=2)
+        found["allocation"] = _breakdown("Parts of the activation region", parts.items(), *sizes, revision=3)
     fullest = max(nets, key=lambda net: net.l2_bytes)
     for region in fullest.regions:
         if region.kind == "l2":
