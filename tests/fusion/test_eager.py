@@ -250,6 +250,24 @@ def test_float32_convolutions_run_in_tf32_unless_told_otherwise(tf32, tflops):
     assert partition(model, x, tf32=tf32, hardware="v100").facts.hardware.dtype == "float32"
 
 
+@pytest.mark.parametrize(
+    ("tf32", "expected"), [(None, ["float32", "tf32", "float32"]), (False, ["float32"] * 3)]
+)
+def test_tf32_follows_the_flags_that_a_model_sets(tf32, expected):
+    def forward(model, x):
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            x = F.conv1d(x, x)
+        torch.set_float32_matmul_precision("high")
+        try:
+            x = x @ x.mT
+        finally:
+            torch.set_float32_matmul_precision("highest")
+        return x @ x
+
+    result = partition(Fn(forward), torch.zeros(8, 8, 8), tf32=tf32)
+    assert [each.precision for each in result.operators if each.macs] == expected
+
+
 @torch.library.custom_op("reportgen_test::mix", mutates_args=())
 def mix(x: torch.Tensor) -> torch.Tensor:
     return x[:, :4].clone()

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from reportgen.collectors.fusion.dataflow import Dataflow, grouped
 from reportgen.collectors.fusion.facts import Access, Graph, Kind, Node, Operator, Phase, Tensor, Unknown
 from reportgen.collectors.fusion.options import FusionOptions
-from reportgen.collectors.fusion.trace import Trace, bases_of
+from reportgen.collectors.fusion.trace import Tf32, Trace, bases_of
 from reportgen.core.text import NAME_LIMIT, one_line, printable, stored_name
 from reportgen.errors import InputError, did_you_mean
 from reportgen.roofline import aten, costs
@@ -111,9 +111,8 @@ def lower(trace: Trace, options: FusionOptions) -> Dataflow:
             views.append(
                 {} if aten.is_creation(call) else {view: memory.storage(view).tensor for view in call.inputs}
             )
-            operators.append(
-                _operator(calls[-1], memory, used, trace.phases.get(position, "forward"), options.tf32)
-            )
+            tf32 = trace.tf32.get(position, Tf32()) if options.tf32 is None else Tf32(*[options.tf32] * 3)
+            operators.append(_operator(calls[-1], memory, used, trace.phases.get(position, "forward"), tf32))
     if not operators:
         raise InputError("the model computes nothing on these inputs, so there is nothing to fuse")
     for output in trace.outputs:
@@ -134,7 +133,7 @@ def _own_costs(trace: Trace, options: FusionOptions) -> dict[str, OwnCost]:
     return {operator_name(typed): cost for typed, cost in options.costs.items()}
 
 
-def _operator(call: Call, memory: _Memory, used: set[Value], phase: Phase, tf32: bool | None) -> Operator:
+def _operator(call: Call, memory: _Memory, used: set[Value], phase: Phase, tf32: Tf32) -> Operator:
     kind: Kind = aten.kind_of(call)
     macs = costs.macs_of(call, kind)
     flops = 2 * macs + costs.pointwise_flops_of(call, kind)
@@ -205,10 +204,9 @@ def _reads_what_it_writes(indexed: Call) -> bool:
     return combines or bool(indexed.args.get("accumulate") or indexed.args.get("reduce"))
 
 
-def _precision(call: Call, kind: Kind, tf32: bool | None) -> str:
+def _precision(call: Call, kind: Kind, tf32: Tf32) -> str:
     dtype = costs.product_dtype(call, kind)
-    # By default torch lets cuDNN use TF32, and not cuBLAS.
-    allowed = kind in ("convolution", "recurrent") if tf32 is None else tf32
+    allowed = {"convolution": tf32.convolution, "recurrent": tf32.recurrent}.get(kind, tf32.matmul)
     return "tf32" if dtype == "float32" and allowed else precision_of(dtype or "")
 
 

@@ -104,8 +104,9 @@ class FusionOptions(Options, frozen=True):
     tf32: Annotated[
         bool | None,
         Meta(
-            description="Whether float32 matmuls and convolutions run in TF32. By default, as in torch, "
-            "convolutions and recurrent layers do and matmuls do not."
+            description="Whether float32 matmuls and convolutions run in TF32. By default it follows "
+            "torch's flags while the model runs. Unless code sets them, convolutions and recurrent layers do "
+            "and matmuls do not."
         ),
     ] = None
     costs: Annotated[

@@ -37,6 +37,14 @@ class Visit(NamedTuple):
     outputs: tuple[Allocation, ...]
 
 
+class Tf32(NamedTuple):
+    """Which float32 products may run in TF32. The defaults are torch's."""
+
+    matmul: bool = False
+    convolution: bool = True
+    recurrent: bool = True
+
+
 @dataclass
 class Trace:
     method: Literal["symbolic", "eager", "export", "pt2"]
@@ -58,6 +66,8 @@ class Trace:
     batch_is_unclear: bool = False
     phases: dict[int, Phase] = field(default_factory=dict)
     """The phase of each call after the forward pass, by position."""
+    tf32: dict[int, Tf32] = field(default_factory=dict)
+    """What torch's flags allowed during each call, by position. An exported graph does not tell."""
     origins: dict[int, int] = field(default_factory=dict)
     """For each backward call, the forward call that it differentiates."""
     visits: list[Visit] = field(default_factory=list)

@@ -36,7 +36,7 @@ from reportgen.collectors.fusion.eager.tensors import (
     value_of,
 )
 from reportgen.collectors.fusion.facts import Node
-from reportgen.collectors.fusion.trace import Source, Trace
+from reportgen.collectors.fusion.trace import Source, Tf32, Trace
 from reportgen.roofline import aten
 from reportgen.roofline.calls import Call, Value
 from reportgen.roofline.declared import operator_name
@@ -174,6 +174,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
             trace.phases[len(trace.calls)] = place.phase
         if place.origin is not None:
             trace.origins[len(trace.calls)] = place.origin
+        trace.tf32[len(trace.calls)] = _tf32_flags()
         trace.calls.append(replace(call, module=place.module, node=len(trace.nodes) - 1))
 
     def _held(self, tensor: torch.Tensor) -> Held:
@@ -199,6 +200,13 @@ class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
         elif origin.role != "parameter" and matters:
             storage.content = given_content(origin, storage.whole, self.trace.lacked_values)
         return storage
+
+
+def _tf32_flags() -> Tf32:
+    # The older `allow_tf32` sets these too, but raises an error when it is read after one of these was set.
+    backends: Any = torch.backends
+    flags = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn)
+    return Tf32(*(each.fp32_precision == "tf32" for each in flags))
 
 
 def _sparse_content(tensor: torch.Tensor, basis: Basis) -> Content:
