@@ -16,6 +16,9 @@ TICK_SPACING_X = 115
 _LONGEST_UNIT = 12
 TICK_SPACING_Y = 44
 _FEWEST_TICKS_X = 3.2
+# Below these, the labels of ticks outgrow the chart, and the ratio of the two ends overflows.
+_SMALLEST_SPAN = 1e-30
+_LOWEST_ON_LOG_AXIS = 1e-200
 
 
 class Axis(NamedTuple):
@@ -36,9 +39,10 @@ class Axis(NamedTuple):
         if not math.isfinite(self.low + self.high):
             low = self.low if math.isfinite(self.low) else int(self.log)
             return self._replace(low=low, high=low).widened()
-        return (
-            self if self.high > self.low else self._replace(high=self.low * 10 if self.log else self.low + 1)
-        )
+        if self.log:
+            low = max(self.low, _LOWEST_ON_LOG_AXIS)
+            return self._replace(low=low, high=self.high if self.high > low else low * 10)
+        return self if self.high - self.low > _SMALLEST_SPAN else self._replace(high=self.low + 1)
 
 
 class Mark(NamedTuple):

@@ -111,6 +111,8 @@ def test_the_config_settles_the_decimal_mark(read, content, decimal, expected):
     [
         ("step,loss\n1,2.5\n2,1.5\n3,OOM\n", "loss", "`loss` on line 4 of `r.csv` is `OOM`"),
         ("step,loss\n1,2.5\n2,OOM\n3,OOM\n", "loss", "1 more cell"),
+        ("step,tokens\n1,1200\n2,OOM\n3,CUDA out of memory\n", "tokens", "1 more cell"),
+        ("step,loss,tokens_per_s\n1,2.5,OOM\n2,1.5,OOM\n", "tokens_per_s", "1 more cell"),
         ("model,acc\na,failed\nb,0.5\nc,0.6\n", "a.acc", "is `failed`"),
         ("model,score\na,0.5\nb,error\nc,0.6\n", "b.score", "is `error`"),
         ("step,time\n1,2 ms\n2,3\n", "time", "lacks the unit"),
@@ -129,3 +131,16 @@ def test_the_config_can_name_the_step_and_the_labels(read):
     assert values(read("r.csv", content, step="Tokens", by="lr")) == {"lr=0.1.loss": 1, "lr=0.5.loss": 2}
     with pytest.raises(InputError, match=r'`step` names the column "token".*did you mean "tokens"'):
         read("r.csv", content, step="token")
+
+
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        ("precision,ms\n32,3\nbf16,2\nfp8,1\n", ["precision=32.ms", "bf16.ms", "fp8.ms"]),
+        ("loss,ms\nsquared_error,3\nMeanAbsoluteError,2\n", ["squared_error.ms", "MeanAbsoluteError.ms"]),
+        ("model,ms,error\na,3,\nb,2,OOM\nc,1,OOM\n", ["a.ms", "b.ms", "c.ms"]),
+    ],
+)
+def test_words_that_are_no_failed_measurements_are_no_error(read, content, names):
+    report = read("r.csv", content)
+    assert (list(values(report)), codes(report)) == (names, [])

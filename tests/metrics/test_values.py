@@ -81,6 +81,38 @@ def test_after_a_restart_the_newer_rows_count(read):
     check_evidence(report)
 
 
+RESTARTED = "step,loss\n10,3\n20,2\n30,1\n15,9\n25,8\n"
+
+
+def test_a_restart_that_repeats_no_step_does_not_pass_on_the_rows_that_it_gave_up(read):
+    report = read("log.csv", RESTARTED)
+    assert codes(report) == [("repeated_steps", "log.csv")]
+    check_evidence(report)
+    tight, wide = ([{"metric": "eval.loss", "max": limit}] for limit in (5, 10))
+    assert (
+        "has step 25, which is not the highest" in read("log.csv", RESTARTED, budgets=tight).sections[0].error
+    )
+    assert read("log.csv", RESTARTED, budgets=wide).verdict == "pass"
+    settled = read("log.csv", RESTARTED, budgets=tight, metrics={"name": "loss", "take": "last"})
+    assert (settled.verdict, values(settled)) == ("pass", {"loss": 1})
+
+
+@pytest.mark.parametrize("steps", [(1000, 1500, 2000, 500), (10, 30, 20, 40), (30, 10, 40, 20)])
+def test_checkpoints_in_another_order_are_no_restart(read, steps):
+    rows = "".join(f"{step},{1 if step == max(steps) else 9}\n" for step in steps)
+    report = read("log.csv", f"step,loss\n{rows}", budgets=[{"metric": "eval.loss", "max": 5}])
+    assert (report.verdict, values(report), codes(report)) == ("pass", {"loss": 1}, [])
+
+
+@pytest.mark.parametrize(
+    "losses", [(5e-324, 1e-323), (5e-324, 5e-324), (0, 5e-324), (1e-320, 1e-320, 1e-300)]
+)
+def test_a_curve_of_the_smallest_numbers_is_drawn(read, monkeypatch, losses):
+    monkeypatch.setenv("REPORTGEN_DEBUG", "1")
+    report = read("log.jsonl", "".join(f'{{"step": {n}, "loss": {x}}}\n' for n, x in enumerate(losses)))
+    assert "loss by step" in report.html()
+
+
 def test_steps_that_start_again_in_each_epoch_are_counted_on(read):
     report = read("log.csv", "epoch,step,loss,acc\n0,0,4,\n0,1,3,0.5\n1,0,2,\n1,1,1,0.75\n")
     curves = report.sections[0].curves
@@ -171,6 +203,7 @@ def test_include_and_exclude_choose_numbers_and_a_name_that_matches_nothing_is_r
     [
         ("lower", ["loss", "train/val_loss", "latency.p95", "wordPerplexity", "top1_error", "ms_per_step"]),
         ("lower", ["latency_whisper_s", "Time/s", "time/sec_per_batch", "perf/ms_per_step", "fwd/ms"]),
+        ("lower", ["kernels/ms", "times/ms", "loops/ms"]),
         ("higher", ["tokens_per_ms", "ops/ms", "imgpersec", "time/tokens_per_second", "tokens/s/gpu"]),
         (None, ["num_papers", "train/sec_per_step", "train/s/it"]),
         (

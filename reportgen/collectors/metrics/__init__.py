@@ -23,7 +23,7 @@ COLLECTOR = Collector(
         ),
         "metrics.incomplete_repeat": "Error. With `repeats: true`, a file lacks a number that the others have.",
         "metrics.no_step": "Warning. Some rows of a curve have no step, and were left out.",
-        "metrics.repeated_steps": "Warning. Later rows replaced earlier ones of a step. A note if no step goes back.",
+        "metrics.repeated_steps": "Warning. A step goes back, as after a restart. A note if it only repeats.",
         "metrics.averaged_trend": (
             "Warning. Values were averaged, although they differ in `date`, `commit` or a setting, or six "
             "or more show a trend."

@@ -142,6 +142,10 @@ def _first_not_finite(reading: Reading) -> tuple[str, float | None]:
     return text, step
 
 
+def _last_written(run: Run) -> float:
+    return float(run.values[-1] if run.may_end_at is None else run.values[run.steps == run.may_end_at][0])
+
+
 def _doubt(name: str, reading: Reading, runs: Sequence[Run], unit: str) -> Doubt | None:
     """The other ways to read the values, where the input does not say which is right."""
     if reading.lost_from is not None:
@@ -149,6 +153,13 @@ def _doubt(name: str, reading: Reading, runs: Sequence[Run], unit: str) -> Doubt
             f"{code(name)} has no value from {one_line(reading.step_name, 60)} {exact(reading.lost_from)}, "
             "although the rows go on; if it is meant to end there, set `take: last` for it in `metrics`",
             {"missing": None},
+        )
+    if ends := [run.may_end_at for run in runs if run.may_end_at is not None]:
+        return Doubt(
+            f"the last row of {code(name)} has {one_line(reading.step_name, 60)} {exact(ends[0])}, which is not the "
+            "highest; if the job was restarted, remove the rows that it gave up, and if the highest counts, "
+            "set `take: last` for it in `metrics`",
+            {"restarted": fmean(map(_last_written, runs))},
         )
     if reading.step_name or reading.layout == "repeats" or not any(np.ptp(run.values) for run in runs):
         return None
@@ -234,7 +245,7 @@ def _prepared(run: Run, factor: float, *, as_curve: bool) -> Run:
     if factor != 1:
         values = np.multiply(values, factor, out=values.copy(), where=are_finite(values))
     numbered = as_curve and run.steps is None and len(values) > 1
-    return Run(values, np.arange(1.0, len(values) + 1) if numbered else run.steps)
+    return Run(values, np.arange(1.0, len(values) + 1) if numbered else run.steps, run.may_end_at)
 
 
 def _mean_of(values: Numbers) -> Sampled:

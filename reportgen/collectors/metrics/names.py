@@ -39,9 +39,10 @@ _NEITHER = {
 }
 _STATISTIC = re.compile(r"mean|avg|median|min|max|values?|p\d+|\d+")
 _SPREAD = re.compile(r"std|stdev|stddev|stderr|sem")
-# `whisper_s` is no rate. A slash also parts a group from a name, so `ops/ms` is one, and `fwd/ms` is not.
+# `whisper_s` is no rate. A slash also parts a group from a name, so `ops/ms` is one, and `kernels/ms` is not.
 _RATE = re.compile(
-    r"(((?<![a-z])per[ _-]?|per(?=sec)|/)(s|sec|second)|((?<![a-z])per[ _-]|[^s]s/)[mun]s)(?![a-z])"
+    r"(((?<![a-z])per[ _-]?|per(?=sec)|/)(s|sec|second)"
+    r"|((?<![a-z])per[ _-]|((?<![a-z])ops|flops|tokens|items|images|requests|bytes)/)[mun]s)(?![a-z])"
 )
 # `Time/s` and `train/sec_per_step` only look like rates.
 _TIME_AFTER_SLASH = re.compile(

@@ -29,6 +29,8 @@ class Run:
 
     values: Numbers
     steps: Numbers | None = None
+    may_end_at: float | None = None
+    """The step of the last row, if that is not the highest and the job may have been restarted."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reportgen.collectors.metrics.names import LOAD_SETTINGS, is_clock, named, plain_name
+from reportgen.collectors.metrics.names import (
+    LOAD_SETTINGS,
+    is_clock,
+    is_quality,
+    is_sampled,
+    named,
+    plain_name,
+    unit_in,
+)
 from reportgen.collectors.metrics.reading.readings import Readings
 from reportgen.collectors.metrics.reading.table import MISSING, Column, Numbers, Table, is_sorted
 from reportgen.core.text import one_line
@@ -29,6 +37,13 @@ SWEPT_NAMES = (
 """Numbers that go into the names where they tell rows apart. Earlier ones are tried first."""
 _HISTORY_NAMES = ("date", "day", "commit", "sha", "git_sha", "git_hash", "version")
 _REMARK = re.compile(r"notes?|note_in_column_\d+|comments?|message|msg|level|status|host")
+
+# `squared_error` and `MeanSquaredError` are the names of losses.
+_FAILURE = re.compile(
+    r"(?i)out.?of.?memory|^(error|runtimeerror)\b|error:"
+    r"|\b(oom|fail(ed|ure)?|crash(ed)?|time[d ]*out|killed|diverged|dnf)\b"
+)
+_OUTCOME = re.compile(r"(^|_)(errors?|err|code|reason|result|outcome)$")
 
 _REPEAT = re.compile(
     r"(random_)?(seeds?|repeat|rep|repetition|trial|run|round|fold|attempt)(_(id|idx|index|no|number))?"
@@ -131,7 +146,14 @@ def _holds_values(name: str, column: Column) -> bool:
 
 def _is_mostly_failed(name: str, column: Column) -> bool:
     """A column of measurements in which most rows say `OOM` must still be reported."""
-    return not _REMARK.fullmatch(plain_name(name)) and not is_row_number(name) and column.has_fractions
+    if _REMARK.fullmatch(plain_name(name)) or is_row_number(name):
+        return False
+    if column.has_fractions:
+        return True
+    # Whole numbers also occur among labels, as `32` does beside `bf16`, so the words must tell of failures.
+    is_measured = column.texts < len(column) or is_sampled(name) or is_quality(name) or unit_in(name)
+    words = (column.words[tag] for tag in np.unique(column.tags[column.tags > MISSING]).tolist())
+    return bool(is_measured) and not _OUTCOME.search(plain_name(name)) and all(map(_FAILURE.search, words))
 
 
 def _labels(table: Table, candidates: list[str], texts: list[str], steps: list[str]) -> list[str]:

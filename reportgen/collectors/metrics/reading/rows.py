@@ -68,7 +68,19 @@ def curve(steps: Numbers, values: Numbers, step_name: str, found: Readings) -> R
         return Run(values, steps)
     if len(np.unique(steps)) == len(steps):
         order = np.argsort(steps)
-        return Run(values[order], steps[order])
+        if not _may_be_restarted(steps):
+            return Run(values[order], steps[order])
+        if found.is_news("repeated_steps", step_name):
+            figure = f"ends at {exact(steps[-1])}"
+            found.report(
+                "warning",
+                "repeated_steps",
+                f"In {code(found.name)}, {code(step_name)} reaches {exact(steps.max())}, goes back, and {figure}. "
+                "No step comes twice, so the rows were sorted.",
+                "If the job was restarted, remove the rows that it gave up. Otherwise sort the rows.",
+                figure=figure,
+            )
+        return Run(values[order], steps[order], may_end_at=float(steps[-1]))
     lowest_later = np.append(np.minimum.accumulate(steps[::-1])[-2::-1], math.inf)
     # A NaN stays when a row of the same step follows it, so that it is still reported.
     kept = (steps < lowest_later) | ((steps == lowest_later) & ~are_finite(values))
@@ -87,6 +99,14 @@ def curve(steps: Numbers, values: Numbers, step_name: str, found: Readings) -> R
             figure=replaced,
         )
     return Run(values[kept], steps[kept])
+
+
+def _may_be_restarted(steps: Numbers) -> bool:
+    """Steps that mostly rise, and end below their highest. Checkpoints listed by name, as 1000, 1500, 500, are not."""
+    if steps[-1] == steps.max() or 3 * np.count_nonzero(np.diff(steps) < 0) > len(steps) - 1:
+        return False
+    names = steps.astype(str)
+    return not (names[1:] > names[:-1]).all()
 
 
 class _Reader:
