@@ -359,7 +359,7 @@ class Baseline(Record, frozen=True):
     """Of its newest run, like `commit`."""
     commit: str | None = None
     runs: tuple[str, ...] = ()
-    """In an archive, the last digits of the id of each run that it is made of."""
+    """In an archive, the last digits of the data digest of each run that it is made of."""
 
 
 class Comparison(Record, frozen=True):

@@ -1,14 +1,14 @@
 """A report from a config, or from the file that holds it."""
 
+import dataclasses
 from collections.abc import Mapping
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
-from reportgen.api.inputs import judged_report, with_baseline
+from reportgen.api.inputs import judged_report, stored_report, with_baseline
 from reportgen.api.report import Report
 from reportgen.config import config_from_mapping, load_config
-from reportgen.core.stored import read_document
 from reportgen.errors import UsageError
 from reportgen.pipeline import provenance
 from reportgen.pipeline.build import collected
@@ -45,4 +45,4 @@ def build(
 
 def load(path: str | PathLike[str]) -> Report:
     """Opens a stored report or its JSON. It needs neither the inputs nor torch."""
-    return Report(read_document(Path(path)), is_stored=True, loaded_from=Path(path).absolute())
+    return dataclasses.replace(stored_report(Path(path)), loaded_from=Path(path).absolute())

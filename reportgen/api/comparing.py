@@ -40,7 +40,7 @@ def diff(old: object, new: object, *, metrics: Rules = ()) -> Report:
     document, files = redacted(report.document), report.files
     path = Path(old).expanduser() if isinstance(old, str | os.PathLike) else None
     if path and path.is_dir() and holds_an_archive(path):
-        found, stored_at = baseline_of_stored(document, path), None
+        found, stored_at = baseline_of_stored(document, report.data_digest, path), None
     else:
         earlier = _collected(old, metrics)
         found = as_baseline(earlier, display_name(path.absolute(), Path.cwd()) if path else "", alone=True)

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from reportgen.api.live import Rules, is_named_tuple, live_outcomes, outcomes_of_report
 from reportgen.api.report import Report
-from reportgen.archive.layout import RUNS
+from reportgen.archive.layout import RUNS, data_digest
 from reportgen.config import Config, config_from_mapping
 from reportgen.core.registry import working_collectors
-from reportgen.core.stored import is_stored_report, read_document
+from reportgen.core.stored import is_stored_report, read_stored
 from reportgen.core.text import one_line
 from reportgen.errors import InputError, UsageError
 from reportgen.judge.baseline import BaselineRun, Found, as_next_baseline
@@ -108,7 +108,12 @@ def as_report(source: object, metrics: Rules = ()) -> Report:
 
 
 def _stored_input(path: Path) -> Report:
-    return Report(read_document(path), is_stored=True, files=(path.absolute(),))
+    return dataclasses.replace(stored_report(path), files=(path.absolute(),))
+
+
+def stored_report(path: Path) -> Report:
+    stored = read_stored(path)
+    return Report(stored.document, is_stored=True, data_digest=data_digest(stored.json))
 
 
 def with_baseline(

@@ -27,6 +27,8 @@ class Report:
     files: tuple[Path, ...] = field(default=(), compare=False)
     """What it was made from. `save` does not overwrite them."""
     loaded_from: Path | None = field(default=None, compare=False)
+    data_digest: str = field(default="", compare=False)
+    """Of the JSON that it was read from. An earlier version's differs from what this one would write."""
     baseline_path: Path | None = field(default=None, compare=False)
     whole_breakdowns: Mapping[str, dict[str, Breakdown]] = field(default_factory=dict, compare=False)
     """By section, with the parts that the document leaves out. Budgets need them if it is judged again."""

@@ -15,7 +15,7 @@ from reportgen.core.redaction import redacted, redacted_text
 from reportgen.core.text import one_line, stored_name
 from reportgen.judge.baseline import has_value, with_values
 from reportgen.judge.median import median_section
-from reportgen.judge.noise import same_definition, unit_factor
+from reportgen.judge.noise import for_ranks, ranks_of, same_definition, unit_factor
 from reportgen.judge.pairing import Pairing, pair_sections
 from reportgen.judge.parts import sum_of_parts
 from reportgen.model import Budget, Metric, Section
@@ -245,7 +245,7 @@ def _with_budgeted(section: Section, source: Section, budget: Budget) -> Section
     """Two budgets on parts of one breakdown can have different baselines, so only this one's sum is taken."""
     own, other, part = (
         section.breakdowns.get(budget.metric),
-        source.breakdowns.get(budget.metric),
+        for_ranks(source, ranks_of(section)).get(budget.metric),
         budget.part,
     )
     if part is None or not (own and other) or (own.revision, own.unit) != (other.revision, other.unit):

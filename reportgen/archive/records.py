@@ -59,7 +59,8 @@ class Run(Record, frozen=True):
 
     @property
     def mark(self) -> str:
-        return self.id[-8:]
+        """Unlike the id, it stays when a page takes the place of its JSON."""
+        return self.data_digest[-8:]
 
     @property
     def has_report(self) -> bool:

@@ -52,7 +52,7 @@ def pack(value: object) -> str:
 
 def file_content(path: Path, document: Document, page: Callable[[], str]) -> bytes:
     """The JSON if the name ends in `.json`, and otherwise the page."""
-    return to_json(document) if path.suffix == ".json" else page().encode("utf-8")
+    return to_json(document) if path.suffix.lower() == ".json" else page().encode("utf-8")
 
 
 def pretty(stored_json: bytes) -> bytes:
@@ -69,7 +69,7 @@ def is_stored_report(path: Path) -> bool:
     except OSError:
         return False
     return (
-        path.suffix in (".html", ".htm")
+        path.suffix.lower() in (".html", ".htm")
         or head.lower().startswith("<!doctype html")
         or bool(_STORED_JSON.search(head))
     )

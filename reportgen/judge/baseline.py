@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from reportgen.judge.noise import comparable
+from reportgen.judge.noise import comparable, for_ranks, ranks_of
 from reportgen.judge.pairing import Pairing, pair_sections
 from reportgen.model import Baseline, Document, Finding, Section
 
@@ -40,12 +40,14 @@ def has_value(section: Section, name: str) -> bool:
 def with_values(section: Section, source: Section, names: Collection[str]) -> Section:
     """`section` with the metrics, breakdowns or work of `source` that have these names."""
     source = comparable(source)
+    metrics = section.metrics | {name: each for name, each in source.metrics.items() if name in names}
+    # A breakdown does not know its ranks, so it must fit those of the section that it joins.
+    breakdowns = for_ranks(source, ranks_of(replace(section, metrics=metrics)))
     return replace(
         section,
         status="ok",
-        metrics=section.metrics | {name: each for name, each in source.metrics.items() if name in names},
-        breakdowns=section.breakdowns
-        | {key: each for key, each in source.breakdowns.items() if key in names},
+        metrics=metrics,
+        breakdowns=section.breakdowns | {key: each for key, each in breakdowns.items() if key in names},
         work=source.work if WORK in names and source.work else section.work,
     )
 

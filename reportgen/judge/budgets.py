@@ -22,6 +22,7 @@ from reportgen.judge.noise import (
     not_comparable,
     ranks_of,
     same_definition,
+    sums_ranks,
 )
 from reportgen.judge.pairing import Pairing
 from reportgen.judge.parts import direction, sum_of_parts
@@ -171,8 +172,7 @@ def _part(budget: Budget, old: Section | None, new: Section) -> _Measured:
             raise _UnmeasuredError("only one of the two runs has steps, or their units differ", _ACCEPT)
         absent = Sample(0, earlier.steps, only=earlier.only if earlier.complete else "at_least")
         before = sum_of_parts(earlier, budget.part) or absent
-        # Times are per step and rank already, unless the run has no steps.
-        if breakdown.unit == "us" and not breakdown.steps and ranks_of(old) != ranks_of(new):
+        if sums_ranks(breakdown) and ranks_of(old) != ranks_of(new):
             before, after = before.divided(ranks_of(old)), after.divided(ranks := ranks_of(new))
     better = direction(breakdown, new.metrics)
     change = change_between(

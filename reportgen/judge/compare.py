@@ -8,7 +8,7 @@ from reportgen.core.text import and_more, code, one_line
 from reportgen.judge.findings import fixed, with_history
 from reportgen.judge.noise import comparable, metric_change
 from reportgen.judge.pairing import Pairing
-from reportgen.judge.parts import explain
+from reportgen.judge.parts import explanations
 from reportgen.judge.throughput import judged_by_throughput
 from reportgen.judge.work import compare_work, differences
 from reportgen.model import (
@@ -63,11 +63,7 @@ def section_changes(old: Section, new: Section) -> SectionChanges:
     metrics, work = metric_changes(old, new), compare_work(old, new)
     return SectionChanges(
         metrics=metrics,
-        explanations={
-            key: explanation
-            for key, breakdown in new.breakdowns.items()
-            if key in old.breakdowns and (explanation := explain(old.breakdowns[key], breakdown, new.metrics))
-        },
+        explanations=explanations(old, new),
         unlike=differences(old.conditions, new.conditions),
         fixed=fixed(old, new, metrics.values(), work),
         work=work,

@@ -7,7 +7,16 @@ from statistics import median, median_low
 from msgspec.structs import replace
 
 from reportgen.collector import MAD_TO_SIGMA
-from reportgen.judge.noise import Sample, comparable, in_unit_of, mismatch, same_definition, sample_of
+from reportgen.judge.noise import (
+    Sample,
+    comparable,
+    for_ranks,
+    in_unit_of,
+    mismatch,
+    ranks_of,
+    same_definition,
+    sample_of,
+)
 from reportgen.model import Breakdown, Metric, Section
 
 
@@ -17,6 +26,7 @@ def median_section(history: Sequence[Section]) -> Section:
     if len(sections) < 2:
         return sections[0] if sections else history[-1]
     newest = sections[-1]
+    breakdowns = [for_ranks(each, ranks_of(newest)) for each in sections]
     return replace(
         newest,
         metrics={
@@ -24,7 +34,7 @@ def median_section(history: Sequence[Section]) -> Section:
             for name in newest.metrics
         },
         breakdowns={
-            key: _median_breakdown([each.breakdowns[key] for each in sections if key in each.breakdowns])
+            key: _median_breakdown([each[key] for each in breakdowns if key in each])
             for key in newest.breakdowns
         },
     )

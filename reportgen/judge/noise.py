@@ -2,12 +2,13 @@
 
 import math
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from reportgen.core.units import conversion, is_timed
-from reportgen.model import Better, Change, Metric, Only, Outcome, Section
+from reportgen.model import Better, Breakdown, Change, Metric, Only, Outcome, Section
 
 STANDARD_ERRORS = 3
 SMALLEST_TIME_CHANGE = 0.01
@@ -58,6 +59,26 @@ def comparable(section: Section) -> Section:
 def ranks_of(section: Section) -> int:
     ranks = section.metrics.get("ranks")
     return int(ranks.value) if ranks and 1 <= ranks.value < _LARGEST_NUMBER else 1
+
+
+def sums_ranks(breakdown: Breakdown) -> bool:
+    """Times are per step and rank, unless the run has no steps."""
+    return breakdown.unit == "us" and not breakdown.steps
+
+
+def for_ranks(section: Section, ranks: int) -> dict[str, Breakdown]:
+    """Its breakdowns as if it had run on that many ranks."""
+    if (factor := ranks / ranks_of(section)) == 1:
+        return section.breakdowns
+
+    def scaled(figures: Mapping[str, float]) -> dict[str, float]:
+        return {name: figure * factor for name, figure in figures.items()}
+
+    return section.breakdowns | {
+        key: replace(each, values=scaled(each.values), spreads=scaled(each.spreads), sums=scaled(each.sums))
+        for key, each in section.breakdowns.items()
+        if sums_ranks(each)
+    }
 
 
 def same_definition(old: Metric, new: Metric) -> bool:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from reportgen.core.deltas import presence
 from reportgen.core.text import matches
-from reportgen.judge.noise import Sample, change_between
+from reportgen.judge.noise import Sample, change_between, for_ranks, ranks_of, sums_ranks
 from reportgen.model import Better, Breakdown, Budget, Change, Explanation, Metric, Section, SectionChanges
 
 _MOST_PARTS = 25
@@ -28,14 +28,28 @@ _SHARE_OF_A_CAUSE = 0.2
 _LARGEST_NET_SHARE = 5
 
 
-def explain(old: Breakdown, new: Breakdown, metrics: Mapping[str, Metric]) -> Explanation | None:
+def explanations(old: Section, new: Section) -> dict[str, Explanation]:
+    """Like the totals that they explain, parts compare per rank if the runs differ in their ranks."""
+    per_rank = ranks_of(old) != ranks_of(new)
+    before, after = (for_ranks(each, 1) if per_rank else each.breakdowns for each in (old, new))
+    return {
+        key: found
+        for key, parts in after.items()
+        if key in before
+        and (found := _explain(before[key], parts, new.metrics, per_rank and sums_ranks(parts)))
+    }
+
+
+def _explain(
+    old: Breakdown, new: Breakdown, metrics: Mapping[str, Metric], per_rank: bool
+) -> Explanation | None:
     if (old.unit, old.revision, bool(old.steps)) != (new.unit, new.revision, bool(new.steps)):
         return None
     better = direction(new, metrics)
     ceilings = _ceiling(old), _ceiling(new)
     floor = _SMALLEST_SHARE_OF_TIME * sum(old.values.values()) if new.unit == "us" and new.steps else 0
     changes = (_part(name, old, new, ceilings, better) for name in {**new.values, **old.values})
-    joined = _join_families([part for part in changes if part and part.moved])
+    joined = _join_families([replace(part, per_rank=per_rank) for part in changes if part and part.moved])
     moved = [part for part in joined if abs(part.delta) >= floor or presence(part)]
     if not moved:
         return None

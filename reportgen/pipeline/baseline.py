@@ -74,10 +74,10 @@ def find_baseline(choice: BaselineChoice | None, base: Path, this: ThisRun, limi
         return Found(None, (Finding("error", "baseline.damaged", "baseline", message, remedy),))
 
 
-def baseline_of_stored(document: Document, archive: Path) -> Found:
-    """For a run that was judged earlier. Raises `InputError` if there is none."""
+def baseline_of_stored(document: Document, digest: str, archive: Path) -> Found:
+    """Raises `InputError` if there is none. `digest` is the data digest of the run's file, if it has one."""
     this = ThisRun.of(document, (each.budget for each in document.budgets))
-    this = this._replace(data_digest=data_digest(to_json(document)))
+    this = this._replace(data_digest=digest or data_digest(to_json(document)))
     source = display_name(archive.absolute(), Path.cwd())
     if not (found := _from_archive(BaselineChoice(path=str(archive)), archive, source, this)).run:
         raise InputError(

@@ -63,7 +63,9 @@ def passed_over(paths: Sequence[str], read: Iterable[Path]) -> tuple[Finding, ..
         left.pop(os.path.realpath(path), None)
     # An earlier report is left out, so that building twice gives the same result.
     files = [
-        path for path in left.values() if path.suffix not in _REPORT_SUFFIXES or not is_stored_report(path)
+        path
+        for path in left.values()
+        if path.suffix.lower() not in _REPORT_SUFFIXES or not is_stored_report(path)
     ]
     if not files:
         return ()

@@ -72,7 +72,7 @@ class _Writer:
         self._output = (
             resolve(folder, output) if output else resolve(self._config.base, self._config.settings.output)
         )
-        if self._output.suffix not in (".html", ".htm", ".json"):
+        if self._output.suffix.lower() not in (".html", ".htm", ".json"):
             # In `pytest --reportgen tests/test_a.py`, the test file would otherwise be overwritten.
             raise UsageError(
                 f"{output or self._output} must end in .html or .json; write --reportgen=report.html"

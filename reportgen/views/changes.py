@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from reportgen.core.deltas import (
+    a_step,
     amount,
     bounded,
     brief,
@@ -182,7 +183,7 @@ def parts_table(explanation: Explanation) -> Table[Change]:
             Column("Baseline", first.unit, field=lambda part: _side(part, part.old)),
             Column("This run", first.unit, field=lambda part: _side(part, part.new)),
             Column(
-                "Change, a step" if first.per_step else "Change",
+                f"Change,{a_step(first)}" if a_step(first) else "Change",
                 first.unit,
                 bar=True,
                 signed=True,

@@ -69,3 +69,7 @@ def test_a_unit_of_time_can_be_spelled_out(unit, status):
     budgets = [{"metric": "metrics.time", "max": "1500 ms"}]
     report = reportgen.quick({"time": 2}, metrics=[{"name": "time", "unit": unit}], budgets=budgets)
     assert report.table(None, "budgets")[0]["status"] == status
+
+
+def test_the_ending_of_a_saved_file_may_be_in_capitals(tmp_path):
+    assert reportgen.quick({"loss": 1}).save(tmp_path / "r.JSON").read_text().startswith("{")

@@ -157,6 +157,22 @@ def test_undoing_an_acceptance_also_takes_back_the_runs_that_rest_on_it(nights, 
     assert nights.verdicts(900, 100) == ["fail", "pass"]
 
 
+def test_undoing_an_acceptance_works_after_a_page_replaced_the_json(nights):
+    nights.accept(nights.add(worse := nights.build(took(900))))
+    nights.night(took(900))
+    page = reportgen.Report(worse, is_stored=True).save(nights.folder.with_name("night.html"))
+    nights.accept(archiving.add(nights.folder, page).run, undo=True)
+    assert nights.verdicts(900, 100) == ["fail", "pass"]
+
+
+def test_a_report_of_another_version_is_not_its_own_baseline(nights):
+    stored = to_json(nights.build(took(105))).replace(b"{", b'{"dropped_since": 1,', 1)
+    (path := nights.folder.with_name("earlier.json")).write_bytes(stored)
+    archiving.add(nights.folder, path)
+    for new in (path, reportgen.load(path)):
+        assert reportgen.diff(nights.folder, new).document.changes("a").metrics["time"].old == 100
+
+
 def test_a_gain_after_an_acceptance_that_was_undone_still_counts(nights):
     nights.accept(worse := nights.night(took(900)))
     nights.night(took(50))

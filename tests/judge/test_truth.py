@@ -9,7 +9,8 @@ import reportgen
 from reportgen.cli.verdict import print_verdict
 from reportgen.collector import largest_parts
 from reportgen.judge import judge
-from reportgen.judge.baseline import Found
+from reportgen.judge.baseline import Found, bare, with_values
+from reportgen.judge.median import median_section
 from reportgen.model import Curve, Metric, Operation, Work
 from reportgen.outputs.junit import to_junit
 from reportgen.outputs.markdown import to_markdown
@@ -349,3 +350,21 @@ def test_a_trace_explains_its_run_only_if_it_moved_the_same_way(traced, is_cause
         run(*sides(2000, traced)), as_baseline(*sides(1000, 1000)), [budget("max_increase", "5%")]
     )
     assert ("Largest cause: mm" in first_line(document)) == is_cause
+
+
+def without_steps(mm_us, ranks):
+    summed = parts({"mm": mm_us * ranks, "copy": 1000 * ranks}, steps=None)
+    return replace(kernels(mm_us + 1000, None, ranks), breakdowns={"kernels": summed})
+
+
+def test_the_causes_of_a_total_are_per_rank_as_it_is():
+    changes = judged(without_steps(100, 2), without_steps(300, 8)).changes("a")
+    (part,) = changes.explanations["kernels"].parts
+    assert (part.label, part.old, part.new, part.per_rank) == ("mm", 100, 300, True)
+
+
+def test_a_baseline_from_runs_with_other_ranks_has_the_parts_of_its_own():
+    two, eight = without_steps(100, 2), without_steps(100, 8)
+    kept = with_values(bare(eight), eight, ["kernels"])
+    for baseline in (median_section([eight, eight, two]), with_values(two, kept, ["kernels"])):
+        assert baseline.breakdowns["kernels"].values == {"mm": 200, "copy": 2000}
