@@ -64,7 +64,7 @@ def zoom_data(
     bars = sorted(bars, key=attrgetter("low", "start") if lanes else attrgetter("start"))
     starts, ends = [bar.start for bar in bars], [bar.end for bar in bars]
     scale = 1 if all(map(float.is_integer, map(float, starts + ends))) else 1000
-    starts, ends = ([round(each * scale) for each in column] for column in (starts, ends))
+    starts, ends = [round(each * scale) for each in starts], [round(each * scale) for each in ends]
     texts: dict[str, int] = defaultdict(count(1).__next__, {"": 0})
 
     def indices(column: Iterable[str]) -> list[int]:
