@@ -11,6 +11,7 @@ from tests.kineto.writing import (
     call,
     codes,
     finding,
+    flat,
     inputs,
     launch,
     op,
@@ -38,6 +39,23 @@ def test_device_time_goes_to_the_phase_that_launched_it(collected):
     found = collected([training_step(number, 1000 * number) for number in range(3)])
     assert found.breakdowns["phases"].values == {"backward": 500, "forward": 200, "optimizer": 70}
     assert by_name(found.facts.phases)["input"].time_us == 100
+
+
+def test_passes_that_run_as_the_closure_of_the_optimizer_are_not_its_work(collected):
+    def with_closure(number, start):
+        others = [each for each in flat(training_step(number, start)) if "Optimizer" not in each["name"]]
+        return [*others, annotation("Optimizer.step#SGD.step", start + 100, 350)]
+
+    found = collected([with_closure(number, 1000 * number) for number in range(3)])
+    assert found.breakdowns["phases"].values == {"backward": 500, "forward": 200, "optimizer": 70}
+
+
+def test_beside_a_real_step_time_the_traced_one_says_that_it_is_traced(collected):
+    events = [training_step(number, 1000 * number) for number in range(3)]
+    assert (
+        collected(events, unprofiled_step=900).specs["step_pace_us"].label == "Step time under the profiler"
+    )
+    assert "step_pace_us" not in collected(events).specs
 
 
 def test_a_range_around_backward_has_the_work_of_the_autograd_thread(collected):

@@ -112,6 +112,11 @@ def specs(merged: Merged, facts: KinetoFacts) -> dict[str, MetricSpec]:
     if not facts.step_count:
         name = "cpu_self_us" if facts.device_kind == "cpu" else "gpu_kernel_us"
         found[name] = replace(COLLECTOR.metrics[name], key=True)
+    # Beside a real step time, a change in these must not read as one of the real step.
+    for name in (*_STEP, "gpu_idle_us", "gpu_host_wait_us") if facts.unprofiled_step_us else ():
+        found[name] = replace(
+            COLLECTOR.metrics[name], label=f"{COLLECTOR.metrics[name].label} under the profiler"
+        )
     if (peak := merged[PEAK].heaviest) and peak.on_host:
         found["peak_memory_bytes"] = replace(
             COLLECTOR.metrics["peak_memory_bytes"],

@@ -201,8 +201,18 @@ class Origin:
 
     @cached_property
     def optimizer_step(self) -> Array:
-        """For each host event, the `optimizer.step()` that it lies in."""
-        return self._nearest("Optimizer.step#")
+        """For each host event, the `optimizer.step()` that it lies in, after any backward pass in there.
+
+        Lightning runs the forward and backward passes inside the step, as its closure.
+        """
+        host, around = self.run.trace.host, self._nearest("Optimizer.step#")
+        inside = np.flatnonzero(around >= 0)
+        passes = np.flatnonzero(self.run.host_backward == np.arange(len(host)))
+        passes = passes[np.argsort(host.start[passes], kind="stable")]
+        last = pick(passes, np.searchsorted(host.start[passes], host.end[around[inside]]) - 1)
+        is_closure = pick(host.start, last) > host.start[around[inside]]
+        around[inside[is_closure & (host.start[inside] < pick(host.end, last))]] = -1
+        return around
 
     @cached_property
     def compiled_region(self) -> Array:
