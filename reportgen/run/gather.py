@@ -107,6 +107,7 @@ def gather(
         trace=msgspec.convert(first.trace, Trace) if first.trace and traces else None,
         crash=_crash(entries) if exit_code else None,
         faults=tuple(dict.fromkeys(faults)),
+        is_explained=any(entry.get("has_failure") for entry in entries),
         is_stopped=any("is_stopped" in entry for entry in entries),
     )
     # A file's name in a message can hold bytes that are no text.

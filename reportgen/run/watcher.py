@@ -152,7 +152,7 @@ class Watcher:
         self._note_compiles(self._steps + 1)
         # Without a history, the last state has no lines and no cause. Then the earlier snapshot says more.
         if devices.is_out_of_memory(error) and (devices.has_history() or not self._has_snapshot):
-            self._write_snapshot()
+            self._write_snapshot(has_failure=devices.has_history())
         if self._profiler:
             self._end_trace(step_is_done=False)
         elif self._scripts_profiler and self._scripts_profiler.kineto_results and not is_profiling():
@@ -318,10 +318,10 @@ class Watcher:
         if isinstance(decay := group.get("weight_decay"), int | float):
             self._conditions.setdefault("weight decay", decay)
 
-    def _write_snapshot(self) -> None:
+    def _write_snapshot(self, *, has_failure: bool = False) -> None:
         if devices.write_snapshot(path := self._journal.file("pickle")):
             self._has_snapshot = True
-            self._journal.write(snapshot=path.name, rank=rank_and_world_size()[0])
+            self._journal.write(snapshot=path.name, rank=rank_and_world_size()[0], has_failure=has_failure)
 
     def _is_model(self, module: torch.nn.Module) -> bool:
         """A loss or a transform is a module too, but has no weights."""

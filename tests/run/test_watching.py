@@ -389,8 +389,9 @@ def remedy_of_crash(job):
 @pytest.mark.parametrize(
     ("steps", "kept", "words"),
     [
-        (1, 0, "Lower the batch size"),
-        (14, 0, "The steps before it fitted"),
+        (1, 0, ""),
+        (14, 0, ""),
+        (2, 0, "Lower the batch size"),
         (40, 0, "The steps before it fitted"),
         (40, 4, "The steps before it fitted"),
         (40, 1 << 20, "grew from 103 MiB to 140 MiB, or 1 MiB a step"),
@@ -403,7 +404,9 @@ def test_the_cure_for_running_out_of_memory_depends_on_the_steps_before(job, mon
         job.work()
         optimizer.step()
     job.log(torch.OutOfMemoryError())
-    assert words in remedy_of_crash(job)
+    # With a history up to the failure, the section on memory has the cure.
+    remedy = remedy_of_crash(job)
+    assert words in remedy and bool(words) == bool(remedy)
     assert gpu.log.count("snapshot") == 1
 
 

@@ -138,6 +138,8 @@ def _after_failure(log: RunLog) -> str:
         return "A GPU reports an error late, so the cause may be an earlier line. `CUDA_LAUNCH_BLOCKING=1` shows it."
     if log.exit_code != _KILLED and error not in _OUT_OF_MEMORY:
         return "See the script's own output."
+    if log.is_explained:
+        return ""
     rank = next((each for each in log.ranks if failed in (None, each.rank)), RankLog(0, (), ()))
     # The first steps make the optimizer's state, and the last entry is from the middle of the failed step.
     device = "cuda" if error == "OutOfMemoryError" else "host"

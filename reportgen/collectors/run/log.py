@@ -68,3 +68,5 @@ class RunLog(Record, frozen=True):
     faults: tuple[str, ...] = ()
     is_stopped: bool = False
     """`--stop` ended the script."""
+    is_explained: bool = False
+    """A memory snapshot has the history up to the failure, so its section gives the cure."""
