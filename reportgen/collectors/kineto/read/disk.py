@@ -116,5 +116,5 @@ def _writing() -> Iterator[None]:
     except OSError as error:
         raise ReportgenError(
             f"A trace this large is kept in temporary files, and one could not be written ({reason(error)}); "
-            "set TMPDIR to a folder with room for 100 bytes an event."
+            "set TMPDIR to a folder with room for 100 MB and 100 bytes an event."
         ) from None
