@@ -4,8 +4,7 @@
   const markOf = (element) => {
     const tip = RG.tipOf(element);
     const { pick } = element.closest("[data-pick]")?.dataset ?? {};
-    const { href } = element.closest("[data-href]")?.dataset ?? {};
-    return tip || pick || href ? { tip, pick, href } : null;
+    return tip || pick ? { tip, pick } : null;
   };
 
   // Those of static/sections/, by the `type` of a chart's zoom data. Each has a static create(picture, data).
