@@ -212,7 +212,7 @@ class _Marks(HTMLParser):
         super().__init__()
         self.marks, self.hidden, self._folds, self._inside = {}, set(), [], None
         self.own_figures = set()
-        self.feed(re.sub(r"<svg\b.*?</svg>", "", markup, flags=re.DOTALL))
+        self.feed(re.sub(r"<svg\b[^>]*(?<!/)>.*?</svg>", "", markup, flags=re.DOTALL))
 
     def handle_starttag(self, tag, attrs):
         attributes = dict(attrs)

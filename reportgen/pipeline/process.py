@@ -72,10 +72,14 @@ class Worker:
     def import_ahead(self, module: str) -> None:
         """Has it import a module while it waits for its task."""
         with suppress(OSError):
-            self._send(module)
+            self._send(pickle.dumps(module))
 
     def start(self, task: Task, on_note: Callable[[str], None]) -> None:
-        self._listener = threading.Thread(target=self._exchange_messages, args=(task, on_note), daemon=True)
+        # Pickled here, because the caller goes on to use the task, which changes what it has cached.
+        request = pickle.dumps(task)
+        self._listener = threading.Thread(
+            target=self._exchange_messages, args=(request, on_note), daemon=True
+        )
         self._listener.start()
 
     def wait(self, cancelled: threading.Event) -> SectionResult | Failure:
@@ -90,13 +94,13 @@ class Worker:
         self._listener.join(timeout=2)
         return self._outcome or Failure(self._why_it_ended())
 
-    def _send(self, request: Task | str) -> None:
-        self._requests.write(pickle.dumps(request))
+    def _send(self, request: bytes) -> None:
+        self._requests.write(request)
         self._requests.flush()
 
-    def _exchange_messages(self, task: Task, on_note: Callable[[str], None]) -> None:
+    def _exchange_messages(self, request: bytes, on_note: Callable[[str], None]) -> None:
         with suppress(OSError), self._requests, self._answers:
-            self._send(task)
+            self._send(request)
             for line in self._answers:
                 try:
                     message = _MESSAGES.decode(line)

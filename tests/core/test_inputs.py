@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import threading
 import zipfile
 from pathlib import Path
 
@@ -68,6 +69,19 @@ def build_while(probe, tmp_path, monkeypatch):
         return build_report({"collector": "probe", "path": "input.txt"}, base=tmp_path)
 
     return build
+
+
+def test_a_task_is_pickled_before_another_thread_can_change_it():
+    threads = []
+
+    class Task:
+        def __reduce__(self):
+            threads.append(threading.current_thread())
+            return str, ("json",)
+
+    with Worker() as worker:
+        worker.start(Task(), print)
+        assert threads == [threading.current_thread()]
 
 
 @pytest.mark.parametrize("action", [grow, replace, rewrite_with_the_old_date, Path.unlink])

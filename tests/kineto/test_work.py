@@ -252,7 +252,7 @@ def test_a_change_of_the_work_leads_even_when_no_time_moved(traced):
 def test_the_same_work_in_more_time_points_to_the_libraries(traced):
     old, new = traced(cuda_runtime_version=12010), traced(length=2000, cuda_runtime_version=12040)
     assert "The work is the same, and these differ: cuda runtime version 12010, now 12040." in first_line(
-        judge(run(new), as_baseline(old)), 600
+        judge(run(new), as_baseline(old))
     )
 
 

@@ -18,8 +18,7 @@ from reportgen.collectors.kineto.actions import (
     ranks,
 )
 from reportgen.collectors.kineto.facts import KinetoFacts
-from reportgen.collectors.kineto.replay.effect import Proposal
-from reportgen.collectors.kineto.replay.sequence import Replayed
+from reportgen.collectors.kineto.replay.sequence import Proposal, Replayed
 
 
 class Action(NamedTuple):

@@ -1,8 +1,7 @@
 """Images with their channels last in memory, which is how tensor cores and the fast kernels of norms want them."""
 
 from reportgen.collectors.kineto.diagnoses.channels_first import converting, is_channels_first
-from reportgen.collectors.kineto.replay.effect import Effect, Proposal, Waste
-from reportgen.collectors.kineto.replay.sequence import Operation, Replayed
+from reportgen.collectors.kineto.replay.sequence import Effect, Operation, Proposal, Replayed, Waste
 from reportgen.roofline import rates
 
 _WITHOUT_SUCH_KERNELS = (

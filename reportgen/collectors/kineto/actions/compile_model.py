@@ -11,8 +11,7 @@ from reportgen.collectors.kineto.actions import channels_last, fused_attention, 
 from reportgen.collectors.kineto.diagnoses.casts_and_copies import needless_copies
 from reportgen.collectors.kineto.diagnoses.unfused_operators import fusable_runs
 from reportgen.collectors.kineto.model.generation import generation_passes
-from reportgen.collectors.kineto.replay.effect import Effect, Proposal
-from reportgen.collectors.kineto.replay.sequence import GAP_NS, Operation, Replayed
+from reportgen.collectors.kineto.replay.sequence import GAP_NS, Effect, Operation, Proposal, Replayed
 from reportgen.collectors.kineto.tables.rooflines import MULTIPLYING
 from reportgen.roofline import rates
 

@@ -11,8 +11,7 @@ from reportgen.collectors.kineto.model.generation import generation_passes
 from reportgen.collectors.kineto.model.spans import Intervals
 from reportgen.collectors.kineto.read.arrays import members
 from reportgen.collectors.kineto.replay import Change, HostFactors
-from reportgen.collectors.kineto.replay.effect import Proposal
-from reportgen.collectors.kineto.replay.sequence import Replayed
+from reportgen.collectors.kineto.replay.sequence import Proposal, Replayed
 
 _FEWEST_KERNELS = 10
 _SERVERS = {"vllm": "--enforce-eager", "sglang": "--disable-cuda-graph"}

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from reportgen.collectors.kineto.diagnoses.unfused_attention import unfused_attentions
-from reportgen.collectors.kineto.replay.effect import Effect, Proposal
-from reportgen.collectors.kineto.replay.sequence import Operation, Replayed
+from reportgen.collectors.kineto.replay.sequence import Effect, Operation, Proposal, Replayed
 from reportgen.roofline import rates
 
 _BACKWARD_PRODUCTS = 5 / 4

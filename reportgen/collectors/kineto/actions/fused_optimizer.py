@@ -1,8 +1,7 @@
 """An optimiser that reads and writes each tensor once, in a few kernels for all parameters."""
 
 from reportgen.collectors.kineto.diagnoses.optimizer import unfused_steps
-from reportgen.collectors.kineto.replay.effect import Effect, Proposal
-from reportgen.collectors.kineto.replay.sequence import Replayed
+from reportgen.collectors.kineto.replay.sequence import Effect, Proposal, Replayed
 from reportgen.roofline import rates
 
 _FUSED_PASSES = {"Adam": 7, "AdamW": 7, "SGD": 5, "Adagrad": 5}

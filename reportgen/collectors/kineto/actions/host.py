@@ -3,8 +3,7 @@
 import numpy as np
 
 from reportgen.collectors.kineto.replay import Change, HostFactors
-from reportgen.collectors.kineto.replay.effect import Proposal
-from reportgen.collectors.kineto.replay.sequence import Replayed
+from reportgen.collectors.kineto.replay.sequence import Proposal, Replayed
 
 
 def loader_workers(steps: Replayed) -> Proposal | None:

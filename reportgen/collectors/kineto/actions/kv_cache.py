@@ -1,8 +1,7 @@
 """With a cache of keys and values, each pass of `generate()` computes only its new token."""
 
 from reportgen.collectors.kineto.diagnoses.repeated_work import uncached_passes
-from reportgen.collectors.kineto.replay.effect import Proposal
-from reportgen.collectors.kineto.replay.sequence import GAP_NS, Replayed
+from reportgen.collectors.kineto.replay.sequence import GAP_NS, Proposal, Replayed
 
 
 def kv_cache(steps: Replayed) -> Proposal | None:

@@ -4,8 +4,7 @@ import numpy as np
 
 from reportgen.collectors.kineto.diagnoses.repeated_work import recomputed_runs
 from reportgen.collectors.kineto.model.spans import Intervals
-from reportgen.collectors.kineto.replay.effect import Effect, Proposal, Waste
-from reportgen.collectors.kineto.replay.sequence import Replayed
+from reportgen.collectors.kineto.replay.sequence import Effect, Proposal, Replayed, Waste
 from reportgen.core.units import human
 
 _USABLE_MEMORY = 0.9

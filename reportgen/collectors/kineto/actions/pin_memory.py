@@ -7,8 +7,7 @@ from reportgen.collectors.kineto.model.spans import Intervals
 from reportgen.collectors.kineto.read.args import parsed
 from reportgen.collectors.kineto.read.events import integer
 from reportgen.collectors.kineto.replay import Change, HostFactors
-from reportgen.collectors.kineto.replay.effect import Proposal
-from reportgen.collectors.kineto.replay.sequence import Replayed
+from reportgen.collectors.kineto.replay.sequence import Proposal, Replayed
 from reportgen.roofline.hardware import link_gb_per_s
 
 

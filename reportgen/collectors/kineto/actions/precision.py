@@ -2,8 +2,7 @@
 
 from reportgen.collectors.kineto.diagnoses.channels_first import converting, is_channels_first
 from reportgen.collectors.kineto.diagnoses.products import is_fp32_product, unaligned_size
-from reportgen.collectors.kineto.replay.effect import Effect, Proposal, Waste
-from reportgen.collectors.kineto.replay.sequence import GAP_NS, Operation, Replayed
+from reportgen.collectors.kineto.replay.sequence import GAP_NS, Effect, Operation, Proposal, Replayed, Waste
 from reportgen.collectors.kineto.tables.rooflines import MULTIPLYING
 from reportgen.roofline import rates
 from reportgen.roofline.recorded import Cost

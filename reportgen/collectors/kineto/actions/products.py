@@ -1,8 +1,7 @@
 """The cures for slow products."""
 
 from reportgen.collectors.kineto.diagnoses.products import slow_products, unaligned_products
-from reportgen.collectors.kineto.replay.effect import Effect, Proposal
-from reportgen.collectors.kineto.replay.sequence import Operation, Replayed
+from reportgen.collectors.kineto.replay.sequence import Effect, Operation, Proposal, Replayed
 from reportgen.roofline import rates
 
 _WITHOUT_SHAPES = 0.3

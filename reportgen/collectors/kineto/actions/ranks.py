@@ -6,8 +6,7 @@ from reportgen.collectors.kineto.diagnoses.ranks import slow_collectives
 from reportgen.collectors.kineto.facts import KinetoFacts
 from reportgen.collectors.kineto.model.linked import COMMUNICATION
 from reportgen.collectors.kineto.replay import Change, HostFactors
-from reportgen.collectors.kineto.replay.effect import Proposal
-from reportgen.collectors.kineto.replay.sequence import Replayed
+from reportgen.collectors.kineto.replay.sequence import Proposal, Replayed
 from reportgen.collectors.kineto.tables.collectives import COLLECTIVES
 from reportgen.roofline.hardware import link_gb_per_s
 

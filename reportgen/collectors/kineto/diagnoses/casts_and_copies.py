@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from reportgen.collectors.kineto.diagnoses.evidence import Evidence, Symptom, where
-from reportgen.collectors.kineto.replay.effect import Waste
-from reportgen.collectors.kineto.replay.sequence import Operation, traffic_of
+from reportgen.collectors.kineto.replay.sequence import Operation, Waste, traffic_of
 from reportgen.core.text import code
 from reportgen.core.units import human
 from reportgen.roofline.calls import Value

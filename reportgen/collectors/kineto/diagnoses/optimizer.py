@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from reportgen.collectors.kineto.diagnoses.evidence import Evidence, Symptom
-from reportgen.collectors.kineto.replay.effect import Waste
-from reportgen.collectors.kineto.replay.sequence import Replayed
+from reportgen.collectors.kineto.replay.sequence import Replayed, Waste
 from reportgen.core.text import code
 
 _FEWEST_CALLS = 24

@@ -14,8 +14,7 @@ from reportgen.collectors.kineto.model import RankModel
 from reportgen.collectors.kineto.model.linked import Linked
 from reportgen.collectors.kineto.read.arrays import Array, pick
 from reportgen.collectors.kineto.read.trace import Kind
-from reportgen.collectors.kineto.replay.effect import Waste
-from reportgen.collectors.kineto.replay.sequence import Operation, Replayed
+from reportgen.collectors.kineto.replay.sequence import Operation, Replayed, Waste
 from reportgen.collectors.kineto.tables.rooflines import roof_of
 from reportgen.core.text import code
 from reportgen.core.units import human

@@ -7,8 +7,7 @@ from reportgen.collectors.kineto.diagnoses.evidence import Evidence, Symptom
 from reportgen.collectors.kineto.model import RankModel
 from reportgen.collectors.kineto.model.generation import Pass, generation_passes
 from reportgen.collectors.kineto.model.linked import Linked
-from reportgen.collectors.kineto.replay.effect import Waste
-from reportgen.collectors.kineto.replay.sequence import Replayed
+from reportgen.collectors.kineto.replay.sequence import Replayed, Waste
 from reportgen.collectors.kineto.tables.table import Table
 from reportgen.model import Record
 

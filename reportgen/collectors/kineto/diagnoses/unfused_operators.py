@@ -10,8 +10,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from reportgen.collectors.kineto.diagnoses.evidence import Evidence, Symptom, where
-from reportgen.collectors.kineto.replay.effect import Waste
-from reportgen.collectors.kineto.replay.sequence import Operation, Replayed
+from reportgen.collectors.kineto.replay.sequence import Operation, Replayed, Waste
 from reportgen.core.text import and_more, code
 from reportgen.core.units import counted, human
 from reportgen.roofline.recorded import Cost

@@ -13,8 +13,7 @@ from reportgen.collectors.kineto.diagnoses.warm_up import warmth
 from reportgen.collectors.kineto.facts import Gain, KinetoFacts, Outlook, Place, call_key
 from reportgen.collectors.kineto.model import RankModel
 from reportgen.collectors.kineto.replay import Change, HostFactors, Schedule, combined
-from reportgen.collectors.kineto.replay.effect import Proposal
-from reportgen.collectors.kineto.replay.sequence import Replayed
+from reportgen.collectors.kineto.replay.sequence import Proposal, Replayed
 from reportgen.collectors.kineto.replay.window import choose_window
 from reportgen.collectors.kineto.tables.rooflines import roof_of, stored_dims
 from reportgen.roofline import rates

@@ -11,14 +11,13 @@ from reportgen.collectors.kineto.tables import (
     operators,
     recording,
     rooflines,
-    shapes,
     work,
 )
 from reportgen.collectors.kineto.tables.table import Table
 
 TABLES: tuple[Table[Any], ...] = (
     operators.OPS, operators.ANNOTATIONS, operators.KERNELS,
-    shapes.SHAPES, shapes.PRODUCTS,
+    operators.SHAPES, operators.PRODUCTS,
     code.MODULES, code.FLAME,
     collectives.COLLECTIVES, collectives.COLLECTIVE_TOTALS,
     rooflines.ROOFLINE, rooflines.KINDS, rooflines.UNCOSTED, rooflines.USAGE, rooflines.GRAPHS,

@@ -22,7 +22,7 @@ from reportgen.collectors.kineto.read.impossible import Corrections
 from reportgen.collectors.kineto.read.trace import Header, Kind, Tallies
 from reportgen.collectors.kineto.tables.breakdowns import activities, step_splits
 from reportgen.collectors.kineto.tables.collectives import Waits, waits
-from reportgen.collectors.kineto.tables.shapes import host_flops
+from reportgen.collectors.kineto.tables.operators import host_flops
 from reportgen.collectors.kineto.tables.table import Part, Table, Tables
 from reportgen.errors import InputError
 

@@ -9,7 +9,7 @@ from reportgen.collectors.kineto import facts
 from reportgen.collectors.kineto.facts import Argument, Capture, DeviceKind, Feature, Level
 from reportgen.collectors.kineto.model import RankModel
 from reportgen.collectors.kineto.read.trace import MOST_KEYS
-from reportgen.collectors.kineto.tables.shapes import input_shapes, shape_groups
+from reportgen.collectors.kineto.tables.operators import input_shapes, shape_groups
 from reportgen.collectors.kineto.tables.table import Rows, Table, summed
 from reportgen.model import Record
 

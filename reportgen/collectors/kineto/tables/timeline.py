@@ -27,7 +27,7 @@ from reportgen.collectors.kineto.read.arrays import (
 )
 from reportgen.collectors.kineto.read.disk import set_aside
 from reportgen.collectors.kineto.read.trace import Kind, Spans
-from reportgen.collectors.kineto.tables.shapes import inputs_of
+from reportgen.collectors.kineto.tables.operators import inputs_of
 from reportgen.core.text import shorten
 from reportgen.roofline.calls import FAMILIES
 
