@@ -30,7 +30,7 @@ def memory_of(trace: Trace, flow: Dataflow, hardware: Hardware, options: FusionO
     }
     total = np.sum(list(by_role.values()), axis=0)
     peak = int(total.argmax())
-    steps = list(extremes(total.tolist(), _MOST_STEPS))
+    steps = list(extremes(total, _MOST_STEPS))
     return Memory(
         peak_bytes=int(total[peak]),
         peak_operator=peak,

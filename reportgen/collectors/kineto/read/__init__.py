@@ -15,7 +15,6 @@ from reportgen.collectors.kineto.read import ascend
 from reportgen.collectors.kineto.read.args import Index
 from reportgen.collectors.kineto.read.arrays import Array
 from reportgen.collectors.kineto.read.columns import Batch
-from reportgen.collectors.kineto.read.columns import read_pieces as read_pieces
 from reportgen.collectors.kineto.read.decoders import decoded
 from reportgen.collectors.kineto.read.disk import Growing, on_disk
 from reportgen.collectors.kineto.read.header import read_header
@@ -34,7 +33,6 @@ from reportgen.collectors.kineto.read.trace import (
 )
 from reportgen.core.garbage import no_cycle_search
 from reportgen.core.limits import Limits
-from reportgen.core.processes import in_order as in_order
 from reportgen.errors import InputError
 
 _Ends = dict[tuple[int, int], deque[list[int]]]

@@ -55,7 +55,7 @@ def _is_running(batch: Batch | _Sent) -> bool:
 
 
 class _Others:
-    """Text and columns travel in files that are used again and again. A pipe is several times slower."""
+    """Text and columns travel in files that are used again and again. On a pipe, each side would wait for the other."""
 
     def __init__(self, processes: int, running: ExitStack) -> None:
         self._sent: list[_Sent] = []

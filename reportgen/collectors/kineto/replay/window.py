@@ -81,22 +81,19 @@ def _typical_steps(run: Linked, launched: Array, is_warm: Array, starved: Interv
     The median step then has no wait. The steps that are replayed must have their share of it.
     """
     start, end = run.step_turns
-    pace, sizes, waited = (
-        end - start,
-        sums(run.steps.at(launched), None, len(start)),
-        starved.within(start, end),
-    )
+    pace, waited = end - start, starved.within(start, end)
+    sizes = sums(run.steps.at(launched), None, len(start))
     steps = _near_the_median(run, _distance(pace, is_warm), sizes)
     # The first step may wait for the workers to start.
     usual = (_distance(pace - waited, is_warm) <= _NEAR) & run.steps.follows
     if not usual.any():
         return steps
+    mean_wait = waited[usual].mean()
 
-    def error(steps: Array) -> float:
-        return float(abs(waited[steps].mean() - share))
+    def error(chosen: Array) -> float:
+        return float(abs(waited[chosen].mean() - mean_wait))
 
-    share, enough = waited[usual].mean(), _SAME_WAIT * pace[usual].mean()
-    if error(steps) <= enough:
+    if error(steps) <= _SAME_WAIT * pace[usual].mean():
         return steps
     others = (
         np.arange(first, min(first + count, len(pace)))
